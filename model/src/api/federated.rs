@@ -1,0 +1,207 @@
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+use super::{FederatedStatus, Selector, Target};
+
+/// The two kinds differ in scope alone.
+macro_rules! federated_kind {
+    ($spec:ident, $($attribute:tt)*) => {
+        #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+        #[kube(
+            group = "fleetsync.dev",
+            version = "v1",
+            status = "FederatedStatus",
+            category = "fleetsync",
+            printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+            printcolumn(name = "Selected", type_ = "integer", json_path = ".status.summary.selected"),
+            printcolumn(name = "Applied", type_ = "integer", json_path = ".status.summary.applied"),
+            printcolumn(name = "Available", type_ = "integer", json_path = ".status.summary.available"),
+            printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+            printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+            printcolumn(name = "Message", type_ = "string", priority = "1", json_path = ".status.conditions[?(@.type==\"Ready\")].message"),
+            $($attribute)*
+        )]
+        #[serde(transparent)]
+        pub struct $spec(pub FederatedSpec);
+    };
+}
+
+federated_kind!(
+    NamespacedSpec,
+    kind = "FederatedObject",
+    namespaced,
+    shortname = "fo",
+    doc = "Resources of one namespace, and the member clusters that get them."
+);
+federated_kind!(
+    ClusterScopedSpec,
+    kind = "ClusterFederatedObject",
+    shortname = "cfo",
+    doc = "Resources of any scope and namespace, and the member clusters that get them."
+);
+
+/// What goes where.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FederatedSpec {
+    /// Whole resources of any kind; the hub need not know the kind. One that is dropped from this list is removed from the members.
+    #[schemars(schema_with = "manifests_schema")]
+    pub manifests: Vec<Value>,
+    /// The clusters that get the resources. Give exactly one of `all`, `clusters` and `selector`.
+    pub placement: Placement,
+    /// Per-cluster changes to the manifests, applied in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000))]
+    pub overrides: Vec<Override>,
+    /// What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deletion: Deletion,
+    /// Stops every write and delete on the members, deletion of this object included, until it is unset.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspend: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "(has(self.all) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1",
+        "message": "give exactly one of all, clusters and selector",
+    },
+    {"rule": "!has(self.all) || self.all", "message": "all can only be true: for no cluster, say `clusters: []`"},
+]))]
+pub struct Placement {
+    /// Every member, including those that join later. Can only be true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub all: Option<bool>,
+    /// Members by name. An empty list is no cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 5000), inner(length(min = 1, max = 253)))]
+    pub clusters: Option<Vec<String>>,
+    /// Members by label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+}
+
+/// One change, for the clusters that `clusters` or `selector` picks; with neither, for all. In `jsonPatch` and `merge`, `${cluster.name}`, `${cluster.labels.KEY}` and `${cluster.values.KEY}` are expanded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!(has(self.clusters) && has(self.selector))", "message": "give clusters or selector, not both"},
+    {
+        "rule": "(has(self.jsonPatch) ? 1 : 0) + (has(self.merge) ? 1 : 0) + (has(self.omit) ? 1 : 0) == 1",
+        "message": "give exactly one of jsonPatch, merge and omit",
+    },
+]))]
+pub struct Override {
+    /// Members by name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 5000), inner(length(min = 1, max = 253)))]
+    pub clusters: Option<Vec<String>>,
+    /// Members by label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// The manifests to change; absent, all of them. A target that matches none is an error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<Target>,
+    /// JSON Patch (RFC 6902) operations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 100))]
+    pub json_patch: Option<Vec<PatchOperation>>,
+    /// A merge patch (RFC 7386), except that lists of named items merge by name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object_schema")]
+    pub merge: Option<Map<String, Value>>,
+    /// Leaves the manifests out on these clusters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub omit: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.from) == (self.op == 'move' || self.op == 'copy')", "message": "move and copy need from, and only they take it"},
+]))]
+pub struct PatchOperation {
+    /// The operation.
+    pub op: PatchOp,
+    /// A JSON Pointer, such as `/spec/replicas`. In a key, write `~1` for `/`.
+    #[schemars(length(max = 1024), pattern("^/"))]
+    pub path: String,
+    /// The JSON Pointer that `move` and `copy` read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024), pattern("^/"))]
+    pub from: Option<String>,
+    /// The value for `add`, `replace` and `test`.
+    #[serde(default, deserialize_with = "null_is_a_value", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_value_schema")]
+    pub value: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PatchOp {
+    Add,
+    Remove,
+    Replace,
+    Move,
+    Copy,
+    Test,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Deletion {
+    /// `Delete`, the default, deletes the copy. `Orphan` strips fleetsync's marks and leaves it, and does not wait for a member that is down.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub policy: DeletionPolicy,
+    /// Resources that are never deleted. Namespaces, CRDs, PersistentVolumeClaims and PersistentVolumes are kept without being listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub keep: Vec<Target>,
+    /// Resources to delete although their kind is kept by default. `keep` wins over this.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub also_delete: Vec<Target>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    #[default]
+    Delete,
+    Orphan,
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn null_is_a_value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
+fn manifests_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "maxItems": 1000,
+        "items": {
+            "type": "object",
+            "x-kubernetes-embedded-resource": true,
+            "x-kubernetes-preserve-unknown-fields": true,
+            "x-kubernetes-validations": [{
+                "rule": "has(self.metadata) && has(self.metadata.name) && self.metadata.name != ''",
+                "message": "a manifest needs metadata.name",
+            }],
+        },
+    })
+}
+
+fn any_object_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+fn any_value_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"nullable": true, "x-kubernetes-preserve-unknown-fields": true})
+}

@@ -1,0 +1,47 @@
+//! The `fleetsync.dev/v1` API. Doc comments on these types become the CRDs' descriptions.
+
+mod federated;
+mod member;
+mod selector;
+mod status;
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+pub use federated::*;
+pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+pub use member::*;
+pub use selector::*;
+pub use status::*;
+
+pub const API_VERSION: &str = "fleetsync.dev/v1";
+pub const FINALIZER: &str = "fleetsync.dev/cleanup";
+pub const FIELD_MANAGER: &str = "fleetsync";
+
+/// The CustomResourceDefinitions that a hub needs.
+pub fn crds() -> Vec<Value> {
+    [MemberCluster::crd(), FederatedObject::crd(), ClusterFederatedObject::crd()]
+        .into_iter()
+        .map(|crd| {
+            let mut crd = json!(crd);
+            allow_pruning(&mut crd);
+            // Without this, kstatus reads an object that nobody has looked at as healthy.
+            if let Some(status) = crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/status") {
+                status["default"] = json!({"observedGeneration": -1});
+            }
+            crd
+        })
+        .collect()
+}
+
+/// The types deny unknown fields, which a structural schema may not say: it prunes them instead.
+fn allow_pruning(schema: &mut Value) {
+    match schema {
+        Value::Object(map) => {
+            map.retain(|key, value| !(key == "additionalProperties" && value.is_boolean()));
+            map.values_mut().for_each(allow_pruning);
+        }
+        Value::Array(items) => items.iter_mut().for_each(allow_pruning),
+        _ => {}
+    }
+}

@@ -1,0 +1,103 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, federated::is_default};
+use crate::identity::{ClusterName, ResourceId};
+
+/// How far the spec has reached the fleet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FederatedStatus {
+    /// The generation that this status describes; -1 until the operator has looked.
+    #[serde(default)]
+    pub observed_generation: i64,
+    /// A hash of the manifests and overrides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// `Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// Counts of clusters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
+    /// Every cluster that is selected or may still hold a copy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<ClusterStatus>,
+    /// What could not be done, grouped by cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed: Vec<FailureGroup>,
+    /// How many groups `failed` leaves out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_failed: i32,
+    /// Every resource that may exist on a reached cluster. It is stored before the first write, and never truncated.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inventory: Vec<ResourceId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Summary {
+    /// Clusters that the placement selects.
+    pub selected: i32,
+    /// Selected clusters that hold every resource as rendered.
+    pub applied: i32,
+    /// Selected clusters where every resource is also healthy.
+    pub available: i32,
+    /// Clusters where something failed.
+    pub failed: i32,
+    /// Clusters that are not ready, so that nothing is known of them.
+    pub unreachable: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterStatus {
+    /// The MemberCluster's name.
+    #[schemars(with = "String")]
+    pub name: ClusterName,
+    /// One of Pending, Applied, Available, Failed, Unreachable, Removing and Suspended.
+    #[schemars(with = "String")]
+    pub state: ClusterState,
+    /// Whether fleetsync may have written to this cluster. Only a reached cluster can hold up a removal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reached: bool,
+    /// The revision that was last applied here in full.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// The cause of the state, unless all is well.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The cause in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ClusterState {
+    Applied,
+    Available,
+    Failed,
+    Unreachable,
+    Removing,
+    Suspended,
+    /// Also stands for a state that a newer release wrote.
+    #[serde(other)]
+    Pending,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FailureGroup {
+    /// The kind of failure.
+    pub reason: String,
+    /// The resource, unless the failure concerns the whole cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<ResourceId>,
+    /// The member's own error. For a Secret, only its reason and field paths.
+    pub message: String,
+    /// The clusters where it happened.
+    #[schemars(with = "Vec<String>")]
+    pub clusters: Vec<ClusterName>,
+    /// How many clusters `clusters` leaves out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_clusters: i32,
+}

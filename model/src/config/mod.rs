@@ -1,0 +1,94 @@
+//! The operator's settings. `config/fleetsync.toml` gives the reason for each.
+
+mod parse;
+mod values;
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    num::NonZeroU32,
+};
+
+use serde::{Deserialize, Serialize};
+
+pub use parse::{ConfigError, MAX_CONFIG_BYTES};
+pub use values::{ConfiguredId, LogFormat, LogLevel, Namespace, Span};
+
+/// Declares a table in which every key has a default and an unknown key is an error.
+macro_rules! section {
+    ($name:ident { $($key:ident: $type:ty = $default:expr,)* }) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields, expecting = "a table")]
+        pub struct $name {
+            $(pub $key: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)* }
+            }
+        }
+    };
+}
+
+const fn positive(n: u32) -> NonZeroU32 {
+    NonZeroU32::MIN.saturating_add(n - 1)
+}
+
+section!(Config {
+    hub: Hub = Hub::default(),
+    members: Members = Members::default(),
+    health: Health = Health::default(),
+    retry: Retry = Retry::default(),
+    supervisor: Supervisor = Supervisor::default(),
+    http: Http = Http::default(),
+    log: Log = Log::default(),
+});
+
+section!(Hub {
+    namespace: Namespace = Namespace("fleetsync-system".into()),
+    id: ConfiguredId = ConfiguredId(None),
+    qps: NonZeroU32 = positive(100),
+    burst: NonZeroU32 = positive(200),
+    concurrency: NonZeroU32 = positive(16),
+    timeout: Span = Span::seconds(10),
+    watch_timeout: Span = Span::seconds(60),
+    status_delay: Span = Span::seconds(1),
+});
+
+section!(Members {
+    qps: NonZeroU32 = positive(50),
+    burst: NonZeroU32 = positive(100),
+    concurrency: NonZeroU32 = positive(8),
+    timeout: Span = Span::seconds(10),
+    watch_timeout: Span = Span::seconds(60),
+});
+
+section!(Health {
+    interval: Span = Span::seconds(10),
+    timeout: Span = Span::seconds(5),
+    failure_threshold: NonZeroU32 = positive(3),
+    success_threshold: NonZeroU32 = positive(1),
+});
+
+section!(Retry {
+    min_backoff: Span = Span::millis(250),
+    max_backoff: Span = Span::seconds(30),
+    qps: NonZeroU32 = positive(10),
+    burst: NonZeroU32 = positive(50),
+    rejected: Span = Span::seconds(60),
+});
+
+section!(Supervisor {
+    arbiters: NonZeroU32 = positive(4),
+    min_backoff: Span = Span::millis(250),
+    max_backoff: Span = Span::seconds(10),
+    restart_budget: u32 = 5,
+    restart_window: Span = Span::seconds(300),
+    parked_retry: Span = Span::seconds(300),
+    stuck_after: Span = Span::seconds(30),
+    drain_timeout: Span = Span::seconds(15),
+});
+
+section!(Http { address: SocketAddr = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 8080)) });
+
+section!(Log { level: LogLevel = LogLevel::Info, format: LogFormat = LogFormat::Text });

@@ -1,0 +1,88 @@
+//! Setting values that check themselves as they are read.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::identity::HubId;
+
+/// A duration written like `"30s"`, from 1 ms to 24 h.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span(pub Duration);
+
+impl Span {
+    pub(super) const fn seconds(n: u64) -> Self {
+        Self(Duration::from_secs(n))
+    }
+
+    pub(super) const fn millis(n: u64) -> Self {
+        Self(Duration::from_millis(n))
+    }
+}
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_duration(self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)
+            .ok()
+            .and_then(|text| humantime::parse_duration(&text).ok())
+            .map(Self)
+            .filter(|span| (Self::millis(1)..=Self::seconds(24 * 3600)).contains(span))
+            .ok_or_else(|| de::Error::custom(r#"expected a quoted duration from "1ms" to "24h", such as "30s""#))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Namespace(pub String);
+
+impl TryFrom<String> for Namespace {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        crate::render::is_dns_label(&name)
+            .then_some(Self(name))
+            .ok_or("a namespace is 1 to 63 lowercase letters, digits or inner '-'")
+    }
+}
+
+/// The hub's id, where `""` stands for "not set".
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ConfiguredId(pub Option<HubId>);
+
+impl TryFrom<String> for ConfiguredId {
+    type Error = &'static str;
+
+    fn try_from(id: String) -> Result<Self, Self::Error> {
+        (!id.is_empty()).then(|| HubId::parse(&id)).transpose().map(Self)
+    }
+}
+
+impl From<ConfiguredId> for String {
+    fn from(id: ConfiguredId) -> Self {
+        id.0.map(|id| id.as_str().to_owned()).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}

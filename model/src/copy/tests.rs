@@ -1,0 +1,114 @@
+use serde_json::json;
+
+use super::*;
+use crate::testing::{config_map, web};
+
+fn with_owner<T>(test: impl FnOnce(Owner<'_>) -> T) -> T {
+    test(Owner { hub: &HubId::parse("hub1").unwrap(), object: &web() })
+}
+
+fn resource(manifest: Value) -> Resource {
+    Resource::new(manifest, Some("shop")).unwrap()
+}
+
+/// `wanted` as a server holds it, where our field manager owns `fields` and the marks.
+fn stored(wanted: &Resource, mut fields: Value) -> Value {
+    let mut live = with_owner(|owner| marks::apply_body(owner, wanted, None));
+    fields["f:metadata"] = json!({"f:labels": {"f:fleetsync.dev/hub": {}}});
+    live["metadata"]["managedFields"] = json!([{"manager": "fleetsync", "operation": "Apply", "fieldsV1": fields}]);
+    live
+}
+
+fn changed(live: &Value, patch: Value) -> Value {
+    let mut live = live.clone();
+    json_patch::merge(&mut live, &patch);
+    live
+}
+
+#[test]
+fn marks_keep_their_stored_form() {
+    let body = with_owner(|owner| marks::apply_body(owner, &resource(config_map("x")), None));
+    assert_eq!(body["metadata"]["labels"], json!({"fleetsync.dev/hub": "hub1"}));
+    assert_eq!(
+        body["metadata"]["annotations"],
+        json!({
+            "fleetsync.dev/owners": "FederatedObject/shop/web",
+            "fleetsync.dev/copy": "/ConfigMap/shop/x",
+            "fleetsync.dev/content": "7e9a33e2d4b0af2455786a9ece33a44d",
+        })
+    );
+}
+
+#[test]
+fn only_a_copy_marked_for_this_hub_owner_and_resource_is_changed_or_deleted() {
+    let wanted = resource(config_map("x"));
+    let ours = stored(&wanted, json!({"f:data": {"f:a": {}}}));
+    with_owner(|owner| {
+        assert_eq!(apply_step(owner, &wanted, &Observed::new(&ours), None), ApplyStep::InSync);
+        assert_eq!(removal_step(owner, Disposal::Delete, &Observed::new(&ours)), RemovalStep::Delete);
+        for (metadata, named) in [
+            (json!({"labels": null}), "does not carry"),
+            (json!({"annotations": null}), "does not carry"),
+            (json!({"name": "marks-were-copied"}), "does not carry"),
+            (json!({"labels": {"fleetsync.dev/hub": "hub2"}}), "hub2"),
+            (json!({"annotations": {"fleetsync.dev/owners": "FederatedObject/shop/web2"}}), "shop/web2"),
+        ] {
+            let live = Observed::new(&changed(&ours, json!({"metadata": metadata})));
+            let step = apply_step(owner, &wanted, &live, None);
+            assert!(matches!(&step, ApplyStep::Blocked(failure) if failure.message.contains(named)), "{step:?}");
+            for disposal in [Disposal::Delete, Disposal::Keep, Disposal::Orphan] {
+                assert_eq!(removal_step(owner, disposal, &live), RemovalStep::Forget, "{metadata}");
+            }
+        }
+    });
+}
+
+#[test]
+fn a_kept_copy_can_be_taken_back_and_an_orphan_cannot() {
+    let wanted = resource(config_map("x"));
+    let ours = stored(&wanted, json!({"f:data": {"f:a": {}}}));
+    with_owner(|owner| {
+        let after = |disposal| match removal_step(owner, disposal, &Observed::new(&ours)) {
+            RemovalStep::Unmark(patch) => Observed::new(&changed(&ours, patch)),
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(removal_step(owner, Disposal::Delete, &after(Disposal::Keep)), RemovalStep::Forget);
+        assert_eq!(apply_step(owner, &wanted, &after(Disposal::Keep), None), ApplyStep::Update);
+        assert!(matches!(apply_step(owner, &wanted, &after(Disposal::Orphan), None), ApplyStep::Blocked(_)));
+    });
+}
+
+#[test]
+fn a_normalised_value_is_not_drift_and_a_lost_field_is() {
+    let container = json!({"name": "c", "cpu": "1000m", "env": [], "ports": [{"containerPort": 80}]});
+    let wanted = resource(
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "x"}, "spec": {"containers": [container], "free": {"size": 1}}}),
+    );
+    let port = json!({r#"k:{"containerPort":80,"protocol":"TCP"}"#: {".": {}, "f:containerPort": {}}});
+    let fields = |container: Value, free: Value| json!({"f:spec": {"f:containers": {r#"k:{"name":"c"}"#: container}, "f:free": free}});
+    let served = |fields: Value, size: i32| {
+        let container =
+            json!({"name": "c", "cpu": "1", "defaulted": true, "ports": [{"containerPort": 80, "protocol": "TCP"}]});
+        changed(
+            &stored(&wanted, fields),
+            json!({"spec": {"containers": [{"name": "injected"}, container], "free": {"size": size}}}),
+        )
+    };
+    let whole = json!({".": {}, "f:name": {}, "f:cpu": {}, "f:ports": port});
+    let intact = served(fields(whole.clone(), json!({".": {}, "f:size": {}})), 1);
+    assert!(still_holds(&wanted, &intact));
+
+    let accepted = Accepted { content: wanted.digest, applied: Observed::new(&intact).applied };
+    let step = |live: &Value, accepted| with_owner(|owner| apply_step(owner, &wanted, &Observed::new(live), accepted));
+    assert_eq!(step(&intact, None), ApplyStep::Compare);
+    assert_eq!(step(&intact, Some(accepted)), ApplyStep::InSync);
+    for drifted in [
+        served(fields(changed(&whole, json!({"f:cpu": null})), json!({"f:size": {}})), 1),
+        served(fields(changed(&whole, json!({"f:ports": null})), json!({"f:size": {}})), 1),
+        served(fields(whole, json!({})), 2),
+        changed(&intact, json!({"metadata": {"managedFields": null}})),
+    ] {
+        assert!(!still_holds(&wanted, &drifted), "{drifted}");
+        assert_eq!(step(&drifted, Some(accepted)), ApplyStep::Update);
+    }
+}

@@ -1,0 +1,44 @@
+//! What decisions know about the members.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::identity::ClusterName;
+
+pub type Fleet = BTreeMap<ClusterName, Member>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub facts: Arc<Facts>,
+    pub contact: Contact,
+}
+
+/// What placement and overrides read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Facts {
+    pub name: ClusterName,
+    pub labels: BTreeMap<String, String>,
+    /// `None` when the record cannot be read, which is not the same as having no values.
+    pub values: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Contact {
+    NotProbed,
+    Ready,
+    Lost { reason: MemberReason, since: Timestamp },
+}
+
+/// The reasons of a `MemberCluster`'s `Ready` condition. Their names are public API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemberReason {
+    Connected,
+    Unreachable,
+    Unauthorized,
+    Forbidden,
+    Unhealthy,
+    CredentialsInvalid,
+    InvalidSpec,
+    ActorParked,
+}

@@ -1,0 +1,195 @@
+//! Names of things: hubs, clusters, federated objects and resources.
+
+use std::{borrow::Borrow, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+/// The name of a `MemberCluster`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ClusterName(Arc<str>);
+
+impl ClusterName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for ClusterName {
+    fn from(name: &str) -> Self {
+        Self(name.into())
+    }
+}
+
+impl Borrow<str> for ClusterName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for ClusterName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// What tells this hub's copies from those of another hub. Always a valid label value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HubId(Arc<str>);
+
+impl HubId {
+    pub fn parse(id: &str) -> Result<Self, &'static str> {
+        let edge = |c: char| c.is_ascii_alphanumeric();
+        let valid = id.len() <= 63
+            && id.starts_with(edge)
+            && id.ends_with(edge)
+            && id.chars().all(|c| edge(c) || "-_.".contains(c));
+        valid
+            .then(|| Self(id.into()))
+            .ok_or("a hub id is 1 to 63 letters, digits, '-', '_' or '.', and starts and ends with a letter or digit")
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The kinds of hub object that say what goes where.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ObjectKind {
+    Namespaced,
+    Cluster,
+}
+
+impl ObjectKind {
+    pub const ALL: [Self; 2] = [Self::Namespaced, Self::Cluster];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Namespaced => "FederatedObject",
+            Self::Cluster => "ClusterFederatedObject",
+        }
+    }
+
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Namespaced => "federatedobjects",
+            Self::Cluster => "clusterfederatedobjects",
+        }
+    }
+}
+
+/// A federated object, by name. Its text form is what copies record as their owner.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectId {
+    pub kind: ObjectKind,
+    pub namespace: Option<Arc<str>>,
+    pub name: Arc<str>,
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{}/{namespace}/{}", self.kind.name(), self.name),
+            None => write!(f, "{}/{}", self.kind.name(), self.name),
+        }
+    }
+}
+
+/// A resource on a member. The API version is left out, so changing it prunes nothing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct ResourceId {
+    /// The API group; absent for the core group.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub group: Arc<str>,
+    /// The kind, such as `Deployment`.
+    pub kind: Arc<str>,
+    /// The namespace; absent for a cluster-scoped resource.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Arc<str>>,
+    /// The name.
+    pub name: Arc<str>,
+}
+
+impl ResourceId {
+    pub fn new(group: &str, kind: &str, namespace: Option<&str>, name: &str) -> Self {
+        Self { group: group.into(), kind: kind.into(), namespace: namespace.map(Into::into), name: name.into() }
+    }
+
+    pub fn group_kind(&self) -> (&str, &str) {
+        (&self.group, &self.kind)
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.group_kind() == ("", "Secret")
+    }
+}
+
+impl fmt::Display for ResourceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+/// Splits an `apiVersion` into group and version.
+pub fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}
+
+/// Whether the API server stored version `a` before `b`. Versions that are not numbers have no order.
+pub fn is_older(a: &str, b: &str) -> bool {
+    matches!((a.parse::<u128>(), b.parse::<u128>()), (Ok(a), Ok(b)) if a < b)
+}
+
+/// The first 128 bits of the SHA-256 of compact JSON with sorted keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Digest([u8; 16]);
+
+impl Digest {
+    pub fn of(value: &serde_json::Value) -> Self {
+        let mut digest = [0; 16];
+        digest.copy_from_slice(&Sha256::digest(value.to_string())[..16]);
+        Self(digest)
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut digest = [0; 16];
+        hex::decode_to_slice(text, &mut digest).ok().map(|()| Self(digest))
+    }
+
+    pub fn short(self) -> String {
+        hex::encode(&self.0[..4])
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hub_id_is_a_label_value() {
+        for id in ["a", "prod-hub_1.eu", &"x".repeat(63)] {
+            assert!(HubId::parse(id).is_ok(), "{id}");
+        }
+        for id in ["", "-a", "a-", "a b", "a,b=c", "é", &"x".repeat(64)] {
+            assert!(HubId::parse(id).is_err(), "{id}");
+        }
+    }
+
+    #[test]
+    fn versions_compare_as_numbers_or_not_at_all() {
+        assert!(is_older("9", "10"));
+        for (a, b) in [("10", "9"), ("9", "9"), ("a", "b"), ("", "1")] {
+            assert!(!is_older(a, b), "{a} {b}");
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! What is known about built-in kinds without asking a cluster.
+
+use crate::identity::ResourceId;
+
+/// Lower ranks are applied first and removed last.
+pub fn rank(id: &ResourceId) -> u8 {
+    match id.group_kind() {
+        ("", "Namespace") => 0,
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => 1,
+        ("", "ResourceQuota" | "LimitRange" | "ServiceAccount")
+        | ("networking.k8s.io", "NetworkPolicy" | "IngressClass")
+        | ("scheduling.k8s.io" | "storage.k8s.io" | "node.k8s.io", _) => 2,
+        ("", "Secret" | "ConfigMap" | "PersistentVolume") | ("rbac.authorization.k8s.io", "Role" | "ClusterRole") => 3,
+        ("", "PersistentVolumeClaim" | "Service") | ("rbac.authorization.k8s.io", _) => 4,
+        ("" | "apps" | "batch", _) => 5,
+        // These can block other writes until what serves them is running.
+        ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => 7,
+        _ => 6,
+    }
+}
+
+/// Kinds whose deletion takes other people's resources or data with it.
+pub fn is_kept_by_default(id: &ResourceId) -> bool {
+    matches!(
+        id.group_kind(),
+        ("", "Namespace" | "PersistentVolume" | "PersistentVolumeClaim")
+            | ("apiextensions.k8s.io", "CustomResourceDefinition")
+    )
+}
+
+/// False means "namespaced, or only a member can tell".
+pub fn is_known_cluster_scoped(group: &str, kind: &str) -> bool {
+    matches!(
+        (group, kind),
+        ("", "Namespace" | "Node" | "PersistentVolume")
+            | ("rbac.authorization.k8s.io", "ClusterRole" | "ClusterRoleBinding")
+            | ("networking.k8s.io", "IngressClass")
+            | ("storage.k8s.io", "StorageClass" | "CSIDriver" | "VolumeAttributesClass")
+            | ("scheduling.k8s.io", "PriorityClass")
+            | ("node.k8s.io", "RuntimeClass")
+            | ("apiextensions.k8s.io", "CustomResourceDefinition")
+            | ("apiregistration.k8s.io", "APIService")
+            | ("flowcontrol.apiserver.k8s.io", "FlowSchema" | "PriorityLevelConfiguration")
+            | (
+                "admissionregistration.k8s.io",
+                "MutatingWebhookConfiguration"
+                    | "ValidatingWebhookConfiguration"
+                    | "ValidatingAdmissionPolicy"
+                    | "ValidatingAdmissionPolicyBinding"
+            )
+    )
+}

@@ -1,0 +1,40 @@
+//! The API types and pure decisions of fleetsync. Nothing here does I/O or reads a clock.
+//!
+//! [`crds`] is the only supported item. The hidden modules serve the `fleetsync` program of the
+//! same version.
+
+#[doc(hidden)]
+pub mod api;
+#[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
+pub mod copy;
+#[doc(hidden)]
+pub mod failure;
+#[doc(hidden)]
+pub mod fleet;
+#[doc(hidden)]
+pub mod identity;
+#[doc(hidden)]
+pub mod intent;
+#[doc(hidden)]
+pub mod object;
+#[doc(hidden)]
+pub mod order;
+#[doc(hidden)]
+pub mod pacing;
+#[doc(hidden)]
+pub mod plan;
+#[doc(hidden)]
+pub mod refusal;
+#[doc(hidden)]
+pub mod render;
+#[doc(hidden)]
+pub mod status;
+
+mod kinds;
+mod placement;
+#[cfg(test)]
+mod testing;
+
+pub use api::crds;

@@ -1,0 +1,142 @@
+//! Hub objects as the engine sees them, decoded one by one so that a bad one harms no other.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+use crate::{
+    api::{Condition, FINALIZER, FederatedSpec, FederatedStatus, MemberSpec, MemberStatus},
+    failure::Failure,
+    fleet::Facts,
+    identity::{ObjectId, ObjectKind},
+};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub namespace: Option<String>,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub labels: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    pub deletion_timestamp: Option<String>,
+}
+
+/// Leaves spec and status as text: even one nested past the parser's limit yields its metadata.
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    metadata: Metadata,
+    #[serde(borrow)]
+    spec: Option<&'a RawValue>,
+    #[serde(borrow)]
+    status: Option<&'a RawValue>,
+}
+
+fn decode<T: DeserializeOwned>(field: &str, raw: Option<&RawValue>) -> Result<T, Failure> {
+    let mut text = serde_json::Deserializer::from_str(raw.map_or("{}", RawValue::get));
+    serde_path_to_error::deserialize(&mut text).map_err(|error| {
+        let path = crate::failure::one_line(error.path().to_string().trim_matches('.'), 200);
+        let cause = error.inner().to_string();
+        let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+        Failure::invalid(
+            format!("{field}.{path}").trim_end_matches('.'),
+            format_args!("{cause}. Correct it, or run the release of fleetsync that wrote it"),
+        )
+    })
+}
+
+/// A federated object of any kind.
+#[derive(Clone, Debug)]
+pub struct HubObject {
+    pub id: ObjectId,
+    pub metadata: Metadata,
+    /// An error if the spec or the status cannot be read. Nothing may then be done on its behalf.
+    pub spec: Result<Arc<FederatedSpec>, Failure>,
+    pub status: FederatedStatus,
+}
+
+impl HubObject {
+    pub fn decode(kind: ObjectKind, json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Verdict {
+            observed_generation: i64,
+            conditions: Vec<Condition>,
+        }
+
+        let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
+        let (spec, status) = match decode("status", status) {
+            Ok(status) => (decode("spec", spec), status),
+            Err(failure) => {
+                let readable = decode("status", status).map(|Verdict { observed_generation, conditions }| {
+                    FederatedStatus { observed_generation, conditions, ..FederatedStatus::default() }
+                });
+                (Err(failure), readable.unwrap_or_default())
+            }
+        };
+        let id = ObjectId {
+            kind,
+            namespace: metadata.namespace.as_deref().map(Into::into),
+            name: metadata.name.as_str().into(),
+        };
+        Ok(Self { id, metadata, spec, status })
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.metadata.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+    }
+}
+
+/// A `MemberCluster`.
+#[derive(Clone, Debug)]
+pub struct MemberRecord {
+    pub metadata: Metadata,
+    pub spec: Result<MemberSpec, Failure>,
+    pub status: MemberStatus,
+}
+
+impl MemberRecord {
+    pub fn decode(json: &str) -> serde_json::Result<Self> {
+        let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
+        Ok(Self { metadata, spec: decode("spec", spec), status: decode("status", status).unwrap_or_default() })
+    }
+
+    pub fn facts(&self) -> Facts {
+        Facts {
+            name: self.metadata.name.as_str().into(),
+            labels: self.metadata.labels.clone(),
+            values: self.spec.as_ref().ok().map(|spec| spec.values.clone()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_cannot_be_read_is_named_and_the_object_survives() {
+        let spec = |extra: &str| format!(r#""spec": {{"placement": {{"all": true}}, "manifests": [{extra}}}"#);
+        let deep = format!("{}{}]", "[".repeat(500), "]".repeat(500));
+        for (body, start) in [
+            (spec(r#"], "deletion": {"policy": "Shred"}"#), "spec.deletion.policy: unknown variant `Shred`"),
+            (spec(r#"], "future": 1"#), "spec.future: unknown field"),
+            (spec(&deep), "spec.manifests[0][0]"),
+            (r#""spec": {"manifests": []}"#.into(), "spec: missing field `placement`"),
+            (spec("]") + r#", "status": {"moreFailed": 99999999999}"#, "status.moreFailed: invalid value"),
+        ] {
+            let json = format!(r#"{{"metadata": {{"name": "a"}}, {body}}}"#);
+            let object = HubObject::decode(ObjectKind::Cluster, &json).unwrap();
+            let message = object.spec.unwrap_err().message;
+            assert_eq!(object.id.to_string(), "ClusterFederatedObject/a");
+            assert!(message.starts_with(start), "{message}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What an object asks of one cluster, and what it hears back.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    api::{Deletion, DeletionPolicy, Target},
+    failure::Failure,
+    identity::ResourceId,
+    kinds,
+    render::Rendered,
+};
+
+/// The default order asks for nothing, and so stops an earlier one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Order {
+    pub apply: Rendered,
+    /// In the order of removal. It starts only once everything in `apply` is in place.
+    pub remove: Vec<(ResourceId, Disposal)>,
+}
+
+impl Order {
+    pub fn is_empty(&self) -> bool {
+        self.apply.is_empty() && self.remove.is_empty()
+    }
+
+    /// Whether this order does all that `other` asks, with the same resources applied.
+    pub fn covers(&self, other: &Self) -> bool {
+        let removals: BTreeSet<_> = self.remove.iter().collect();
+        self.is_empty() == other.is_empty()
+            && self.apply == other.apply
+            && other.remove.iter().all(|removal| removals.contains(removal))
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = &ResourceId> {
+        self.apply.iter().map(|resource| &resource.id).chain(self.remove.iter().map(|(id, _)| id))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Disposal {
+    Delete,
+    /// Leaves the copy without an owner, for any object of this hub to take back.
+    Keep,
+    /// Leaves the copy without any mark.
+    Orphan,
+}
+
+impl Disposal {
+    pub fn of(id: &ResourceId, deletion: &Deletion) -> Self {
+        let listed = |targets: &[Target]| targets.iter().any(|target| target.matches(id));
+        match deletion.policy {
+            DeletionPolicy::Orphan => Self::Orphan,
+            DeletionPolicy::Delete if listed(&deletion.keep) => Self::Keep,
+            DeletionPolicy::Delete if kinds::is_kept_by_default(id) && !listed(&deletion.also_delete) => Self::Keep,
+            DeletionPolicy::Delete => Self::Delete,
+        }
+    }
+}
+
+/// How one order stands on its cluster.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    /// Empty when everything is applied, available and removed.
+    pub failures: Vec<Failure>,
+    /// Confirmed by a live read to be absent, or no longer this object's.
+    pub gone: BTreeSet<ResourceId>,
+    /// The part of `gone` that was left in place on purpose.
+    pub kept: BTreeSet<ResourceId>,
+    /// The part of `gone` that was to be orphaned, but whose marks the member would not let go.
+    pub abandoned: BTreeSet<ResourceId>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::from_json;
+
+    #[test]
+    fn containers_of_other_peoples_data_are_deleted_only_on_request() {
+        let claims = json!([{"kind": "PersistentVolumeClaim"}]);
+        for (deletion, kind, expected) in [
+            (json!({}), "ConfigMap", Disposal::Delete),
+            (json!({}), "Namespace", Disposal::Keep),
+            (json!({}), "PersistentVolume", Disposal::Keep),
+            (json!({}), "PersistentVolumeClaim", Disposal::Keep),
+            (json!({"alsoDelete": claims}), "PersistentVolumeClaim", Disposal::Delete),
+            (json!({"alsoDelete": claims}), "Namespace", Disposal::Keep),
+            (json!({"alsoDelete": claims, "keep": [{"name": "a"}]}), "PersistentVolumeClaim", Disposal::Keep),
+            (json!({"keep": [{"kind": "Secret"}]}), "Secret", Disposal::Keep),
+            (json!({"policy": "Orphan", "alsoDelete": claims}), "PersistentVolumeClaim", Disposal::Orphan),
+        ] {
+            let id = ResourceId::new("", kind, None, "a");
+            assert_eq!(Disposal::of(&id, &from_json(deletion.clone())), expected, "{kind} {deletion}");
+        }
+    }
+}

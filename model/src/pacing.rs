@@ -1,0 +1,118 @@
+//! When to try again, and when to stop believing in something.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use crate::config;
+
+/// Exponential backoff. A delay is between half and all of `min * 2^failures`, capped at `max`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backoff {
+    failures: u32,
+}
+
+impl Backoff {
+    /// `jitter` is a random number in `0..1`.
+    pub fn next(&mut self, min: Duration, max: Duration, jitter: f64) -> Duration {
+        let full = min.saturating_mul(2u32.saturating_pow(self.failures)).min(max);
+        self.failures = self.failures.saturating_add(1);
+        full.mul_f64(0.5 + jitter / 2.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Restart(Duration),
+    Park(Duration),
+}
+
+/// Decides what happens to one actor when it fails.
+#[derive(Debug, Default)]
+pub struct RestartBudget {
+    recent: VecDeque<Instant>,
+    backoff: Backoff,
+    parked: bool,
+}
+
+impl RestartBudget {
+    /// Records the failure, at `now`, of an actor that was built at `born`.
+    pub fn spend(&mut self, settings: &config::Supervisor, born: Instant, now: Instant, jitter: f64) -> Verdict {
+        let within_window = |then: Instant| now.saturating_duration_since(then) < settings.restart_window.0;
+        if !within_window(born) {
+            *self = Self::default();
+        }
+        self.recent.retain(|&failure| within_window(failure));
+        self.recent.push_back(now);
+        self.parked |= self.recent.len() > settings.restart_budget as usize;
+        if self.parked {
+            Verdict::Park(settings.parked_retry.0)
+        } else {
+            Verdict::Restart(self.backoff.next(settings.min_backoff.0, settings.max_backoff.0, jitter))
+        }
+    }
+}
+
+/// Turns probe results into a belief that changes only after several results against it.
+#[derive(Debug, Default)]
+pub struct Thresholds {
+    healthy: Option<bool>,
+    against: u32,
+}
+
+impl Thresholds {
+    /// Records a result, and returns whether the belief now agrees with it. The first is believed at once.
+    pub fn believes(&mut self, settings: &config::Health, healthy: bool) -> bool {
+        let needed = if healthy { settings.success_threshold } else { settings.failure_threshold };
+        self.against += 1;
+        if self.healthy != Some(!healthy) || self.against >= needed.get() {
+            *self = Self { healthy: Some(healthy), against: 0 };
+        }
+        self.healthy == Some(healthy)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    const fn seconds(n: u64) -> Duration {
+        Duration::from_secs(n)
+    }
+
+    #[test]
+    fn backoff_doubles_to_its_cap_and_never_overflows() {
+        let mut backoff = Backoff::default();
+        let delays: Vec<_> = (0..100).map(|_| backoff.next(seconds(1), seconds(5), 1.0).as_secs()).collect();
+        assert_eq!(delays[..5], [1, 2, 4, 5, 5]);
+        assert_eq!(backoff.next(seconds(1), seconds(6), 0.0), seconds(3));
+    }
+
+    #[test]
+    fn an_actor_is_parked_past_its_budget_until_it_survives_a_window() {
+        let config =
+            Config::parse("[supervisor]\nrestart_budget = 2\nmin_backoff = '1s'\nrestart_window = '1m'").unwrap();
+        let start = Instant::now();
+        let mut budget = RestartBudget::default();
+        let mut fail = |born, now| budget.spend(&config.supervisor, start + seconds(born), start + seconds(now), 1.0);
+        let parked = Verdict::Park(config.supervisor.parked_retry.0);
+        assert_eq!(fail(0, 1), Verdict::Restart(seconds(1)));
+        assert_eq!(fail(2, 3), Verdict::Restart(seconds(2)));
+        assert_eq!(fail(5, 6), parked);
+        assert_eq!(fail(306, 307), parked);
+        assert_eq!(fail(607, 700), Verdict::Restart(seconds(1)));
+    }
+
+    #[test]
+    fn health_changes_only_after_enough_results_in_a_row() {
+        let config = Config::parse("[health]\nfailure_threshold = 3\nsuccess_threshold = 2").unwrap();
+        let mut thresholds = Thresholds::default();
+        let believed: String = "+--+---+-++"
+            .chars()
+            .map(|result| if thresholds.believes(&config.health, result == '+') { result } else { '.' })
+            .collect();
+        assert_eq!(believed, "+..+..-.-.+");
+    }
+}

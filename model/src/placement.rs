@@ -1,0 +1,105 @@
+//! Which clusters an object goes to. Health plays no part.
+
+use std::collections::BTreeSet;
+
+use crate::{api::Placement, failure::Failure, fleet::Fleet, identity::ClusterName};
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    pub selected: BTreeSet<ClusterName>,
+    /// Named, but not members.
+    pub unknown: BTreeSet<ClusterName>,
+}
+
+pub fn select(placement: &Placement, fleet: &Fleet) -> Result<Selection, Failure> {
+    let (selected, unknown) = match placement {
+        Placement { all: Some(true), clusters: None, selector: None } => {
+            (fleet.keys().cloned().collect(), BTreeSet::new())
+        }
+        Placement { all: None, clusters: Some(names), selector: None } => {
+            names.iter().map(|name| ClusterName::from(name.as_str())).partition(|name| fleet.contains_key(name))
+        }
+        Placement { all: None, clusters: None, selector: Some(selector) } => {
+            selector.check().map_err(|problem| Failure::invalid("spec.placement.selector", problem))?;
+            let matching = fleet.iter().filter(|(_, member)| selector.matches(&member.facts.labels));
+            (matching.map(|(name, _)| name.clone()).collect(), BTreeSet::new())
+        }
+        _ => return Err(Failure::invalid("spec.placement", "give exactly one of `all: true`, clusters and selector")),
+    };
+    Ok(Selection { selected, unknown })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        failure::name_some,
+        fleet::Contact,
+        testing::{any_fleet, fleet, from_json, seeded},
+    };
+
+    fn expression(operator: &str, values: &[&str]) -> Value {
+        json!({"selector": {"matchExpressions": [{"key": "env", "operator": operator, "values": values}]}})
+    }
+
+    #[test]
+    fn each_form_selects_what_it_says() {
+        for (placement, selected, unknown) in [
+            (json!({"all": true}), "a, b, c", ""),
+            (json!({"clusters": []}), "", ""),
+            (json!({"clusters": ["c", "a", "a", "z"]}), "a, c", "z"),
+            (json!({"selector": {"matchLabels": {"env": "prod"}}}), "a", ""),
+            (json!({"selector": {"matchLabels": {"env": "prod", "region": "eu"}}}), "", ""),
+            (expression("In", &["prod", "test"]), "a, b", ""),
+            (expression("NotIn", &["prod"]), "b, c", ""),
+            (expression("Exists", &[]), "a, b", ""),
+            (expression("DoesNotExist", &[]), "c", ""),
+        ] {
+            let selection = select(&from_json(placement.clone()), &fleet()).unwrap();
+            assert_eq!(name_some(selection.selected, 9), selected, "{placement}");
+            assert_eq!(name_some(selection.unknown, 9), unknown, "{placement}");
+        }
+    }
+
+    #[test]
+    fn a_missing_or_ambiguous_scope_is_an_error_and_not_a_selection() {
+        for placement in [
+            json!({}),
+            json!({"all": false}),
+            json!({"all": true, "clusters": ["a"]}),
+            json!({"clusters": [], "selector": {"matchLabels": {"env": "prod"}}}),
+            json!({"selector": {}}),
+            expression("NotIn", &[]),
+            expression("Exists", &["prod"]),
+        ] {
+            let failure = select(&from_json(placement.clone()), &fleet()).unwrap_err();
+            assert!(failure.message.starts_with("spec.placement"), "{placement}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_requirement_and_its_opposite_split_the_fleet(fleet in any_fleet(), value in "prod|test|other") {
+            let chosen = |operator| select(&from_json(expression(operator, &[&value])), &fleet).unwrap().selected;
+            let (inside, outside) = (chosen("In"), chosen("NotIn"));
+            prop_assert!(inside.is_disjoint(&outside));
+            prop_assert!(inside.union(&outside).eq(fleet.keys()));
+        }
+
+        #[test]
+        fn neither_health_nor_other_members_change_a_choice(fleet in any_fleet()) {
+            let placement = from_json(expression("In", &["prod"]));
+            let together = select(&placement, &fleet).unwrap().selected;
+            for (name, mut member) in fleet {
+                member.contact = Contact::Ready;
+                let alone = select(&placement, &[(name.clone(), member)].into()).unwrap().selected;
+                prop_assert_eq!(alone.contains(&name), together.contains(&name));
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Reads an API server's refusal: whose fault it is, and what of it may be shown.
+
+use kube::core::Status;
+
+use crate::{
+    failure::{Failure, Reason, name_some},
+    identity::ResourceId,
+};
+
+/// Server-side apply answers a manifest that does not fit the schema with 500 and this text.
+const SCHEMA_MISMATCH: &str = "failed to create typed patch object";
+
+/// `rejected` is the reason to give when the member means its "no".
+pub fn explain(resource: &ResourceId, status: &Status, rejected: Reason) -> Failure {
+    let reason = match status.code {
+        _ if is_missing_namespace(status) || has_cause(status, "NamespaceTerminating") => Reason::NamespaceNotReady,
+        500 if status.message.starts_with(SCHEMA_MISMATCH) => rejected,
+        401 | 404 | 408 | 409 | 410 | 429 | 500.. => Reason::MemberError,
+        _ => rejected,
+    };
+    let message = match reason {
+        Reason::NamespaceNotReady if status.code == 404 => {
+            "its namespace does not exist: add the Namespace to the manifests, or create it on the member".into()
+        }
+        Reason::NamespaceNotReady => "its namespace is being deleted".into(),
+        _ if resource.is_secret() => without_values(status),
+        _ if status.message.is_empty() => format!("HTTP {}", status.code),
+        _ => status.message.clone(),
+    };
+    Failure::of(resource, reason, message)
+}
+
+pub fn is_missing_namespace(status: &Status) -> bool {
+    status.code == 404 && status.details.as_ref().is_some_and(|details| details.kind == "namespaces")
+}
+
+fn has_cause(status: &Status, cause: &str) -> bool {
+    status.details.iter().flat_map(|details| &details.causes).any(|c| c.reason == cause)
+}
+
+/// Validation and admission may quote a Secret's values, so only the reason and the paths pass.
+fn without_values(status: &Status) -> String {
+    let causes = status.details.iter().flat_map(|details| &details.causes);
+    let mut fields: Vec<&str> = causes.map(|cause| cause.field.as_str()).collect();
+    if let Some(rest) = status.message.strip_prefix(SCHEMA_MISMATCH) {
+        // Only the first path is certain to come before any value.
+        let errors = rest.split_once("): ").map_or("", |(_, errors)| errors.trim_start_matches("errors:").trim_start());
+        fields.extend(errors.split_once(": ").map(|(path, _)| path));
+    }
+    fields.retain(|field| !field.is_empty());
+    let reason = match status.reason.as_str() {
+        known if !known.is_empty() && kube::core::response::reason::is_known(known) => known.to_owned(),
+        _ => format!("HTTP {}", status.code),
+    };
+    let at = if fields.is_empty() { String::new() } else { format!(" at {}", name_some(fields, 10)) };
+    format!("{reason}{at} (the member's message is withheld for a Secret)")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::from_json;
+
+    #[test]
+    fn only_what_the_user_must_fix_is_a_rejection() {
+        let id = ResourceId::new("", "ConfigMap", Some("shop"), "a");
+        for (status, reason) in [
+            (json!({"code": 422}), Reason::ApplyRejected),
+            (json!({"code": 403}), Reason::ApplyRejected),
+            (
+                json!({"code": 500, "message": "failed to create typed patch object (a): .x: field not declared in schema"}),
+                Reason::ApplyRejected,
+            ),
+            (json!({"code": 500, "message": "failed calling webhook"}), Reason::MemberError),
+            (json!({"code": 429}), Reason::MemberError),
+            (json!({"code": 401}), Reason::MemberError),
+            (json!({"code": 404, "details": {"kind": "namespaces"}}), Reason::NamespaceNotReady),
+            (
+                json!({"code": 403, "details": {"causes": [{"reason": "NamespaceTerminating"}]}}),
+                Reason::NamespaceNotReady,
+            ),
+        ] {
+            assert_eq!(explain(&id, &from_json(status.clone()), Reason::ApplyRejected).reason, reason, "{status}");
+        }
+    }
+
+    #[test]
+    fn a_secret_gives_only_reason_and_paths() {
+        let id = ResourceId::new("", "Secret", Some("shop"), "a");
+        for (status, start) in [
+            (
+                json!({"code": 422, "reason": "Invalid", "message": "hunter2", "details": {"causes": [{"field": "data[a]", "message": "hunter2"}]}}),
+                "Invalid at data[a] (",
+            ),
+            (
+                json!({"code": 500, "message": "failed to create typed patch object (shop/a; /v1, Kind=Secret): .data.a: expected string, got hunter2: x"}),
+                "HTTP 500 at .data.a (",
+            ),
+            (
+                json!({"code": 500, "message": "failed to create typed patch object (shop/a; /v1, Kind=Secret): errors:\n  .data.a: got hunter2\n  .data.b: no"}),
+                "HTTP 500 at .data.a (",
+            ),
+            (json!({"code": 400, "reason": "hunter2", "message": "hunter2"}), "HTTP 400 ("),
+        ] {
+            let message = explain(&id, &from_json(status), Reason::ApplyRejected).message;
+            assert!(message.starts_with(start) && !message.contains("hunter2"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! How one cluster stands, and what it may still hold.
+
+use std::collections::BTreeSet;
+
+use super::{Inputs, Progress};
+use crate::{
+    api::{ClusterState, ClusterStatus, DeletionPolicy},
+    failure::{Class, Failure, Reason, one_line},
+    fleet::Contact,
+    identity::{ClusterName, ResourceId},
+    intent::Intent,
+    plan::Aim,
+};
+
+const MAX_MESSAGE_BYTES: usize = 256;
+
+pub enum Fate {
+    Listed {
+        standing: Standing,
+        may_hold: BTreeSet<ResourceId>,
+    },
+    /// It holds nothing of ours, and is not to.
+    Cleared,
+    /// It may hold copies, and the user has given them up.
+    Abandoned,
+}
+
+pub struct Standing {
+    pub entry: ClusterStatus,
+    pub selected: bool,
+    /// The one that most needs attention comes first.
+    pub failures: Vec<Failure>,
+    /// Read back from the stored status, for want of a report.
+    pub carried: bool,
+}
+
+impl Standing {
+    pub fn is_applied(&self) -> bool {
+        self.selected && self.failures.iter().all(|failure| !stops_apply(failure.reason))
+    }
+}
+
+fn stops_apply(reason: Reason) -> bool {
+    !reason.is_about_health() && !matches!(reason, Reason::RemovalPending | Reason::RemovalRejected)
+}
+
+pub fn is_failure(failure: &Failure) -> bool {
+    failure.reason.class() != Class::Waiting
+}
+
+pub fn assess(inputs: &Inputs<'_>, intent: &Intent, name: &ClusterName, before: Option<&ClusterStatus>) -> Fate {
+    let Some(member) = inputs.fleet.get(name) else { return Fate::Abandoned };
+    let aim = inputs.plan.aim(name);
+    let progress = inputs.progress.get(name).copied().unwrap_or(Progress::Resumed);
+
+    let was_reached = intent.clusters.contains(name);
+    let mut may_hold = match (was_reached, progress) {
+        (false, _) => BTreeSet::new(),
+        (true, Progress::Reported(report)) => &intent.resources - &report.gone,
+        (true, _) => intent.resources.clone(),
+    };
+    // A cluster that is down stays out of the intent, so that it cannot hold up a deletion.
+    let reached = was_reached || (matches!(aim, Aim::Deliver(_)) && member.contact == Contact::Ready);
+    match &aim {
+        Aim::Deliver(rendered) if reached => may_hold.extend(rendered.iter().map(|resource| resource.id.clone())),
+        Aim::Evacuate if may_hold.is_empty() => return Fate::Cleared,
+        Aim::Evacuate
+            if inputs.plan.deletion.policy == DeletionPolicy::Orphan
+                && matches!(member.contact, Contact::Lost { .. }) =>
+        {
+            return Fate::Abandoned;
+        }
+        _ => {}
+    }
+
+    let selected = inputs.plan.selected.contains_key(name);
+    let mut failures = match (&aim, &member.contact, progress) {
+        (Aim::Hold(failure), ..) => vec![failure.clone()],
+        (_, Contact::Lost { reason, since }, _) => {
+            let way_out = if selected { "" } else { "; to stop waiting, set spec.deletion.policy to Orphan" };
+            vec![Failure::new(
+                Reason::Unreachable,
+                format!("the member has not been ready since {since} ({reason:?}){way_out}"),
+            )]
+        }
+        (Aim::Deliver(rendered), Contact::Ready, _) if reached && rendered.is_empty() && may_hold.is_empty() => {
+            Vec::new()
+        }
+        (.., Progress::Reported(report)) => report.failures.clone(),
+        (.., Progress::Resumed)
+            if let Some(standing) = before.and_then(|entry| carry(inputs, entry, selected, reached)) =>
+        {
+            return Fate::Listed { standing, may_hold };
+        }
+        _ => vec![pending()],
+    };
+    if aim == Aim::Evacuate && failures.is_empty() {
+        failures.push(Failure::new(Reason::RemovalPending, "waiting until no earlier write can still arrive"));
+    }
+    failures.sort_by_key(|failure| (failure.reason.class(), failure.reason));
+
+    let entry = ClusterStatus {
+        name: name.clone(),
+        state: if aim == Aim::Evacuate { ClusterState::Removing } else { state(failures.first()) },
+        reached,
+        revision: before.and_then(|entry| entry.revision.clone()),
+        reason: failures.first().map(|failure| failure.reason.to_string()),
+        message: failures.first().map(|failure| one_line(&failure.to_string(), MAX_MESSAGE_BYTES)),
+    };
+    let mut standing = Standing { entry, selected, failures, carried: false };
+    if standing.is_applied() {
+        standing.entry.revision.clone_from(&inputs.plan.revision);
+    }
+    Fate::Listed { standing, may_hold }
+}
+
+fn pending() -> Failure {
+    Failure::new(Reason::Pending, "waiting for the first result")
+}
+
+fn state(worst: Option<&Failure>) -> ClusterState {
+    let Some(failure) = worst else { return ClusterState::Available };
+    match failure.reason {
+        Reason::Suspended => ClusterState::Suspended,
+        Reason::Unreachable => ClusterState::Unreachable,
+        Reason::NotAvailable | Reason::RemovalPending => ClusterState::Applied,
+        _ if is_failure(failure) => ClusterState::Failed,
+        _ => ClusterState::Pending,
+    }
+}
+
+/// The stored entry, if it speaks of the same work. This is what keeps a restart silent.
+fn carry(inputs: &Inputs<'_>, entry: &ClusterStatus, selected: bool, reached: bool) -> Option<Standing> {
+    let stored = inputs.stored;
+    let same_work = stored.observed_generation == inputs.generation
+        && stored.revision == inputs.plan.revision
+        && entry.reached == reached
+        && (entry.state == ClusterState::Removing) != selected;
+    if !same_work {
+        return None;
+    }
+    let failures = match (&entry.reason, entry.state) {
+        (None, ClusterState::Available) => Vec::new(),
+        (None, _) => return None,
+        (Some(reason), _) => {
+            let group =
+                stored.failed.iter().find(|group| group.reason == *reason && group.clusters.contains(&entry.name));
+            let message = group.map(|group| &group.message).or(entry.message.as_ref()).unwrap_or(reason);
+            let resource = group.and_then(|group| group.resource.clone());
+            vec![Failure { resource, ..Failure::new(Reason::parse(reason)?, message) }]
+        }
+    };
+    Some(Standing { entry: entry.clone(), selected, failures, carried: true })
+}

@@ -1,0 +1,87 @@
+//! Builds conditions in the kstatus convention.
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+
+use crate::{
+    api::Condition,
+    failure::{Class, Failure, Reason},
+};
+
+/// Ordered from worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Truth {
+    False,
+    Unknown,
+    True,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Finding {
+    pub truth: Truth,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn met(reason: &str, message: impl Into<String>) -> Self {
+        Self { truth: Truth::True, reason: reason.into(), message: message.into() }
+    }
+
+    pub fn unmet(truth: Truth, failure: &Failure) -> Self {
+        Self { truth, reason: failure.reason.to_string(), message: failure.to_string() }
+    }
+}
+
+pub fn find<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == name)
+}
+
+/// A condition that keeps the transition time in `before` unless its truth has changed.
+pub fn condition(
+    before: &[Condition],
+    generation: i64,
+    now: Timestamp,
+    name: &str,
+    (truth, reason, message): (Truth, &str, &str),
+) -> Condition {
+    let status = format!("{truth:?}");
+    let unchanged = find(before, name).filter(|earlier| earlier.status == status);
+    // The API keeps whole seconds.
+    let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    Condition {
+        type_: name.into(),
+        last_transition_time: unchanged.map_or(Time(now), |earlier| earlier.last_transition_time.clone()),
+        status,
+        reason: reason.into(),
+        message: message.into(),
+        observed_generation: Some(generation),
+    }
+}
+
+/// `Ready`, `Reconciling` and `Stalled`. `blocker` is a failure that only the user can clear.
+pub(super) fn headline(ready: Finding, blocker: Option<&Failure>) -> [(&'static str, Finding); 3] {
+    let not = || Finding { truth: Truth::False, reason: ready.reason.clone(), message: String::new() };
+    let at_work = ready.truth != Truth::True && blocker.is_none() && ready.reason != Reason::Suspended.to_string();
+    let reconciling = if at_work { Finding { truth: Truth::True, ..ready.clone() } } else { not() };
+    let stalled = blocker.map_or_else(not, |failure| Finding::unmet(Truth::True, failure));
+    [("Ready", ready), ("Reconciling", reconciling), ("Stalled", stalled)]
+}
+
+pub(super) fn stamp(
+    findings: impl IntoIterator<Item = (&'static str, Finding)>,
+    before: &[Condition],
+    generation: i64,
+    now: Timestamp,
+) -> Vec<Condition> {
+    let stamped = |(name, found): (&str, Finding)| {
+        condition(before, generation, now, name, (found.truth, &found.reason, &found.message))
+    };
+    findings.into_iter().map(stamped).collect()
+}
+
+/// The conditions of an object that nothing looks after: it cannot be read, or its actor is parked.
+pub fn halted(before: &[Condition], generation: i64, now: Timestamp, failure: &Failure) -> Vec<Condition> {
+    let blocker = Some(failure).filter(|failure| failure.reason.class() == Class::User);
+    let rungs = super::ladder::RUNGS.map(|name| (name, Finding::unmet(Truth::Unknown, failure)));
+    stamp(headline(Finding::unmet(Truth::False, failure), blocker).into_iter().chain(rungs), before, generation, now)
+}

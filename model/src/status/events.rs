@@ -1,0 +1,91 @@
+//! What deserves an Event: a new failure, and anything that is left behind on a member.
+
+use std::collections::BTreeSet;
+
+use super::{Inputs, Progress, find};
+use crate::{
+    api::FederatedStatus,
+    failure::{Class, Reason, name_some, one_line},
+    identity::{ClusterName, ResourceId},
+    intent::Intent,
+    order::Report,
+};
+
+const MAX_FAILURE_EVENTS: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventType {
+    Normal,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub type_: EventType,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Event {
+    pub fn new(type_: EventType, reason: impl ToString, message: &str) -> Self {
+        Self { type_, reason: reason.to_string(), message: one_line(message, 1024) }
+    }
+}
+
+pub fn between(inputs: &Inputs<'_>, intent: &Intent, next: &FederatedStatus, abandoned: &[&ClusterName]) -> Vec<Event> {
+    let mut events = new_failures(inputs.stored, next);
+    if !abandoned.is_empty() && !intent.resources.is_empty() {
+        let (clusters, resources) = (name_some(abandoned, 10), name_some(&intent.resources, 15));
+        let message = format!("{clusters} left the fleet or could not be reached, and may still hold {resources}");
+        events.push(Event::new(EventType::Warning, "Abandoned", &message));
+    }
+    // Told once, by the write that takes the resource or the cluster out of the intent.
+    let next = Intent::of(next);
+    let leaving = |pick: fn(&Report) -> &BTreeSet<ResourceId>| {
+        let (mut clusters, mut resources) = (BTreeSet::new(), BTreeSet::new());
+        for (name, progress) in inputs.progress {
+            let Progress::Reported(report) = progress else { continue };
+            let leaves = |id: &&ResourceId| !next.clusters.contains(name) || !next.resources.contains(id);
+            for id in pick(report).intersection(&intent.resources).filter(leaves) {
+                clusters.insert(name);
+                resources.insert(id);
+            }
+        }
+        (!clusters.is_empty()).then(|| format!("{} on {}", name_some(resources, 15), name_some(clusters, 10)))
+    };
+    if let Some(kept) = leaving(|report| &report.kept) {
+        events.push(Event::new(EventType::Normal, "Kept", &format!("left in place: {kept}")));
+    }
+    if let Some(marked) = leaving(|report| &report.abandoned) {
+        events.push(Event::new(EventType::Warning, "Abandoned", &format!("the member refused to unmark {marked}")));
+    }
+    events
+}
+
+fn new_failures(stored: &FederatedStatus, next: &FederatedStatus) -> Vec<Event> {
+    let fresh = next.failed.iter().filter(|group| {
+        let known = stored.observed_generation == next.observed_generation
+            && stored.failed.iter().any(|old| (&old.reason, &old.resource) == (&group.reason, &group.resource));
+        !known && Reason::parse(&group.reason).is_some_and(|reason| reason.class() != Class::Waiting)
+    });
+    let mut events: Vec<_> = fresh
+        .take(MAX_FAILURE_EVENTS)
+        .map(|group| {
+            let resource = group.resource.as_ref().map(|id| format!("{id}: ")).unwrap_or_default();
+            Event::new(
+                EventType::Warning,
+                &group.reason,
+                &format!("{}: {resource}{}", name_some(&group.clusters, 3), group.message),
+            )
+        })
+        .collect();
+    // Some failures, such as those of placement, belong to no cluster.
+    let stalled = |conditions| find(conditions, "Stalled").filter(|stalled| stalled.status == "True");
+    if let Some(now) = stalled(&next.conditions)
+        && stalled(&stored.conditions).is_none_or(|before| before.reason != now.reason)
+        && !next.failed.iter().any(|group| group.reason == now.reason)
+    {
+        events.push(Event::new(EventType::Warning, &now.reason, &now.message));
+    }
+    events
+}

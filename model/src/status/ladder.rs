@@ -1,0 +1,100 @@
+//! The condition ladder. `Ready` repeats its first false rung, or else its first unknown one.
+
+use super::{
+    Inputs,
+    cluster::Standing,
+    conditions::{Finding, Truth, halted, headline, stamp},
+};
+use crate::{
+    api::Condition,
+    failure::{Class, Failure, Reason, name_some},
+    plan::{Life, Plan},
+};
+
+pub const RUNGS: [&str; 5] = ["Scheduled", "RolloutStarted", "Overridden", "Applied", "Available"];
+
+pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing]) -> Vec<Condition> {
+    let Inputs { plan, stored, generation, now, .. } = *inputs;
+    if let Some(failure) = plan.halt.as_ref().filter(|failure| failure.reason != Reason::Suspended) {
+        return halted(&stored.conditions, generation, now, failure);
+    }
+    let unscheduled = unscheduled(plan);
+    let total = plan.selected.len();
+    let of_all = |what: &str| format!("{what} {total} of {total} clusters");
+    let rung = |failure: Option<Failure>, met: Finding| {
+        failure.map_or(met, |failure| Finding::unmet(truth(failure.reason), &failure))
+    };
+    // With nothing selected, "applied everywhere" would be true and say nothing.
+    let nowhere = || unscheduled.clone().filter(|_| total == 0);
+
+    let mut rungs = [
+        rung(unscheduled.clone(), Finding::met("Selected", format!("selected clusters: {total}"))),
+        rung(plan.halt.clone(), Finding::met("Started", "")),
+        rung(worst(standings, |reason| reason == Reason::OverrideFailed), Finding::met("Rendered", "")),
+        rung(
+            worst(standings, |reason| !reason.is_about_health()).or_else(nowhere),
+            Finding::met("Applied", of_all("applied to")),
+        ),
+        rung(worst(standings, |_| true).or_else(nowhere), Finding::met("Available", of_all("available on"))),
+    ];
+    let [.., top] = &rungs;
+    let mut ready =
+        rungs.iter().filter(|rung| rung.truth != Truth::True).min_by_key(|rung| rung.truth).unwrap_or(top).clone();
+    if plan.life == Life::Deleting {
+        let message = worst(standings, |_| true).map_or("every copy is gone".into(), |failure| failure.to_string());
+        let reason = plan.halt.as_ref().map_or("Deleting".into(), |failure| failure.reason.to_string());
+        ready = Finding { truth: Truth::False, reason, message };
+        rungs.fill(ready.clone());
+    }
+    let blocker = unscheduled.or_else(|| worst(standings, |reason| reason.class() == Class::User));
+    stamp(
+        headline(ready, blocker.as_ref()).into_iter().chain(RUNGS.into_iter().zip(rungs)),
+        &stored.conditions,
+        generation,
+        now,
+    )
+}
+
+/// Whether the two agree in all but their messages.
+pub fn same_verdicts(a: &[Condition], b: &[Condition]) -> bool {
+    let verdict = |c: &Condition| (c.type_.clone(), c.status.clone(), c.observed_generation);
+    let scheduled = |conditions| super::find(conditions, RUNGS[0]);
+    a.iter().map(verdict).eq(b.iter().map(verdict)) && scheduled(a) == scheduled(b)
+}
+
+fn unscheduled(plan: &Plan) -> Option<Failure> {
+    if !plan.unknown.is_empty() {
+        let names = name_some(&plan.unknown, 5);
+        Some(Failure::new(
+            Reason::ClusterNotFound,
+            format!("spec.placement.clusters: no MemberCluster is named {names}"),
+        ))
+    } else if plan.selected.is_empty() && plan.life == Life::Living {
+        Some(Failure::new(Reason::NoClusterSelected, "spec.placement selects no MemberCluster"))
+    } else {
+        None
+    }
+}
+
+fn truth(reason: Reason) -> Truth {
+    match reason {
+        Reason::Unreachable | Reason::Pending => Truth::Unknown,
+        _ => Truth::False,
+    }
+}
+
+/// The failure that most needs attention among those that `counts`, with the clusters that have its reason.
+fn worst(standings: &[Standing], counts: impl Fn(Reason) -> bool) -> Option<Failure> {
+    let all = standings
+        .iter()
+        .flat_map(|standing| standing.failures.iter().map(move |failure| (&standing.entry.name, failure)));
+    let (cluster, failure) = all
+        .filter(|(_, failure)| counts(failure.reason))
+        .min_by_key(|(_, failure)| (truth(failure.reason), failure.reason.class(), failure.reason))?;
+    let alike = |standing: &&Standing| {
+        standing.entry.name != *cluster && standing.failures.iter().any(|other| other.reason == failure.reason)
+    };
+    let others = name_some(standings.iter().filter(alike).map(|standing| &standing.entry.name), 3);
+    let also = if others.is_empty() { others } else { format!(" (also {others})") };
+    Some(Failure::new(failure.reason, format!("{cluster}{also}: {failure}")))
+}

@@ -1,0 +1,145 @@
+//! Works out an object's status, and with it the next intent, from the plan and the clusters' reports.
+
+mod cluster;
+mod conditions;
+mod events;
+mod ladder;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::jiff::Timestamp;
+
+use cluster::Standing;
+pub use conditions::{Truth, condition, find, halted};
+pub use events::{Event, EventType};
+
+use crate::{
+    api::{ClusterState, FailureGroup, FederatedStatus, Summary},
+    failure::{Failure, Reason},
+    fleet::Fleet,
+    identity::ClusterName,
+    intent::Intent,
+    order::Report,
+    plan::Plan,
+};
+
+const MAX_GROUPS: usize = 20;
+const MAX_CLUSTERS_PER_GROUP: usize = 20;
+/// Later clusters give their reason without a message.
+const MAX_CLUSTER_MESSAGES: usize = 100;
+
+/// What is known of a cluster's present order.
+#[derive(Clone, Copy, Debug)]
+pub enum Progress<'a> {
+    Reported(&'a Report),
+    /// The order is new, and nothing has come back.
+    Awaited,
+    /// It was given again after a restart, so the stored status stands until something comes back.
+    Resumed,
+}
+
+pub struct Inputs<'a> {
+    pub generation: i64,
+    pub plan: &'a Plan,
+    pub fleet: &'a Fleet,
+    pub stored: &'a FederatedStatus,
+    /// A cluster that is missing here counts as `Resumed`.
+    pub progress: &'a BTreeMap<ClusterName, Progress<'a>>,
+    pub now: Timestamp,
+}
+
+#[derive(Debug)]
+pub struct Assessment {
+    pub status: FederatedStatus,
+    /// To be recorded if the status is written.
+    pub events: Vec<Event>,
+    /// Whether this is an outcome, as opposed to a step on the way to one.
+    pub is_conclusive: bool,
+}
+
+pub fn assess(inputs: &Inputs<'_>) -> Assessment {
+    let Inputs { plan, stored, .. } = inputs;
+    let intent = Intent::of(stored);
+    let before: BTreeMap<_, _> = stored.clusters.iter().map(|entry| (&entry.name, entry)).collect();
+    let names: BTreeSet<_> = plan.selected.keys().chain(&intent.clusters).collect();
+
+    let mut inventory = BTreeSet::new();
+    let mut standings = Vec::new();
+    let mut abandoned = Vec::new();
+    for name in names {
+        match cluster::assess(inputs, &intent, name, before.get(name).copied()) {
+            cluster::Fate::Listed { standing, may_hold } => {
+                inventory.extend(may_hold);
+                standings.push(standing);
+            }
+            cluster::Fate::Cleared => {}
+            cluster::Fate::Abandoned => abandoned.push(name),
+        }
+    }
+
+    let (failed, more_failed) = group_failures(&standings);
+    let mut status = FederatedStatus {
+        observed_generation: inputs.generation,
+        revision: plan.revision.clone(),
+        conditions: ladder::conditions(inputs, &standings),
+        summary: Some(summarise(&standings)),
+        clusters: standings.iter().map(|standing| standing.entry.clone()).collect(),
+        failed,
+        more_failed,
+        inventory: inventory.into_iter().collect(),
+    };
+    for entry in status.clusters.iter_mut().filter(|entry| entry.message.is_some()).skip(MAX_CLUSTER_MESSAGES) {
+        entry.message = None;
+    }
+    // The stored lists are capped, so what was read back from them may be incomplete.
+    if standings.iter().any(|standing| standing.carried)
+        && (&status.clusters, &status.inventory) == (&stored.clusters, &stored.inventory)
+        && ladder::same_verdicts(&status.conditions, &stored.conditions)
+    {
+        status = (*stored).clone();
+    }
+
+    let awaited =
+        standings.iter().any(|standing| standing.failures.iter().any(|failure| failure.reason == Reason::Pending));
+    let reconciling = find(&status.conditions, "Reconciling").is_some_and(|condition| condition.status == "True");
+    let events = events::between(inputs, &intent, &status, &abandoned);
+    Assessment { status, events, is_conclusive: !awaited && !reconciling }
+}
+
+fn count(n: usize) -> i32 {
+    i32::try_from(n).unwrap_or(i32::MAX)
+}
+
+fn summarise(standings: &[Standing]) -> Summary {
+    let those = |test: fn(&Standing) -> bool| count(standings.iter().filter(|standing| test(standing)).count());
+    Summary {
+        selected: those(|standing| standing.selected),
+        applied: those(Standing::is_applied),
+        available: those(|standing| standing.entry.state == ClusterState::Available),
+        failed: those(|standing| standing.failures.first().is_some_and(cluster::is_failure)),
+        unreachable: those(|standing| standing.failures.iter().any(|failure| failure.reason == Reason::Unreachable)),
+    }
+}
+
+fn group_failures(standings: &[Standing]) -> (Vec<FailureGroup>, i32) {
+    let mut groups: BTreeMap<&Failure, Vec<&ClusterName>> = BTreeMap::new();
+    for standing in standings {
+        let listed = |failure: &&Failure| {
+            cluster::is_failure(failure) || matches!(failure.reason, Reason::KindNotServed | Reason::NamespaceNotReady)
+        };
+        for failure in standing.failures.iter().filter(listed) {
+            groups.entry(failure).or_default().push(&standing.entry.name);
+        }
+    }
+    let more = count(groups.len().saturating_sub(MAX_GROUPS));
+    let groups = groups.into_iter().take(MAX_GROUPS).map(|(failure, clusters)| FailureGroup {
+        reason: failure.reason.to_string(),
+        resource: failure.resource.clone(),
+        message: failure.message.clone(),
+        more_clusters: count(clusters.len().saturating_sub(MAX_CLUSTERS_PER_GROUP)),
+        clusters: clusters.into_iter().take(MAX_CLUSTERS_PER_GROUP).cloned().collect(),
+    });
+    (groups.collect(), more)
+}

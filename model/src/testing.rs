@@ -1,0 +1,53 @@
+//! Fixtures for this crate's tests.
+
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{
+    fleet::{Contact, Facts, Fleet, Member, MemberReason},
+    identity::{ClusterName, ObjectId, ObjectKind},
+};
+
+pub const LOST: Contact = Contact::Lost { reason: MemberReason::Unreachable, since: Timestamp::UNIX_EPOCH };
+
+/// Every run tries the same cases, unless `PROPTEST_RNG_SEED` names others.
+pub fn seeded() -> ProptestConfig {
+    let mut config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(1);
+    }
+    config
+}
+
+pub fn from_json<T: DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).unwrap()
+}
+
+pub fn member(name: &str, env: Option<&str>, contact: Contact) -> (ClusterName, Member) {
+    let labels = env.map(|env| ("env".to_owned(), env.to_owned())).into_iter().collect();
+    let values = Some([("domain".to_owned(), format!("{name}.example.com"))].into());
+    (name.into(), Member { facts: Arc::new(Facts { name: name.into(), labels, values }), contact })
+}
+
+pub fn fleet() -> Fleet {
+    [("a", Some("prod")), ("b", Some("test")), ("c", None)].map(|(name, env)| member(name, env, Contact::Ready)).into()
+}
+
+pub fn any_fleet() -> impl Strategy<Value = Fleet> {
+    let contact = prop_oneof![4 => Just(Contact::Ready), 1 => Just(LOST), 1 => Just(Contact::NotProbed)];
+    prop::collection::vec(("[a-e]", prop::option::of("prod|test"), contact), 0..8).prop_map(|members| {
+        members.into_iter().map(|(name, env, contact)| member(&name, env.as_deref(), contact)).collect()
+    })
+}
+
+pub fn web() -> ObjectId {
+    ObjectId { kind: ObjectKind::Namespaced, namespace: Some("shop".into()), name: "web".into() }
+}
+
+pub fn config_map(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"a": "1"}})
+}
