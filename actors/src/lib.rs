@@ -1,1 +1,21 @@
+//! The supervised actors of fleetsync: one supervisor, one actor per member cluster and one per
+//! federated object.
+//!
+//! This crate has no supported items. The hidden ones serve the `fleetsync` program of the same version.
 
+mod client;
+mod cluster;
+mod hub;
+mod messages;
+mod metrics;
+mod object;
+mod operator;
+mod supervision;
+mod supervisor;
+mod task;
+
+#[doc(hidden)]
+pub use {
+    metrics::Metrics,
+    operator::{Error, run},
+};

@@ -54,6 +54,28 @@ impl RestartBudget {
     }
 }
 
+/// Slows the repair of a copy that something on the member keeps changing back.
+#[derive(Debug, Default)]
+pub struct RepairBudget {
+    last: Option<Instant>,
+    in_a_row: u32,
+    backoff: Backoff,
+}
+
+impl RepairBudget {
+    const FREE: u32 = 5;
+
+    /// Records a repair at `now`, and returns how long to wait before the next.
+    pub fn spend(&mut self, settings: &config::Retry, now: Instant, jitter: f64) -> Option<Duration> {
+        if self.last.is_some_and(|last| now.saturating_duration_since(last) > settings.max_backoff.0 * 2) {
+            *self = Self::default();
+        }
+        self.last = Some(now);
+        self.in_a_row = self.in_a_row.saturating_add(1);
+        (self.in_a_row >= Self::FREE).then(|| self.backoff.next(settings.min_backoff.0, settings.max_backoff.0, jitter))
+    }
+}
+
 /// Turns probe results into a belief that changes only after several results against it.
 #[derive(Debug, Default)]
 pub struct Thresholds {
@@ -103,6 +125,15 @@ mod tests {
         assert_eq!(fail(5, 6), parked);
         assert_eq!(fail(306, 307), parked);
         assert_eq!(fail(607, 700), Verdict::Restart(seconds(1)));
+    }
+
+    #[test]
+    fn repairs_slow_down_in_a_fight_and_recover_after_it() {
+        let config = Config::parse("[retry]\nmin_backoff = '1s'\nmax_backoff = '4s'").unwrap();
+        let (start, mut budget) = (Instant::now(), RepairBudget::default());
+        let delays = [0, 0, 0, 0, 0, 1, 3, 7, 20]
+            .map(|at| budget.spend(&config.retry, start + seconds(at), 1.0).map_or(0, |d| d.as_secs()));
+        assert_eq!(delays, [0, 0, 0, 0, 1, 2, 4, 4, 0]);
     }
 
     #[test]

@@ -10,11 +10,19 @@ use crate::{
 /// Server-side apply answers a manifest that does not fit the schema with 500 and this text.
 const SCHEMA_MISMATCH: &str = "failed to create typed patch object";
 
+/// The same for a value that does not parse, such as a quantity or base64.
+const BAD_VALUE: &str = "failed to convert new object";
+
+/// Whether this 500 is the manifest's fault, and not the server's.
+pub fn is_malformed(status: &Status) -> bool {
+    status.code == 500 && [SCHEMA_MISMATCH, BAD_VALUE].iter().any(|text| status.message.starts_with(text))
+}
+
 /// `rejected` is the reason to give when the member means its "no".
 pub fn explain(resource: &ResourceId, status: &Status, rejected: Reason) -> Failure {
     let reason = match status.code {
         _ if is_missing_namespace(status) || has_cause(status, "NamespaceTerminating") => Reason::NamespaceNotReady,
-        500 if status.message.starts_with(SCHEMA_MISMATCH) => rejected,
+        _ if is_malformed(status) => rejected,
         401 | 404 | 408 | 409 | 410 | 429 | 500.. => Reason::MemberError,
         _ => rejected,
     };
@@ -34,6 +42,12 @@ pub fn is_missing_namespace(status: &Status) -> bool {
     status.code == 404 && status.details.as_ref().is_some_and(|details| details.kind == "namespaces")
 }
 
+/// Whether a write was refused because the resource is no longer the version that it named.
+pub fn is_stale(status: &Status) -> bool {
+    status.code == 409
+        || status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.field == "metadata.uid")
+}
+
 fn has_cause(status: &Status, cause: &str) -> bool {
     status.details.iter().flat_map(|details| &details.causes).any(|c| c.reason == cause)
 }
@@ -49,6 +63,7 @@ fn without_values(status: &Status) -> String {
     }
     fields.retain(|field| !field.is_empty());
     let reason = match status.reason.as_str() {
+        _ if status.message.starts_with(BAD_VALUE) => "A value is malformed; data must be base64".to_owned(),
         known if !known.is_empty() && kube::core::response::reason::is_known(known) => known.to_owned(),
         _ => format!("HTTP {}", status.code),
     };

@@ -1,3 +1,5 @@
+#![allow(clippy::duplicated_attributes, reason = "printer columns share a type")]
+
 use std::collections::BTreeMap;
 
 use kube::CustomResource;

@@ -15,7 +15,7 @@ pub use values::{ConfiguredId, LogFormat, LogLevel, Namespace, Span};
 
 /// Declares a table in which every key has a default and an unknown key is an error.
 macro_rules! section {
-    ($name:ident { $($key:ident: $type:ty = $default:expr,)* }) => {
+    ($name:ident { $($key:ident: $type:ty = $default:expr),* $(,)? }) => {
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields, expecting = "a table")]
         pub struct $name {

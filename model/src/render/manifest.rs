@@ -65,6 +65,16 @@ impl Resource {
         Ok(Self { id, version, body, digest, bytes })
     }
 
+    /// Whether this is the CRD that serves `other`'s kind at its version.
+    pub fn defines(&self, other: &Self) -> bool {
+        let spec = &self.body["spec"];
+        let mut versions = spec["versions"].as_array().into_iter().flatten();
+        self.id.group_kind() == ("apiextensions.k8s.io", "CustomResourceDefinition")
+            && spec["group"] == *other.id.group
+            && spec["names"]["kind"] == *other.id.kind
+            && versions.any(|version| version["name"] == other.version && version["served"] == true)
+    }
+
     /// The body to apply. A Secret's `stringData` is folded into `data`: the server would do the
     /// same, but then neither drift nor a dropped key could be seen.
     pub fn stored_form(&self) -> Value {

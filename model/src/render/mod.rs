@@ -12,8 +12,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::json;
 
-pub use manifest::Resource;
-pub(crate) use manifest::is_dns_label;
+pub use manifest::{Resource, is_dns_label};
 
 use crate::{
     api::FederatedSpec,

@@ -4,6 +4,7 @@ mod cluster;
 mod conditions;
 mod events;
 mod ladder;
+mod member;
 #[cfg(test)]
 mod tests;
 
@@ -12,8 +13,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::jiff::Timestamp;
 
 use cluster::Standing;
-pub use conditions::{Truth, condition, find, halted};
+pub use conditions::{find, halted};
 pub use events::{Event, EventType};
+pub use member::MemberVerdict;
 
 use crate::{
     api::{ClusterState, FailureGroup, FederatedStatus, Summary},
@@ -55,8 +57,8 @@ pub struct Assessment {
     pub status: FederatedStatus,
     /// To be recorded if the status is written.
     pub events: Vec<Event>,
-    /// Whether this is an outcome, as opposed to a step on the way to one.
-    pub is_conclusive: bool,
+    /// Whether this is a new outcome, which is written at once. Steps on the way to one are merged.
+    pub is_news: bool,
 }
 
 pub fn assess(inputs: &Inputs<'_>) -> Assessment {
@@ -105,7 +107,9 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         standings.iter().any(|standing| standing.failures.iter().any(|failure| failure.reason == Reason::Pending));
     let reconciling = find(&status.conditions, "Reconciling").is_some_and(|condition| condition.status == "True");
     let events = events::between(inputs, &intent, &status, &abandoned);
-    Assessment { status, events, is_conclusive: !awaited && !reconciling }
+    let ready = |conditions| find(conditions, "Ready").map(|ready| (&ready.reason, ready.observed_generation));
+    let is_news = !awaited && !reconciling && ready(&status.conditions) != ready(&stored.conditions);
+    Assessment { status, events, is_news }
 }
 
 fn count(n: usize) -> i32 {

@@ -1,0 +1,173 @@
+//! Talks to one API server. Every call has a deadline, and nothing is retried out of sight.
+
+mod limiter;
+pub mod request;
+pub mod watch;
+
+use std::{error::Error as _, num::NonZeroU32, sync::Arc, time::Duration};
+
+use futures::AsyncBufRead;
+use kube::{Client, client::Body, core::Status};
+use parking_lot::Mutex;
+use tokio::{runtime::Handle, sync::Semaphore};
+
+pub use limiter::Limiter;
+use request::Request;
+
+use crate::{metrics::RequestMeters, task::Task};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("HTTP {}: {}", .0.code, fleetsync_model::failure::one_line(&.0.message, 500))]
+    Refused(Box<Status>),
+    /// The request was not sent.
+    #[error("cannot connect: {0}")]
+    Connect(String),
+    #[error("no answer within {0:?}")]
+    Timeout(Duration),
+    #[error("the connection failed: {0}")]
+    Broken(String),
+    /// Quotes nothing, since the answer may be a Secret.
+    #[error("the answer is not what an API server sends")]
+    Malformed,
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Refused(status) = self { Some(status.code) } else { None }
+    }
+
+    /// Whether the server may have carried out the request, or may yet do so.
+    pub fn is_ambiguous(&self) -> bool {
+        match self {
+            Self::Connect(_) => false,
+            Self::Refused(status) => status.code >= 500 && !fleetsync_model::refusal::is_malformed(status),
+            Self::Timeout(_) | Self::Broken(_) | Self::Malformed => true,
+        }
+    }
+}
+
+impl From<serde_json::Error> for ApiError {
+    fn from(_: serde_json::Error) -> Self {
+        Self::Malformed
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        if let kube::Error::Api(status) = error {
+            return Self::Refused(status);
+        }
+        let causes = || std::iter::successors(error.source(), |&cause| cause.source());
+        let root = causes().last().map_or_else(|| error.to_string(), ToString::to_string);
+        let unsent =
+            causes().filter_map(|cause| cause.downcast_ref()).any(hyper_util::client::legacy::Error::is_connect);
+        if unsent { Self::Connect(root) } else { Self::Broken(root) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub qps: NonZeroU32,
+    pub burst: NonZeroU32,
+    pub concurrency: NonZeroU32,
+    pub timeout: Duration,
+    pub watch_timeout: Duration,
+}
+
+#[derive(Clone)]
+pub struct Connection(Arc<Inner>);
+
+struct Inner {
+    config: kube::Config,
+    client: Mutex<Arc<Client>>,
+    /// Sockets are driven here, so that a caller whose thread is stuck holds up no other caller.
+    home: Handle,
+    limits: Limits,
+    limiter: Limiter,
+    in_flight: Semaphore,
+    meters: RequestMeters,
+}
+
+impl Connection {
+    pub fn new(mut config: kube::Config, limits: Limits, meters: RequestMeters) -> kube::Result<Self> {
+        config.default_retry = false;
+        config.connect_timeout = Some(limits.timeout / 2);
+        Ok(Self(Arc::new(Inner {
+            client: Mutex::new(Arc::new(Client::try_from(config.clone())?)),
+            config,
+            home: Handle::current(),
+            limits,
+            limiter: Limiter::new(limits.qps, limits.burst),
+            in_flight: Semaphore::new(limits.concurrency.get() as usize),
+            meters,
+        })))
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.0.limits
+    }
+
+    /// Sends `request` in its turn. The deadline starts when that turn comes.
+    pub async fn call(&self, request: Request) -> Result<String, ApiError> {
+        let this = self.clone();
+        let call = self.0.home.spawn(async move {
+            let _permit = this.0.in_flight.acquire().await;
+            this.0.meters.throttled.inc_by(this.0.limiter.wait().await.as_secs_f64());
+            this.call_now(request, this.0.limits.timeout).await
+        });
+        Task(call).await.map_err(|_| ApiError::Broken("the request was cut short".into()))?
+    }
+
+    /// Skips the queue: probes and watches have their own pace, and must not wait behind a backlog.
+    pub async fn call_now(&self, request: Request, timeout: Duration) -> Result<String, ApiError> {
+        // Told the deadline, the server drops a write that we have stopped waiting for.
+        let request = request.with("timeout", format!("{}ms", timeout.as_millis()));
+        self.exchange(request, timeout, async |client, request| {
+            // kube's own helpers log the bodies of failures, which may quote a Secret.
+            let response = client.send(request.map(Body::from)).await?;
+            let code = response.status();
+            let body = response.into_body().collect_bytes().await?;
+            if code.is_success() {
+                return String::from_utf8(body.into()).map_err(|_| ApiError::Malformed);
+            }
+            let status = serde_json::from_slice(&body)
+                .unwrap_or_else(|_| Status::failure(String::from_utf8_lossy(&body).trim(), ""));
+            Err(ApiError::Refused(status.with_code(code.as_u16()).boxed()))
+        })
+        .await
+    }
+
+    async fn open(&self, request: Request) -> Result<impl AsyncBufRead + use<>, ApiError> {
+        self.exchange(request, self.0.limits.timeout, async |client, request| {
+            Ok(client.request_stream(request).await?)
+        })
+        .await
+    }
+
+    async fn exchange<T, F: Future<Output = Result<T, ApiError>>>(
+        &self,
+        request: Request,
+        timeout: Duration,
+        exchange: impl FnOnce(Arc<Client>, http::Request<Vec<u8>>) -> F,
+    ) -> Result<T, ApiError> {
+        let request = request.build().map_err(|error| ApiError::Connect(error.to_string()))?;
+        let meters = &self.0.meters;
+        if request.method().is_safe() { &meters.reads } else { &meters.writes }.inc();
+        let client = self.0.client.lock().clone();
+        let Ok(outcome) = tokio::time::timeout(timeout, exchange(client.clone(), request)).await else {
+            if Arc::ptr_eq(&client, &self.0.client.lock()) {
+                self.drop_idle_sockets();
+            }
+            return Err(ApiError::Timeout(timeout));
+        };
+        outcome
+    }
+
+    /// Whatever silenced one socket has probably silenced the pooled ones, and each would cost a timeout.
+    fn drop_idle_sockets(&self) {
+        if let Ok(fresh) = Client::try_from(self.0.config.clone()) {
+            *self.0.client.lock() = Arc::new(fresh);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Requests to an API server. Names are escaped, since users choose them.
+
+use std::fmt::Write;
+
+use fleetsync_model::api::FIELD_MANAGER;
+use http::{Method, header};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const JSON: &str = "application/json";
+
+/// The URL path of a collection, a resource or a subresource.
+#[derive(Clone, Debug)]
+pub struct Path(String);
+
+impl Path {
+    pub fn root(segment: &str) -> Self {
+        Self(String::new()).join(segment)
+    }
+
+    pub fn group_version(group: &str, version: &str) -> Self {
+        if group.is_empty() { Self::root("api") } else { Self::root("apis").join(group) }.join(version)
+    }
+
+    pub fn collection(group: &str, version: &str, namespace: Option<&str>, plural: &str) -> Self {
+        let base = Self::group_version(group, version);
+        match namespace {
+            Some(namespace) => base.join("namespaces").join(namespace).join(plural),
+            None => base.join(plural),
+        }
+    }
+
+    pub fn join(mut self, segment: &str) -> Self {
+        self.0.push('/');
+        self.0.extend(utf8_percent_encode(segment, RESERVED));
+        self
+    }
+}
+
+#[derive(Clone)]
+pub struct Request {
+    method: Method,
+    url: String,
+    accept: &'static str,
+    content_type: &'static str,
+    body: Vec<u8>,
+}
+
+impl Request {
+    pub fn get(path: Path) -> Self {
+        Self { method: Method::GET, url: path.0, accept: JSON, content_type: JSON, body: Vec::new() }
+    }
+
+    fn write(method: Method, path: Path, content_type: &'static str, body: &Value) -> Self {
+        Self { method, content_type, body: body.to_string().into(), ..Self::get(path) }
+    }
+
+    pub fn create(collection: Path, body: &Value) -> Self {
+        Self::write(Method::POST, collection, JSON, body).with("fieldManager", FIELD_MANAGER)
+    }
+
+    pub fn apply(path: Path, body: &Value) -> Self {
+        let request = Self::write(Method::PATCH, path, "application/apply-patch+yaml", body);
+        request.with("fieldManager", FIELD_MANAGER).with("force", "true").with("fieldValidation", "Strict")
+    }
+
+    pub fn merge_patch(path: Path, patch: &Value) -> Self {
+        Self::write(Method::PATCH, path, "application/merge-patch+json", patch).with("fieldManager", FIELD_MANAGER)
+    }
+
+    pub fn json_patch(path: Path, patch: &Value) -> Self {
+        Self::write(Method::PATCH, path, "application/json-patch+json", patch).with("fieldManager", FIELD_MANAGER)
+    }
+
+    pub fn delete(path: Path, options: &Value) -> Self {
+        Self::write(Method::DELETE, path, JSON, options)
+    }
+
+    pub fn with(mut self, parameter: &str, value: impl AsRef<str>) -> Self {
+        let separator = if self.url.contains('?') { '&' } else { '?' };
+        // Writing to a String cannot fail.
+        let _ = write!(self.url, "{separator}{parameter}={}", utf8_percent_encode(value.as_ref(), RESERVED));
+        self
+    }
+
+    /// For a list or a watch.
+    pub fn metadata_only(self) -> Self {
+        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+        Self { accept, ..self }
+    }
+
+    pub(super) fn into_watch(mut self) -> Self {
+        if self.accept != JSON {
+            self.accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+        }
+        self.with("watch", "true").with("allowWatchBookmarks", "true")
+    }
+
+    pub(super) fn build(self) -> http::Result<http::Request<Vec<u8>>> {
+        http::Request::builder()
+            .method(self.method)
+            .uri(self.url)
+            .header(header::ACCEPT, self.accept)
+            .header(header::CONTENT_TYPE, self.content_type)
+            .header(header::USER_AGENT, concat!("fleetsync/", env!("CARGO_PKG_VERSION")))
+            .body(self.body)
+    }
+}

@@ -1,0 +1,193 @@
+//! List, then watch, for ever.
+//!
+//! kube's watcher puts no deadline on a list, fails it on one undecodable item, and hides the
+//! bookmarks that tell an idle watch from a deaf one. This one also yields a list only when its
+//! last page has arrived, so a partial list is never taken for the whole.
+
+use std::{
+    pin::Pin,
+    time::{Duration, Instant},
+};
+
+use fleetsync_model::{config, pacing::Backoff};
+use futures::{AsyncBufRead, AsyncBufReadExt, Stream};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{ApiError, Connection, request::Request};
+
+const PAGE_SIZE: u32 = 500;
+const MIN_PAGE_SIZE: u32 = 5;
+
+pub enum Event<T> {
+    Listed {
+        items: Vec<T>,
+        version: String,
+    },
+    Applied(T),
+    Deleted(T),
+    /// Nothing changed, but the server was heard from.
+    Alive,
+    /// It tries again by itself.
+    Failed(ApiError),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Position,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    r#type: &'a str,
+    object: &'a RawValue,
+}
+
+struct Watcher<D> {
+    connection: Connection,
+    request: Request,
+    retry: config::Retry,
+    decode: D,
+    page_size: u32,
+    /// Where to resume; `None` means list.
+    version: Option<String>,
+    open: Option<Open>,
+    failures: u32,
+    backoff: Backoff,
+    not_before: Instant,
+}
+
+struct Open {
+    body: Pin<Box<dyn AsyncBufRead>>,
+    since: Instant,
+}
+
+pub fn watch<T, D>(
+    connection: Connection,
+    request: Request,
+    retry: config::Retry,
+    decode: D,
+) -> impl Stream<Item = Event<T>>
+where
+    D: Fn(&str) -> serde_json::Result<T>,
+{
+    let watcher = Watcher {
+        connection,
+        request,
+        retry,
+        decode,
+        page_size: PAGE_SIZE,
+        version: None,
+        open: None,
+        failures: 0,
+        backoff: Backoff::default(),
+        not_before: Instant::now(),
+    };
+    futures::stream::unfold(watcher, async |mut watcher| {
+        let event = watcher.next().await.unwrap_or_else(|error| watcher.fail(error));
+        Some((event, watcher))
+    })
+}
+
+impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
+    async fn next(&mut self) -> Result<Event<T>, ApiError> {
+        if let Some(open) = self.open.take() {
+            return self.read(open).await;
+        }
+        if self.not_before > Instant::now() {
+            tokio::time::sleep_until(self.not_before.into()).await;
+        }
+        let Some(version) = &self.version else { return self.list().await };
+        // Jitter keeps a fleet's watches from ending together.
+        let seconds = self.connection.limits().watch_timeout.mul_f64(0.75 + fastrand::f64() / 4.0).as_secs().max(1);
+        let request = self
+            .request
+            .clone()
+            .into_watch()
+            .with("resourceVersion", version)
+            .with("timeoutSeconds", seconds.to_string());
+        self.open = Some(Open { body: Box::pin(self.connection.open(request).await?), since: Instant::now() });
+        Ok(Event::Alive)
+    }
+
+    async fn list(&mut self) -> Result<Event<T>, ApiError> {
+        let (mut items, mut token) = (Vec::new(), String::new());
+        loop {
+            let request = self.request.clone().with("limit", self.page_size.to_string()).with("continue", &token);
+            let text =
+                self.connection.call_now(request, self.connection.limits().timeout).await.inspect_err(|error| {
+                    // A page of large resources may not fit in the deadline.
+                    if matches!(error, ApiError::Timeout(_)) {
+                        self.page_size = (self.page_size / 2).max(MIN_PAGE_SIZE);
+                    }
+                })?;
+            let page: Page<'_> = serde_json::from_str(&text)?;
+            if page.metadata.resource_version.is_empty() {
+                return Err(ApiError::Malformed);
+            }
+            for item in page.items.into_iter().flatten() {
+                items.push((self.decode)(item.get())?);
+            }
+            token = page.metadata.r#continue;
+            if token.is_empty() {
+                self.version = Some(page.metadata.resource_version.clone());
+                return Ok(Event::Listed { items, version: page.metadata.resource_version });
+            }
+        }
+    }
+
+    async fn read(&mut self, mut open: Open) -> Result<Event<T>, ApiError> {
+        #[derive(Deserialize)]
+        struct Positioned {
+            metadata: Position,
+        }
+
+        // The server ends every watch in time, so one that outlives this is dead.
+        let limits = self.connection.limits();
+        let patience = limits.watch_timeout.max(Duration::from_secs(1)) + limits.timeout;
+        let mut text = String::new();
+        let Ok(read) = tokio::time::timeout_at((open.since + patience).into(), open.body.read_line(&mut text)).await
+        else {
+            self.connection.drop_idle_sockets();
+            return Err(ApiError::Timeout(patience));
+        };
+        if read.map_err(|error| ApiError::Broken(error.to_string()))? == 0 {
+            // A server that ends watches at once must not be asked in a tight loop.
+            self.not_before = open.since + Duration::from_millis(500);
+            (self.failures, self.backoff) = (0, Backoff::default());
+            return Ok(Event::Alive);
+        }
+        let line: Line<'_> = serde_json::from_str(&text)?;
+        let object = line.object.get();
+        let event = match line.r#type {
+            "ADDED" | "MODIFIED" => Event::Applied((self.decode)(object)?),
+            "DELETED" => Event::Deleted((self.decode)(object)?),
+            "BOOKMARK" => Event::Alive,
+            _ => return Err(ApiError::Refused(serde_json::from_str(object)?)),
+        };
+        self.version = Some(serde_json::from_str::<Positioned>(object)?.metadata.resource_version);
+        (self.failures, self.backoff) = (0, Backoff::default());
+        self.open = Some(open);
+        Ok(event)
+    }
+
+    fn fail(&mut self, error: ApiError) -> Event<T> {
+        self.failures = self.failures.saturating_add(1);
+        // One broken connection is resumed. After more, the server may have been restored from a backup.
+        if self.failures > 1 || error.code().is_some() {
+            self.version = None;
+        }
+        self.not_before =
+            Instant::now() + self.backoff.next(self.retry.min_backoff.0, self.retry.max_backoff.0, fastrand::f64());
+        Event::Failed(error)
+    }
+}

@@ -1,0 +1,110 @@
+//! The copies on one member, as the watches and our own writes last showed them.
+//!
+//! It may be behind. That is safe because every write names the version that it was decided on.
+
+use std::{collections::HashMap, rc::Rc, sync::Arc};
+
+use fleetsync_model::{
+    copy::Observed,
+    failure::Failure,
+    identity::{ResourceId, is_older},
+};
+
+use super::Kind;
+
+pub enum Lookup {
+    Known(Option<Rc<Observed>>),
+    /// Only a live read can tell. Carries the failure of the watch, if it has one.
+    Unsynced(Option<Failure>),
+}
+
+enum Sync {
+    Starting,
+    /// Has seen everything up to this resource version.
+    At(String),
+    Failed(Failure),
+}
+
+struct Store {
+    sync: Sync,
+    copies: HashMap<ResourceId, Rc<Observed>>,
+}
+
+#[derive(Default)]
+pub struct Cache(HashMap<Arc<Kind>, Store>);
+
+impl Cache {
+    fn store(&mut self, kind: &Arc<Kind>) -> &mut Store {
+        self.0.entry(kind.clone()).or_insert_with(|| Store { sync: Sync::Starting, copies: HashMap::new() })
+    }
+
+    pub fn look_up(&self, kind: &Kind, id: &ResourceId) -> Lookup {
+        match self.0.get(kind) {
+            Some(Store { sync: Sync::At(_), copies }) => Lookup::Known(copies.get(id).cloned()),
+            Some(Store { sync: Sync::Failed(failure), .. }) => Lookup::Unsynced(Some(failure.clone())),
+            _ => Lookup::Unsynced(None),
+        }
+    }
+
+    pub fn record_write(&mut self, kind: &Arc<Kind>, written: Rc<Observed>) {
+        let store = self.store(kind);
+        // A watch that is past this write knows better: the copy may be gone again already.
+        let is_news = match &store.sync {
+            Sync::At(version) => is_older(version, &written.resource_version),
+            Sync::Starting => true,
+            Sync::Failed(_) => false,
+        };
+        if is_news {
+            store.copies.insert(written.id.clone(), written);
+        }
+    }
+
+    pub fn evict(&mut self, id: &ResourceId) {
+        self.0.values_mut().for_each(|store| drop(store.copies.remove(id)));
+    }
+
+    pub fn listed(&mut self, kind: &Arc<Kind>, items: impl Iterator<Item = Observed>, version: String) {
+        let store = self.store(kind);
+        let mut written =
+            std::mem::replace(&mut store.copies, items.map(|copy| (copy.id.clone(), copy.into())).collect());
+        // Writes may have overtaken the first list. A later one may come from a restored server, and stands alone.
+        if matches!(store.sync, Sync::Starting) {
+            written.retain(|_, copy| is_older(&version, &copy.resource_version));
+            store.copies.extend(written);
+        }
+        store.sync = Sync::At(version);
+    }
+
+    /// Returns whether any decision could come out differently now.
+    pub fn applied(&mut self, kind: &Arc<Kind>, copy: Observed) -> bool {
+        let Some(store) = self.advance(kind, &copy) else { return false };
+        let copy = Rc::new(copy);
+        store.copies.insert(copy.id.clone(), copy.clone()).is_none_or(|before| !before.is_equivalent(&copy))
+    }
+
+    pub fn deleted(&mut self, kind: &Arc<Kind>, copy: &Observed) {
+        if let Some(store) = self.advance(kind, copy) {
+            store.copies.remove(&copy.id);
+        }
+    }
+
+    /// `None` if one of our writes is ahead of this event.
+    fn advance(&mut self, kind: &Arc<Kind>, event: &Observed) -> Option<&mut Store> {
+        let store = self.store(kind);
+        store.sync = Sync::At(event.resource_version.clone());
+        let overtaken =
+            store.copies.get(&event.id).is_some_and(|held| is_older(&event.resource_version, &held.resource_version));
+        (!overtaken).then_some(store)
+    }
+
+    /// Returns whether this is news.
+    pub fn failed(&mut self, kind: &Arc<Kind>, failure: Failure) -> bool {
+        let store = self.store(kind);
+        store.copies.clear();
+        !matches!(std::mem::replace(&mut store.sync, Sync::Failed(failure)), Sync::Failed(_))
+    }
+
+    pub fn forget(&mut self, kind: &Kind) {
+        self.0.remove(kind);
+    }
+}

@@ -1,0 +1,150 @@
+//! Finds the URL of a kind, asking only about the groups in use.
+//!
+//! A hit is remembered. A miss is asked again on the next pass, since a CRD may have arrived.
+
+use std::{cell::RefCell, collections::HashMap, sync::Arc};
+
+use fleetsync_model::identity::ResourceId;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
+
+use crate::client::{
+    ApiError, Connection,
+    request::{Path, Request},
+};
+
+/// A kind as a member serves it at one version.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Kind {
+    pub group: String,
+    pub version: String,
+    pub name: String,
+    plural: String,
+    pub namespaced: bool,
+}
+
+impl Kind {
+    pub fn everywhere(&self) -> Path {
+        Path::collection(&self.group, &self.version, None, &self.plural)
+    }
+
+    pub fn path(&self, id: &ResourceId) -> Path {
+        Path::collection(&self.group, &self.version, id.namespace.as_deref(), &self.plural).join(&id.name)
+    }
+
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    pub fn is_kind_of(&self, id: &ResourceId) -> bool {
+        id.group_kind() == (&self.group, &self.name)
+    }
+}
+
+#[derive(Clone)]
+pub enum Served {
+    Yes(Arc<Kind>),
+    OnlyAt(Vec<String>),
+    No,
+}
+
+type GroupKindVersion = (Arc<str>, Arc<str>, Option<String>);
+
+/// The misses of one pass, so that a hundred resources of a missing kind ask once.
+#[derive(Default)]
+pub struct Lookups(HashMap<GroupKindVersion, Served>);
+
+#[derive(Default)]
+pub struct Discovery {
+    by_group: RefCell<HashMap<String, Vec<Arc<Kind>>>>,
+}
+
+impl Discovery {
+    /// Finds the kind of `id`, at `version` or at any.
+    pub async fn find(
+        &self,
+        connection: &Connection,
+        lookups: &mut Lookups,
+        id: &ResourceId,
+        version: Option<&str>,
+    ) -> Result<Served, ApiError> {
+        if let Some(kind) = self.known(id, version) {
+            return Ok(Served::Yes(kind));
+        }
+        let key = (id.group.clone(), id.kind.clone(), version.map(Into::into));
+        if let Some(miss) = lookups.0.get(&key) {
+            return Ok(miss.clone());
+        }
+        if let Some(version) = version {
+            match self.fetch(connection, &id.group, version).await {
+                Err(error) if error.code() == Some(404) => {}
+                outcome => outcome?,
+            }
+        }
+        let mut elsewhere = Vec::new();
+        if self.known(id, version).is_none() {
+            for other in
+                versions_of(connection, &id.group).await?.into_iter().filter(|other| Some(other.as_str()) != version)
+            {
+                self.fetch(connection, &id.group, &other).await?;
+                elsewhere.extend(self.known(id, Some(&other)).map(|_| other));
+            }
+        }
+        if let Some(kind) = self.known(id, version) {
+            return Ok(Served::Yes(kind));
+        }
+        let miss = if elsewhere.is_empty() { Served::No } else { Served::OnlyAt(elsewhere) };
+        Ok(lookups.0.entry(key).or_insert(miss).clone())
+    }
+
+    pub fn forget(&self, group: &str) {
+        self.by_group.borrow_mut().remove(group);
+    }
+
+    fn known(&self, id: &ResourceId, version: Option<&str>) -> Option<Arc<Kind>> {
+        let by_group = self.by_group.borrow();
+        by_group
+            .get(&*id.group)?
+            .iter()
+            .find(|kind| kind.is_kind_of(id) && version.is_none_or(|version| kind.version == version))
+            .cloned()
+    }
+
+    async fn fetch(&self, connection: &Connection, group: &str, version: &str) -> Result<(), ApiError> {
+        let list: APIResourceList =
+            serde_json::from_str(&connection.call(Request::get(Path::group_version(group, version))).await?)?;
+        if list.group_version.is_empty() {
+            return Err(ApiError::Malformed);
+        }
+        let mut by_group = self.by_group.borrow_mut();
+        let kinds = by_group.entry(group.into()).or_default();
+        kinds.retain(|kind| kind.version != version);
+        kinds.extend(list.resources.into_iter().filter(|resource| !resource.name.contains('/')).map(|resource| {
+            Arc::new(Kind {
+                group: group.into(),
+                version: version.into(),
+                name: resource.kind,
+                plural: resource.name,
+                namespaced: resource.namespaced,
+            })
+        }));
+        Ok(())
+    }
+}
+
+/// Reads the list of groups, because a 404 for one group could come from any proxy on the way.
+async fn versions_of(connection: &Connection, group: &str) -> Result<Vec<String>, ApiError> {
+    if group.is_empty() {
+        return Ok(vec!["v1".into()]);
+    }
+    let list: APIGroupList = serde_json::from_str(&connection.call(Request::get(Path::root("apis"))).await?)?;
+    if list.groups.is_empty() {
+        return Err(ApiError::Malformed);
+    }
+    Ok(list
+        .groups
+        .into_iter()
+        .filter(|found| found.name == group)
+        .flat_map(|found| found.versions)
+        .map(|found| found.version)
+        .collect())
+}

@@ -1,0 +1,209 @@
+//! Judges a member's health from its probes, and publishes the verdict.
+
+use std::{rc::Rc, sync::Arc, time::Instant};
+
+use actix::{ActorFutureExt, AsyncContext, Context, SpawnHandle, WrapFuture};
+use fleetsync_model::{
+    fleet::{Contact, MemberReason},
+    object::MemberRecord,
+    pacing::{Backoff, Thresholds},
+    status::MemberVerdict,
+};
+use k8s_openapi::jiff::Timestamp;
+
+use super::{
+    ClusterActor, Session,
+    probe::{Access, Probe, connect, probe},
+    queue::Lane,
+    slots::Doubt,
+};
+use crate::{
+    messages::{ClusterMessage, SupervisorMessage},
+    task::Alarm,
+};
+
+#[derive(Default)]
+pub struct Health {
+    pub first_contact: Option<Instant>,
+    access: Option<Access>,
+    /// Whether the last probe passed. If not, the Secret is read again before the next.
+    access_is_proven: bool,
+    probing: Option<SpawnHandle>,
+    alarm: Alarm,
+    backoff: Backoff,
+    thresholds: Thresholds,
+    verdict: Option<MemberVerdict>,
+    version: Option<String>,
+    outages: u64,
+    /// What the Supervisor last heard.
+    told: Option<(Contact, u64)>,
+    publishing: bool,
+}
+
+impl ClusterActor {
+    pub(super) fn record_changed(&mut self, record: Arc<MemberRecord>, context: &mut Context<Self>) {
+        let source = |record: &MemberRecord| record.spec.clone().map(|spec| spec.kubeconfig_secret_ref);
+        let moved = source(&record) != source(&self.record);
+        self.record = record;
+        if moved {
+            self.health.probing.take().map(|handle| context.cancel_future(handle));
+            (self.health.access_is_proven, self.health.thresholds) = (false, Thresholds::default());
+            self.probe(context);
+        } else {
+            self.publish_status(context);
+        }
+    }
+
+    pub(super) fn probe(&mut self, context: &mut Context<Self>) {
+        if self.health.probing.is_some() || self.draining {
+            return;
+        }
+        let (shared, record, meters) = (self.shared.clone(), self.record.clone(), self.meters.requests.clone());
+        let (current, proven, started) = (self.health.access.clone(), self.health.access_is_proven, Instant::now());
+        let attempt = async move {
+            let access = match current {
+                Some(access) if proven => access,
+                _ => connect(&shared, &record, current, meters).await?,
+            };
+            Ok((probe(&shared, &access.connection).await, access))
+        };
+        self.health.probing = Some(context.spawn(attempt.into_actor(self).map(move |attempt, actor, context| {
+            actor.health.probing = None;
+            let (result, access) =
+                attempt.map_or_else(|result| (result, None), |(result, access)| (result, Some(access)));
+            if !actor.draining {
+                actor.probed(result, access, started, context);
+            }
+        })));
+    }
+
+    fn probed(&mut self, result: Probe, access: Option<Access>, started: Instant, context: &mut Context<Self>) {
+        let config = self.shared.clone();
+        let (config, now) = (&config.config, Instant::now());
+        let mut delay = config.health.interval.0.mul_f64(0.9 + fastrand::f64() / 5.0);
+        if access.is_none() {
+            // A Secret that is applied together with its MemberCluster may be a moment late.
+            delay = delay.min(self.health.backoff.next(config.retry.min_backoff.0, delay, fastrand::f64()));
+        }
+        self.health.alarm.ring_by(now + delay, &self.address, ClusterMessage::Probe);
+
+        if let Some(access) = access {
+            if self.health.access.as_ref().is_some_and(|old| old.kubeconfig != access.kubeconfig) {
+                self.lose_contact(context);
+                self.health.thresholds = Thresholds::default();
+            }
+            self.health.access = Some(access);
+        }
+        let (reason, message) = match result {
+            Probe::Inconclusive(error) => {
+                return tracing::warn!(%error, "cannot read the member's Secret; trying again");
+            }
+            Probe::Passed { version } => {
+                self.health.version = Some(version);
+                self.member_answered(started, now, context);
+                (MemberReason::Connected, "the API server is ready".to_owned())
+            }
+            Probe::Failed(reason, message) => {
+                self.meters.probe_failures.inc();
+                (reason, message)
+            }
+        };
+        let passed = reason == MemberReason::Connected;
+        self.health.access_is_proven = passed;
+        if self.health.thresholds.believes(&config.health, passed) {
+            if passed {
+                self.make_contact()
+            } else {
+                self.lose_contact(context)
+            }
+            self.judge(reason, &message);
+        }
+        self.publish_status(context);
+    }
+
+    /// A member that answers is also working through the requests that it had not answered.
+    fn member_answered(&mut self, asked: Instant, now: Instant, context: &mut Context<Self>) {
+        let is_first = self.health.first_contact.is_none();
+        self.health.first_contact.get_or_insert(now);
+        let end = now + self.shared.config.members.timeout.0;
+        for (id, slot) in self.slots.iter_mut() {
+            if matches!(slot.doubt, Doubt::Unanswered(since) if is_first || since <= asked) {
+                slot.doubt = Doubt::Until(end);
+                if slot.dispatch.as_ref().is_some_and(|dispatch| !dispatch.order.remove.is_empty()) {
+                    self.queue.defer(id, end);
+                }
+            }
+        }
+        for id in self.slots.find(|slot| slot.dispatch.is_none()) {
+            self.slots.drop_if_spent(&id);
+        }
+        self.stop_unused_informers(context);
+        self.address.send(ClusterMessage::Work);
+    }
+
+    fn make_contact(&mut self) {
+        let (None, Some(access)) = (&self.session, &self.health.access) else { return };
+        self.session = Some(Rc::new(Session {
+            connection: access.connection.clone(),
+            discovery: Default::default(),
+            cache: Default::default(),
+        }));
+        for (id, slot) in self.slots.iter_mut() {
+            self.queue.push(id, slot.dispatch.as_ref().map_or(Lane::Resync, |dispatch| dispatch.urgency.into()));
+        }
+    }
+
+    fn lose_contact(&mut self, context: &mut Context<Self>) {
+        if self.session.is_some() {
+            self.health.outages += 1;
+            self.end_session(context);
+        }
+    }
+
+    fn judge(&mut self, reason: MemberReason, message: &str) {
+        let before = self
+            .health
+            .verdict
+            .as_ref()
+            .map_or(&self.record.status.conditions[..], |verdict| std::slice::from_ref(&verdict.ready));
+        let verdict = MemberVerdict::new(before, reason, message, Timestamp::now());
+        if self.health.verdict.as_ref() != Some(&verdict) {
+            match reason {
+                MemberReason::Connected => tracing::info!("the member is ready"),
+                _ => tracing::warn!(?reason, cause = verdict.ready.message, "the member is not ready"),
+            }
+        }
+        let news = (verdict.contact(), self.health.outages);
+        if self.health.told.replace(news.clone()).as_ref() != Some(&news) {
+            let (contact, outages) = news;
+            self.supervisor.send(SupervisorMessage::HealthChanged {
+                cluster: self.name.clone(),
+                from: self.incarnation,
+                contact,
+                outages,
+            });
+        }
+        self.health.verdict = Some(verdict);
+    }
+
+    /// A write that fails is tried again at the next probe or change of the record.
+    fn publish_status(&mut self, context: &mut Context<Self>) {
+        let verdict = self.health.verdict.as_ref().filter(|_| !self.health.publishing);
+        let Some(status) = verdict.and_then(|verdict| verdict.status_for(&self.record, self.health.version.as_deref()))
+        else {
+            return;
+        };
+        self.health.publishing = true;
+        let (hub, record) = (self.shared.hub.clone(), self.record.clone());
+        let write = async move { (hub.set_member_status(&record, &status).await, record) };
+        context.spawn(write.into_actor(self).map(|(outcome, based_on), actor, context| {
+            actor.health.publishing = false;
+            match outcome {
+                _ if !Arc::ptr_eq(&based_on, &actor.record) => actor.publish_status(context),
+                Ok(record) => actor.record = record.into(),
+                Err(error) if matches!(error.code(), Some(404 | 409)) => {}
+                Err(error) => tracing::warn!(%error, "cannot write the status"),
+            }
+        }));
+    }
+}

@@ -1,0 +1,154 @@
+//! One watch per kind in use, filtered by our label, and what its events wake.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use actix::{ActorStreamExt, AsyncContext, Context, SpawnHandle, WrapStream};
+use fleetsync_model::{
+    copy::{Observed, marks::HUB_LABEL},
+    failure::{Failure, Reason},
+    identity::ResourceId,
+    pacing::Backoff,
+};
+use serde_json::Value;
+
+use super::{ClusterActor, Kind, queue::Lane, slots::Slot};
+use crate::client::{
+    request::{Path, Request},
+    watch::{Event, watch},
+};
+
+#[derive(Default)]
+pub struct Informers {
+    kinds: HashMap<Arc<Kind>, SpawnHandle>,
+    /// Follows the names of all CRDs, ours or not, while an object waits for one.
+    definitions: Option<SpawnHandle>,
+}
+
+impl Informers {
+    pub fn stop_all(&mut self, context: &mut Context<ClusterActor>) {
+        for handle in self.kinds.drain().map(|(_, handle)| handle).chain(self.definitions.take()) {
+            context.cancel_future(handle);
+        }
+    }
+}
+
+pub fn awaits_definition(reason: Reason) -> bool {
+    matches!(reason, Reason::KindNotServed | Reason::VersionNotServed)
+}
+
+fn is_waiting_for_a_kind(slot: &Slot) -> bool {
+    slot.report.iter().flat_map(|report| &report.failures).any(|failure| awaits_definition(failure.reason))
+}
+
+impl ClusterActor {
+    pub(super) fn start_informer(&mut self, kind: Arc<Kind>, context: &mut Context<Self>) {
+        let Some(session) = self.session.as_ref().filter(|_| !self.informers.kinds.contains_key(&kind)) else { return };
+        let request = Request::get(kind.everywhere())
+            .with("labelSelector", format!("{HUB_LABEL}={}", self.shared.hub_id.as_str()));
+        let (api_version, name) = (kind.api_version(), kind.name.clone());
+        // An item that cannot be parsed counts as absent, which at worst leads to a create that is refused.
+        let decode = move |json: &str| {
+            Ok(serde_json::from_str(json).ok().filter(Value::is_object).map(|mut live| {
+                (live["apiVersion"], live["kind"]) = (api_version.as_str().into(), name.as_str().into());
+                Observed::new(&live)
+            }))
+        };
+        let events = watch(session.connection.clone(), request, self.shared.config.retry.clone(), decode);
+        let watched = kind.clone();
+        let informer =
+            events.into_actor(self).map(move |event, actor, context| actor.copies_changed(&watched, event, context));
+        self.informers.kinds.insert(kind, context.spawn(informer.finish()));
+    }
+
+    fn copies_changed(&mut self, kind: &Arc<Kind>, event: Event<Option<Observed>>, context: &mut Context<Self>) {
+        let Some(session) = self.session.clone().filter(|_| self.informers.kinds.contains_key(kind)) else { return };
+        let mut cache = session.cache.borrow_mut();
+        match event {
+            Event::Listed { items, version } => {
+                cache.listed(kind, items.into_iter().flatten(), version);
+                self.wake_kind(kind);
+            }
+            Event::Applied(Some(copy)) => {
+                let id = copy.id.clone();
+                // The echo of one object's write is still news to another that wants the resource.
+                if cache.applied(kind, copy) || self.slots.users_of(&id).len() > 1 {
+                    self.wake_users(&id);
+                }
+            }
+            Event::Deleted(Some(copy)) => {
+                cache.deleted(kind, &copy);
+                self.wake_users(&copy.id);
+            }
+            Event::Failed(error) if error.code() == Some(404) => {
+                cache.forget(kind);
+                session.discovery.forget(&kind.group);
+                self.informers.kinds.remove(kind).map(|handle| context.cancel_future(handle));
+                self.wake_kind(kind);
+            }
+            // An outage is for the probe to judge.
+            Event::Failed(error) if matches!(error.code(), None | Some(410 | 429 | 503 | 504)) => {
+                tracing::debug!(kind = kind.name, %error, "a watch was interrupted");
+            }
+            Event::Failed(error) => {
+                let message =
+                    format!("cannot list and watch {} resources, so drift would go unseen: {error}", kind.name);
+                if cache.failed(kind, Failure::new(Reason::WatchFailed, message)) {
+                    self.wake_kind(kind);
+                }
+            }
+            Event::Alive | Event::Applied(None) | Event::Deleted(None) => {}
+        }
+    }
+
+    fn wake_users(&mut self, resource: &ResourceId) {
+        for id in self.slots.users_of(resource).to_vec() {
+            self.slots.get_mut(&id).map(|slot| slot.changed.insert(resource.clone()));
+            self.wake(&id, Lane::CopyChanged);
+        }
+    }
+
+    fn wake_kind(&mut self, kind: &Kind) {
+        let uses_kind = |slot: &Slot| {
+            slot.dispatch.iter().flat_map(|dispatch| dispatch.order.resources()).any(|id| kind.is_kind_of(id))
+        };
+        for id in self.slots.find(uses_kind) {
+            self.wake(&id, Lane::Resync);
+        }
+    }
+
+    pub(super) fn watch_definitions(&mut self, context: &mut Context<Self>) {
+        let Some(session) = self.session.as_ref().filter(|_| self.informers.definitions.is_none()) else { return };
+        let request = Request::get(Path::collection("apiextensions.k8s.io", "v1", None, "customresourcedefinitions"))
+            .metadata_only();
+        let events = watch(session.connection.clone(), request, self.shared.config.retry.clone(), |_| Ok(()));
+        let informer = events.into_actor(self).map(|event, actor, _| {
+            if matches!(event, Event::Listed { .. } | Event::Applied(())) {
+                for id in actor.slots.find(is_waiting_for_a_kind) {
+                    // Discovery lags the CRD a little, so the retries start short again.
+                    if let Some(slot) = actor.slots.get_mut(&id) {
+                        slot.backoff = Backoff::default();
+                    }
+                    actor.wake(&id, Lane::Retry);
+                }
+            }
+        });
+        self.informers.definitions = Some(context.spawn(informer.finish()));
+    }
+
+    pub(super) fn stop_unused_informers(&mut self, context: &mut Context<Self>) {
+        let Some(session) = &self.session else { return };
+        let used: HashSet<_> = self.slots.resources().map(ResourceId::group_kind).collect();
+        for (kind, handle) in
+            self.informers.kinds.extract_if(|kind, _| !used.contains(&(kind.group.as_str(), kind.name.as_str())))
+        {
+            session.cache.borrow_mut().forget(&kind);
+            context.cancel_future(handle);
+        }
+        if self.slots.find(is_waiting_for_a_kind).is_empty() {
+            self.informers.definitions.take().map(|handle| context.cancel_future(handle));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The ClusterActor: one member's client, discovery, cache, health probe, limiter and work queue.
+
+mod apply;
+mod cache;
+mod credentials;
+mod discovery;
+mod health;
+mod informers;
+mod pass;
+mod probe;
+mod queue;
+mod remove;
+mod slots;
+mod work;
+
+use std::{cell::RefCell, rc::Rc, sync::Arc};
+
+use actix::{Actor, Context, Handler};
+use fleetsync_model::{identity::ClusterName, object::MemberRecord};
+
+pub use discovery::Kind;
+
+use crate::{
+    client::{Connection, Limiter},
+    messages::{ClusterMessage, SupervisorMessage},
+    metrics::MemberMeters,
+    operator::Shared,
+    supervision::{Address, Incarnation},
+    task::Alarm,
+};
+
+/// What is known of a member while it is ready. An outage throws it all away.
+struct Session {
+    connection: Connection,
+    discovery: discovery::Discovery,
+    cache: RefCell<cache::Cache>,
+}
+
+pub struct ClusterActor {
+    name: ClusterName,
+    incarnation: Incarnation,
+    shared: Arc<Shared>,
+    meters: MemberMeters,
+    supervisor: Address<SupervisorMessage>,
+    address: Address<ClusterMessage>,
+    record: Arc<MemberRecord>,
+    health: health::Health,
+    session: Option<Rc<Session>>,
+    informers: informers::Informers,
+    slots: slots::Slots,
+    queue: queue::Queue,
+    retry_budget: Limiter,
+    alarm: Alarm,
+    draining: bool,
+}
+
+impl ClusterActor {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        meters: MemberMeters,
+        supervisor: Address<SupervisorMessage>,
+        address: Address<ClusterMessage>,
+        incarnation: Incarnation,
+        record: Arc<MemberRecord>,
+    ) -> Self {
+        Self {
+            name: record.metadata.name.as_str().into(),
+            retry_budget: Limiter::new(shared.config.retry.qps, shared.config.retry.burst),
+            incarnation,
+            shared,
+            meters,
+            supervisor,
+            address,
+            record,
+            health: health::Health::default(),
+            session: None,
+            informers: informers::Informers::default(),
+            slots: slots::Slots::default(),
+            queue: queue::Queue::default(),
+            alarm: Alarm::default(),
+            draining: false,
+        }
+    }
+
+    fn end_session(&mut self, context: &mut Context<Self>) {
+        self.session = None;
+        self.informers.stop_all(context);
+        for (_, slot) in self.slots.iter_mut() {
+            slot.start_over();
+        }
+    }
+}
+
+impl Actor for ClusterActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, _: &mut Context<Self>) {
+        self.address.send(ClusterMessage::Probe);
+    }
+}
+
+impl Handler<ClusterMessage> for ClusterActor {
+    type Result = ();
+
+    fn handle(&mut self, message: ClusterMessage, context: &mut Context<Self>) {
+        match message {
+            ClusterMessage::Work => return self.work(context),
+            ClusterMessage::Dispatch(dispatch) => self.dispatched(dispatch),
+            ClusterMessage::Withdraw(object, from) => self.slots.withdraw(&object, from),
+            ClusterMessage::RecordChanged(record) => self.record_changed(record, context),
+            ClusterMessage::Watch(kind) => self.start_informer(kind, context),
+            ClusterMessage::Probe => self.probe(context),
+            ClusterMessage::Drain => {
+                self.draining = true;
+                self.end_session(context);
+            }
+        }
+        self.address.send(ClusterMessage::Work);
+    }
+}

@@ -1,0 +1,188 @@
+//! Starts passes, reports their results and decides when each object is looked at again.
+
+use std::{cell::Cell, rc::Rc, sync::Arc, time::Instant};
+
+use actix::{ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
+use fleetsync_model::{
+    failure::{Class, Reason},
+    identity::ObjectId,
+    order::Report,
+    pacing::Backoff,
+};
+use tracing::Instrument;
+
+use super::{
+    ClusterActor, Session,
+    pass::{Outcome, Pass},
+    queue::Lane,
+    slots::Doubt,
+};
+use crate::messages::{ClusterMessage, Dispatch, History, ObjectMessage};
+
+impl ClusterActor {
+    pub(super) fn dispatched(&mut self, dispatch: Dispatch) {
+        let id = dispatch.object.clone();
+        let lane = dispatch.urgency.into();
+        let history = dispatch.history;
+        let Some(slot) = self.slots.accept(dispatch) else { return };
+        if history == History::MayHoldCopies && slot.doubt == Doubt::None {
+            // Whoever came before this actor may have died with a create in flight.
+            slot.doubt = self.health.first_contact.map_or(Doubt::Unanswered(Instant::now()), |first| {
+                Doubt::Until(first + self.shared.config.members.timeout.0)
+            });
+        }
+        self.queue.push(&id, lane);
+        self.answer_if_untouched(&id);
+    }
+
+    /// A member that never got a write has nothing to remove, so it need not be up to say so.
+    fn answer_if_untouched(&mut self, id: &ObjectId) {
+        let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.running.is_none() && !slot.memory.touched) else {
+            return;
+        };
+        if let Some(Dispatch { order, history: History::Untouched, .. }) = &slot.dispatch
+            && order.apply.is_empty()
+            && !order.remove.is_empty()
+        {
+            let report = Report { gone: order.resources().cloned().collect(), ..Report::default() };
+            self.queue.remove(id);
+            self.report(id, report);
+        }
+    }
+
+    /// Asks for a pass because something changed on the member.
+    pub(super) fn wake(&mut self, id: &ObjectId, lane: Lane) {
+        self.queue.push(id, lane);
+        self.address.send(ClusterMessage::Work);
+    }
+
+    pub(super) fn work(&mut self, context: &mut Context<Self>) {
+        if self.draining && self.queue.running() == 0 {
+            return context.stop();
+        }
+        let now = Instant::now();
+        let concurrency = self.shared.config.members.concurrency.get() as usize;
+        while self.queue.running() < concurrency
+            && let Some((id, lane)) = self.queue.peek(now)
+        {
+            let slot = self
+                .slots
+                .get_mut(&id)
+                .filter(|slot| slot.dispatch.as_ref().is_some_and(|dispatch| !dispatch.order.is_empty()));
+            let (Some(slot), Some(session)) = (slot, self.session.clone()) else {
+                // A new session queues every object again.
+                self.queue.remove(&id);
+                continue;
+            };
+            if let Some(not_before) = slot.not_before.filter(|&not_before| not_before > now) {
+                self.queue.remove(&id);
+                self.queue.defer(&id, not_before);
+                continue;
+            }
+            if lane == Lane::Retry {
+                if let Err(delay) = self.retry_budget.try_take() {
+                    self.alarm.ring_by(now + delay, &self.address, ClusterMessage::Work);
+                    break;
+                }
+                self.meters.retries.inc();
+            }
+            self.start_pass(id, session, context);
+        }
+        if let Some(due) = self.queue.next_timer().filter(|&due| due > now) {
+            self.alarm.ring_by(due, &self.address, ClusterMessage::Work);
+        }
+        self.meters.queue_depth.set(self.queue.waiting() as i64);
+    }
+
+    fn start_pass(&mut self, id: ObjectId, session: Rc<Session>, context: &mut Context<Self>) {
+        self.queue.start(&id);
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let Some(dispatch) = &slot.dispatch else { return };
+        let started = Instant::now();
+        let superseded = slot.running.insert(Rc::new(Cell::new(false))).clone();
+        let mut memory = std::mem::take(&mut slot.memory);
+        memory.prepare(&dispatch.order, &std::mem::take(&mut slot.changed));
+        let pass = Pass {
+            shared: self.shared.clone(),
+            session,
+            cluster: self.address.clone(),
+            object: id.clone(),
+            order: dispatch.order.clone(),
+            superseded: superseded.clone(),
+            absence_is_proof: slot.doubt.is_over(started),
+            lookups: Default::default(),
+            outcome: Outcome { memory, ..Outcome::default() },
+        };
+        let pass = pass.run().instrument(tracing::error_span!("object", object = %id));
+        context.spawn(pass.into_actor(self).map(move |outcome, actor, context| {
+            actor.meters.dispatch_time.observe(started.elapsed().as_secs_f64());
+            actor.pass_ended(&id, outcome, superseded.get(), context);
+            actor.address.send(ClusterMessage::Work);
+        }));
+    }
+
+    fn pass_ended(&mut self, id: &ObjectId, outcome: Outcome, superseded: bool, context: &mut Context<Self>) {
+        self.queue.finish(id);
+        let Some(slot) = self.slots.get_mut(id) else { return };
+        let (now, retry) = (Instant::now(), &self.shared.config.retry);
+        let Outcome { report, memory, unanswered_create, unconfirmed, repairs, retries: mut next } = outcome;
+        (slot.memory, slot.running) = (memory, None);
+        if unanswered_create {
+            slot.doubt = Doubt::Unanswered(now);
+        }
+        self.meters.repairs.inc_by(repairs);
+        if superseded {
+            self.answer_if_untouched(id);
+            return self.slots.drop_if_spent(id);
+        }
+
+        let reasons = || report.failures.iter().map(|failure| failure.reason);
+        if reasons().any(needs_polling) {
+            let due = now + slot.backoff.next(retry.min_backoff.0, retry.max_backoff.0, fastrand::f64());
+            slot.not_before = reasons().any(|reason| reason == Reason::MemberError).then_some(due);
+            next.push(due);
+        } else {
+            (slot.backoff, slot.not_before) = (Backoff::default(), None);
+        }
+        if repairs > 0 {
+            slot.not_before =
+                slot.not_before.max(slot.repairs.spend(retry, now, fastrand::f64()).map(|delay| now + delay));
+        }
+        if let Doubt::Until(end) = slot.doubt
+            && unconfirmed
+        {
+            next.push(end);
+        }
+        next.into_iter().for_each(|due| self.queue.defer(id, due));
+
+        match reasons().map(Reason::class).min() {
+            None => &self.meters.done,
+            Some(Class::Waiting) => &self.meters.waiting,
+            Some(Class::User | Class::Transient) => &self.meters.failed,
+        }
+        .inc();
+        if reasons().any(super::informers::awaits_definition) {
+            self.watch_definitions(context);
+        }
+        self.report(id, report);
+    }
+
+    fn report(&mut self, id: &ObjectId, report: Report) {
+        let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.report.as_deref() != Some(&report)) else { return };
+        let Some(dispatch) = &slot.dispatch else { return };
+        let report = slot.report.insert(Arc::new(report)).clone();
+        dispatch.reply_to.send(ObjectMessage::Reported {
+            cluster: self.name.clone(),
+            from: self.incarnation,
+            serial: dispatch.serial,
+            report,
+        });
+    }
+}
+
+/// Whether it may end without an event that we watch for. A refusal has its own, slower, timer.
+fn needs_polling(reason: Reason) -> bool {
+    reason.class() == Class::Transient
+        || super::informers::awaits_definition(reason)
+        || matches!(reason, Reason::NamespaceNotReady | Reason::Terminating | Reason::RemovalPending)
+}

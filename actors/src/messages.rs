@@ -1,0 +1,202 @@
+//! What the actors say to each other. Each message has a key, and a mailbox keeps the newest per key.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fleetsync_model::{
+    fleet::{Contact, Fleet},
+    identity::{ClusterName, ObjectId, ObjectKind},
+    object::{HubObject, MemberRecord},
+    order::{Order, Report},
+};
+
+use crate::{
+    cluster::Kind,
+    supervision::{Address, Cause, Incarnation, Letter},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ChildId {
+    Object(ObjectId),
+    Cluster(ClusterName),
+}
+
+/// The members, and the way to each one's actor.
+#[derive(Default)]
+pub struct FleetView {
+    pub members: Fleet,
+    /// Lacks the members whose actor is waiting to be rebuilt.
+    pub lines: BTreeMap<ClusterName, Line>,
+}
+
+#[derive(Clone)]
+pub struct Line {
+    pub address: Address<ClusterMessage>,
+    pub incarnation: Incarnation,
+    /// How often this incarnation has lost contact. Reports from before a loss say nothing of now.
+    pub outages: u64,
+}
+
+pub enum SupervisorMessage {
+    MembersListed(Vec<MemberRecord>),
+    MemberChanged(Arc<MemberRecord>),
+    MemberDeleted(ClusterName),
+    ObjectsListed(ObjectKind, Vec<HubObject>),
+    ObjectChanged(Arc<HubObject>),
+    ObjectDeleted(ObjectId),
+    HealthChanged { cluster: ClusterName, from: Incarnation, contact: Contact, outages: u64 },
+    ChildExited(ChildId, Incarnation, Cause),
+    Rebuild(ChildId),
+    PublishFleet,
+    Inspect,
+    Drain,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum SupervisorKey {
+    Members,
+    Objects(ObjectKind),
+    Record(ChildId),
+    Health(Incarnation),
+    Exit(Incarnation),
+    Rebuild(ChildId),
+    PublishFleet,
+    Inspect,
+    Drain,
+}
+
+impl actix::Message for SupervisorMessage {
+    type Result = ();
+}
+
+impl Letter for SupervisorMessage {
+    type Key = SupervisorKey;
+
+    fn key(&self) -> SupervisorKey {
+        use SupervisorKey as Key;
+        match self {
+            Self::MembersListed(_) => Key::Members,
+            Self::MemberChanged(record) => Key::Record(ChildId::Cluster(record.metadata.name.as_str().into())),
+            Self::MemberDeleted(name) => Key::Record(ChildId::Cluster(name.clone())),
+            Self::ObjectsListed(kind, _) => Key::Objects(*kind),
+            Self::ObjectChanged(object) => Key::Record(ChildId::Object(object.id.clone())),
+            Self::ObjectDeleted(id) => Key::Record(ChildId::Object(id.clone())),
+            Self::HealthChanged { from, .. } => Key::Health(*from),
+            Self::ChildExited(_, incarnation, _) => Key::Exit(*incarnation),
+            Self::Rebuild(child) => Key::Rebuild(child.clone()),
+            Self::PublishFleet => Key::PublishFleet,
+            Self::Inspect => Key::Inspect,
+            Self::Drain => Key::Drain,
+        }
+    }
+}
+
+pub enum ObjectMessage {
+    ObjectChanged(Arc<HubObject>),
+    /// What the actor holds may not be what the hub holds: it is to read the object again.
+    Reread,
+    FleetChanged(Arc<FleetView>),
+    Reported {
+        cluster: ClusterName,
+        from: Incarnation,
+        serial: u64,
+        report: Arc<Report>,
+    },
+    Step,
+    Drain,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ObjectKey {
+    Object,
+    Reread,
+    Fleet,
+    Report(Incarnation),
+    Step,
+    Drain,
+}
+
+impl actix::Message for ObjectMessage {
+    type Result = ();
+}
+
+impl Letter for ObjectMessage {
+    type Key = ObjectKey;
+
+    fn key(&self) -> ObjectKey {
+        match self {
+            Self::ObjectChanged(_) => ObjectKey::Object,
+            Self::Reread => ObjectKey::Reread,
+            Self::FleetChanged(_) => ObjectKey::Fleet,
+            Self::Reported { from, .. } => ObjectKey::Report(*from),
+            Self::Step => ObjectKey::Step,
+            Self::Drain => ObjectKey::Drain,
+        }
+    }
+}
+
+/// An order, which stands until the next one from its object.
+#[derive(Clone)]
+pub struct Dispatch {
+    pub object: ObjectId,
+    pub from: Incarnation,
+    pub serial: u64,
+    pub order: Arc<Order>,
+    pub urgency: Urgency,
+    pub history: History,
+    pub reply_to: Address<ObjectMessage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Edit,
+    /// Probably done already, as after a restart.
+    Resync,
+}
+
+/// Whether anyone but the receiver may have written to the member for this object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum History {
+    Untouched,
+    MayHoldCopies,
+}
+
+pub enum ClusterMessage {
+    Dispatch(Dispatch),
+    /// Drops the object's order, and leaves its copies as they are.
+    Withdraw(ObjectId, Incarnation),
+    RecordChanged(Arc<MemberRecord>),
+    Watch(Arc<Kind>),
+    Probe,
+    Work,
+    Drain,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ClusterKey {
+    /// By sender, so that the last words of a dead actor cannot displace its successor's order.
+    Order(Incarnation),
+    Record,
+    Watch(Arc<Kind>),
+    Probe,
+    Work,
+    Drain,
+}
+
+impl actix::Message for ClusterMessage {
+    type Result = ();
+}
+
+impl Letter for ClusterMessage {
+    type Key = ClusterKey;
+
+    fn key(&self) -> ClusterKey {
+        match self {
+            Self::Dispatch(Dispatch { from, .. }) | Self::Withdraw(_, from) => ClusterKey::Order(*from),
+            Self::RecordChanged(_) => ClusterKey::Record,
+            Self::Watch(kind) => ClusterKey::Watch(kind.clone()),
+            Self::Probe => ClusterKey::Probe,
+            Self::Work => ClusterKey::Work,
+            Self::Drain => ClusterKey::Drain,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The order that each cluster has from one object, and what has come back.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use fleetsync_model::{
+    identity::{ClusterName, ObjectId},
+    intent::Intent,
+    object::HubObject,
+    order::{Order, Report},
+    plan::Plan,
+    status::Progress,
+};
+
+use crate::{
+    messages::{ClusterMessage, Dispatch, FleetView, History, Line, ObjectMessage, Urgency},
+    supervision::{Address, Incarnation},
+};
+
+struct Link {
+    line: Line,
+    dispatch: Dispatch,
+    report: Option<Arc<Report>>,
+}
+
+impl Link {
+    fn send(&mut self, order: Arc<Order>, urgency: Urgency, serials: &mut u64) {
+        *serials += 1;
+        (self.dispatch.order, self.dispatch.urgency, self.dispatch.serial) = (order, urgency, *serials);
+        self.report = None;
+        self.line.address.send(ClusterMessage::Dispatch(self.dispatch.clone()));
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.line.address.send(ClusterMessage::Withdraw(self.dispatch.object.clone(), self.dispatch.from));
+    }
+}
+
+pub struct Links {
+    object: ObjectId,
+    incarnation: Incarnation,
+    address: Address<ObjectMessage>,
+    links: BTreeMap<ClusterName, Link>,
+    /// The clusters that have had an order from anyone, in this life or an earlier one.
+    ordered: BTreeSet<ClusterName>,
+    serials: u64,
+}
+
+impl Links {
+    pub fn new(object: &HubObject, incarnation: Incarnation, address: Address<ObjectMessage>) -> Self {
+        let ordered = Intent::of(&object.status).clusters;
+        Self { object: object.id.clone(), incarnation, address, links: BTreeMap::new(), ordered, serials: 0 }
+    }
+
+    /// Gives each of the `reached` clusters its order, unless it has it already. `first` is the
+    /// urgency of an order that replaces none.
+    pub fn sync(
+        &mut self,
+        plan: &Plan,
+        reached: &BTreeSet<ClusterName>,
+        durable: &Intent,
+        fleet: &FleetView,
+        first: Urgency,
+    ) {
+        self.ordered.retain(|name| reached.contains(name));
+        self.links.retain(|name, link| {
+            reached.contains(name)
+                && fleet.lines.get(name).is_some_and(|line| line.incarnation == link.line.incarnation)
+        });
+        for (name, line) in reached.iter().filter_map(|name| fleet.lines.get_key_value(name)) {
+            let order = Arc::new(plan.order(name, durable).unwrap_or_default());
+            if let Some(link) = self.links.get_mut(name) {
+                let after_outage = std::mem::replace(&mut link.line.outages, line.outages) != line.outages;
+                if !link.dispatch.order.covers(&order) {
+                    link.send(order, Urgency::Edit, &mut self.serials);
+                } else if after_outage {
+                    link.send(order, Urgency::Resync, &mut self.serials);
+                }
+                continue;
+            }
+            let (history, urgency) = if self.ordered.insert(name.clone()) {
+                (History::Untouched, Urgency::Edit)
+            } else {
+                (History::MayHoldCopies, first)
+            };
+            let dispatch = Dispatch {
+                object: self.object.clone(),
+                from: self.incarnation,
+                serial: 0,
+                order: order.clone(),
+                urgency,
+                history,
+                reply_to: self.address.clone(),
+            };
+            let mut link = Link { line: line.clone(), dispatch, report: None };
+            link.send(order, urgency, &mut self.serials);
+            self.links.insert(name.clone(), link);
+        }
+    }
+
+    pub fn hold_all(&mut self) {
+        self.links.clear();
+    }
+
+    pub fn reported(&mut self, cluster: &ClusterName, serial: u64, report: Arc<Report>) {
+        if let Some(link) = self.links.get_mut(cluster).filter(|link| link.dispatch.serial == serial) {
+            link.report = Some(report);
+        }
+    }
+
+    pub fn any_awaited(&self) -> bool {
+        self.links.values().any(|link| {
+            link.report.is_none() && link.dispatch.urgency == Urgency::Edit && !link.dispatch.order.is_empty()
+        })
+    }
+
+    pub fn progress(&self) -> BTreeMap<ClusterName, Progress<'_>> {
+        let links = self.links.iter();
+        links
+            .map(|(name, link)| match (&link.report, link.dispatch.urgency) {
+                (Some(report), _) => (name.clone(), Progress::Reported(report)),
+                (None, Urgency::Edit) => (name.clone(), Progress::Awaited),
+                (None, Urgency::Resync) => (name.clone(), Progress::Resumed),
+            })
+            .collect()
+    }
+}

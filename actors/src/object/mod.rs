@@ -1,0 +1,238 @@
+//! The ObjectActor: one federated object's placement, inventory, status and finalization.
+//!
+//! It waits on no cluster. It has at most one hub request in flight, and gives a cluster an order
+//! only when the finalizer and an intent that covers the order are sure to be on the hub.
+
+mod links;
+mod writes;
+
+use std::{sync::Arc, time::Instant};
+
+use actix::{Actor, ActorContext, Context, Handler};
+use fleetsync_model::{
+    identity::is_older,
+    intent::Intent,
+    object::HubObject,
+    pacing::Backoff,
+    plan::{Life, Plan, Planner},
+    status::{self, Inputs},
+};
+use k8s_openapi::jiff::Timestamp;
+
+use links::Links;
+use writes::Write;
+
+use crate::{
+    messages::{FleetView, ObjectMessage, Urgency},
+    operator::Shared,
+    supervision::{Address, Incarnation},
+    task::Alarm,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Fresh,
+    /// The last life may have written something that the watch has yet to show.
+    Rebuilt,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum HubLine {
+    Idle,
+    Busy,
+    BackingOff(Instant),
+    /// The finalizer is off.
+    Finished,
+}
+
+pub struct ObjectActor {
+    shared: Arc<Shared>,
+    address: Address<ObjectMessage>,
+    object: Arc<HubObject>,
+    /// Until the object has been read again, nothing is decided from it.
+    must_reread: bool,
+    fleet: Arc<FleetView>,
+    planner: Option<Planner>,
+    /// `None` when the object or the fleet has changed since it was made.
+    plan: Option<Plan>,
+    links: Links,
+    hub_line: HubLine,
+    /// The intent of a status write whose outcome is not known yet.
+    in_doubt: Option<Intent>,
+    backoff: Backoff,
+    /// When a status that is still moving has to be written.
+    flush_at: Option<Instant>,
+    alarm: Alarm,
+    draining: bool,
+}
+
+impl ObjectActor {
+    pub fn new(
+        shared: Arc<Shared>,
+        address: Address<ObjectMessage>,
+        incarnation: Incarnation,
+        object: Arc<HubObject>,
+        fleet: Arc<FleetView>,
+        start: Start,
+    ) -> Self {
+        Self {
+            links: Links::new(&object, incarnation, address.clone()),
+            shared,
+            address,
+            object,
+            must_reread: start == Start::Rebuilt,
+            fleet,
+            planner: None,
+            plan: None,
+            hub_line: HubLine::Idle,
+            in_doubt: None,
+            backoff: Backoff::default(),
+            flush_at: None,
+            alarm: Alarm::default(),
+            draining: false,
+        }
+    }
+
+    /// Ignores the echo of a version that one of our own writes has already replaced.
+    fn accept_if_newer(&mut self, object: Arc<HubObject>) {
+        if !is_older(&object.metadata.resource_version, &self.object.metadata.resource_version) {
+            self.accept(object);
+        }
+    }
+
+    fn accept(&mut self, object: Arc<HubObject>) {
+        let (old, new) = (&self.object.metadata, &object.metadata);
+        if old.resource_version != new.resource_version {
+            // A write names its version, so one in doubt has landed by now or never will.
+            self.in_doubt = None;
+            self.plan = None;
+        }
+        if old.generation != new.generation && matches!(self.hub_line, HubLine::BackingOff(_)) {
+            self.hub_line = HubLine::Idle;
+        }
+        if self.object.spec != object.spec {
+            self.planner = None;
+        }
+        self.object = object;
+    }
+
+    fn durable_intent(&self) -> Intent {
+        if !self.object.has_finalizer() {
+            return Intent::default();
+        }
+        let mut intent = Intent::of(&self.object.status);
+        self.in_doubt.iter().for_each(|next| intent.narrow_to(next));
+        intent
+    }
+
+    fn step(&mut self, context: &mut Context<Self>) {
+        if self.draining {
+            if self.hub_line != HubLine::Busy {
+                context.stop();
+            }
+            return;
+        }
+        if !self.must_reread {
+            self.dispatch();
+        }
+        match self.hub_line {
+            HubLine::Busy | HubLine::Finished => {}
+            HubLine::BackingOff(until) if until > Instant::now() => {
+                self.alarm.ring_by(until, &self.address, ObjectMessage::Step)
+            }
+            HubLine::Idle | HubLine::BackingOff(_) => {
+                if let Some(write) = self.next_write() {
+                    self.send(write, context);
+                }
+            }
+        }
+    }
+
+    fn dispatch(&mut self) {
+        let durable = self.durable_intent();
+        let Ok(spec) = &self.object.spec else { return self.links.hold_all() };
+        let life = if self.object.is_deleting() { Life::Deleting } else { Life::Living };
+        let planner = self.planner.get_or_insert_with(|| Planner::new(&self.object.id, spec.clone()));
+        let plan = self.plan.get_or_insert_with(|| planner.plan(&self.fleet.members, life));
+        let seen = self.object.status.observed_generation == self.object.metadata.generation;
+        let urgency = if seen { Urgency::Resync } else { Urgency::Edit };
+        self.links.sync(plan, &Intent::of(&self.object.status).clusters, &durable, &self.fleet, urgency);
+    }
+
+    fn next_write(&mut self) -> Option<Write> {
+        let object = self.object.clone();
+        let (stored, generation, now) = (&object.status, object.metadata.generation, Timestamp::now());
+        if self.must_reread {
+            return Some(Write::Reread);
+        }
+        if object.is_deleting() && !object.has_finalizer() {
+            return None;
+        }
+        if let Err(failure) = &object.spec {
+            let conditions = status::halted(&stored.conditions, generation, now, failure);
+            return (conditions != stored.conditions).then(|| Write::Halt(conditions, failure.clone()));
+        }
+        if !object.has_finalizer() {
+            return Some(Write::AddFinalizer);
+        }
+
+        let (plan, progress) = (self.plan.as_ref()?, self.links.progress());
+        let assessment =
+            status::assess(&Inputs { generation, plan, fleet: &self.fleet.members, stored, progress: &progress, now });
+        let intent = Intent::of(&assessment.status);
+        if object.is_deleting() && intent.resources.is_empty() {
+            return Some(Write::RemoveFinalizer(assessment.events));
+        }
+        let holds_up_work = !intent.is_within(&self.durable_intent());
+        if !holds_up_work && assessment.status == *stored {
+            self.flush_at = None;
+            return None;
+        }
+        if holds_up_work || assessment.is_news || self.flush_is_due() {
+            self.flush_at = None;
+            return Some(Write::Status(assessment.status.into(), assessment.events));
+        }
+        None
+    }
+
+    /// Starts the wait if it has not begun, and steps again when it ends.
+    fn flush_is_due(&mut self) -> bool {
+        let due = *self.flush_at.get_or_insert_with(|| Instant::now() + self.shared.config.hub.status_delay.0);
+        let waiting = due > Instant::now();
+        if waiting {
+            self.alarm.ring_by(due, &self.address, ObjectMessage::Step);
+        }
+        !waiting
+    }
+}
+
+impl Actor for ObjectActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, _: &mut Context<Self>) {
+        self.address.send(ObjectMessage::Step);
+    }
+}
+
+impl Handler<ObjectMessage> for ObjectActor {
+    type Result = ();
+
+    fn handle(&mut self, message: ObjectMessage, context: &mut Context<Self>) {
+        match message {
+            ObjectMessage::Step => return self.step(context),
+            ObjectMessage::ObjectChanged(object) => self.accept_if_newer(object),
+            ObjectMessage::Reread => self.must_reread = true,
+            ObjectMessage::FleetChanged(fleet) => (self.fleet, self.plan) = (fleet, None),
+            ObjectMessage::Reported { cluster, serial, report, .. } => {
+                self.links.reported(&cluster, serial, report);
+                // Assessing after each of many reports would cost the square of the fleet's size.
+                if self.links.any_awaited() && !self.flush_is_due() {
+                    return;
+                }
+            }
+            ObjectMessage::Drain => self.draining = true,
+        }
+        // Behind whatever else is waiting, so that one step covers it all.
+        self.address.send(ObjectMessage::Step);
+    }
+}

@@ -1,0 +1,113 @@
+//! An ObjectActor's one hub request at a time.
+
+use std::{sync::Arc, time::Instant};
+
+use actix::{ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
+use fleetsync_model::{
+    api::{Condition, FINALIZER, FederatedStatus},
+    failure::Failure,
+    intent::Intent,
+    object::HubObject,
+    pacing::Backoff,
+    status::{Event, EventType},
+};
+
+use super::{HubLine, ObjectActor};
+use crate::{client::ApiError, hub::Hub, messages::ObjectMessage};
+
+pub enum Write {
+    Reread,
+    AddFinalizer,
+    Status(Box<FederatedStatus>, Vec<Event>),
+    Halt(Vec<Condition>, Failure),
+    RemoveFinalizer(Vec<Event>),
+}
+
+impl Write {
+    /// Events go first: what they tell of may leave no other trace.
+    async fn perform(&self, hub: &Hub, object: &HubObject) -> Result<HubObject, ApiError> {
+        if let Self::Status(_, events) | Self::RemoveFinalizer(events) = self {
+            for event in events {
+                hub.record(object, event).await;
+            }
+        }
+        let mut finalizers = object.metadata.finalizers.clone();
+        match self {
+            Self::Reread => hub.read(&object.id).await,
+            Self::Status(status, _) => hub.set_status(object, status).await,
+            Self::Halt(conditions, failure) => {
+                hub.record(object, &Event::new(EventType::Warning, failure.reason, &failure.message)).await;
+                hub.set_conditions(object, conditions).await
+            }
+            Self::AddFinalizer => {
+                finalizers.push(FINALIZER.into());
+                hub.set_finalizers(object, &finalizers).await
+            }
+            Self::RemoveFinalizer(_) => {
+                finalizers.retain(|finalizer| finalizer != FINALIZER);
+                hub.set_finalizers(object, &finalizers).await
+            }
+        }
+    }
+}
+
+impl ObjectActor {
+    pub(super) fn send(&mut self, write: Write, context: &mut Context<Self>) {
+        if let Write::Status(status, _) = &write {
+            let mut next = Intent::of(status);
+            self.in_doubt.iter().for_each(|earlier| next.narrow_to(earlier));
+            self.in_doubt = Some(next);
+        }
+        self.hub_line = HubLine::Busy;
+        let (hub, object) = (self.shared.hub.clone(), self.object.clone());
+        let request = async move { (write.perform(&hub, &object).await, write, object) };
+        context.spawn(request.into_actor(self).map(|(outcome, write, based_on), actor, context| {
+            actor.hub_line = HubLine::Idle;
+            match outcome {
+                Ok(object) if object.id != actor.object.id => {
+                    tracing::error!(answered = %object.id, "the hub answered with another object");
+                    context.stop();
+                }
+                // Made again under the same name: the Supervisor is about to replace this actor.
+                Ok(object) if object.metadata.uid != actor.object.metadata.uid => actor.hub_line = HubLine::Finished,
+                Ok(object) => actor.succeeded(&write, &based_on, object.into()),
+                Err(error)
+                    if error.code() == Some(409)
+                        && based_on.metadata.resource_version != actor.object.metadata.resource_version => {}
+                Err(error) => actor.failed(&error),
+            }
+            actor.address.send(ObjectMessage::Step);
+        }));
+    }
+
+    fn succeeded(&mut self, write: &Write, based_on: &Arc<HubObject>, object: Arc<HubObject>) {
+        match write {
+            Write::Reread => {
+                self.must_reread = false;
+                // The answer stands even if it is older than what was held, but not against what came meanwhile.
+                if Arc::ptr_eq(based_on, &self.object) { self.accept(object) } else { self.accept_if_newer(object) }
+            }
+            Write::RemoveFinalizer(_) => {
+                tracing::info!("deleted");
+                self.hub_line = HubLine::Finished;
+            }
+            Write::AddFinalizer | Write::Status(..) | Write::Halt(..) => {
+                (self.in_doubt, self.backoff) = (None, Backoff::default());
+                self.accept_if_newer(object);
+            }
+        }
+    }
+
+    fn failed(&mut self, error: &ApiError) {
+        self.shared.metrics.hub_retries.inc();
+        // Both mean that the object has moved on, which the watch is about to show.
+        if matches!(error.code(), Some(404 | 409)) {
+            tracing::debug!(%error, "the object changed under a write");
+        } else {
+            tracing::warn!(%error, "a request to the hub failed; trying again");
+        }
+        let retry = &self.shared.config.retry;
+        let delay = self.backoff.next(retry.min_backoff.0, retry.max_backoff.0, fastrand::f64());
+        self.hub_line = HubLine::BackingOff(Instant::now() + delay);
+    }
+}

@@ -1,0 +1,108 @@
+//! The threads that run the actors, and which actor each is in.
+
+use std::{
+    io,
+    num::NonZeroU32,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use actix::Arbiter;
+
+use super::{Incarnation, tree::Stall};
+
+#[derive(Default)]
+pub(super) struct Pulse {
+    polls: AtomicU64,
+    /// The incarnation that is being polled, or 0.
+    inside: AtomicU64,
+}
+
+impl Pulse {
+    /// Runs `future`, which must not unwind, and shows each of its polls.
+    pub async fn track<F: Future>(&self, incarnation: Incarnation, future: F) -> F::Output {
+        let mut future = pin!(future);
+        std::future::poll_fn(|cx| {
+            self.polls.fetch_add(1, Relaxed);
+            self.inside.store(incarnation.0, Relaxed);
+            let poll = future.as_mut().poll(cx);
+            self.inside.store(0, Relaxed);
+            poll
+        })
+        .await
+    }
+}
+
+struct Thread {
+    arbiter: Arbiter,
+    pulse: Arc<Pulse>,
+    stall: Stall,
+}
+
+impl Thread {
+    fn new() -> io::Result<Self> {
+        Ok(Self { arbiter: Arbiter::try_new()?, pulse: Arc::default(), stall: Stall::default() })
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        self.arbiter.stop();
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum ThreadState {
+    Moving,
+    /// It is in the same poll as at the last inspection.
+    Slow,
+    /// It was blocked by this actor, and has been replaced.
+    Abandoned(Incarnation),
+}
+
+pub struct Arbiters {
+    threads: Vec<Thread>,
+    last: usize,
+}
+
+impl Arbiters {
+    pub fn new(count: NonZeroU32) -> io::Result<Self> {
+        Ok(Self { threads: (0..count.get()).map(|_| Thread::new()).collect::<io::Result<_>>()?, last: 0 })
+    }
+
+    /// Runs what `start` makes on the next thread in turn, and returns that thread's index.
+    pub(super) fn spawn<F>(&mut self, start: impl FnOnce(Arc<Pulse>) -> F + Send + 'static) -> usize
+    where
+        F: Future<Output = ()> + 'static,
+    {
+        self.last = (self.last + 1) % self.threads.len();
+        let thread = &self.threads[self.last];
+        let pulse = thread.pulse.clone();
+        thread.arbiter.spawn_fn(move || drop(actix::spawn(start(pulse))));
+        self.last
+    }
+
+    /// A blocked thread cannot be interrupted, so it is left to itself and replaced.
+    pub(super) fn inspect(&mut self) -> Vec<ThreadState> {
+        let inspect = |thread: &mut Thread| {
+            let inside = thread.pulse.inside.load(Relaxed);
+            if !thread.stall.is_stuck((inside != 0).then(|| thread.pulse.polls.load(Relaxed))) {
+                return if thread.stall.is_slow() { ThreadState::Slow } else { ThreadState::Moving };
+            }
+            match Thread::new() {
+                Ok(fresh) => {
+                    *thread = fresh;
+                    ThreadState::Abandoned(Incarnation(inside))
+                }
+                Err(error) => {
+                    tracing::error!(%error, "cannot replace a blocked thread");
+                    ThreadState::Slow
+                }
+            }
+        };
+        self.threads.iter_mut().map(inspect).collect()
+    }
+}

@@ -1,0 +1,157 @@
+//! A mailbox that keeps only the newest message per key.
+//!
+//! Sending never waits and never loses the latest word on a subject, and the depth is bounded by
+//! the number of subjects: objects, clusters or kinds.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt::Debug,
+    hash::Hash,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Instant,
+};
+
+use futures::Stream;
+use parking_lot::Mutex;
+
+use crate::metrics::MailboxMeters;
+
+/// Messages handled before the other actors on the arbiter get a turn.
+const BATCH: u64 = 32;
+
+pub trait Letter: actix::Message<Result = ()> + Send + 'static {
+    type Key: Clone + Debug + Eq + Hash + Send;
+
+    fn key(&self) -> Self::Key;
+}
+
+struct Mailbox<M: Letter> {
+    state: Mutex<State<M>>,
+    meters: MailboxMeters,
+}
+
+struct State<M: Letter> {
+    queue: BTreeMap<u64, (M, Instant)>,
+    places: HashMap<M::Key, u64>,
+    sent: u64,
+    taken: u64,
+    /// A message was taken, and its handler has not come back for the next.
+    handling: bool,
+    closed: bool,
+    waker: Option<Waker>,
+}
+
+pub fn mailbox<M: Letter>(meters: MailboxMeters) -> (Address<M>, Inbox<M>) {
+    meters.actors.inc();
+    let state = State {
+        queue: BTreeMap::new(),
+        places: HashMap::new(),
+        sent: 0,
+        taken: 0,
+        handling: false,
+        closed: false,
+        waker: None,
+    };
+    let mailbox = Arc::new(Mailbox { state: Mutex::new(state), meters });
+    (Address(mailbox.clone()), Inbox(mailbox))
+}
+
+pub struct Address<M: Letter>(Arc<Mailbox<M>>);
+
+impl<M: Letter> Clone for Address<M> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<M: Letter> Address<M> {
+    /// A message for an actor that is gone is dropped: its successor is told everything afresh.
+    pub fn send(&self, message: M) {
+        let mut state = self.0.state.lock();
+        if state.closed {
+            return;
+        }
+        state.sent += 1;
+        // The newer message goes to the back, so that it still follows all that was sent before it.
+        let place = state.sent;
+        let replaced = state.places.insert(message.key(), place).and_then(|earlier| state.queue.remove(&earlier));
+        state.queue.insert(place, (message, replaced.as_ref().map_or_else(Instant::now, |(_, since)| *since)));
+        if replaced.is_some() {
+            self.0.meters.merged.inc();
+        } else {
+            self.0.meters.depth.inc();
+        }
+        let waker = state.waker.take();
+        drop(state);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+
+    pub(super) fn vitals(&self) -> Arc<dyn Vitals> {
+        self.0.clone()
+    }
+}
+
+/// What a supervisor needs of a mailbox, whatever its messages.
+pub(super) trait Vitals: Send + Sync {
+    /// The number of messages taken so far, if there is work in hand.
+    fn busy_at(&self) -> Option<u64>;
+
+    fn close(&self);
+}
+
+impl<M: Letter> Vitals for Mailbox<M> {
+    fn busy_at(&self) -> Option<u64> {
+        let state = self.state.lock();
+        (state.handling || !state.queue.is_empty()).then_some(state.taken)
+    }
+
+    fn close(&self) {
+        let mut state = self.state.lock();
+        if !std::mem::replace(&mut state.closed, true) {
+            self.meters.actors.dec();
+            self.meters.depth.dec_by(state.queue.len() as i64);
+            state.queue.clear();
+            state.places = HashMap::new();
+        }
+    }
+}
+
+pub struct Inbox<M: Letter>(Arc<Mailbox<M>>);
+
+impl<M: Letter> Stream for Inbox<M> {
+    type Item = M;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<M>> {
+        let mut state = self.0.state.lock();
+        if std::mem::take(&mut state.handling) && state.taken.is_multiple_of(BATCH) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let Some((_, (message, since))) = state.queue.pop_first() else {
+            state.waker = Some(cx.waker().clone());
+            return Poll::Pending;
+        };
+        let key = message.key();
+        state.places.remove(&key);
+        state.taken += 1;
+        state.handling = true;
+        drop(state);
+
+        let meters = &self.0.meters;
+        meters.depth.dec();
+        meters.messages.inc();
+        meters.wait.observe(since.elapsed().as_secs_f64());
+        tracing::trace!(?key, "handling a message");
+        Poll::Ready(Some(message))
+    }
+}
+
+impl<M: Letter> Drop for Inbox<M> {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}

@@ -1,0 +1,25 @@
+//! What actix lacks: bounded mailboxes that can be measured, and supervision that survives a
+//! panic or a stuck handler and starts over with fresh state.
+
+mod arbiters;
+mod mailbox;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use actix::{Actor, AsyncContext, Context, Handler};
+
+pub use arbiters::Arbiters;
+pub use mailbox::{Address, Inbox, Letter, mailbox};
+pub use tree::{Cause, Finding, Incarnation, Tree};
+
+/// Runs `actor` on the present arbiter, fed from `inbox`, until it stops.
+pub fn drive<A, M>(actor: A, inbox: Inbox<M>) -> impl Future<Output = ()>
+where
+    A: Actor<Context = Context<A>> + Handler<M>,
+    M: Letter,
+{
+    let mut context = Context::new();
+    context.add_message_stream(inbox);
+    context.into_future(actor)
+}

@@ -1,0 +1,166 @@
+use std::{num::NonZeroU32, sync::mpsc as blocking};
+
+use actix::{ActorContext, WrapFuture};
+use fleetsync_model::{config::Config, pacing::Verdict};
+use futures::{FutureExt, StreamExt};
+use tokio::sync::{mpsc, oneshot};
+
+use super::*;
+use crate::metrics::{ActorKind, MailboxMeters, Metrics};
+
+enum Command {
+    Note(char, u32),
+    Count(oneshot::Sender<u32>),
+    Panic,
+    GiveUp,
+    WaitForever(oneshot::Sender<()>),
+    Block(oneshot::Sender<()>, blocking::Receiver<()>),
+}
+
+impl actix::Message for Command {
+    type Result = ();
+}
+
+impl Letter for Command {
+    type Key = char;
+
+    fn key(&self) -> char {
+        if let Self::Note(key, _) = self { *key } else { '-' }
+    }
+}
+
+struct Counter(u32);
+
+impl Actor for Counter {
+    type Context = Context<Self>;
+}
+
+impl Handler<Command> for Counter {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, context: &mut Context<Self>) {
+        match command {
+            Command::Note(_, n) => self.0 += n,
+            Command::Count(reply) => reply.send(self.0).unwrap(),
+            Command::Panic => panic!("on purpose"),
+            Command::GiveUp => context.stop(),
+            Command::WaitForever(entered) => {
+                context.wait(std::future::pending().into_actor(self));
+                entered.send(()).unwrap();
+            }
+            Command::Block(entered, release) => {
+                entered.send(()).unwrap();
+                release.recv().unwrap_err();
+            }
+        }
+    }
+}
+
+fn meters() -> MailboxMeters {
+    Metrics::default().mailbox(ActorKind::Object, None)
+}
+
+struct Family {
+    tree: Tree<&'static str>,
+    exits: mpsc::UnboundedReceiver<(&'static str, Incarnation, Cause)>,
+    meters: MailboxMeters,
+}
+
+impl Family {
+    /// All on one thread, where a failure has the best chance of spreading.
+    fn new() -> Self {
+        let settings = Config::parse("[supervisor]\nrestart_budget = 1").unwrap().supervisor;
+        let (sender, exits) = mpsc::unbounded_channel();
+        let on_exit = move |id, incarnation, cause| drop(sender.send((id, incarnation, cause)));
+        Self { tree: Tree::new(Arbiters::new(NonZeroU32::MIN).unwrap(), settings, on_exit), exits, meters: meters() }
+    }
+
+    fn start(&mut self, id: &'static str) -> Address<Command> {
+        self.tree.start(id, self.meters.clone(), tracing::Span::none(), |_, _| Counter(0)).0
+    }
+
+    /// The findings of the first inspection that has any, in order of name.
+    fn findings(&mut self) -> Vec<(&'static str, Finding)> {
+        let mut findings =
+            (0..10).map(|_| self.tree.inspect()).find(|findings| !findings.is_empty()).unwrap_or_default();
+        findings.sort_by_key(|(id, ..)| *id);
+        findings.into_iter().map(|(id, _, finding)| (id, finding)).collect()
+    }
+}
+
+async fn count(address: &Address<Command>) -> u32 {
+    let (reply, answer) = oneshot::channel();
+    address.send(Command::Count(reply));
+    answer.await.unwrap()
+}
+
+#[test]
+fn a_mailbox_keeps_the_newest_message_per_key_in_sending_order() {
+    let meters = meters();
+    let (address, mut inbox) = mailbox(meters.clone());
+    address.send(Command::Note('a', 0));
+    address.send(Command::Note('b', 0));
+    (1..=10_000).for_each(|n| address.send(Command::Note('a', n)));
+    assert_eq!((meters.depth.get(), meters.merged.get()), (2, 10_000));
+    assert!(matches!(inbox.next().now_or_never(), Some(Some(Command::Note('b', 0)))));
+    assert!(matches!(inbox.next().now_or_never(), Some(Some(Command::Note('a', 10_000)))));
+
+    address.send(Command::Panic);
+    drop(inbox);
+    address.send(Command::Panic);
+    assert_eq!((meters.depth.get(), meters.actors.get(), meters.messages.get()), (0, 0, 2));
+}
+
+#[test]
+fn a_failed_child_returns_with_fresh_state_until_its_budget_is_spent() {
+    actix::System::new().block_on(async {
+        let mut family = Family::new();
+        let (child, sibling) = (family.start("child"), family.start("sibling"));
+        child.send(Command::Note('a', 5));
+        sibling.send(Command::Note('a', 7));
+        child.send(Command::Panic);
+        let (id, first, cause) = family.exits.recv().await.unwrap();
+        assert_eq!((id, cause), ("child", Cause::Panic("on purpose".into())));
+        assert!(matches!(family.tree.fail(&id, first), Some(Verdict::Restart(_))));
+
+        let child = family.start("child");
+        assert_eq!((count(&child).await, count(&sibling).await, family.meters.restarts.get()), (0, 7, 1));
+        assert_eq!(family.tree.fail(&id, first), None, "old news ended a new life");
+
+        child.send(Command::GiveUp);
+        let (_, second, cause) = family.exits.recv().await.unwrap();
+        assert_eq!(cause, Cause::Stopped);
+        assert!(matches!(family.tree.fail(&id, second), Some(Verdict::Park(_))));
+        assert_eq!((family.meters.parked.get(), family.meters.actors.get()), (1, 1));
+        family.tree.remove(&id);
+        assert_eq!(family.meters.parked.get(), 0);
+    });
+}
+
+#[test]
+fn a_handler_that_waits_forever_is_found_and_an_idle_sibling_is_not() {
+    actix::System::new().block_on(async {
+        let mut family = Family::new();
+        let (child, _sibling) = (family.start("child"), family.start("sibling"));
+        let (entered, inside) = oneshot::channel();
+        child.send(Command::WaitForever(entered));
+        inside.await.unwrap();
+        // Inspections in quick succession would take a poll that has yet to return for a blocked thread.
+        family.tree.between_polls().await;
+        assert_eq!(family.findings(), [("child", Finding::Stuck)]);
+    });
+}
+
+#[test]
+fn a_handler_that_blocks_its_thread_is_blamed_alone_and_its_neighbours_move() {
+    actix::System::new().block_on(async {
+        let mut family = Family::new();
+        let (child, sibling) = (family.start("child"), family.start("sibling"));
+        let ((entered, inside), (_release, released)) = (oneshot::channel(), blocking::channel());
+        child.send(Command::Block(entered, released));
+        inside.await.unwrap();
+        sibling.send(Command::Note('a', 1));
+        assert_eq!(family.findings(), [("child", Finding::Stuck), ("sibling", Finding::Displaced)]);
+        assert_eq!((count(&family.start("sibling")).await, family.meters.restarts.get()), (0, 0));
+    });
+}

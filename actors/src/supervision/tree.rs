@@ -1,0 +1,245 @@
+//! The children of a supervisor: starts them, notices how they end, and decides when they may return.
+
+use std::{
+    any::Any,
+    collections::HashMap,
+    hash::Hash,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use actix::{Actor, Context, Handler};
+use fleetsync_model::{
+    config,
+    pacing::{RestartBudget, Verdict},
+};
+use futures::{
+    FutureExt,
+    future::{AbortHandle, Abortable},
+};
+use tracing::{Instrument, Span};
+
+use super::{
+    Address, Arbiters, Letter,
+    arbiters::ThreadState,
+    mailbox::{Vitals, mailbox},
+};
+use crate::metrics::MailboxMeters;
+
+/// Inspections are counted, not timed, so that a paused process does not look like a stuck actor.
+const INSPECTIONS_UNTIL_STUCK: u32 = 4;
+
+/// One life of one actor. A later one is greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Incarnation(pub(super) u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    #[error("it panicked: {0}")]
+    Panic(String),
+    /// An actor gives up on an error by logging it and stopping.
+    #[error("it stopped")]
+    Stopped,
+    #[error("it stopped answering")]
+    Stuck,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    Stuck,
+    /// It shares a thread with a stuck actor, and has to move through no fault of its own.
+    Displaced,
+}
+
+/// Counts the inspections that found the same work in hand.
+#[derive(Default)]
+pub(super) struct Stall {
+    at: Option<u64>,
+    inspections: u32,
+}
+
+impl Stall {
+    pub fn is_stuck(&mut self, busy_at: Option<u64>) -> bool {
+        self.inspections = if busy_at.is_some() && busy_at == self.at { self.inspections + 1 } else { 0 };
+        self.at = busy_at;
+        self.inspections >= INSPECTIONS_UNTIL_STUCK
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.inspections > 0
+    }
+}
+
+struct Life {
+    incarnation: Incarnation,
+    born: Instant,
+    thread: usize,
+    mailbox: Arc<dyn Vitals>,
+    abort: AbortHandle,
+    stall: Stall,
+}
+
+impl Drop for Life {
+    fn drop(&mut self) {
+        self.abort.abort();
+        self.mailbox.close();
+    }
+}
+
+enum State {
+    Running(Life),
+    Restarting,
+    Parked,
+}
+
+struct Child {
+    state: State,
+    budget: RestartBudget,
+    meters: MailboxMeters,
+}
+
+impl Child {
+    fn enter(&mut self, state: State) {
+        let is_parked = |state: &State| i64::from(matches!(state, State::Parked));
+        self.meters.parked.inc_by(is_parked(&state) - is_parked(&self.state));
+        self.state = state;
+    }
+}
+
+type OnExit<Id> = Arc<dyn Fn(Id, Incarnation, Cause) + Send + Sync>;
+
+pub struct Tree<Id> {
+    children: HashMap<Id, Child>,
+    arbiters: Arbiters,
+    settings: config::Supervisor,
+    on_exit: OnExit<Id>,
+    lives: u64,
+}
+
+impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
+    /// `on_exit` is called, on the child's thread, when a child ends by itself.
+    pub fn new(
+        arbiters: Arbiters,
+        settings: config::Supervisor,
+        on_exit: impl Fn(Id, Incarnation, Cause) + Send + Sync + 'static,
+    ) -> Self {
+        Self { children: HashMap::new(), arbiters, settings, on_exit: Arc::new(on_exit), lives: 0 }
+    }
+
+    /// Builds the child with fresh state and an empty mailbox, ending any earlier life.
+    pub fn start<A, M>(
+        &mut self,
+        id: Id,
+        meters: MailboxMeters,
+        span: Span,
+        build: impl FnOnce(Address<M>, Incarnation) -> A + Send + 'static,
+    ) -> (Address<M>, Incarnation)
+    where
+        A: Actor<Context = Context<A>> + Handler<M>,
+        M: Letter,
+    {
+        self.lives += 1;
+        let incarnation = Incarnation(self.lives);
+        let (address, inbox) = mailbox(meters.clone());
+        let (abort, registration) = AbortHandle::new_pair();
+        let (own_address, own_id, on_exit) = (address.clone(), id.clone(), self.on_exit.clone());
+        let thread = self.arbiters.spawn(move |pulse| async move {
+            let life = async move { super::drive(build(own_address, incarnation), inbox).await };
+            let life = pulse.track(incarnation, AssertUnwindSafe(life.instrument(span)).catch_unwind());
+            if let Ok(outcome) = Abortable::new(life, registration).await {
+                on_exit(
+                    own_id,
+                    incarnation,
+                    outcome.map_or_else(|panic| Cause::Panic(describe(&*panic)), |()| Cause::Stopped),
+                );
+            }
+        });
+
+        let life = Life {
+            incarnation,
+            born: Instant::now(),
+            thread,
+            mailbox: address.vitals(),
+            abort,
+            stall: Stall::default(),
+        };
+        match self.children.get_mut(&id) {
+            Some(child) => {
+                child.meters.restarts.inc_by(u64::from(!matches!(child.state, State::Running(_))));
+                child.enter(State::Running(life));
+            }
+            None => {
+                self.children
+                    .insert(id, Child { state: State::Running(life), budget: RestartBudget::default(), meters });
+            }
+        }
+        (address, incarnation)
+    }
+
+    /// Ends the child for good, and forgets its failures.
+    pub fn remove(&mut self, id: &Id) {
+        if let Some(mut child) = self.children.remove(id) {
+            child.enter(State::Restarting);
+        }
+    }
+
+    /// Ends a life that has failed. `None` if that life was over already.
+    pub fn fail(&mut self, id: &Id, incarnation: Incarnation) -> Option<Verdict> {
+        let child = self.children.get_mut(id)?;
+        let born = match &child.state {
+            State::Running(life) if life.incarnation == incarnation => life.born,
+            _ => return None,
+        };
+        let verdict = child.budget.spend(&self.settings, born, Instant::now(), fastrand::f64());
+        child.enter(if matches!(verdict, Verdict::Park(_)) { State::Parked } else { State::Restarting });
+        Some(verdict)
+    }
+
+    pub fn is_running(&self, id: &Id) -> bool {
+        self.children.get(id).is_some_and(|child| matches!(child.state, State::Running(_)))
+    }
+
+    pub fn is_parked(&self, id: &Id) -> bool {
+        self.children.get(id).is_some_and(|child| matches!(child.state, State::Parked))
+    }
+
+    pub fn any_running(&self) -> bool {
+        self.children.values().any(|child| matches!(child.state, State::Running(_)))
+    }
+
+    /// How often to call [`Self::inspect`].
+    pub fn inspection_interval(&self) -> Duration {
+        self.settings.stuck_after.0 / INSPECTIONS_UNTIL_STUCK
+    }
+
+    pub fn inspect(&mut self) -> Vec<(Id, Incarnation, Finding)> {
+        let threads = self.arbiters.inspect();
+        let findings = self.children.iter_mut().filter_map(|(id, child)| {
+            let State::Running(life) = &mut child.state else { return None };
+            let finding = match threads[life.thread] {
+                ThreadState::Abandoned(culprit) if culprit == life.incarnation => Finding::Stuck,
+                ThreadState::Abandoned(_) => Finding::Displaced,
+                ThreadState::Moving if life.stall.is_stuck(life.mailbox.busy_at()) => Finding::Stuck,
+                ThreadState::Moving | ThreadState::Slow => return None,
+            };
+            Some((id.clone(), life.incarnation, finding))
+        });
+        findings.collect()
+    }
+}
+
+fn describe(panic: &(dyn Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    text.unwrap_or("no message").to_owned()
+}
+
+#[cfg(test)]
+impl<Id> Tree<Id> {
+    /// Returns once the next thread has finished the polls that were due.
+    pub(super) async fn between_polls(&mut self) {
+        let (done, finished) = tokio::sync::oneshot::channel::<()>();
+        self.arbiters.spawn(|_| async move { drop(done) });
+        finished.await.unwrap_err();
+    }
+}

@@ -1,0 +1,194 @@
+//! The Supervisor: follows the hub, keeps one child per record, and rebuilds a child that fails.
+
+mod members;
+mod objects;
+mod watches;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::Instant,
+};
+
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
+use fleetsync_model::{
+    identity::{ClusterName, ObjectId, ObjectKind},
+    pacing::Verdict,
+};
+
+use crate::{
+    messages::{ChildId, ClusterMessage, FleetView, ObjectMessage, SupervisorMessage},
+    metrics::{ActorKind, MailboxMeters},
+    operator::Shared,
+    supervision::{Address, Arbiters, Cause, Finding, Incarnation, Tree},
+    task::{Alarm, Task},
+};
+
+const PARKED: &str = "its actor kept failing and is parked. It is tried again after supervisor.parked_retry, or when the spec changes; the operator's log has the cause";
+
+/// A child that has failed and is waiting to be rebuilt.
+#[derive(Default)]
+struct Absence {
+    rebuild: Alarm,
+    /// The write that says that it is parked.
+    notice: Option<Task<()>>,
+}
+
+pub struct Supervisor {
+    shared: Arc<Shared>,
+    address: Address<SupervisorMessage>,
+    tree: Tree<ChildId>,
+    absent: HashMap<ChildId, Absence>,
+    members: BTreeMap<ClusterName, members::Entry>,
+    objects: HashMap<ObjectId, objects::Entry>,
+    object_meters: MailboxMeters,
+    /// `None` until the members have been listed. No object starts before: it would see an empty fleet.
+    fleet: Option<Arc<FleetView>>,
+    listed: BTreeSet<ObjectKind>,
+    inspection: Alarm,
+    draining: bool,
+}
+
+impl Supervisor {
+    pub fn new(shared: Arc<Shared>, arbiters: Arbiters, address: Address<SupervisorMessage>) -> Self {
+        let exits = address.clone();
+        let on_exit = move |id, incarnation, cause| exits.send(SupervisorMessage::ChildExited(id, incarnation, cause));
+        Self {
+            tree: Tree::new(arbiters, shared.config.supervisor.clone(), on_exit),
+            object_meters: shared.metrics.mailbox(ActorKind::Object, None),
+            shared,
+            address,
+            absent: HashMap::new(),
+            members: BTreeMap::new(),
+            objects: HashMap::new(),
+            fleet: None,
+            listed: BTreeSet::new(),
+            inspection: Alarm::default(),
+            draining: false,
+        }
+    }
+
+    fn rebuild(&mut self, id: &ChildId) {
+        self.absent.remove(id);
+        match id {
+            ChildId::Object(id) => self.start_object(id, crate::object::Start::Rebuilt),
+            ChildId::Cluster(name) => self.start_member(name),
+        }
+    }
+
+    fn remove(&mut self, id: &ChildId) {
+        self.tree.remove(id);
+        self.absent.remove(id);
+    }
+
+    fn child_failed(&mut self, id: ChildId, incarnation: Incarnation, cause: &Cause) {
+        let Some(verdict) = self.tree.fail(&id, incarnation) else { return };
+        let (Verdict::Restart(delay) | Verdict::Park(delay)) = verdict;
+        let _span = id.span().entered();
+        if self.tree.is_parked(&id) {
+            tracing::error!(%cause, ?delay, "the actor keeps failing, and is parked");
+        } else {
+            tracing::warn!(%cause, ?delay, "the actor failed, and will be rebuilt");
+        }
+        let absence = self.absent.entry(id.clone()).or_default();
+        absence.rebuild.ring_by(Instant::now() + delay, &self.address, SupervisorMessage::Rebuild(id.clone()));
+        if let ChildId::Cluster(name) = &id {
+            self.member_actor_failed(name);
+        }
+        self.announce_if_parked(&id);
+    }
+
+    /// A parked child cannot speak for itself. This writes nothing once the hub has the news.
+    fn announce_if_parked(&mut self, id: &ChildId) {
+        let busy = |absence: &Absence| absence.notice.as_ref().is_some_and(|notice| !notice.0.is_finished());
+        if !self.tree.is_parked(id) || self.absent.get(id).is_none_or(busy) {
+            return;
+        }
+        let _span = id.span().entered();
+        let notice = match id {
+            ChildId::Object(id) => self.announce_parked_object(id),
+            ChildId::Cluster(name) => self.announce_parked_member(name),
+        };
+        self.absent.entry(id.clone()).or_default().notice = notice;
+    }
+
+    fn inspect(&mut self) {
+        for (id, incarnation, finding) in self.tree.inspect() {
+            match finding {
+                Finding::Stuck => self.child_failed(id, incarnation, &Cause::Stuck),
+                Finding::Displaced => self.rebuild(&id),
+            }
+        }
+        for id in self.absent.keys().cloned().collect::<Vec<_>>() {
+            self.announce_if_parked(&id);
+        }
+        self.inspection.ring_by(
+            Instant::now() + self.tree.inspection_interval(),
+            &self.address,
+            SupervisorMessage::Inspect,
+        );
+    }
+
+    fn drain(&mut self) {
+        self.draining = true;
+        self.absent.clear();
+        self.members
+            .values()
+            .filter_map(|entry| entry.line.as_ref())
+            .for_each(|line| line.address.send(ClusterMessage::Drain));
+        self.objects
+            .values()
+            .filter_map(|entry| entry.address.as_ref())
+            .for_each(|address| address.send(ObjectMessage::Drain));
+    }
+}
+
+impl ChildId {
+    /// At the error level, so that it is there whatever level is logged.
+    fn span(&self) -> tracing::Span {
+        match self {
+            Self::Object(id) => tracing::error_span!(parent: None, "object", object = %id),
+            Self::Cluster(name) => tracing::error_span!(parent: None, "cluster", cluster = %name),
+        }
+    }
+}
+
+impl Actor for Supervisor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        context.spawn(actix::fut::wrap_future(watches::follow_hub(self.shared.clone(), self.address.clone())));
+        self.address.send(SupervisorMessage::Inspect);
+    }
+}
+
+impl Handler<SupervisorMessage> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, message: SupervisorMessage, context: &mut Context<Self>) {
+        use SupervisorMessage::*;
+        match message {
+            ChildExited(id, ..) if self.draining => self.tree.remove(&id),
+            _ if self.draining => {}
+            MembersListed(records) => self.members_listed(records),
+            MemberChanged(record) => self.member_changed(record),
+            MemberDeleted(name) => self.member_deleted(&name),
+            ObjectsListed(kind, objects) => self.objects_listed(kind, objects),
+            ObjectChanged(object) => self.object_changed(object),
+            ObjectDeleted(id) => self.object_deleted(&id),
+            HealthChanged { cluster, from, contact, outages } => self.health_changed(&cluster, from, contact, outages),
+            ChildExited(id, incarnation, cause) => self.child_failed(id, incarnation, &cause),
+            Rebuild(id) if self.absent.contains_key(&id) => self.rebuild(&id),
+            Rebuild(_) => {}
+            PublishFleet if self.fleet.is_some() => self.publish_fleet(),
+            PublishFleet => {}
+            Inspect => self.inspect(),
+            Drain => self.drain(),
+        }
+        let synced = self.fleet.is_some() && self.listed.len() == ObjectKind::ALL.len();
+        self.shared.metrics.set_ready(synced && !self.draining);
+        if self.draining && !self.tree.any_running() {
+            context.stop();
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The Supervisor's object children.
+
+use std::{collections::HashSet, sync::Arc};
+
+use fleetsync_model::{
+    failure::{Failure, Reason},
+    identity::{ObjectId, ObjectKind, is_older},
+    object::HubObject,
+    status::{self, Event, EventType},
+};
+use k8s_openapi::jiff::Timestamp;
+use tracing::Instrument;
+
+use super::{PARKED, Supervisor};
+use crate::{
+    messages::{ChildId, ObjectMessage},
+    object::{ObjectActor, Start},
+    supervision::Address,
+    task::Task,
+};
+
+pub struct Entry {
+    object: Arc<HubObject>,
+    pub address: Option<Address<ObjectMessage>>,
+}
+
+impl Supervisor {
+    pub(super) fn objects_listed(&mut self, kind: ObjectKind, objects: Vec<HubObject>) {
+        let listed: HashSet<_> = objects.iter().map(|object| &object.id).collect();
+        let gone: Vec<_> = self.objects.keys().filter(|id| id.kind == kind && !listed.contains(id)).cloned().collect();
+        gone.iter().for_each(|id| self.object_deleted(id));
+        objects.into_iter().for_each(|object| self.object_changed(object.into()));
+        self.listed.insert(kind);
+    }
+
+    pub(super) fn object_changed(&mut self, object: Arc<HubObject>) {
+        let id = object.id.clone();
+        let child = ChildId::Object(id.clone());
+        let Some(entry) = self.objects.get_mut(&id).filter(|entry| entry.object.metadata.uid == object.metadata.uid)
+        else {
+            self.remove(&child);
+            self.objects.insert(id.clone(), Entry { object, address: None });
+            return self.start_object(&id, Start::Fresh);
+        };
+        let before = std::mem::replace(&mut entry.object, object.clone());
+        match &entry.address {
+            Some(_) if !self.tree.is_running(&child) && before.metadata.generation != object.metadata.generation => {
+                self.rebuild(&child)
+            }
+            Some(_) if !self.tree.is_running(&child) => self.announce_if_parked(&child),
+            // Versions go back only when the hub is restored from a backup.
+            Some(address) if is_older(&object.metadata.resource_version, &before.metadata.resource_version) => {
+                address.send(ObjectMessage::Reread)
+            }
+            Some(address) => address.send(ObjectMessage::ObjectChanged(object)),
+            None => {}
+        }
+    }
+
+    pub(super) fn object_deleted(&mut self, id: &ObjectId) {
+        self.remove(&ChildId::Object(id.clone()));
+        self.objects.remove(id);
+    }
+
+    pub(super) fn start_object(&mut self, id: &ObjectId, start: Start) {
+        let (Some(fleet), Some(entry)) = (self.fleet.clone(), self.objects.get_mut(id)) else { return };
+        let (shared, object, child) = (self.shared.clone(), entry.object.clone(), ChildId::Object(id.clone()));
+        let span = child.span();
+        let (address, _) = self.tree.start(child, self.object_meters.clone(), span, move |address, incarnation| {
+            ObjectActor::new(shared, address, incarnation, object, fleet, start)
+        });
+        entry.address = Some(address);
+    }
+
+    pub(super) fn announce_parked_object(&self, id: &ObjectId) -> Option<Task<()>> {
+        let (hub, object) = (self.shared.hub.clone(), self.objects.get(id)?.object.clone());
+        let failure = Failure::new(Reason::ActorParked, PARKED);
+        let conditions =
+            status::halted(&object.status.conditions, object.metadata.generation, Timestamp::now(), &failure);
+        if conditions == object.status.conditions {
+            return None;
+        }
+        let write = async move {
+            hub.record(&object, &Event::new(EventType::Warning, failure.reason, PARKED)).await;
+            if let Err(error) = hub.set_conditions(&object, &conditions).await {
+                tracing::warn!(%error, "cannot write the status");
+            }
+        };
+        Some(Task(tokio::spawn(write.in_current_span())))
+    }
+}

@@ -1,0 +1,68 @@
+//! Turns the hub's watches into messages for the Supervisor.
+
+use std::sync::Arc;
+
+use fleetsync_model::{
+    identity::ObjectKind,
+    object::{HubObject, MemberRecord},
+};
+use futures::{StreamExt, future};
+
+use crate::{
+    client::{
+        request::{Path, Request},
+        watch::{Event, watch},
+    },
+    hub,
+    messages::SupervisorMessage,
+    operator::Shared,
+    supervision::Address,
+};
+
+pub async fn follow_hub(shared: Arc<Shared>, to: Address<SupervisorMessage>) {
+    let members = follow(&shared, "MemberCluster", hub::members(), MemberRecord::decode, |event| match event {
+        Event::Listed { items, .. } => to.send(SupervisorMessage::MembersListed(items)),
+        Event::Applied(record) => to.send(SupervisorMessage::MemberChanged(record.into())),
+        Event::Deleted(record) => to.send(SupervisorMessage::MemberDeleted(record.metadata.name.as_str().into())),
+        Event::Alive | Event::Failed(_) => {}
+    });
+    let to = &to;
+    let objects = ObjectKind::ALL.map(|kind| {
+        let decode = move |json: &str| HubObject::decode(kind, json);
+        follow(&shared, kind.name(), hub::objects(kind), decode, move |event| match event {
+            Event::Listed { items, .. } => to.send(SupervisorMessage::ObjectsListed(kind, items)),
+            Event::Applied(object) => to.send(SupervisorMessage::ObjectChanged(object.into())),
+            Event::Deleted(object) => to.send(SupervisorMessage::ObjectDeleted(object.id)),
+            Event::Alive | Event::Failed(_) => {}
+        })
+    });
+    future::join(members, future::join_all(objects)).await;
+}
+
+async fn follow<T>(
+    shared: &Shared,
+    kind: &'static str,
+    path: Path,
+    decode: impl Fn(&str) -> serde_json::Result<T>,
+    deliver: impl Fn(Event<T>),
+) {
+    shared.metrics.heard_from_hub(kind);
+    let mut events =
+        Box::pin(watch(shared.hub.connection.clone(), Request::get(path), shared.config.retry.clone(), decode));
+    while let Some(event) = events.next().await {
+        match &event {
+            Event::Failed(error) if error.code() == Some(404) => {
+                tracing::warn!(
+                    kind,
+                    "the hub lacks this CRD; install it with `fleetsync crds | kubectl apply --server-side -f -`"
+                );
+            }
+            Event::Failed(error) if error.code() == Some(410) => tracing::debug!(kind, "the watch expired"),
+            Event::Failed(error) => tracing::warn!(kind, %error, "cannot follow the hub; trying again"),
+            _ => shared.metrics.heard_from_hub(kind),
+        }
+        deliver(event);
+        // One turn for each event, so that a busy watch cannot starve the mailbox that it fills.
+        tokio::task::consume_budget().await;
+    }
+}
