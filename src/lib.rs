@@ -1,1 +1,14 @@
+//! The `fleetsync` program. It is a library only so that the end-to-end tests can start the same
+//! clusters as `fleetsync sandbox`; it has no supported items.
 
+mod cli;
+mod commands;
+mod http;
+mod logging;
+#[doc(hidden)]
+pub mod sandbox;
+mod settings;
+mod signals;
+
+#[doc(hidden)]
+pub use cli::main;

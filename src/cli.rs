@@ -1,0 +1,98 @@
+//! The command line. Commands and flags are public API.
+
+use std::{io, path::PathBuf, process::ExitCode};
+
+use anyhow::Context;
+use clap::{Args, Parser, Subcommand};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use crate::commands;
+
+/// Keeps Kubernetes resources in step across a fleet of clusters.
+#[derive(Parser)]
+#[command(name = "fleetsync", version, after_help = "To see it work on this machine, run `fleetsync sandbox`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the operator against a hub
+    #[command(after_help = "Example:\n  fleetsync run --config fleetsync.toml --context hub")]
+    Run(commands::run::Options),
+    /// Print the CustomResourceDefinitions that a hub needs
+    #[command(after_help = "Example:\n  fleetsync crds | kubectl apply --server-side -f -")]
+    Crds,
+    /// Start a hub, three members and the operator on this machine
+    #[command(after_help = commands::sandbox::HELP)]
+    Sandbox(commands::sandbox::Options),
+    /// Show the members and the federated objects, or one object in full
+    #[command(
+        after_help = "Examples:\n  fleetsync status -A\n  fleetsync status web -n shop\n  fleetsync status cfo/base"
+    )]
+    Status(commands::status::Options),
+    /// Work with the operator's settings
+    #[command(subcommand)]
+    Config(ConfigCommand),
+}
+
+#[derive(Subcommand)]
+enum ConfigCommand {
+    /// Check a settings file without starting anything
+    Check {
+        /// The TOML file
+        file: PathBuf,
+    },
+}
+
+/// How to reach the hub.
+#[derive(Args)]
+pub struct HubAccess {
+    /// The hub's kubeconfig [default: $KUBECONFIG, then ~/.kube/config, then the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl HubAccess {
+    pub async fn load(&self) -> anyhow::Result<kube::Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let loaded = match &self.kubeconfig {
+            Some(file) => async { kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await }
+                .await
+                .map_err(anyhow::Error::from),
+            None if self.context.is_some() => kube::Config::from_kubeconfig(&options).await.map_err(Into::into),
+            None => kube::Config::infer().await.map_err(Into::into),
+        };
+        // The causes of a parse error quote the file, which holds credentials.
+        loaded
+            .map_err(|error| anyhow::Error::msg(error.to_string().lines().next().unwrap_or_default().to_owned()))
+            .context("cannot load the hub's kubeconfig; name one with --kubeconfig and --context")
+    }
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(options) => commands::run::run(&options),
+        Command::Crds => commands::crds(),
+        Command::Sandbox(options) => commands::sandbox::run(&options),
+        Command::Status(options) => commands::status::run(&options),
+        Command::Config(ConfigCommand::Check { file }) => commands::check_config(&file),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // As in `fleetsync crds | head`.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! `fleetsync sandbox`: the main job, end to end, on this machine.
+
+use std::{
+    io::{Write, stdout},
+    net::{Ipv4Addr, SocketAddr},
+    path::Path,
+    process::Command,
+};
+
+use anyhow::Context;
+use serde_json::Value;
+
+use crate::{
+    sandbox::{Cluster, Controllers, Fleet, Programs, free_port},
+    signals,
+};
+
+pub const HELP: &str = "\
+It needs etcd, kube-apiserver, kube-controller-manager and kubectl. It looks in the folder named by
+FLEETSYNC_KUBE_BIN and on PATH. Failing that, it installs them into ~/.cache/fleetsync: from
+conda-forge if micromamba, mamba or conda is on PATH, and otherwise from the upstream releases.";
+
+const EXAMPLE: &str = include_str!("../../examples/web.yaml");
+const MEMBERS: [(&str, &str, &str); 3] = [("eu-1", "prod", "eu"), ("us-1", "prod", "us"), ("lab-1", "test", "eu")];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Exit once the example has reached every member
+    #[arg(long)]
+    once: bool,
+}
+
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    let programs = Programs::find_or_install()?;
+    super::block_on(async {
+        let stop = signals::stop_requested()?;
+        tokio::select! {
+            outcome = demonstrate(&programs, options) => outcome?,
+            () = stop => {}
+        }
+        eprintln!("The sandbox has stopped, and its files are gone.");
+        Ok(())
+    })
+}
+
+async fn demonstrate(programs: &Programs, options: &Options) -> anyhow::Result<()> {
+    eprintln!("Starting etcd, a hub and three members on 127.0.0.1");
+    let names: Vec<_> = ["hub"].into_iter().chain(MEMBERS.map(|(name, ..)| name)).collect();
+    let fleet = Fleet::start(programs, &names, Controllers::Running).await?;
+    let hub = fleet.cluster("hub")?;
+    fleet.install_crds(hub).await?;
+
+    eprintln!("Starting the operator");
+    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, free_port()?));
+    let settings = fleet.directory().join("fleetsync.toml");
+    std::fs::write(&settings, format!("[http]\naddress = \"{address}\"\n"))?;
+    let this_program = std::env::current_exe()?;
+    let mut operator = Command::new(&this_program);
+    operator.arg("run").arg("--config").arg(settings).arg("--kubeconfig").arg(fleet.kubeconfig());
+    fleet.spawn("operator", operator)?;
+
+    for (name, env, region) in MEMBERS {
+        let member = serde_json::json!({
+            "metadata": {"name": name, "labels": {"env": env, "region": region}},
+            "spec": {"values": {"domain": format!("{name}.example.com")}},
+        });
+        hub.register(member, &fleet.cluster(name)?.kubeconfig()).await?;
+    }
+    eprintln!("Applying examples/web.yaml to the hub");
+    for manifest in serde_saphyr::from_multiple::<Value>(EXAMPLE)? {
+        hub.apply(&manifest).await?;
+    }
+    let everywhere = async || {
+        let object = hub.get("/apis/fleetsync.dev/v1/namespaces/shop/federatedobjects/web").await.ok()?;
+        (object["status"]["summary"]["available"] == MEMBERS.len()).then_some(())
+    };
+    let arrived = fleet.wait_for("the example to be available on every member", everywhere).await;
+    let overview = super::status::overview(&hub.client, None).await;
+    arrived.inspect_err(|_| eprintln!("{}", overview.as_deref().unwrap_or_default()))?;
+
+    let mut text = format!("\n{}\nRead back from the members:\n", overview?);
+    for (name, ..) in MEMBERS {
+        text += &read_back(fleet.cluster(name)?).await?;
+    }
+    if !options.once {
+        text += &directions(&fleet, programs, &this_program, address);
+    }
+    writeln!(stdout(), "{text}")?;
+    if options.once { Ok(()) } else { Err(fleet.first_exit().await) }
+}
+
+async fn read_back(member: &Cluster) -> anyhow::Result<String> {
+    let deployment = member.get("/apis/apps/v1/namespaces/shop/deployments/web").await?;
+    let config_map = member.get("/api/v1/namespaces/shop/configmaps/web").await?;
+    let host = config_map["data"]["host"].as_str().context("the example's ConfigMap has no host")?;
+    let (ready, wanted) = (&deployment["status"]["readyReplicas"], &deployment["spec"]["replicas"]);
+    Ok(format!("  {:<7}{ready}/{wanted} pods ready, host {host}\n", member.name))
+}
+
+fn directions(fleet: &Fleet, programs: &Programs, this_program: &Path, address: SocketAddr) -> String {
+    let folder = |program: &Path| program.parent().map(|folder| folder.display().to_string()).unwrap_or_default();
+    format!(
+        "
+In another terminal:
+  export KUBECONFIG='{kubeconfig}' PATH=\"{own}:{kubectl}:$PATH\"
+  kubectl get members,fo -A                          # the hub is the current context
+  kubectl --context eu-1 -n shop get pods            # the others are us-1 and lab-1
+  kubectl --context eu-1 -n shop delete deploy web   # it comes straight back
+  kubectl -n shop edit fo web                        # an image with `broken` in its name never gets ready
+  fleetsync status web -n shop
+
+Metrics: http://{address}/metrics
+Log:     {log}
+Ctrl-C stops everything.",
+        kubeconfig = fleet.kubeconfig().display(),
+        own = folder(this_program),
+        kubectl = folder(&programs.kubectl),
+        log = fleet.log("operator").display(),
+    )
+}

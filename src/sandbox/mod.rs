@@ -1,0 +1,14 @@
+//! A fleet of real API servers on loopback. Only the kubelet is simulated.
+
+mod cluster;
+mod download;
+mod fleet;
+mod kubelet;
+mod pki;
+mod processes;
+mod programs;
+
+pub use cluster::Cluster;
+pub use fleet::{Controllers, Fleet};
+pub use processes::free_port;
+pub use programs::Programs;

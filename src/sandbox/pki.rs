@@ -1,0 +1,44 @@
+//! Keys and a token for one fleet, made afresh at each start.
+
+use std::{fs, path::Path};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+pub const CA: &str = "ca.crt";
+pub const SERVER_CERTIFICATE: &str = "server.crt";
+pub const SERVER_KEY: &str = "server.key";
+pub const ACCOUNT_KEY: &str = "accounts.key";
+pub const ACCOUNT_PUBLIC_KEY: &str = "accounts.pub";
+pub const TOKENS: &str = "tokens.csv";
+
+/// What a client needs to act as a cluster's administrator.
+#[derive(Clone)]
+pub struct Admin {
+    pub ca: String,
+    pub token: String,
+}
+
+pub fn write(directory: &Path) -> anyhow::Result<Admin> {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(DnType::CommonName, "fleetsync sandbox");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let (server_key, account_key) = (KeyPair::generate()?, KeyPair::generate()?);
+    let server =
+        CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?.signed_by(&server_key, &authority)?;
+
+    let mut secret = [0; 24];
+    getrandom::fill(&mut secret)?;
+    let admin = Admin { ca: authority.pem(), token: hex::encode(secret) };
+    for (name, content) in [
+        (CA, admin.ca.clone()),
+        (SERVER_CERTIFICATE, server.pem()),
+        (SERVER_KEY, server_key.serialize_pem()),
+        (ACCOUNT_KEY, account_key.serialize_pem()),
+        (ACCOUNT_PUBLIC_KEY, account_key.public_key_pem()),
+        (TOKENS, format!("{},admin,admin,system:masters\n", admin.token)),
+    ] {
+        fs::write(directory.join(name), content)?;
+    }
+    Ok(admin)
+}
