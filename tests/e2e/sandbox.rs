@@ -1,0 +1,163 @@
+//! `fleetsync sandbox`, and the ways in which it gets its programs.
+
+use std::{collections::HashMap, fs, path::Path, process::Stdio, sync::Arc};
+
+use axum::{
+    Router,
+    http::{StatusCode, Uri},
+};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+use tokio::{net::TcpListener, process::Command};
+
+use crate::support::*;
+
+/// A machine with nothing on PATH and an empty cache.
+struct Machine(TempDir);
+
+impl Machine {
+    fn new() -> Self {
+        let home = tempfile::tempdir().unwrap();
+        fs::create_dir(home.path().join("tmp")).unwrap();
+        Self(home)
+    }
+
+    fn sandbox(&self) -> Command {
+        let mut command = Command::new(FLEETSYNC);
+        command
+            .arg("sandbox")
+            .env_clear()
+            .env("HOME", self.0.path())
+            .env("TMPDIR", self.0.path().join("tmp"))
+            .kill_on_drop(true);
+        command
+    }
+
+    /// The sandbox's processes all work in its folder.
+    fn leftovers(&self) -> Vec<String> {
+        let tmp = self.0.path().join("tmp");
+        let processes = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter(|process| fs::read_link(process.path().join("cwd")).is_ok_and(|cwd| cwd.starts_with(&tmp)));
+        processes.chain(fs::read_dir(&tmp).unwrap().flatten()).map(|entry| entry.path().display().to_string()).collect()
+    }
+}
+
+fn launcher(program: &Path) -> Vec<u8> {
+    format!("#!/bin/sh\nexec '{}' \"$@\"\n", program.display()).into()
+}
+
+/// The files of the upstream releases, by the last part of their path. Each launches the real program.
+fn releases() -> HashMap<String, Vec<u8>> {
+    let checksum = |content: &[u8]| hex::encode(Sha256::digest(content));
+    let mut files = HashMap::new();
+    for (name, program) in [
+        ("kube-apiserver", &PROGRAMS.api_server),
+        ("kube-controller-manager", &PROGRAMS.controller_manager),
+        ("kubectl", &PROGRAMS.kubectl),
+    ] {
+        files.insert(format!("{name}.sha256"), checksum(&launcher(program)).into());
+        files.insert(name.into(), launcher(program));
+    }
+    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    for (name, content) in [("etcd-release/etcdctl", Vec::new()), ("etcd-release/etcd", launcher(&PROGRAMS.etcd))] {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, name, &content[..]).unwrap();
+    }
+    let archive = archive.into_inner().unwrap().finish().unwrap();
+    let mut listing = format!("{}  etcd-v3.6.5-darwin-amd64.zip\n", "0".repeat(64));
+    for name in ["amd64", "arm64"].map(|arch| format!("etcd-v3.6.5-linux-{arch}.tar.gz")) {
+        listing += &format!("{}  {name}\n", checksum(&archive));
+        files.insert(name, archive.clone());
+    }
+    files.insert("SHA256SUMS".into(), listing.into());
+    files
+}
+
+async fn mirror(files: HashMap<String, Vec<u8>>) -> [(&'static str, String); 2] {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (url, files) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(files));
+    let serve = move |uri: Uri| {
+        std::future::ready(files.get(uri.path().rsplit('/').next().unwrap()).cloned().ok_or(StatusCode::NOT_FOUND))
+    };
+    tokio::spawn(axum::serve(listener, Router::new().fallback(serve)).into_future());
+    [("FLEETSYNC_KUBERNETES_MIRROR", url.clone()), ("FLEETSYNC_ETCD_MIRROR", url)]
+}
+
+#[test]
+fn it_downloads_checked_programs_does_the_main_job_and_leaves_nothing() {
+    run(async {
+        let machine = Machine::new();
+        let mut tampered = releases();
+        tampered.insert("kubectl".into(), b"something else".into());
+        let refused = output(machine.sandbox().arg("--once").envs(mirror(tampered).await)).await;
+        assert!(!refused.success);
+        assert_contains(refused.stderr, "kubectl has the checksum");
+        assert!(!machine.0.path().join(".cache/fleetsync/kubernetes-1.34.3/bin/kubectl").exists());
+
+        let done = output(machine.sandbox().arg("--once").envs(mirror(releases()).await)).await;
+        assert!(done.success, "{done:?}");
+        assert_contains(&done.stderr, "kube-apiserver: 0 of 0 MiB");
+        let readme = fs::read_to_string(repository_file("README.md")).unwrap();
+        for line in [
+            "eu-1   3/3 pods ready, host web.eu-1.example.com",
+            "us-1   2/2 pods ready",
+            "lab-1  1/1 pods ready",
+            "FederatedObject/shop/web   True",
+        ] {
+            assert_contains(&done.stdout, line);
+            assert_contains(&readme, line);
+        }
+        assert_eq!(machine.leftovers(), [""; 0]);
+    });
+}
+
+#[test]
+fn it_stays_up_for_kubectl_and_leaves_nothing_however_it_ends() {
+    run(async {
+        let folders = [&PROGRAMS.etcd, &PROGRAMS.api_server, &PROGRAMS.controller_manager, &PROGRAMS.kubectl]
+            .map(|program| program.parent().unwrap());
+        for ending in [Signal::INT, Signal::KILL] {
+            let machine = Machine::new();
+            let printed = machine.0.path().join("stdout");
+            let mut command = machine.sandbox();
+            command
+                .env("PATH", std::env::join_paths(folders).unwrap())
+                .stdout(fs::File::create(&printed).unwrap())
+                .stderr(Stdio::null());
+            let mut sandbox = command.spawn().unwrap();
+            if ending == Signal::INT {
+                let text = until(
+                    "the directions",
+                    async || fs::read_to_string(&printed).unwrap(),
+                    |text| text.contains("Ctrl-C"),
+                )
+                .await;
+                let export = text.lines().find(|line| line.contains("export KUBECONFIG")).unwrap();
+                let script =
+                    format!("{export}; kubectl --context us-1 -n shop get deploy web && fleetsync status web -n shop");
+                let seen =
+                    output(Command::new("/bin/sh").args(["-c", &script]).env_clear().env("HOME", machine.0.path()))
+                        .await;
+                assert_contains(&seen.stdout, "2/2");
+                assert_contains(&seen.stdout, "Ready is True");
+            }
+            until("the servers", async || machine.leftovers(), |running| running.len() >= 6).await;
+            signal(sandbox.id().unwrap(), ending);
+            assert_eq!(sandbox.wait().await.unwrap().success(), ending == Signal::INT);
+            until("the clean-up", async || machine.leftovers(), Vec::is_empty).await;
+        }
+    });
+}
+
+#[test]
+fn a_folder_without_the_programs_is_an_error_and_installs_nothing() {
+    run(async {
+        let machine = Machine::new();
+        let refused = output(machine.sandbox().env("FLEETSYNC_KUBE_BIN", machine.0.path())).await;
+        assert_contains(refused.stderr, "or unset it to have the programs installed: etcd was not found");
+        assert!(!refused.success && !machine.0.path().join(".cache").exists());
+    });
+}

@@ -1,0 +1,131 @@
+//! The operator as a process of its own.
+
+use std::{
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus},
+    sync::Mutex,
+};
+
+use fleetsync::sandbox::{Fleet, free_port};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{FLEETSYNC, until};
+
+/// Short enough for faults to be noticed within seconds, and long enough for a busy machine.
+const BRISK: &str = r#"
+hub = {qps = 1000, burst = 1000, status_delay = "200ms"}
+members = {qps = 1000, burst = 1000, timeout = "5s"}
+health = {interval = "500ms", timeout = "3s", failure_threshold = 2}
+retry = {min_backoff = "100ms", max_backoff = "2s", rejected = "2s"}
+log = {level = "debug"}
+"#;
+
+pub struct Operator {
+    child: Mutex<Child>,
+    port: u16,
+    log: PathBuf,
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), signal).unwrap();
+}
+
+/// Adds up the series of a Prometheus page whose name and labels pass `counts`.
+pub fn sum(page: &str, counts: impl Fn(&str) -> bool) -> f64 {
+    let series = page.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
+    series.filter(|(name, _)| counts(name)).map(|(_, value)| value.parse::<f64>().unwrap()).sum()
+}
+
+impl Operator {
+    /// The test settings, with the keys of `changes` on top.
+    pub fn settings(changes: &str) -> toml::Table {
+        let mut settings: toml::Table = BRISK.parse().unwrap();
+        for (section, keys) in changes.parse::<toml::Table>().unwrap() {
+            let section = settings.entry(section).or_insert(toml::Table::new().into());
+            section.as_table_mut().unwrap().extend(keys.as_table().unwrap().clone());
+        }
+        settings
+    }
+
+    pub fn start(fleet: &Fleet, kubeconfig: &Path, changes: &str) -> Self {
+        let port = free_port().unwrap();
+        let name = format!("operator-{port}");
+        let file = fleet.directory().join(format!("{name}.toml"));
+        std::fs::write(&file, Self::settings(&format!("http.address = '127.0.0.1:{port}'\n{changes}")).to_string())
+            .unwrap();
+        let mut command = Command::new(FLEETSYNC);
+        command.arg("run").arg("--config").arg(file).arg("--kubeconfig").arg(kubeconfig);
+        Self { child: fleet.spawn_unwatched(&name, command).unwrap().into(), port, log: fleet.log(&name) }
+    }
+
+    /// The status code and the body; 0 if nothing answers.
+    pub async fn get(&self, path: &str) -> (u16, String) {
+        let mut config = kube::Config::new(format!("http://127.0.0.1:{}", self.port).parse().unwrap());
+        let request = axum::http::Request::get(path).body(kube::client::Body::empty()).unwrap();
+        config.default_retry = false;
+        let Ok(response) = kube::Client::try_from(config).unwrap().send(request).await else {
+            return (0, String::new());
+        };
+        (
+            response.status().as_u16(),
+            String::from_utf8(response.into_body().collect_bytes().await.unwrap().into()).unwrap(),
+        )
+    }
+
+    pub async fn until_ready(&self) {
+        until("/readyz", async || self.get("/readyz").await, |(code, _)| *code == 200).await;
+    }
+
+    /// The sum of the series that start with `fleetsync_` and then `prefix`.
+    pub async fn metric(&self, prefix: &str) -> f64 {
+        sum(&self.get("/metrics").await.1, |series| series.starts_with(&format!("fleetsync_{prefix}")))
+    }
+
+    pub async fn until_metric(&self, prefix: &str, test: impl Fn(f64) -> bool) -> f64 {
+        until(prefix, async || self.metric(prefix).await, |&value| test(value)).await
+    }
+
+    /// Waits for three probes of a ready member: longer than any delay before a write that is due.
+    pub async fn idle_a_while(&self, cluster: &str) {
+        let reads = format!(r#"member_requests_total{{cluster="{cluster}",verb="read""#);
+        for _ in 0..6 {
+            let before = self.metric(&reads).await;
+            self.until_metric(&reads, |now| now > before).await;
+        }
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    pub fn signal(&self, what: Signal) {
+        signal(self.child.lock().unwrap().id(), what);
+    }
+
+    pub async fn end(self, how: Signal) -> ExitStatus {
+        self.signal(how);
+        self.until_exit().await
+    }
+
+    pub async fn until_exit(&self) -> ExitStatus {
+        until("the operator to exit", async || self.child.lock().unwrap().try_wait().unwrap(), Option::is_some)
+            .await
+            .unwrap()
+    }
+
+    pub fn print_log(&self, about: &str) {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().filter(|line| line.contains(about) || !line.contains("object")).collect();
+        eprintln!("The operator's last lines:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+    }
+}
+
+impl Drop for Operator {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.print_log("");
+        }
+        let child = self.child.get_mut().unwrap();
+        child.kill().and_then(|()| child.wait()).unwrap();
+    }
+}

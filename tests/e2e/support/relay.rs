@@ -1,0 +1,181 @@
+//! A loopback proxy in front of one of our API servers, which delays, drops or fails requests.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    body::{Body, to_bytes},
+    extract::{Request, State},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use futures::{future::pending, stream};
+use serde_json::{Value, json};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinSet,
+};
+
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub method: String,
+    pub uri: String,
+    pub body: Value,
+}
+
+impl Seen {
+    pub fn is_write(&self) -> bool {
+        self.method != "GET"
+    }
+
+    pub fn is_probe(&self) -> bool {
+        self.uri.starts_with("/readyz") || self.uri.starts_with("/version")
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    Pass,
+    Hang,
+    /// Sends headers, then a body that never ends.
+    Trickle,
+    Answer(u16),
+    /// Passes the request on, and never answers.
+    DropReply,
+    /// Passes the request on after [`Relay::release`], even if its sender has given up.
+    Hold,
+}
+
+type Rule = Box<dyn Fn(&Seen) -> Action + Send>;
+
+struct Shared {
+    upstream: kube::Client,
+    rule: Mutex<Rule>,
+    seen: Mutex<Vec<Seen>>,
+    release: watch::Sender<()>,
+}
+
+pub struct Relay {
+    shared: Arc<Shared>,
+    port: u16,
+    silence: watch::Sender<()>,
+    _servers: JoinSet<()>,
+}
+
+impl Relay {
+    pub async fn to(upstream: &kube::Client) -> Self {
+        let rule: Rule = Box::new(|_| Action::Pass);
+        let shared = Arc::new(Shared {
+            upstream: upstream.clone(),
+            rule: rule.into(),
+            seen: Mutex::default(),
+            release: watch::Sender::new(()),
+        });
+        let (front, back) =
+            (TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (port, back_address) = (front.local_addr().unwrap().port(), back.local_addr().unwrap());
+        let silence = watch::Sender::new(());
+        let (mut servers, routes, silenced) =
+            (JoinSet::new(), Router::new().fallback(relay).with_state(shared.clone()), silence.clone());
+        servers.spawn(async move { axum::serve(back, routes).await.unwrap() });
+        servers.spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((mut client, _)) = front.accept().await {
+                let mut silenced = silenced.subscribe();
+                connections.spawn(async move {
+                    let mut server = TcpStream::connect(back_address).await.unwrap();
+                    tokio::select! {
+                        _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
+                        _ = silenced.changed() => pending().await,
+                    }
+                });
+            }
+        });
+        Self { shared, port, silence, _servers: servers }
+    }
+
+    pub fn kubeconfig(&self) -> Value {
+        json!({
+            "current-context": "relay",
+            "clusters": [{"name": "relay", "cluster": {"server": format!("http://127.0.0.1:{}", self.port)}}],
+            "users": [{"name": "nobody", "user": {}}],
+            "contexts": [{"name": "relay", "context": {"cluster": "relay", "user": "nobody"}}],
+        })
+    }
+
+    pub fn set(&self, rule: impl Fn(&Seen) -> Action + Send + 'static) {
+        *self.shared.rule.lock().unwrap() = Box::new(rule);
+    }
+
+    /// Does `action` to the requests that `matches`, and passes the others.
+    pub fn on(&self, matches: impl Fn(&Seen) -> bool + Send + 'static, action: Action) {
+        self.set(move |seen| if matches(seen) { action } else { Action::Pass });
+    }
+
+    pub fn heal(&self) {
+        self.set(|_| Action::Pass);
+    }
+
+    pub fn release(&self) {
+        self.shared.release.send_replace(());
+    }
+
+    /// Stops forwarding on the connections that are open, and keeps them open. New ones work.
+    pub fn silence_open_connections(&self) {
+        self.silence.send_replace(());
+    }
+
+    pub fn seen(&self, matches: impl Fn(&Seen) -> bool) -> Vec<Seen> {
+        self.shared.seen.lock().unwrap().iter().filter(|seen| matches(seen)).cloned().collect()
+    }
+
+    pub fn writes(&self) -> Vec<Seen> {
+        self.seen(Seen::is_write)
+    }
+
+    pub async fn until_seen(&self, count: usize, matches: impl Fn(&Seen) -> bool) {
+        super::until("a request at the relay", async || self.seen(&matches).len(), |&seen| seen >= count).await;
+    }
+}
+
+async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response {
+    let (mut parts, body) = request.into_parts();
+    let Ok(body) = to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
+    let seen = Seen {
+        method: parts.method.to_string(),
+        uri: parts.uri.to_string(),
+        body: serde_json::from_slice(&body).unwrap_or_default(),
+    };
+    let action = shared.rule.lock().unwrap()(&seen);
+    let mut released = shared.release.subscribe();
+    shared.seen.lock().unwrap().push(seen);
+    parts.headers.remove("host");
+    let forward = async move { shared.upstream.send(Request::from_parts(parts, body.into())).await };
+    let answer = match action {
+        Action::Pass => forward.await,
+        Action::Hang => pending().await,
+        Action::Answer(code) => return (StatusCode::from_u16(code).unwrap(), "the relay says no").into_response(),
+        Action::Trickle => {
+            let drip = async |()| {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                Some((Ok::<_, std::io::Error>(" "), ()))
+            };
+            return Body::from_stream(stream::unfold((), drip)).into_response();
+        }
+        Action::DropReply => {
+            tokio::spawn(forward);
+            pending().await
+        }
+        Action::Hold => tokio::spawn(async move {
+            released.changed().await.unwrap();
+            forward.await
+        })
+        .await
+        .unwrap(),
+    };
+    answer.map_or_else(|_| StatusCode::BAD_GATEWAY.into_response(), |response| response.map(Body::new))
+}

@@ -1,0 +1,332 @@
+//! The clusters that one test works with, and a namespace of its own on them.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use fleetsync::sandbox::{Cluster, Controllers, Fleet};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use serde_json::{Value, json};
+use tokio::{process::Command, sync::OnceCell};
+
+use super::{FLEETSYNC, Operator, Output, PROGRAMS, Relay, output, resource, sum, until, verdict};
+
+struct SharedFleet {
+    fleet: Fleet,
+    operator: Operator,
+}
+
+/// A hub with a running operator, and members a, b and c. It ends with the test process.
+async fn shared_fleet() -> &'static SharedFleet {
+    static SHARED: OnceCell<SharedFleet> = OnceCell::const_new();
+    let start = async || {
+        let fleet = Fleet::start(&PROGRAMS, &["hub", "a", "b", "c"], Controllers::Running).await.unwrap();
+        let hub = fleet.cluster("hub").unwrap();
+        fleet.install_crds(hub).await.unwrap();
+        for name in ["a", "b", "c"] {
+            let values = if name == "b" { json!({}) } else { json!({"domain": format!("{name}.example.com")}) };
+            let member = json!({"metadata": {"name": name, "labels": {"env": if name == "c" { "test" } else { "prod" }}}, "spec": {"values": values}});
+            hub.register(member, &fleet.cluster(name).unwrap().kubeconfig()).await.unwrap();
+        }
+        // No test takes these members down, so a slow probe must not either.
+        let operator =
+            Operator::start(&fleet, &fleet.kubeconfig(), "health.failure_threshold = 100\nmembers.timeout = '10s'");
+        operator.until_metric("member_ready", |ready| ready == 3.0).await;
+        SharedFleet { fleet, operator }
+    };
+    SHARED.get_or_init(start).await
+}
+
+pub struct Stage {
+    shared: &'static SharedFleet,
+    own: Option<Fleet>,
+    pub namespace: String,
+}
+
+impl Stage {
+    /// For a test that disturbs neither the operator nor a member.
+    pub async fn shared() -> Self {
+        Self::new(shared_fleet().await, None).await
+    }
+
+    /// A hub of the test's own, with no operator and no members registered. The shared members can join it.
+    pub async fn own_hub() -> Self {
+        Self::own(&["hub"]).await
+    }
+
+    /// Servers of the test's own, without controllers, in place of the shared ones of those names.
+    pub async fn own(names: &[&str]) -> Self {
+        let shared = shared_fleet().await;
+        let fleet = Fleet::start(&PROGRAMS, names, Controllers::Absent).await.unwrap();
+        fleet.install_crds(fleet.cluster("hub").unwrap()).await.unwrap();
+        Self::new(shared, Some(fleet)).await
+    }
+
+    async fn new(shared: &'static SharedFleet, own: Option<Fleet>) -> Self {
+        static STAGES: AtomicU32 = AtomicU32::new(100);
+        let stage = Self { shared, own, namespace: format!("test-{}", STAGES.fetch_add(1, Ordering::Relaxed)) };
+        stage.hub().create_namespace().await;
+        stage
+    }
+
+    pub fn fleet(&self) -> &Fleet {
+        self.own.as_ref().unwrap_or(&self.shared.fleet)
+    }
+
+    pub fn on(&self, name: &str) -> Server<'_> {
+        Server {
+            cluster: self.fleet().cluster(name).or(self.shared.fleet.cluster(name)).unwrap(),
+            namespace: &self.namespace,
+        }
+    }
+
+    pub fn hub(&self) -> Server<'_> {
+        self.on("hub")
+    }
+
+    /// An API group that no other test uses.
+    pub fn group(&self) -> String {
+        format!("{}.example.com", self.namespace)
+    }
+
+    pub fn shared_operator(&self) -> &Operator {
+        &self.shared.operator
+    }
+
+    pub fn operator(&self, settings: &str) -> Operator {
+        Operator::start(self.fleet(), &self.fleet().kubeconfig(), settings)
+    }
+
+    pub async fn operator_behind_relay(&self) -> (Relay, impl Fn(&str) -> Operator) {
+        let relay = Relay::to(&self.hub().cluster.client).await;
+        let file = self.fleet().directory().join("relayed.kubeconfig");
+        std::fs::write(&file, relay.kubeconfig().to_string()).unwrap();
+        (relay, move |settings: &str| Operator::start(self.fleet(), &file, settings))
+    }
+
+    pub async fn register(&self, name: &str, kubeconfig: &Value) {
+        self.hub().cluster.register(json!({"metadata": {"name": name}}), kubeconfig).await.unwrap();
+    }
+
+    pub async fn join(&self, name: &str) {
+        self.register(name, &self.on(name).cluster.kubeconfig()).await;
+    }
+
+    pub async fn join_behind_relay(&self, name: &str) -> Relay {
+        let relay = Relay::to(&self.on(name).cluster.client).await;
+        self.register(name, &relay.kubeconfig()).await;
+        relay
+    }
+
+    pub fn member(&self, name: &str) -> Value {
+        resource("fleetsync.dev/v1", "MemberCluster", name, json!({}))
+    }
+
+    pub fn object(&self, name: &str, spec: Value) -> Value {
+        resource(
+            "fleetsync.dev/v1",
+            "FederatedObject",
+            name,
+            json!({"metadata": {"namespace": self.namespace}, "spec": spec}),
+        )
+    }
+
+    /// Applies a `FederatedObject`, and returns its manifest.
+    pub async fn federate(&self, name: &str, spec: Value) -> Value {
+        let object = self.object(name, spec);
+        self.hub().apply(&object).await;
+        object
+    }
+
+    pub async fn federate_cluster_wide(&self, spec: Value) -> Value {
+        let object = resource("fleetsync.dev/v1", "ClusterFederatedObject", &self.namespace, json!({"spec": spec}));
+        self.hub().apply(&object).await;
+        object
+    }
+
+    pub async fn edit(&self, object: &Value, spec: Value) {
+        self.hub().patch(object, json!({"spec": spec})).await;
+    }
+
+    /// Waits until the `Ready` condition of an object or a member reads like "False/Conflict".
+    pub async fn until_verdict(&self, object: &Value, expected: &str) -> Value {
+        self.hub().until(object, |live| verdict(live, "Ready") == expected).await
+    }
+
+    pub async fn until_ready(&self, object: &Value) -> Value {
+        self.until_verdict(object, "True/Available").await
+    }
+
+    /// Deletes a hub object, and waits until it is gone.
+    pub async fn remove(&self, object: &Value) {
+        self.hub().delete(object).await;
+        self.hub().until_gone(object).await;
+    }
+
+    /// Waits for an Event with this reason, and returns the messages of all such.
+    pub async fn event(&self, object: &Value, reason: &str) -> String {
+        let name = object["metadata"]["name"].as_str().unwrap();
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
+        let path =
+            format!("/api/v1/namespaces/{namespace}/events?fieldSelector=involvedObject.name={name},reason={reason}");
+        let events =
+            until(reason, async || self.hub().cluster.get(&path).await.unwrap(), |list| !list["items"][0].is_null())
+                .await;
+        events["items"].as_array().unwrap().iter().map(|event| event["message"].as_str().unwrap()).collect()
+    }
+
+    async fn command(&self, mut command: Command, arguments: &[&str]) -> Output {
+        command
+            .env("KUBECONFIG", self.fleet().kubeconfig())
+            .env("KUBECACHEDIR", self.fleet().directory().join("cache"));
+        output(command.env_remove("HTTPS_PROXY").env_remove("https_proxy").args(arguments)).await
+    }
+
+    pub async fn kubectl(&self, arguments: &[&str]) -> Output {
+        self.command(Command::new(&PROGRAMS.kubectl), arguments).await
+    }
+
+    pub async fn kubectl_apply(&self, manifest: &Value, flags: &[&str]) -> Output {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, manifest.to_string()).unwrap();
+        self.kubectl(&[&["apply", "-f", file.path().to_str().unwrap()], flags].concat()).await
+    }
+
+    pub async fn fleetsync(&self, arguments: &[&str]) -> Output {
+        self.command(Command::new(FLEETSYNC), arguments).await
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        if std::thread::panicking() && self.own.is_none() {
+            self.shared.operator.print_log(&self.namespace);
+        }
+    }
+}
+
+/// One cluster, where a namespaced manifest that names no namespace means the test's.
+#[derive(Clone, Copy)]
+pub struct Server<'a> {
+    pub cluster: &'a Cluster,
+    namespace: &'a str,
+}
+
+fn name(manifest: &Value) -> &str {
+    manifest["metadata"]["name"].as_str().unwrap()
+}
+
+impl Server<'_> {
+    fn placed(&self, manifest: &Value) -> Value {
+        let mut manifest = manifest.clone();
+        let kind = manifest["kind"].as_str().unwrap();
+        let cluster_scoped = ["Namespace", "CustomResourceDefinition"].contains(&kind)
+            || kind.contains("Cluster")
+            || kind.contains("Admission");
+        if !cluster_scoped && manifest["metadata"]["namespace"].is_null() {
+            manifest["metadata"]["namespace"] = self.namespace.into();
+        }
+        manifest
+    }
+
+    fn api(&self, manifest: &Value) -> kube::Api<kube::api::DynamicObject> {
+        self.cluster.api_for(&self.placed(manifest)).unwrap()
+    }
+
+    pub fn namespace(&self) -> Value {
+        resource("v1", "Namespace", self.namespace, json!({}))
+    }
+
+    pub async fn create_namespace(&self) {
+        self.apply(&self.namespace()).await;
+    }
+
+    pub async fn apply(&self, manifest: &Value) -> Value {
+        self.cluster.apply(&self.placed(manifest)).await.unwrap()
+    }
+
+    /// `Null` if it does not exist.
+    pub async fn get(&self, manifest: &Value) -> Value {
+        match self.api(manifest).get(name(manifest)).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
+            found => json!(found.unwrap()),
+        }
+    }
+
+    pub async fn patch(&self, manifest: &Value, patch: Value) -> Value {
+        json!(self.api(manifest).patch(name(manifest), &PatchParams::default(), &Patch::Merge(patch)).await.unwrap())
+    }
+
+    pub async fn set_status(&self, manifest: &Value, status: Value) {
+        self.api(manifest)
+            .patch_status(name(manifest), &PatchParams::default(), &Patch::Merge(json!({"status": status})))
+            .await
+            .unwrap();
+    }
+
+    pub async fn delete(&self, manifest: &Value) {
+        self.api(manifest).delete(name(manifest), &DeleteParams::default()).await.unwrap();
+    }
+
+    pub async fn until(&self, manifest: &Value, test: impl Fn(&Value) -> bool) -> Value {
+        let what = format!("{} {} on {}", manifest["kind"], name(manifest), self.cluster.name);
+        serde_json::from_str(
+            &until(
+                &what,
+                async || self.get(manifest).await.to_string(),
+                |text| test(&serde_json::from_str(text).unwrap()),
+            )
+            .await,
+        )
+        .unwrap()
+    }
+
+    /// Waits until the resource has the `data` of `manifest`.
+    pub async fn until_holds(&self, manifest: &Value) -> Value {
+        self.until(manifest, |live| !live.is_null() && live["data"] == manifest["data"]).await
+    }
+
+    pub async fn until_gone(&self, manifest: &Value) {
+        self.until(manifest, Value::is_null).await;
+    }
+
+    /// Makes admission refuse `operation` on `plural` in the test's namespace. Returns the binding to delete to lift it.
+    pub async fn deny(&self, operation: &str, plural: &str, message: &str) -> Value {
+        self.create_namespace().await;
+        let admission =
+            |kind, spec| resource("admissionregistration.k8s.io/v1", kind, self.namespace, json!({"spec": spec}));
+        // Creating an Endpoints is refused too, which shows when the policy is in force.
+        let rules = [(operation, plural), ("CREATE", "endpoints")].map(|(operation, plural)| {
+            json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [plural]})
+        });
+        let constraints = json!({"resourceRules": rules, "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}}});
+        let validations = json!([{"expression": "false", "messageExpression": message, "message": "denied"}]);
+        self.apply(&admission(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": constraints, "validations": validations}),
+        ))
+        .await;
+        let binding = admission(
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": self.namespace, "validationActions": ["Deny"]}),
+        );
+        self.apply(&binding).await;
+        let canary = self.placed(&resource("v1", "Endpoints", "canary", json!({})));
+        let (api, dry_run) = (self.api(&canary), PostParams { dry_run: true, field_manager: None });
+        let canary = serde_json::from_value(canary).unwrap();
+        until("the policy", async || api.create(&dry_run, &canary).await, Result::is_err).await.unwrap_err();
+        binding
+    }
+
+    /// The write requests that this API server has counted for the kinds that tests use.
+    pub async fn writes(&self) -> f64 {
+        let has = |series: &str, label: &str, values: &[&str]| {
+            values.iter().any(|value| series.contains(&format!(",{label}=\"{value}\"")))
+        };
+        let kinds =
+            ["configmaps", "secrets", "deployments", "namespaces", "events", "federatedobjects", "memberclusters"];
+        sum(&self.cluster.get_text("/metrics").await.unwrap(), |series| {
+            series.starts_with("apiserver_request_total")
+                && has(series, "verb", &["POST", "PUT", "PATCH", "APPLY", "DELETE"])
+                && has(series, "resource", &kinds)
+        })
+    }
+}
