@@ -11,6 +11,7 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub enum Reason {
     InvalidSpec,
+    TooLarge,
     ActorParked,
     Suspended,
     NoClusterSelected,
@@ -26,6 +27,7 @@ pub enum Reason {
     KindNotServed,
     NamespaceNotReady,
     Terminating,
+    Contested,
     RemovalPending,
     Unreachable,
     Pending,
@@ -52,11 +54,13 @@ impl Reason {
             | Self::KindNotServed
             | Self::NamespaceNotReady
             | Self::Terminating
+            | Self::Contested
             | Self::RemovalPending
             | Self::Unreachable
             | Self::Pending
             | Self::NotAvailable => Class::Waiting,
             Self::InvalidSpec
+            | Self::TooLarge
             | Self::ActorParked
             | Self::NoClusterSelected
             | Self::ClusterNotFound

@@ -28,6 +28,17 @@ pub fn is_kept_by_default(id: &ResourceId) -> bool {
     )
 }
 
+/// Whether deleting `outer` may delete `inner`. A CRD's name gives its group, but not its kind.
+pub fn may_contain(outer: &ResourceId, inner: &ResourceId) -> bool {
+    match outer.group_kind() {
+        ("", "Namespace") => inner.namespace.as_ref() == Some(&outer.name),
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => {
+            outer.name.split_once('.').is_some_and(|(_, group)| *group == *inner.group)
+        }
+        _ => false,
+    }
+}
+
 /// False means "namespaced, or only a member can tell".
 pub fn is_known_cluster_scoped(group: &str, kind: &str) -> bool {
     matches!(

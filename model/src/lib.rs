@@ -18,6 +18,8 @@ pub mod identity;
 #[doc(hidden)]
 pub mod intent;
 #[doc(hidden)]
+pub mod kinds;
+#[doc(hidden)]
 pub mod object;
 #[doc(hidden)]
 pub mod order;
@@ -32,7 +34,6 @@ pub mod render;
 #[doc(hidden)]
 pub mod status;
 
-mod kinds;
 mod placement;
 #[cfg(test)]
 mod testing;

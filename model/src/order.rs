@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     api::{Deletion, DeletionPolicy, Target},
-    failure::Failure,
+    failure::{Failure, Reason},
     identity::ResourceId,
     kinds,
     render::Rendered,
@@ -55,6 +55,27 @@ impl Disposal {
             DeletionPolicy::Delete => Self::Delete,
         }
     }
+}
+
+/// Why `id` may not be deleted yet. `unapplied` is what stands in the way of the wanted resources,
+/// and `stuck` the first removal of this pass that has not finished.
+pub fn deletion_waits(id: &ResourceId, unapplied: &[Failure], stuck: Option<&ResourceId>) -> Option<Failure> {
+    // What is on its way out may be all that works until its replacement does.
+    let blocks = |failure: &&Failure| match &failure.resource {
+        Some(wanted) if failure.reason.is_about_health() => wanted.group_kind() == id.group_kind(),
+        Some(_) => failure.reason != Reason::Conflict,
+        None => false,
+    };
+    let message = if let Some(wanted) = unapplied.iter().find(blocks).and_then(|failure| failure.resource.as_ref()) {
+        format!(
+            "its removal waits until {wanted} works; if it is in the way, drop both, and add that one back afterwards"
+        )
+    } else {
+        // A controller, and its rights, must outlast the resources that it finalizes.
+        let later = stuck.filter(|stuck| kinds::rank(stuck) > kinds::rank(id))?;
+        format!("its removal waits until {later} is gone")
+    };
+    Some(Failure::of(id, Reason::RemovalPending, message))
 }
 
 /// How one order stands on its cluster.

@@ -60,19 +60,26 @@ pub struct RepairBudget {
     last: Option<Instant>,
     in_a_row: u32,
     backoff: Backoff,
+    not_before: Option<Instant>,
 }
 
 impl RepairBudget {
     const FREE: u32 = 5;
 
-    /// Records a repair at `now`, and returns how long to wait before the next.
-    pub fn spend(&mut self, settings: &config::Retry, now: Instant, jitter: f64) -> Option<Duration> {
+    /// When the next repair may be made, if that is not yet.
+    pub fn blocked_until(&self, now: Instant) -> Option<Instant> {
+        self.not_before.filter(|&not_before| not_before > now)
+    }
+
+    /// Records a repair at `now`.
+    pub fn spend(&mut self, settings: &config::Retry, now: Instant, jitter: f64) {
         if self.last.is_some_and(|last| now.saturating_duration_since(last) > settings.max_backoff.0 * 2) {
             *self = Self::default();
         }
         self.last = Some(now);
         self.in_a_row = self.in_a_row.saturating_add(1);
-        (self.in_a_row >= Self::FREE).then(|| self.backoff.next(settings.min_backoff.0, settings.max_backoff.0, jitter))
+        self.not_before = (self.in_a_row >= Self::FREE)
+            .then(|| now + self.backoff.next(settings.min_backoff.0, settings.max_backoff.0, jitter));
     }
 }
 
@@ -131,8 +138,11 @@ mod tests {
     fn repairs_slow_down_in_a_fight_and_recover_after_it() {
         let config = Config::parse("[retry]\nmin_backoff = '1s'\nmax_backoff = '4s'").unwrap();
         let (start, mut budget) = (Instant::now(), RepairBudget::default());
-        let delays = [0, 0, 0, 0, 0, 1, 3, 7, 20]
-            .map(|at| budget.spend(&config.retry, start + seconds(at), 1.0).map_or(0, |d| d.as_secs()));
+        let delays = [0, 0, 0, 0, 0, 1, 3, 7, 20].map(|at| {
+            let now = start + seconds(at);
+            budget.spend(&config.retry, now, 1.0);
+            budget.blocked_until(now).map_or(0, |until| (until - now).as_secs())
+        });
         assert_eq!(delays, [0, 0, 0, 0, 1, 2, 4, 4, 0]);
     }
 

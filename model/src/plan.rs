@@ -34,6 +34,8 @@ pub struct Plan {
     pub selected: BTreeMap<ClusterName, Result<Rendered, Failure>>,
     /// Clusters that the placement names and the fleet lacks.
     pub unknown: BTreeSet<ClusterName>,
+    /// Clusters that an override names and the fleet lacks. They may have yet to join.
+    pub unknown_in_overrides: BTreeSet<ClusterName>,
     /// Why nothing at all may be done.
     pub halt: Option<Failure>,
     pub deletion: Deletion,
@@ -78,6 +80,9 @@ impl Planner {
     fn place(&mut self, fleet: &Fleet, plan: &mut Plan) -> Result<(), Failure> {
         let selection = placement::select(&self.spec.placement, fleet)?;
         plan.unknown = selection.unknown;
+        let named = self.spec.overrides.iter().flat_map(|rule| rule.clusters.iter().flatten());
+        plan.unknown_in_overrides =
+            named.filter(|name| !fleet.contains_key(name.as_str())).map(|name| name.as_str().into()).collect();
         let mut earlier = std::mem::take(&mut self.rendered);
         for (name, member) in selection.selected.iter().filter_map(|name| fleet.get_key_value(name)) {
             let rendered = match earlier.remove(name) {
@@ -87,8 +92,30 @@ impl Planner {
             plan.selected.insert(name.clone(), rendered.clone());
             self.rendered.insert(name.clone(), (member.facts.clone(), rendered));
         }
-        self.template.as_ref().map(|_| ()).map_err(Clone::clone)
+        let template = self.template.as_ref().map_err(Clone::clone)?;
+        check_size(template.bytes, template.inventory_bytes, plan.selected.keys())
     }
+}
+
+/// An intent that cannot be stored must stall the object before anything is written.
+fn check_size<'a>(
+    spec: usize,
+    inventory: usize,
+    clusters: impl Iterator<Item = &'a ClusterName>,
+) -> Result<(), Failure> {
+    /// etcd's default limit on a request.
+    const MAX_OBJECT_BYTES: usize = 1536 << 10;
+    /// For metadata, conditions and the capped parts of the status.
+    const RESERVE: usize = 256 << 10;
+    let needed = spec + inventory + clusters.map(|name| name.as_str().len() + 120).sum::<usize>() + RESERVE;
+    if needed <= MAX_OBJECT_BYTES {
+        return Ok(());
+    }
+    let message = format!(
+        "with its status this object needs {} KiB, and the hub stores at most 1536: split it into several",
+        needed >> 10
+    );
+    Err(Failure::new(Reason::TooLarge, message))
 }
 
 fn check_deletion(deletion: &Deletion) -> Result<(), Failure> {
@@ -121,6 +148,15 @@ impl Plan {
         }
         let unwanted = durable.resources.iter().filter(|id| !wanted.contains(id));
         let mut remove: Vec<_> = unwanted.map(|id| (id.clone(), Disposal::of(id, &self.deletion))).collect();
+        let kept = remove.iter().filter(|(_, disposal)| *disposal == Disposal::Keep).map(|(id, _)| id);
+        let staying: Vec<_> = kept.chain(wanted).cloned().collect();
+        for (id, disposal) in
+            remove.iter_mut().filter(|(id, disposal)| *disposal == Disposal::Delete && kinds::is_kept_by_default(id))
+        {
+            if staying.iter().any(|inner| kinds::may_contain(id, inner)) {
+                *disposal = Disposal::Keep;
+            }
+        }
         remove.sort_by_key(|(id, _)| Reverse(kinds::rank(id)));
         Some(Order { apply, remove })
     }

@@ -77,6 +77,30 @@ fn what_the_schema_cannot_see_is_named_in_a_condition() {
 }
 
 #[test]
+fn an_intent_too_large_to_store_stalls_the_object_before_any_write() {
+    run(async {
+        let stage = Stage::shared().await;
+        let object =
+            stage.object("web", spec(&["a"], (0..1000).map(|n| config_map(&format!("n{n}"), &"x".repeat(1400)))));
+        stage.hub().create(&object).await;
+        assert_contains(stage.event(&object, "TooLarge").await, "split it");
+        stage.until_verdict(&object, "False/TooLarge").await;
+        assert_eq!(stage.on("a").get(&config_map("n0", "")).await, Value::Null);
+        stage.remove(&object).await;
+    });
+}
+
+#[test]
+fn an_override_for_an_unknown_cluster_gives_a_warning() {
+    run(async {
+        let stage = Stage::shared().await;
+        let mut wanted = spec(&["a"], [config_map("settings", "1")]);
+        wanted["overrides"] = json!([{"clusters": ["typo"], "omit": true}]);
+        assert_contains(stage.event(&stage.federate("web", wanted).await, "ClusterNotFound").await, "named typo");
+    });
+}
+
+#[test]
 fn a_record_that_cannot_be_read_harms_nothing_and_is_not_taken_for_deleted() {
     run(async {
         let stage = Stage::own_hub().await;

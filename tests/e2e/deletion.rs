@@ -30,6 +30,62 @@ fn the_inventory_shrinks_as_copies_go_and_the_finalizer_goes_last() {
 }
 
 #[test]
+fn a_controller_outlasts_its_resources_and_a_namespace_outlasts_what_is_kept_in_it() {
+    run(async {
+        let stage = Stage::shared().await;
+        let (a, group) = (stage.on("a"), stage.group());
+        let mut inside = [widget(&group, "v1", json!({})), deployment("controller", "app"), config_map("kept", "1")];
+        inside.iter_mut().for_each(|manifest| manifest["metadata"]["namespace"] = json!(stage.namespace));
+        let [custom, controller, kept] = &inside;
+        let mut wanted = spec(&["a"], inside.iter().cloned().chain([a.namespace(), widget_crd(&group, "v1", &[])]));
+        wanted["deletion"] = json!({"keep": [{"name": "kept"}], "alsoDelete": [{"kind": "Namespace"}]});
+        let object = stage.federate_cluster_wide(wanted).await;
+        stage.until_ready(&object).await;
+        a.patch(custom, json!({"metadata": {"finalizers": ["example.com/cleanup"]}})).await;
+
+        stage.hub().delete(&object).await;
+        stage.hub().until(&object, |live| entry(live, "a")["reason"] == "RemovalPending").await;
+        assert!(!uid(&a.get(controller).await).is_empty());
+        a.patch(custom, json!({"metadata": {"finalizers": null}})).await;
+        stage.hub().until_gone(&object).await;
+        assert_eq!((a.get(controller).await, &a.get(kept).await["data"]), (Value::Null, &kept["data"]));
+        assert_eq!(a.get(&a.namespace()).await["status"]["phase"], "Active");
+    });
+}
+
+#[test]
+fn a_renamed_workload_is_pruned_only_once_its_replacement_works() {
+    run(async {
+        let stage = Stage::shared().await;
+        let (a, old) = (stage.on("a"), deployment("old", "app"));
+        let object = stage.federate("web", spec(&["a"], [old.clone()])).await;
+        stage.until_ready(&object).await;
+        stage.edit(&object, json!({"manifests": [deployment("new", "broken")]})).await;
+        assert_contains(condition(&stage.until_verdict(&object, "False/RemovalPending").await, "Ready"), "/new works");
+        assert_eq!(a.get(&old).await["status"]["availableReplicas"], 1);
+        stage.edit(&object, json!({"manifests": [deployment("new", "app")]})).await;
+        a.until_gone(&old).await;
+    });
+}
+
+#[test]
+fn orphaning_ends_a_deletion_that_the_member_keeps_failing() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let relay = stage.join_behind_relay("a").await;
+        let _operator = stage.operator("");
+        let object = stage.federate("web", spec(&["a"], [config_map("settings", "1")])).await;
+        stage.until_ready(&object).await;
+        relay.on(|seen| seen.is_write(), Action::Answer(500));
+        stage.hub().delete(&object).await;
+        stage.hub().until(&object, |live| entry(live, "a")["reason"] == "MemberError").await;
+        stage.edit(&object, json!({"deletion": {"policy": "Orphan"}})).await;
+        stage.hub().until_gone(&object).await;
+        assert_contains(stage.event(&object, "Abandoned").await, "/settings on a");
+    });
+}
+
+#[test]
 fn orphaning_strips_our_marks_and_nothing_else() {
     run(async {
         let stage = Stage::shared().await;

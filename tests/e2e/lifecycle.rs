@@ -97,6 +97,39 @@ fn drift_is_repaired_and_added_fields_are_left() {
 }
 
 #[test]
+fn text_arrives_exactly_as_written() {
+    run(async {
+        let stage = Stage::shared().await;
+        let text = config_map("text", "a\u{85}b \u{2028} c\u{7f}\u{feff}\u{1}\t\"\\/ 👨‍🔬\n");
+        let object = stage.object("web", spec(&["a"], [text.clone()]));
+        stage.hub().create(&object).await;
+        stage.until_ready(&object).await;
+        assert_eq!(stage.on("a").get(&text).await["data"], text["data"]);
+    });
+}
+
+#[test]
+fn a_contested_copy_is_not_ready_and_does_not_slow_the_repair_of_others() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        stage.join("a").await;
+        let _operator = stage.operator("retry = {min_backoff = '1h', max_backoff = '1h'}");
+        let (a, fought, calm) = (stage.on("a"), config_map("fought", "1"), config_map("calm", "1"));
+        stage.until_verdict(&stage.member("a"), "True/Connected").await;
+        let object = stage.federate("web", spec(&["a"], [fought.clone(), calm.clone()])).await;
+        stage.until_ready(&object).await;
+        for _ in 0..6 {
+            a.until_holds(&fought).await;
+            a.patch(&fought, json!({"data": {"key": "theirs"}})).await;
+        }
+        stage.until_verdict(&object, "False/Contested").await;
+        a.delete(&calm).await;
+        a.until_holds(&calm).await;
+        assert_eq!(a.get(&fought).await["data"]["key"], "theirs");
+    });
+}
+
+#[test]
 fn a_suspended_object_writes_and_deletes_nothing_until_it_is_resumed() {
     run(async {
         let stage = Stage::shared().await;

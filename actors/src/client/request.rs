@@ -38,6 +38,20 @@ impl Path {
     }
 }
 
+/// JSON that means the same to a YAML parser, which folds or refuses these characters unless they are escaped.
+fn as_yaml(body: &Value) -> String {
+    let mut text = String::new();
+    for c in body.to_string().chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                text += &format!("\\u{:04x}", u32::from(c));
+            }
+            _ => text.push(c),
+        }
+    }
+    text
+}
+
 #[derive(Clone)]
 pub struct Request {
     method: Method,
@@ -61,7 +75,8 @@ impl Request {
     }
 
     pub fn apply(path: Path, body: &Value) -> Self {
-        let request = Self::write(Method::PATCH, path, "application/apply-patch+yaml", body);
+        let mut request = Self::write(Method::PATCH, path, "application/apply-patch+yaml", &Value::Null);
+        request.body = as_yaml(body).into();
         request.with("fieldManager", FIELD_MANAGER).with("force", "true").with("fieldValidation", "Strict")
     }
 

@@ -1,6 +1,6 @@
 //! Brings one wanted resource into place.
 
-use std::{rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc, time::Instant};
 
 use fleetsync_model::{
     copy::{Accepted, ApplyStep, Observed, apply_step, marks, still_holds},
@@ -64,10 +64,29 @@ impl Pass {
                 }
             }
 
+            let is_repair = accepted.is_some_and(|accepted| accepted.content == wanted.digest);
+            if is_repair
+                && let Some(until) =
+                    self.outcome.memory.repairs.get(id).and_then(|budget| budget.blocked_until(Instant::now()))
+            {
+                self.outcome.retries.push(until);
+                return Err(Failure::of(
+                    id,
+                    Reason::Contested,
+                    "it keeps being changed on the member, so its repair is slowed",
+                )
+                .into());
+            }
             match self.write(&kind, wanted, live.as_deref()).await {
                 Ok(written) => {
-                    let is_repair = accepted.is_some_and(|accepted| accepted.content == wanted.digest);
-                    self.outcome.repairs += u64::from(is_repair);
+                    if is_repair {
+                        self.outcome.repairs += 1;
+                        self.outcome.memory.repairs.entry(id.clone()).or_default().spend(
+                            &self.shared.config.retry,
+                            Instant::now(),
+                            fastrand::f64(),
+                        );
+                    }
                     tracing::info!(resource = %id, "{}", if is_repair { "repaired" } else { "applied" });
                     self.session.cache.borrow_mut().record_write(&kind, written.clone());
                     return self.in_place(wanted, &written);

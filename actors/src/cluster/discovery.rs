@@ -5,7 +5,7 @@
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use fleetsync_model::identity::ResourceId;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
 
 use crate::client::{
     ApiError, Connection,
@@ -118,7 +118,10 @@ impl Discovery {
         let mut by_group = self.by_group.borrow_mut();
         let kinds = by_group.entry(group.into()).or_default();
         kinds.retain(|kind| kind.version != version);
-        kinds.extend(list.resources.into_iter().filter(|resource| !resource.name.contains('/')).map(|resource| {
+        // Subresources, and kinds such as Binding, store nothing that could be read back or removed.
+        let is_stored =
+            |resource: &APIResource| !resource.name.contains('/') && resource.verbs.iter().any(|verb| verb == "patch");
+        kinds.extend(list.resources.into_iter().filter(is_stored).map(|resource| {
             Arc::new(Kind {
                 group: group.into(),
                 version: version.into(),

@@ -26,8 +26,8 @@ use crate::{
 pub struct Health {
     pub first_contact: Option<Instant>,
     access: Option<Access>,
-    /// Whether the last probe passed. If not, the Secret is read again before the next.
-    access_is_proven: bool,
+    /// False after a failed probe or a refusal: the Secret is read again before the next.
+    pub access_is_proven: bool,
     probing: Option<SpawnHandle>,
     alarm: Alarm,
     backoff: Backoff,

@@ -12,8 +12,8 @@ use fleetsync_model::{
     copy::{Accepted, Observed, Owner},
     failure::{Class, Failure, Reason},
     identity::{Digest, ObjectId, ResourceId},
-    order::{Disposal, Order, Report},
-    pacing::Backoff,
+    order::{Disposal, Order, Report, deletion_waits},
+    pacing::{Backoff, RepairBudget},
     refusal,
 };
 use serde_json::Value;
@@ -47,7 +47,10 @@ struct Refusal {
 #[derive(Default)]
 pub struct Memory {
     pub accepted: HashMap<ResourceId, Accepted>,
+    pub repairs: HashMap<ResourceId, RepairBudget>,
     refusals: HashMap<ResourceId, Refusal>,
+    /// Failed tries at unmarking a copy that is to be left in place.
+    pub failed_unmarks: HashMap<ResourceId, usize>,
     pub gone: BTreeSet<ResourceId>,
     pub kept: BTreeSet<ResourceId>,
     pub abandoned: BTreeSet<ResourceId>,
@@ -61,6 +64,8 @@ impl Memory {
         let wanted: HashSet<_> = order.apply.iter().map(|resource| &resource.id).collect();
         let unwanted: HashSet<_> = order.remove.iter().map(|(id, _)| id).collect();
         self.accepted.retain(|id, _| wanted.contains(id));
+        self.repairs.retain(|id, _| wanted.contains(id));
+        self.failed_unmarks.retain(|id, _| unwanted.contains(id));
         self.refusals.retain(|id, _| (wanted.contains(id) || unwanted.contains(id)) && !changed.contains(id));
         self.gone.retain(|id| unwanted.contains(id) && !changed.contains(id));
         self.kept.retain(|id| unwanted.contains(id));
@@ -132,8 +137,12 @@ impl Pass {
         }
         let Outcome { report, memory, .. } = &mut self.outcome;
         report.gone = memory.gone.clone();
-        report.kept = &memory.kept & &memory.gone;
-        report.abandoned = &memory.abandoned & &memory.gone;
+        // A kept copy is what saves its namespace or CRD, so it stays on record until the rest is done.
+        if memory.gone.len() < self.order.remove.len() {
+            report.gone.retain(|id| !memory.kept.contains(id));
+        }
+        report.kept = &memory.kept & &report.gone;
+        report.abandoned = &memory.abandoned & &report.gone;
         self.outcome
     }
 
@@ -146,21 +155,16 @@ impl Pass {
                 self.note(&resource.id, ask, result)?;
             }
         }
-        // A resource that is on its way out may be all that works until its replacement is in.
-        if self
-            .outcome
-            .report
-            .failures
-            .iter()
-            .any(|failure| !failure.reason.is_about_health() && failure.reason != Reason::WatchFailed)
-        {
-            return Ok(());
-        }
+        let unapplied = self.outcome.report.failures.clone();
+        let mut stuck = None;
         for (id, disposal) in &order.remove {
-            let ask = Ask::Remove(*disposal);
+            let (ask, failures) = (Ask::Remove(*disposal), self.outcome.report.failures.len());
             if !self.outcome.memory.gone.contains(id) && !self.refusal_stands(id, ask) {
-                let result = self.remove(id, *disposal).await;
+                let result = self.remove(id, *disposal, deletion_waits(id, &unapplied, stuck)).await;
                 self.note(id, ask, result)?;
+            }
+            if self.outcome.report.failures.len() > failures {
+                stuck.get_or_insert(id);
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use fleetsync_model::{
     copy::{RemovalStep, removal_step},
-    failure::Reason,
+    failure::{Failure, Reason},
     identity::ResourceId,
     order::Disposal,
     refusal,
@@ -16,13 +16,26 @@ use super::{
 use crate::client::{ApiError, request::Request};
 
 impl Pass {
-    pub(super) async fn remove(&mut self, id: &ResourceId, disposal: Disposal) -> Result<(), Setback> {
-        match self.dispose(id, disposal).await {
-            // Orphaning is the way out of a stuck deletion, so a refusal must not block it.
-            Err(Setback::Resource(failure))
-                if disposal == Disposal::Orphan && failure.reason == Reason::RemovalRejected =>
-            {
+    /// With `wait`, a copy that exists is not deleted, and that is the failure.
+    pub(super) async fn remove(
+        &mut self,
+        id: &ResourceId,
+        disposal: Disposal,
+        wait: Option<Failure>,
+    ) -> Result<(), Setback> {
+        match self.dispose(id, disposal, wait).await {
+            // Leaving a copy in place is the way out of a stuck removal, so the member must not block it.
+            Err(Setback::Resource(failure)) if disposal != Disposal::Delete => {
+                let tries = self.outcome.memory.failed_unmarks.entry(id.clone()).or_default();
+                *tries += 1;
+                if *tries < ATTEMPTS && failure.reason != Reason::RemovalRejected {
+                    return Err(failure.into());
+                }
                 self.outcome.memory.abandoned.insert(id.clone());
+            }
+            Err(Setback::Resource(failure)) if failure.reason == Reason::RemovalRejected => {
+                let message = format!("{}. To leave it, list it in spec.deletion.keep", failure.message);
+                return Err(Failure::of(id, failure.reason, message).into());
             }
             outcome => outcome?,
         }
@@ -35,7 +48,7 @@ impl Pass {
     }
 
     /// Succeeds once a read shows no copy of ours.
-    async fn dispose(&mut self, id: &ResourceId, disposal: Disposal) -> Result<(), Setback> {
+    async fn dispose(&mut self, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Result<(), Setback> {
         let refused = |error: ApiError| Setback::from_error(id, &error, Reason::RemovalRejected);
         let kind = match self
             .session
@@ -54,6 +67,7 @@ impl Pass {
                 RemovalStep::Wait(failure) => return Err(failure.into()),
                 RemovalStep::Unmark(patch) => Request::merge_patch(kind.path(id), &patch),
                 RemovalStep::Delete => {
+                    wait.clone().map_or(Ok(()), Err)?;
                     let preconditions = json!({"uid": live.uid, "resourceVersion": live.resource_version});
                     Request::delete(
                         kind.path(id),

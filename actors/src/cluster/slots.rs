@@ -53,7 +53,6 @@ pub struct Slot {
     pub backoff: Backoff,
     /// Until then only a new order starts a pass.
     pub not_before: Option<Instant>,
-    pub repairs: fleetsync_model::pacing::RepairBudget,
 }
 
 impl Slot {

@@ -144,10 +144,7 @@ impl ClusterActor {
         } else {
             (slot.backoff, slot.not_before) = (Backoff::default(), None);
         }
-        if repairs > 0 {
-            slot.not_before =
-                slot.not_before.max(slot.repairs.spend(retry, now, fastrand::f64()).map(|delay| now + delay));
-        }
+
         if let Doubt::Until(end) = slot.doubt
             && unconfirmed
         {
@@ -161,6 +158,12 @@ impl ClusterActor {
             Some(Class::User | Class::Transient) => &self.meters.failed,
         }
         .inc();
+        if reasons()
+            .any(|reason| matches!(reason, Reason::ApplyRejected | Reason::RemovalRejected | Reason::WatchFailed))
+        {
+            // The cure may be a better credential, which the probe would never miss.
+            self.health.access_is_proven = false;
+        }
         if reasons().any(super::informers::awaits_definition) {
             self.watch_definitions(context);
         }

@@ -10,6 +10,7 @@ use std::{sync::Arc, time::Instant};
 
 use actix::{Actor, ActorContext, Context, Handler};
 use fleetsync_model::{
+    failure::Reason,
     identity::is_older,
     intent::Intent,
     object::HubObject,
@@ -168,7 +169,10 @@ impl ObjectActor {
         if object.is_deleting() && !object.has_finalizer() {
             return None;
         }
-        if let Err(failure) = &object.spec {
+        // A full status would not fit, or would overwrite an intent that cannot be read.
+        let too_large =
+            self.plan.as_ref().and_then(|plan| plan.halt.as_ref()).filter(|halt| halt.reason == Reason::TooLarge);
+        if let Some(failure) = object.spec.as_ref().err().or(too_large) {
             let conditions = status::halted(&stored.conditions, generation, now, failure);
             return (conditions != stored.conditions).then(|| Write::Halt(conditions, failure.clone()));
         }

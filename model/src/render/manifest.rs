@@ -31,7 +31,7 @@ pub struct Resource {
     pub version: String,
     pub body: Value,
     pub digest: Digest,
-    pub(super) bytes: usize,
+    pub bytes: usize,
 }
 
 impl PartialEq for Resource {
@@ -60,6 +60,12 @@ impl Resource {
         }
         if let Value::Object(fields) = &mut body {
             fields.remove("status");
+            // The member fills the rules of an aggregated role, and writing them would start a fight.
+            if id.group_kind() == ("rbac.authorization.k8s.io", "ClusterRole")
+                && fields.get("aggregationRule").is_some_and(Value::is_object)
+            {
+                fields.remove("rules");
+            }
         }
         let digest = Digest::of(&as_stored(&id, &body));
         Ok(Self { id, version, body, digest, bytes })

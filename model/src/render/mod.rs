@@ -29,6 +29,9 @@ pub type Rendered = Arc<[Arc<Resource>]>;
 #[derive(Debug)]
 pub struct Template {
     pub revision: String,
+    /// What the manifests and overrides, and their inventory, take up on the hub.
+    pub bytes: usize,
+    pub inventory_bytes: usize,
     spec: Arc<FederatedSpec>,
     /// Shared by all the clusters that no override applies to.
     base: Rendered,
@@ -52,8 +55,15 @@ impl Template {
         for (index, rule) in spec.overrides.iter().enumerate() {
             overrides::check(rule).map_err(|problem| Failure::invalid(format!("spec.overrides[{index}]"), problem))?;
         }
-        let revision = Digest::of(&json!({"manifests": spec.manifests, "overrides": spec.overrides})).short();
-        Ok(Self { revision, spec, base: base.into() })
+        let content = json!({"manifests": spec.manifests, "overrides": spec.overrides});
+        let inventory_bytes = json!(seen.keys().collect::<Vec<_>>()).to_string().len();
+        Ok(Self {
+            revision: Digest::of(&content).short(),
+            bytes: content.to_string().len(),
+            inventory_bytes,
+            spec,
+            base: base.into(),
+        })
     }
 
     /// All or nothing: after an error, the cluster is to be left as it is.

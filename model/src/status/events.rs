@@ -34,6 +34,12 @@ impl Event {
 
 pub fn between(inputs: &Inputs<'_>, intent: &Intent, next: &FederatedStatus, abandoned: &[&ClusterName]) -> Vec<Event> {
     let mut events = new_failures(inputs.stored, next);
+    if let Some(overridden) =
+        find(&next.conditions, "Overridden").filter(|now| now.status == "True" && !now.message.is_empty())
+        && find(&inputs.stored.conditions, "Overridden").is_none_or(|before| before.message != overridden.message)
+    {
+        events.push(Event::new(EventType::Warning, Reason::ClusterNotFound, &overridden.message));
+    }
     if !abandoned.is_empty() && !intent.resources.is_empty() {
         let (clusters, resources) = (name_some(abandoned, 10), name_some(&intent.resources, 15));
         let message = format!("{clusters} left the fleet or could not be reached, and may still hold {resources}");
@@ -57,7 +63,7 @@ pub fn between(inputs: &Inputs<'_>, intent: &Intent, next: &FederatedStatus, aba
         events.push(Event::new(EventType::Normal, "Kept", &format!("left in place: {kept}")));
     }
     if let Some(marked) = leaving(|report| &report.abandoned) {
-        events.push(Event::new(EventType::Warning, "Abandoned", &format!("the member refused to unmark {marked}")));
+        events.push(Event::new(EventType::Warning, "Abandoned", &format!("could not check or unmark {marked}")));
     }
     events
 }

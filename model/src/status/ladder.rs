@@ -27,10 +27,15 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing]) -> Vec<Condition>
     // With nothing selected, "applied everywhere" would be true and say nothing.
     let nowhere = || unscheduled.clone().filter(|_| total == 0);
 
+    let unmatched = match name_some(&plan.unknown_in_overrides, 5) {
+        none if none.is_empty() => none,
+        names => format!("spec.overrides: no MemberCluster is named {names}"),
+    };
+
     let mut rungs = [
         rung(unscheduled.clone(), Finding::met("Selected", format!("selected clusters: {total}"))),
         rung(plan.halt.clone(), Finding::met("Started", "")),
-        rung(worst(standings, |reason| reason == Reason::OverrideFailed), Finding::met("Rendered", "")),
+        rung(worst(standings, |reason| reason == Reason::OverrideFailed), Finding::met("Rendered", unmatched)),
         rung(
             worst(standings, |reason| !reason.is_about_health()).or_else(nowhere),
             Finding::met("Applied", of_all("applied to")),

@@ -131,7 +131,8 @@ fn group_failures(standings: &[Standing]) -> (Vec<FailureGroup>, i32) {
     let mut groups: BTreeMap<&Failure, Vec<&ClusterName>> = BTreeMap::new();
     for standing in standings {
         let listed = |failure: &&Failure| {
-            cluster::is_failure(failure) || matches!(failure.reason, Reason::KindNotServed | Reason::NamespaceNotReady)
+            cluster::is_failure(failure)
+                || matches!(failure.reason, Reason::KindNotServed | Reason::NamespaceNotReady | Reason::Contested)
         };
         for failure in standing.failures.iter().filter(listed) {
             groups.entry(failure).or_default().push(&standing.entry.name);

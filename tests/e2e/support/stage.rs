@@ -243,6 +243,13 @@ impl Server<'_> {
         self.cluster.apply(&self.placed(manifest)).await.unwrap()
     }
 
+    pub async fn create(&self, manifest: &Value) {
+        self.api(manifest)
+            .create(&PostParams::default(), &serde_json::from_value(self.placed(manifest)).unwrap())
+            .await
+            .unwrap();
+    }
+
     /// `Null` if it does not exist.
     pub async fn get(&self, manifest: &Value) -> Value {
         match self.api(manifest).get(name(manifest)).await {
