@@ -38,6 +38,13 @@ spec:
           spec:
             description: How to reach a member, and what overrides may know about it.
             properties:
+              approvals:
+                description: The ids of held removals from this member that may go ahead.
+                items:
+                  maxLength: 128
+                  type: string
+                maxItems: 100
+                type: array
               kubeconfigSecretRef:
                 description: >-
                   The Secret on the hub that holds the member's kubeconfig, with inline
@@ -65,6 +72,9 @@ spec:
                 required:
                 - name
                 type: object
+              suspend:
+                description: Stops every write and delete on this member. Differences are still reported.
+                type: boolean
               values:
                 additionalProperties:
                   type: string
@@ -197,13 +207,73 @@ spec:
           spec:
             description: What goes where.
             properties:
-              deletion:
-                description: "What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted."
+              apply:
+                description: How copies are written, and how they live with the member's own controllers.
                 properties:
-                  alsoDelete:
-                    description: >-
-                      Resources to delete although their kind is kept by default. `keep` wins over
-                      this.
+                  adopt:
+                    description: "Whether to take over a resource that exists without fleetsync's marks: `Never`, the default, `IfNoDiff` or `Always`."
+                    enum:
+                    - Never
+                    - IfNoDiff
+                    - Always
+                    type: string
+                  ignore:
+                    description: Fields that are set when a copy is created, and are the member's from then on.
+                    items:
+                      properties:
+                        paths:
+                          description: JSON Pointers into the manifest, such as `/spec/replicas`.
+                          items:
+                            maxLength: 1024
+                            pattern: ^/
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                        target:
+                          description: The resources; absent, all of them.
+                          minProperties: 1
+                          nullable: true
+                          properties:
+                            group:
+                              description: The API group; `""` is the core group.
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                            kind:
+                              description: The kind, such as `Deployment`.
+                              maxLength: 63
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            name:
+                              description: The name.
+                              maxLength: 253
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            namespace:
+                              description: The namespace.
+                              maxLength: 63
+                              minLength: 1
+                              nullable: true
+                              type: string
+                          type: object
+                      required:
+                      - paths
+                      type: object
+                    maxItems: 100
+                    type: array
+                  mode:
+                    description: "`Enforce`, the default, pushes edits and repairs drift. `ReportDrift` pushes edits and only reports drift. `ReportDiff` never writes. `CreateOnly` never changes what exists."
+                    enum:
+                    - Enforce
+                    - ReportDrift
+                    - ReportDiff
+                    - CreateOnly
+                    type: string
+                  recreate:
+                    description: Resources that may be deleted and created again when an immutable field changes.
                     items:
                       description: Picks resources. Every field that is given must match.
                       minProperties: 1
@@ -234,6 +304,57 @@ spec:
                       type: object
                     maxItems: 100
                     type: array
+                type: object
+              approvals:
+                description: The ids of held removals that may go ahead.
+                items:
+                  maxLength: 128
+                  type: string
+                maxItems: 100
+                type: array
+              deletion:
+                description: "What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted."
+                properties:
+                  alsoDelete:
+                    description: >-
+                      Resources to delete although their kind is kept by default, or they were
+                      adopted. `keep` wins over this.
+                    items:
+                      description: Picks resources. Every field that is given must match.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                    maxItems: 100
+                    type: array
+                  gracePeriodSeconds:
+                    description: Passed to the member with each delete.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   keep:
                     description: >-
                       Resources that are never deleted. Namespaces, CRDs, PersistentVolumeClaims and
@@ -272,6 +393,13 @@ spec:
                     description: "`Delete`, the default, deletes the copy. `Orphan` strips fleetsync's marks and leaves it, and does not wait for a member that is down."
                     enum:
                     - Delete
+                    - Orphan
+                    type: string
+                  propagationPolicy:
+                    description: "Passed to the member with each delete: `Background`, the default, `Foreground` or `Orphan`."
+                    enum:
+                    - Background
+                    - Foreground
                     - Orphan
                     type: string
                 type: object
@@ -523,6 +651,14 @@ spec:
                   Stops every write and delete on the members, deletion of this object included,
                   until it is unset.
                 type: boolean
+              suspendOn:
+                description: Stops every write and delete for this object on these clusters.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 5000
+                type: array
             required:
             - manifests
             - placement
@@ -537,6 +673,43 @@ spec:
                 description: Every cluster that is selected or may still hold a copy.
                 items:
                   properties:
+                    jobs:
+                      description: The Jobs that have been started here.
+                      items:
+                        description: A Job that has been started on a cluster.
+                        properties:
+                          content:
+                            description: The digest of the content that ran. The same content is not run again.
+                            type: string
+                          outcome:
+                            description: Started, Complete or Failed.
+                            type: string
+                          resource:
+                            description: The Job.
+                            properties:
+                              group:
+                                description: The API group; absent for the core group.
+                                type: string
+                              kind:
+                                description: The kind, such as `Deployment`.
+                                type: string
+                              name:
+                                description: The name.
+                                type: string
+                              namespace:
+                                description: The namespace; absent for a cluster-scoped resource.
+                                nullable: true
+                                type: string
+                            required:
+                            - kind
+                            - name
+                            type: object
+                        required:
+                        - content
+                        - outcome
+                        - resource
+                        type: object
+                      type: array
                     message:
                       description: The cause in words.
                       nullable: true
@@ -566,7 +739,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`."
+                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted` and `RemovalHeld` are there when they apply."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -616,6 +789,162 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              diffed:
+                description: "What an apply would change, where none is made: under `ReportDiff`, on a suspended member, or for a refused adoption."
+                items:
+                  properties:
+                    clusters:
+                      description: The clusters where it differs in this way.
+                      items:
+                        type: string
+                      type: array
+                    firstSeen:
+                      description: When the field was first seen to differ.
+                      format: date-time
+                      type: string
+                    hubValue:
+                      description: >-
+                        The value that the hub asks for, as JSON, unless it asks for none. A Secret's
+                        is hidden.
+                      nullable: true
+                      type: string
+                    manager:
+                      description: The field manager that set the member's value.
+                      nullable: true
+                      type: string
+                    memberValue:
+                      description: The value on the member, as JSON, unless it has none. A Secret's is hidden.
+                      nullable: true
+                      type: string
+                    moreClusters:
+                      description: How many clusters `clusters` leaves out.
+                      format: int32
+                      type: integer
+                    path:
+                      description: A JSON Pointer to the field; `/` when the resource is missing.
+                      type: string
+                    resource:
+                      description: The resource.
+                      properties:
+                        group:
+                          description: The API group; absent for the core group.
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          type: string
+                        name:
+                          description: The name.
+                          type: string
+                        namespace:
+                          description: The namespace; absent for a cluster-scoped resource.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - clusters
+                  - firstSeen
+                  - path
+                  - resource
+                  type: object
+                type: array
+              drifted:
+                description: Fields of our copies that were changed on a member, and have not been put back.
+                items:
+                  properties:
+                    clusters:
+                      description: The clusters where it differs in this way.
+                      items:
+                        type: string
+                      type: array
+                    firstSeen:
+                      description: When the field was first seen to differ.
+                      format: date-time
+                      type: string
+                    hubValue:
+                      description: >-
+                        The value that the hub asks for, as JSON, unless it asks for none. A Secret's
+                        is hidden.
+                      nullable: true
+                      type: string
+                    manager:
+                      description: The field manager that set the member's value.
+                      nullable: true
+                      type: string
+                    memberValue:
+                      description: The value on the member, as JSON, unless it has none. A Secret's is hidden.
+                      nullable: true
+                      type: string
+                    moreClusters:
+                      description: How many clusters `clusters` leaves out.
+                      format: int32
+                      type: integer
+                    path:
+                      description: A JSON Pointer to the field; `/` when the resource is missing.
+                      type: string
+                    resource:
+                      description: The resource.
+                      properties:
+                        group:
+                          description: The API group; absent for the core group.
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          type: string
+                        name:
+                          description: The name.
+                          type: string
+                        namespace:
+                          description: The namespace; absent for a cluster-scoped resource.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - clusters
+                  - firstSeen
+                  - path
+                  - resource
+                  type: object
+                type: array
+              evictions:
+                description: The clusters that are losing this object, or lost it lately.
+                items:
+                  properties:
+                    cluster:
+                      description: The cluster that loses the object.
+                      type: string
+                    id:
+                      description: While it is held, the id to put in `approvals`.
+                      nullable: true
+                      type: string
+                    outOf:
+                      description: How many clusters held the object then.
+                      format: int32
+                      type: integer
+                    released:
+                      description: When the removal was allowed to start.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    since:
+                      description: When the eviction was first seen.
+                      format: date-time
+                      type: string
+                    state:
+                      description: Waiting, Held, Released or Done.
+                      type: string
+                  required:
+                  - cluster
+                  - outOf
+                  - since
+                  - state
+                  type: object
+                type: array
               failed:
                 description: What could not be done, grouped by cause.
                 items:
@@ -689,6 +1018,14 @@ spec:
                   - name
                   type: object
                 type: array
+              moreDiffed:
+                description: How many groups `diffed` leaves out.
+                format: int32
+                type: integer
+              moreDrifted:
+                description: How many groups `drifted` leaves out.
+                format: int32
+                type: integer
               moreFailed:
                 description: How many groups `failed` leaves out.
                 format: int32
@@ -790,13 +1127,73 @@ spec:
           spec:
             description: What goes where.
             properties:
-              deletion:
-                description: "What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted."
+              apply:
+                description: How copies are written, and how they live with the member's own controllers.
                 properties:
-                  alsoDelete:
-                    description: >-
-                      Resources to delete although their kind is kept by default. `keep` wins over
-                      this.
+                  adopt:
+                    description: "Whether to take over a resource that exists without fleetsync's marks: `Never`, the default, `IfNoDiff` or `Always`."
+                    enum:
+                    - Never
+                    - IfNoDiff
+                    - Always
+                    type: string
+                  ignore:
+                    description: Fields that are set when a copy is created, and are the member's from then on.
+                    items:
+                      properties:
+                        paths:
+                          description: JSON Pointers into the manifest, such as `/spec/replicas`.
+                          items:
+                            maxLength: 1024
+                            pattern: ^/
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                        target:
+                          description: The resources; absent, all of them.
+                          minProperties: 1
+                          nullable: true
+                          properties:
+                            group:
+                              description: The API group; `""` is the core group.
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                            kind:
+                              description: The kind, such as `Deployment`.
+                              maxLength: 63
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            name:
+                              description: The name.
+                              maxLength: 253
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            namespace:
+                              description: The namespace.
+                              maxLength: 63
+                              minLength: 1
+                              nullable: true
+                              type: string
+                          type: object
+                      required:
+                      - paths
+                      type: object
+                    maxItems: 100
+                    type: array
+                  mode:
+                    description: "`Enforce`, the default, pushes edits and repairs drift. `ReportDrift` pushes edits and only reports drift. `ReportDiff` never writes. `CreateOnly` never changes what exists."
+                    enum:
+                    - Enforce
+                    - ReportDrift
+                    - ReportDiff
+                    - CreateOnly
+                    type: string
+                  recreate:
+                    description: Resources that may be deleted and created again when an immutable field changes.
                     items:
                       description: Picks resources. Every field that is given must match.
                       minProperties: 1
@@ -827,6 +1224,57 @@ spec:
                       type: object
                     maxItems: 100
                     type: array
+                type: object
+              approvals:
+                description: The ids of held removals that may go ahead.
+                items:
+                  maxLength: 128
+                  type: string
+                maxItems: 100
+                type: array
+              deletion:
+                description: "What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted."
+                properties:
+                  alsoDelete:
+                    description: >-
+                      Resources to delete although their kind is kept by default, or they were
+                      adopted. `keep` wins over this.
+                    items:
+                      description: Picks resources. Every field that is given must match.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                    maxItems: 100
+                    type: array
+                  gracePeriodSeconds:
+                    description: Passed to the member with each delete.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   keep:
                     description: >-
                       Resources that are never deleted. Namespaces, CRDs, PersistentVolumeClaims and
@@ -865,6 +1313,13 @@ spec:
                     description: "`Delete`, the default, deletes the copy. `Orphan` strips fleetsync's marks and leaves it, and does not wait for a member that is down."
                     enum:
                     - Delete
+                    - Orphan
+                    type: string
+                  propagationPolicy:
+                    description: "Passed to the member with each delete: `Background`, the default, `Foreground` or `Orphan`."
+                    enum:
+                    - Background
+                    - Foreground
                     - Orphan
                     type: string
                 type: object
@@ -1116,6 +1571,14 @@ spec:
                   Stops every write and delete on the members, deletion of this object included,
                   until it is unset.
                 type: boolean
+              suspendOn:
+                description: Stops every write and delete for this object on these clusters.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 5000
+                type: array
             required:
             - manifests
             - placement
@@ -1130,6 +1593,43 @@ spec:
                 description: Every cluster that is selected or may still hold a copy.
                 items:
                   properties:
+                    jobs:
+                      description: The Jobs that have been started here.
+                      items:
+                        description: A Job that has been started on a cluster.
+                        properties:
+                          content:
+                            description: The digest of the content that ran. The same content is not run again.
+                            type: string
+                          outcome:
+                            description: Started, Complete or Failed.
+                            type: string
+                          resource:
+                            description: The Job.
+                            properties:
+                              group:
+                                description: The API group; absent for the core group.
+                                type: string
+                              kind:
+                                description: The kind, such as `Deployment`.
+                                type: string
+                              name:
+                                description: The name.
+                                type: string
+                              namespace:
+                                description: The namespace; absent for a cluster-scoped resource.
+                                nullable: true
+                                type: string
+                            required:
+                            - kind
+                            - name
+                            type: object
+                        required:
+                        - content
+                        - outcome
+                        - resource
+                        type: object
+                      type: array
                     message:
                       description: The cause in words.
                       nullable: true
@@ -1159,7 +1659,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`."
+                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted` and `RemovalHeld` are there when they apply."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1209,6 +1709,162 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              diffed:
+                description: "What an apply would change, where none is made: under `ReportDiff`, on a suspended member, or for a refused adoption."
+                items:
+                  properties:
+                    clusters:
+                      description: The clusters where it differs in this way.
+                      items:
+                        type: string
+                      type: array
+                    firstSeen:
+                      description: When the field was first seen to differ.
+                      format: date-time
+                      type: string
+                    hubValue:
+                      description: >-
+                        The value that the hub asks for, as JSON, unless it asks for none. A Secret's
+                        is hidden.
+                      nullable: true
+                      type: string
+                    manager:
+                      description: The field manager that set the member's value.
+                      nullable: true
+                      type: string
+                    memberValue:
+                      description: The value on the member, as JSON, unless it has none. A Secret's is hidden.
+                      nullable: true
+                      type: string
+                    moreClusters:
+                      description: How many clusters `clusters` leaves out.
+                      format: int32
+                      type: integer
+                    path:
+                      description: A JSON Pointer to the field; `/` when the resource is missing.
+                      type: string
+                    resource:
+                      description: The resource.
+                      properties:
+                        group:
+                          description: The API group; absent for the core group.
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          type: string
+                        name:
+                          description: The name.
+                          type: string
+                        namespace:
+                          description: The namespace; absent for a cluster-scoped resource.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - clusters
+                  - firstSeen
+                  - path
+                  - resource
+                  type: object
+                type: array
+              drifted:
+                description: Fields of our copies that were changed on a member, and have not been put back.
+                items:
+                  properties:
+                    clusters:
+                      description: The clusters where it differs in this way.
+                      items:
+                        type: string
+                      type: array
+                    firstSeen:
+                      description: When the field was first seen to differ.
+                      format: date-time
+                      type: string
+                    hubValue:
+                      description: >-
+                        The value that the hub asks for, as JSON, unless it asks for none. A Secret's
+                        is hidden.
+                      nullable: true
+                      type: string
+                    manager:
+                      description: The field manager that set the member's value.
+                      nullable: true
+                      type: string
+                    memberValue:
+                      description: The value on the member, as JSON, unless it has none. A Secret's is hidden.
+                      nullable: true
+                      type: string
+                    moreClusters:
+                      description: How many clusters `clusters` leaves out.
+                      format: int32
+                      type: integer
+                    path:
+                      description: A JSON Pointer to the field; `/` when the resource is missing.
+                      type: string
+                    resource:
+                      description: The resource.
+                      properties:
+                        group:
+                          description: The API group; absent for the core group.
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          type: string
+                        name:
+                          description: The name.
+                          type: string
+                        namespace:
+                          description: The namespace; absent for a cluster-scoped resource.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - clusters
+                  - firstSeen
+                  - path
+                  - resource
+                  type: object
+                type: array
+              evictions:
+                description: The clusters that are losing this object, or lost it lately.
+                items:
+                  properties:
+                    cluster:
+                      description: The cluster that loses the object.
+                      type: string
+                    id:
+                      description: While it is held, the id to put in `approvals`.
+                      nullable: true
+                      type: string
+                    outOf:
+                      description: How many clusters held the object then.
+                      format: int32
+                      type: integer
+                    released:
+                      description: When the removal was allowed to start.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    since:
+                      description: When the eviction was first seen.
+                      format: date-time
+                      type: string
+                    state:
+                      description: Waiting, Held, Released or Done.
+                      type: string
+                  required:
+                  - cluster
+                  - outOf
+                  - since
+                  - state
+                  type: object
+                type: array
               failed:
                 description: What could not be done, grouped by cause.
                 items:
@@ -1282,6 +1938,14 @@ spec:
                   - name
                   type: object
                 type: array
+              moreDiffed:
+                description: How many groups `diffed` leaves out.
+                format: int32
+                type: integer
+              moreDrifted:
+                description: How many groups `drifted` leaves out.
+                format: int32
+                type: integer
               moreFailed:
                 description: How many groups `failed` leaves out.
                 format: int32

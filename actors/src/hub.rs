@@ -46,6 +46,12 @@ fn object_path(id: &ObjectId) -> Path {
     ours(id.namespace.as_deref(), id.kind.plural()).join(&id.name)
 }
 
+fn parse_id(namespace: &str, config_map: &Value) -> Result<HubId, String> {
+    HubId::parse(config_map["data"]["id"].as_str().unwrap_or_default()).map_err(|problem| {
+        format!("ConfigMap {namespace}/{ID_CONFIG_MAP}, data.id: {problem}. Restore it, or set hub.id")
+    })
+}
+
 impl Hub {
     pub fn connect(access: kube::Config, config: &Config, metrics: &Metrics) -> kube::Result<Self> {
         let hub = &config.hub;
@@ -68,16 +74,26 @@ impl Hub {
         let mut backoff = Backoff::default();
         loop {
             match self.stored_id(namespace).await {
-                Ok(stored) => {
-                    return HubId::parse(stored["data"]["id"].as_str().unwrap_or_default()).map_err(|problem| {
-                        format!("ConfigMap {namespace}/{ID_CONFIG_MAP}, data.id: {problem}. Restore it, or set hub.id")
-                    });
-                }
+                Ok(stored) => return parse_id(namespace, &stored),
                 Err(error) => tracing::warn!(%error, namespace, "cannot read or store the hub's id; trying again"),
             }
             tokio::time::sleep(backoff.next(config.retry.min_backoff.0, config.retry.max_backoff.0, fastrand::f64()))
                 .await;
         }
+    }
+
+    /// The id that the operator uses. Unlike [`Self::id`], this never makes one.
+    pub async fn known_id(&self, config: &Config) -> Result<HubId, String> {
+        if let Some(id) = &config.hub.id.0 {
+            return Ok(id.clone());
+        }
+        let namespace = &config.hub.namespace.0;
+        let stored = self
+            .connection
+            .call(Request::get(Path::collection("", "v1", Some(namespace), "configmaps").join(ID_CONFIG_MAP)))
+            .await;
+        let stored = stored.and_then(|text| Ok(serde_json::from_str(&text)?));
+        parse_id(namespace, &stored.map_err(|error| format!("cannot read the hub's id ({error}); if the operator's settings give hub.id, name them with --config"))?)
     }
 
     async fn stored_id(&self, namespace: &str) -> Result<Value, ApiError> {
@@ -102,6 +118,17 @@ impl Hub {
 
     pub async fn read(&self, id: &ObjectId) -> Result<HubObject, ApiError> {
         self.object_call(id.kind, Request::get(object_path(id))).await
+    }
+
+    pub async fn is_being_uninstalled(&self, kind: ObjectKind) -> Result<bool, ApiError> {
+        let name = format!("{}.{}", kind.plural(), split_api_version(API_VERSION).0);
+        let path = Path::collection("apiextensions.k8s.io", "v1", None, "customresourcedefinitions").join(&name);
+        let crd: Value = serde_json::from_str(&self.connection.call(Request::get(path)).await?)?;
+        if crd["metadata"]["name"] == name {
+            Ok(crd["metadata"]["deletionTimestamp"].is_string())
+        } else {
+            Err(ApiError::Malformed)
+        }
     }
 
     pub async fn set_finalizers(&self, object: &HubObject, finalizers: &[String]) -> Result<HubObject, ApiError> {

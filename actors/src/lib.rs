@@ -3,6 +3,7 @@
 //!
 //! This crate has no supported items. The hidden ones serve the `fleetsync` program of the same version.
 
+mod census;
 mod client;
 mod cluster;
 mod hub;
@@ -16,6 +17,7 @@ mod task;
 
 #[doc(hidden)]
 pub use {
+    cluster::{Change, Inspector, MemberView},
     metrics::Metrics,
     operator::{Error, run},
 };

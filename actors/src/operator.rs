@@ -7,6 +7,7 @@ use futures::FutureExt;
 use tracing::Instrument;
 
 use crate::{
+    census::Census,
     hub::Hub,
     messages::SupervisorMessage,
     metrics::{ActorKind, Metrics},
@@ -28,6 +29,7 @@ pub enum Error {
 
 /// What every actor can reach.
 pub struct Shared {
+    pub census: Census,
     pub config: Config,
     pub hub: Hub,
     pub hub_id: HubId,
@@ -54,7 +56,7 @@ pub async fn run(
     let arbiters = Arbiters::new(config.supervisor.arbiters).map_err(Error::Threads)?;
     let drain_timeout = config.supervisor.drain_timeout.0;
     let (address, inbox) = supervision::mailbox(metrics.mailbox(ActorKind::Supervisor, None));
-    let shared = Arc::new(Shared { config, hub, hub_id, metrics });
+    let shared = Arc::new(Shared { census: Census::default(), config, hub, hub_id, metrics });
     let supervisor = supervision::drive(Supervisor::new(shared, arbiters, address.clone()), inbox);
     let mut supervisor =
         pin!(AssertUnwindSafe(supervisor.instrument(tracing::error_span!("supervisor"))).catch_unwind());

@@ -22,16 +22,20 @@ pub enum Reason {
     WrongScope,
     VersionNotServed,
     RemovalRejected,
+    RemovalHeld,
     WatchFailed,
     MemberError,
     KindNotServed,
     NamespaceNotReady,
     Terminating,
     Contested,
+    WaitingForWave,
+    DiffFound,
     RemovalPending,
     Unreachable,
     Pending,
     Unhealthy,
+    OutcomeUnknown,
     NotAvailable,
 }
 
@@ -55,6 +59,8 @@ impl Reason {
             | Self::NamespaceNotReady
             | Self::Terminating
             | Self::Contested
+            | Self::WaitingForWave
+            | Self::DiffFound
             | Self::RemovalPending
             | Self::Unreachable
             | Self::Pending
@@ -70,13 +76,40 @@ impl Reason {
             | Self::WrongScope
             | Self::VersionNotServed
             | Self::RemovalRejected
+            | Self::RemovalHeld
+            | Self::OutcomeUnknown
             | Self::Unhealthy => Class::User,
         }
     }
 
     /// True when the copy is as rendered, and only its health is in question.
     pub fn is_about_health(self) -> bool {
-        matches!(self, Self::Unhealthy | Self::NotAvailable)
+        matches!(self, Self::Unhealthy | Self::OutcomeUnknown | Self::NotAvailable)
+    }
+
+    pub fn next_step(self) -> &'static str {
+        match self {
+            Self::InvalidSpec | Self::TooLarge | Self::OverrideFailed | Self::WrongScope => {
+                "correct what the cause names"
+            }
+            Self::NoClusterSelected | Self::ClusterNotFound => "correct spec.placement, or register the member",
+            Self::ActorParked => "read the operator's log, and report the failure",
+            Self::Suspended => "run `fleetsync resume` on the object or the member",
+            Self::Conflict => "adopt the resource, make its owners agree, or omit it for this cluster",
+            Self::ApplyRejected => "correct the manifest, or the member's policy or roles",
+            Self::VersionNotServed => "set apiVersion with an override for this cluster",
+            Self::RemovalRejected => "lift what refuses the removal, or list the resource in spec.deletion.keep",
+            Self::RemovalHeld => "undo the change, or approve the id that the cause gives",
+            Self::WatchFailed => "let the member's credential list and watch the kind",
+            Self::MemberError | Self::Unreachable => "check the member; fleetsync carries on by itself when it answers",
+            Self::KindNotServed => "install the kind's CRD on the member, or add it to the manifests",
+            Self::NamespaceNotReady => "create the namespace, or wait until its deletion ends",
+            Self::Contested => "stop what changes the field, or list it in spec.apply.ignore",
+            Self::DiffFound => "read status.diffed, and set spec.apply.mode to Enforce to apply it",
+            Self::OutcomeUnknown => "check what the Job did; changing its manifest runs it again",
+            Self::Unhealthy | Self::NotAvailable | Self::WaitingForWave => "look at the resource on the member",
+            Self::Terminating | Self::RemovalPending | Self::Pending => "wait, or clear what the cause names",
+        }
     }
 
     pub fn parse(name: &str) -> Option<Self> {
@@ -104,6 +137,14 @@ impl Failure {
 
     pub fn of(resource: &ResourceId, reason: Reason, message: impl AsRef<str>) -> Self {
         Self { resource: Some(resource.clone()), ..Self::new(reason, message) }
+    }
+
+    pub fn not_adopted(resource: &ResourceId, path: &str) -> Self {
+        Self::of(
+            resource,
+            Reason::Conflict,
+            format!("it is not adopted, because {path} differs: make it match, or adopt Always"),
+        )
     }
 
     pub fn invalid(field: impl fmt::Display, problem: impl fmt::Display) -> Self {

@@ -21,6 +21,8 @@ pub struct Facts {
     pub labels: BTreeMap<String, String>,
     /// `None` when the record cannot be read, which is not the same as having no values.
     pub values: Option<BTreeMap<String, String>>,
+    pub suspended: bool,
+    pub approvals: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

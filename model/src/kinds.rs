@@ -28,6 +28,10 @@ pub fn is_kept_by_default(id: &ResourceId) -> bool {
     )
 }
 
+pub fn is_job(id: &ResourceId) -> bool {
+    id.group_kind() == ("batch", "Job")
+}
+
 /// Whether deleting `outer` may delete `inner`. A CRD's name gives its group, but not its kind.
 pub fn may_contain(outer: &ResourceId, inner: &ResourceId) -> bool {
     match outer.group_kind() {

@@ -6,6 +6,8 @@
 #[doc(hidden)]
 pub mod api;
 #[doc(hidden)]
+pub mod brake;
+#[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
 pub mod copy;

@@ -113,6 +113,8 @@ impl MemberRecord {
             name: self.metadata.name.as_str().into(),
             labels: self.metadata.labels.clone(),
             values: self.spec.as_ref().ok().map(|spec| spec.values.clone()),
+            suspended: self.spec.as_ref().is_ok_and(|spec| spec.suspend),
+            approvals: self.spec.as_ref().map(|spec| spec.approvals.clone()).unwrap_or_default(),
         }
     }
 }

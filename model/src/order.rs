@@ -1,13 +1,14 @@
 //! What an object asks of one cluster, and what it hears back.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
-    api::{Deletion, DeletionPolicy, Target},
+    api::{Apply, Deletion, DeletionPolicy, JobRun, Target},
+    copy::{Difference, Observed},
     failure::{Failure, Reason},
     identity::ResourceId,
     kinds,
-    render::Rendered,
+    render::{Rendered, Resource},
 };
 
 /// The default order asks for nothing, and so stops an earlier one.
@@ -16,6 +17,15 @@ pub struct Order {
     pub apply: Rendered,
     /// In the order of removal. It starts only once everything in `apply` is in place.
     pub remove: Vec<(ResourceId, Disposal)>,
+    pub policy: Arc<Policy>,
+    /// The runs that the hub has on record. The cluster's own memory of them is newer.
+    pub jobs: Vec<JobRun>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub apply: Apply,
+    pub deletion: Deletion,
 }
 
 impl Order {
@@ -27,7 +37,7 @@ impl Order {
     pub fn covers(&self, other: &Self) -> bool {
         let removals: BTreeSet<_> = self.remove.iter().collect();
         self.is_empty() == other.is_empty()
-            && self.apply == other.apply
+            && (&self.apply, &self.policy) == (&other.apply, &other.policy)
             && other.remove.iter().all(|removal| removals.contains(removal))
     }
 
@@ -38,7 +48,10 @@ impl Order {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Disposal {
+    /// Unless it was adopted.
     Delete,
+    /// `alsoDelete` names it.
+    DeleteAsNamed,
     /// Leaves the copy without an owner, for any object of this hub to take back.
     Keep,
     /// Leaves the copy without any mark.
@@ -46,19 +59,38 @@ pub enum Disposal {
 }
 
 impl Disposal {
+    /// Only what the object could delete anyway is replaced, and only once for the same content.
+    pub fn may_recreate(policy: &Policy, wanted: &Resource, live: &Observed) -> bool {
+        let deletable = match Self::of(&live.id, &policy.deletion) {
+            Self::Delete => !live.marks.adopted,
+            Self::DeleteAsNamed => true,
+            Self::Keep | Self::Orphan => false,
+        };
+        deletable
+            && !live.pinned
+            && live.marks.owners.len() == 1
+            && policy.apply.recreate.iter().any(|target| target.matches(&live.id))
+            && live.marks.content != Some(wanted.digest)
+    }
+
+    pub fn deletes(self) -> bool {
+        matches!(self, Self::Delete | Self::DeleteAsNamed)
+    }
+
     pub fn of(id: &ResourceId, deletion: &Deletion) -> Self {
         let listed = |targets: &[Target]| targets.iter().any(|target| target.matches(id));
         match deletion.policy {
             DeletionPolicy::Orphan => Self::Orphan,
             DeletionPolicy::Delete if listed(&deletion.keep) => Self::Keep,
-            DeletionPolicy::Delete if kinds::is_kept_by_default(id) && !listed(&deletion.also_delete) => Self::Keep,
+            DeletionPolicy::Delete if listed(&deletion.also_delete) => Self::DeleteAsNamed,
+            DeletionPolicy::Delete if kinds::is_kept_by_default(id) => Self::Keep,
             DeletionPolicy::Delete => Self::Delete,
         }
     }
 }
 
 /// Why `id` may not be deleted yet. `unapplied` is what stands in the way of the wanted resources,
-/// and `stuck` the first removal of this pass that has not finished.
+/// and `stuck` is an unfinished removal from a later wave or kind.
 pub fn deletion_waits(id: &ResourceId, unapplied: &[Failure], stuck: Option<&ResourceId>) -> Option<Failure> {
     // What is on its way out may be all that works until its replacement does.
     let blocks = |failure: &&Failure| match &failure.resource {
@@ -72,8 +104,7 @@ pub fn deletion_waits(id: &ResourceId, unapplied: &[Failure], stuck: Option<&Res
         )
     } else {
         // A controller, and its rights, must outlast the resources that it finalizes.
-        let later = stuck.filter(|stuck| kinds::rank(stuck) > kinds::rank(id))?;
-        format!("its removal waits until {later} is gone")
+        format!("its removal waits until {} is gone", stuck?)
     };
     Some(Failure::of(id, Reason::RemovalPending, message))
 }
@@ -83,6 +114,9 @@ pub fn deletion_waits(id: &ResourceId, unapplied: &[Failure], stuck: Option<&Res
 pub struct Report {
     /// Empty when everything is applied, available and removed.
     pub failures: Vec<Failure>,
+    pub drifted: Vec<Difference>,
+    pub diffed: Vec<Difference>,
+    pub jobs: Vec<JobRun>,
     /// Confirmed by a live read to be absent, or no longer this object's.
     pub gone: BTreeSet<ResourceId>,
     /// The part of `gone` that was left in place on purpose.
@@ -106,7 +140,7 @@ mod tests {
             (json!({}), "Namespace", Disposal::Keep),
             (json!({}), "PersistentVolume", Disposal::Keep),
             (json!({}), "PersistentVolumeClaim", Disposal::Keep),
-            (json!({"alsoDelete": claims}), "PersistentVolumeClaim", Disposal::Delete),
+            (json!({"alsoDelete": claims}), "PersistentVolumeClaim", Disposal::DeleteAsNamed),
             (json!({"alsoDelete": claims}), "Namespace", Disposal::Keep),
             (json!({"alsoDelete": claims, "keep": [{"name": "a"}]}), "PersistentVolumeClaim", Disposal::Keep),
             (json!({"keep": [{"kind": "Secret"}]}), "Secret", Disposal::Keep),

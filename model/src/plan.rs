@@ -7,13 +7,14 @@ use std::{
 };
 
 use crate::{
-    api::{Deletion, FederatedSpec, Target},
+    api::{DeletionPolicy, EvictionState, FederatedSpec, FederatedStatus, Mode, Target},
+    config,
     failure::{Failure, Reason},
-    fleet::{Facts, Fleet},
-    identity::{ClusterName, ObjectId},
+    fleet::{Contact, Facts, Fleet, Member},
+    identity::{ClusterName, ObjectId, ResourceId},
     intent::Intent,
     kinds,
-    order::{Disposal, Order},
+    order::{Disposal, Order, Policy},
     placement,
     render::{Rendered, Template},
 };
@@ -38,7 +39,11 @@ pub struct Plan {
     pub unknown_in_overrides: BTreeSet<ClusterName>,
     /// Why nothing at all may be done.
     pub halt: Option<Failure>,
-    pub deletion: Deletion,
+    pub policy: Arc<Policy>,
+    pub suspended_on: BTreeSet<ClusterName>,
+    pub approvals: Vec<String>,
+    /// Every resource in the manifests, whatever the overrides leave out.
+    pub listed: BTreeSet<ResourceId>,
     pub life: Life,
 }
 
@@ -47,6 +52,26 @@ pub enum Life {
     #[default]
     Living,
     Deleting,
+}
+
+/// Why a removal passes through the brake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The cluster is no longer selected, or the object renders to nothing there.
+    Displaced,
+    /// The object was deleted or a manifest dropped, and `brake.deletions` is set.
+    Explicit,
+}
+
+/// Whether this spec puts `resource` on that cluster, so that it can take over from an owner that leaves.
+pub fn wants(id: &ObjectId, spec: &Arc<FederatedSpec>, cluster: &Arc<Facts>, resource: &ResourceId) -> bool {
+    let fleet = [(cluster.name.clone(), Member { facts: cluster.clone(), contact: Contact::Ready })].into();
+    let plan = Planner::new(id, spec.clone()).plan(&fleet, Life::Living);
+    // One that does not render there may still want it, and unknown never deletes.
+    let renders_it = |rendered: &Result<Rendered, Failure>| {
+        rendered.as_ref().map_or(true, |all| all.iter().any(|one| one.id == *resource))
+    };
+    spec.apply.mode != Mode::ReportDiff && plan.selected.get(&cluster.name).is_some_and(renders_it)
 }
 
 /// Plans one generation of an object. It renders a cluster again only when that cluster's facts change.
@@ -65,7 +90,10 @@ impl Planner {
     pub fn plan(&mut self, fleet: &Fleet, life: Life) -> Plan {
         let mut plan = Plan {
             revision: self.template.as_ref().ok().map(|template| template.revision.clone()),
-            deletion: self.spec.deletion.clone(),
+            policy: Policy { apply: self.spec.apply.clone(), deletion: self.spec.deletion.clone() }.into(),
+            suspended_on: self.spec.suspend_on.iter().map(|name| name.as_str().into()).collect(),
+            approvals: self.spec.approvals.clone(),
+            listed: self.template.iter().flat_map(Template::resources).cloned().collect(),
             life,
             ..Plan::default()
         };
@@ -73,7 +101,7 @@ impl Planner {
         let placed = if life == Life::Living { self.place(fleet, &mut plan) } else { Ok(()) };
         let suspended =
             || Failure::new(Reason::Suspended, "spec.suspend is set: unset it to let changes reach the members");
-        plan.halt = check_deletion(&plan.deletion).and(placed).err().or(self.spec.suspend.then(suspended));
+        plan.halt = check_policy(&plan.policy).and(placed).err().or(self.spec.suspend.then(suspended));
         plan
     }
 
@@ -93,21 +121,22 @@ impl Planner {
             self.rendered.insert(name.clone(), (member.facts.clone(), rendered));
         }
         let template = self.template.as_ref().map_err(Clone::clone)?;
-        check_size(template.bytes, template.inventory_bytes, plan.selected.keys())
+        let per_cluster = 120 + 200 * plan.listed.iter().filter(|id| kinds::is_job(id)).count();
+        check_size(template.bytes + template.inventory_bytes, per_cluster, plan.selected.keys())
     }
 }
 
 /// An intent that cannot be stored must stall the object before anything is written.
 fn check_size<'a>(
-    spec: usize,
-    inventory: usize,
+    once: usize,
+    per_cluster: usize,
     clusters: impl Iterator<Item = &'a ClusterName>,
 ) -> Result<(), Failure> {
     /// etcd's default limit on a request.
     const MAX_OBJECT_BYTES: usize = 1536 << 10;
     /// For metadata, conditions and the capped parts of the status.
     const RESERVE: usize = 256 << 10;
-    let needed = spec + inventory + clusters.map(|name| name.as_str().len() + 120).sum::<usize>() + RESERVE;
+    let needed = once + clusters.map(|name| name.as_str().len() + per_cluster).sum::<usize>() + RESERVE;
     if needed <= MAX_OBJECT_BYTES {
         return Ok(());
     }
@@ -118,9 +147,24 @@ fn check_size<'a>(
     Err(Failure::new(Reason::TooLarge, message))
 }
 
-fn check_deletion(deletion: &Deletion) -> Result<(), Failure> {
-    match deletion.also_delete.iter().position(|target| *target == Target::default()) {
-        Some(index) => Err(Failure::invalid(format!("spec.deletion.alsoDelete[{index}]"), "it is empty: name a kind")),
+/// The CRD checks the same, but a stored object may predate it.
+fn check_policy(policy: &Policy) -> Result<(), Failure> {
+    for (field, targets) in
+        [("deletion.alsoDelete", &policy.deletion.also_delete), ("apply.recreate", &policy.apply.recreate)]
+    {
+        if let Some(index) = targets.iter().position(|target| *target == Target::default()) {
+            return Err(Failure::invalid(format!("spec.{field}[{index}]"), "it is empty: name a kind"));
+        }
+    }
+    let is_identity = |path: &String| {
+        let kept_whole = ["/metadata/labels/", "/metadata/annotations/"].iter().any(|prefix| path.starts_with(prefix));
+        ["/apiVersion", "/kind"].contains(&path.as_str()) || (path.starts_with("/metadata") && !kept_whole)
+    };
+    match policy.apply.ignore.iter().position(|rule| rule.paths.iter().any(is_identity)) {
+        Some(index) => Err(Failure::invalid(
+            format!("spec.apply.ignore[{index}].paths"),
+            "of a resource's identity and metadata, only single labels and annotations can be ignored",
+        )),
         None => Ok(()),
     }
 }
@@ -128,15 +172,69 @@ fn check_deletion(deletion: &Deletion) -> Result<(), Failure> {
 impl Plan {
     pub fn aim(&self, cluster: &ClusterName) -> Aim {
         match (&self.halt, self.selected.get(cluster)) {
+            (None, _) if self.suspended_on.contains(cluster) => {
+                Aim::Hold(Failure::new(Reason::Suspended, "spec.suspendOn names this cluster"))
+            }
             (Some(failure), _) | (None, Some(Err(failure))) => Aim::Hold(failure.clone()),
             (None, Some(Ok(rendered))) => Aim::Deliver(rendered.clone()),
             (None, None) => Aim::Evacuate,
         }
     }
 
-    /// The order for `cluster`. `None` means that it must be left alone: it is held, or `durable`,
+    /// Whether the removals from `cluster` have to pass through the brake. Orphaning deletes nothing, so it does not.
+    pub fn eviction(&self, cluster: &ClusterName, intent: &Intent, brake: &config::Brake) -> Option<Cause> {
+        if !intent.clusters.contains(cluster)
+            || intent.resources.is_empty()
+            || self.policy.deletion.policy == DeletionPolicy::Orphan
+        {
+            return None;
+        }
+        let explicit = brake.deletions.then_some(Cause::Explicit);
+        match self.aim(cluster) {
+            Aim::Hold(_) => None,
+            Aim::Evacuate if self.life == Life::Deleting => explicit,
+            Aim::Deliver(rendered) if !rendered.is_empty() => {
+                explicit.filter(|_| !intent.resources.is_subset(&self.listed))
+            }
+            Aim::Evacuate | Aim::Deliver(_) => Some(Cause::Displaced),
+        }
+    }
+
+    /// What is wrong with the spec itself.
+    pub fn defect(&self) -> Option<&Failure> {
+        self.halt.as_ref().filter(|halt| halt.reason != Reason::Suspended)
+    }
+
+    /// The order that `member` would get once the intent is stored and the brake has let go.
+    pub fn eventual_order(&self, member: &Facts, stored: &FederatedStatus) -> Option<Order> {
+        let mut intent = Intent::of(stored);
+        if intent.clusters.insert(member.name.clone()) {
+            intent.resources.clear();
+        }
+        intent.resources.extend(self.listed.iter().cloned());
+        self.order_if(true, member, &intent, stored)
+    }
+
+    /// The order for `member`. `None` means that it must be left alone: it is held, or `durable`,
     /// the intent that is sure to be on the hub, does not yet cover what would be written.
-    pub fn order(&self, cluster: &ClusterName, durable: &Intent) -> Option<Order> {
+    pub fn order(
+        &self,
+        member: &Facts,
+        durable: &Intent,
+        stored: &FederatedStatus,
+        brake: &config::Brake,
+    ) -> Option<Order> {
+        let released = || {
+            stored
+                .evictions
+                .iter()
+                .any(|eviction| eviction.cluster == member.name && eviction.state == EvictionState::Released)
+        };
+        self.order_if(self.eviction(&member.name, durable, brake).is_none() || released(), member, durable, stored)
+    }
+
+    fn order_if(&self, may_remove: bool, member: &Facts, durable: &Intent, stored: &FederatedStatus) -> Option<Order> {
+        let cluster = &member.name;
         let apply = match self.aim(cluster) {
             Aim::Deliver(rendered) => rendered,
             Aim::Evacuate => Rendered::default(),
@@ -146,18 +244,24 @@ impl Plan {
         if !durable.clusters.contains(cluster) || !wanted.iter().all(|id| durable.resources.contains(id)) {
             return None;
         }
-        let unwanted = durable.resources.iter().filter(|id| !wanted.contains(id));
-        let mut remove: Vec<_> = unwanted.map(|id| (id.clone(), Disposal::of(id, &self.deletion))).collect();
+        let unwanted = durable.resources.iter().filter(|id| may_remove && !wanted.contains(id));
+        let mut remove: Vec<_> = unwanted.map(|id| (id.clone(), Disposal::of(id, &self.policy.deletion))).collect();
         let kept = remove.iter().filter(|(_, disposal)| *disposal == Disposal::Keep).map(|(id, _)| id);
         let staying: Vec<_> = kept.chain(wanted).cloned().collect();
         for (id, disposal) in
-            remove.iter_mut().filter(|(id, disposal)| *disposal == Disposal::Delete && kinds::is_kept_by_default(id))
+            remove.iter_mut().filter(|(id, disposal)| disposal.deletes() && kinds::is_kept_by_default(id))
         {
             if staying.iter().any(|inner| kinds::may_contain(id, inner)) {
                 *disposal = Disposal::Keep;
             }
         }
         remove.sort_by_key(|(id, _)| Reverse(kinds::rank(id)));
-        Some(Order { apply, remove })
+        let mut policy = self.policy.clone();
+        if member.suspended {
+            Arc::make_mut(&mut policy).apply.mode = Mode::ReportDiff;
+        }
+        let has_jobs = apply.iter().any(|resource| kinds::is_job(&resource.id));
+        let entry = has_jobs.then(|| stored.clusters.iter().find(|entry| entry.name == *cluster)).flatten();
+        Some(Order { apply, remove, policy, jobs: entry.map(|entry| entry.jobs.clone()).unwrap_or_default() })
     }
 }

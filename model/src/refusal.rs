@@ -48,6 +48,16 @@ pub fn is_stale(status: &Status) -> bool {
         || status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.field == "metadata.uid")
 }
 
+/// Whether the only thing wrong with an update is that it changes what cannot be changed.
+pub fn is_about_immutable_fields(status: &Status) -> bool {
+    const WORDINGS: [&str; 4] =
+        ["immutable", "updates to statefulset spec", "may not change once set", "cannot change roleRef"];
+    let causes = status.details.as_ref().map_or(&[][..], |details| &details.causes);
+    status.code == 422
+        && !causes.is_empty()
+        && causes.iter().all(|cause| WORDINGS.iter().any(|wording| cause.message.contains(wording)))
+}
+
 fn has_cause(status: &Status, cause: &str) -> bool {
     status.details.iter().flat_map(|details| &details.causes).any(|c| c.reason == cause)
 }

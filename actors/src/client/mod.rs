@@ -151,9 +151,9 @@ impl Connection {
         timeout: Duration,
         exchange: impl FnOnce(Arc<Client>, http::Request<Vec<u8>>) -> F,
     ) -> Result<T, ApiError> {
-        let request = request.build().map_err(|error| ApiError::Connect(error.to_string()))?;
         let meters = &self.0.meters;
-        if request.method().is_safe() { &meters.reads } else { &meters.writes }.inc();
+        if request.is_write() { &meters.writes } else { &meters.reads }.inc();
+        let request = request.build().map_err(|error| ApiError::Connect(error.to_string()))?;
         let client = self.0.client.lock().clone();
         let Ok(outcome) = tokio::time::timeout(timeout, exchange(client.clone(), request)).await else {
             if Arc::ptr_eq(&client, &self.0.client.lock()) {

@@ -99,6 +99,14 @@ impl Request {
         self
     }
 
+    pub fn dry_run(self) -> Self {
+        self.with("dryRun", "All")
+    }
+
+    pub(super) fn is_write(&self) -> bool {
+        !self.method.is_safe() && !self.url.contains("dryRun=")
+    }
+
     /// For a list or a watch.
     pub fn metadata_only(self) -> Self {
         let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";

@@ -1,18 +1,21 @@
-//! Brings one wanted resource into place.
+//! Brings one wanted resource into place, or reports how it differs.
 
 use std::{rc::Rc, sync::Arc, time::Instant};
 
 use fleetsync_model::{
-    copy::{Accepted, ApplyStep, Observed, apply_step, marks, still_holds},
-    failure::{Failure, Reason, name_some},
+    api::Mode,
+    copy::{Accepted, ApplyStep, Difference, Observed, apply_step, differences, ignore, marks, still_holds},
+    failure::{Failure, Reason},
+    identity::ResourceId,
+    order::Disposal,
     refusal,
     render::Resource,
 };
+use serde_json::Value;
 
 use super::{
     Kind,
     cache::Lookup,
-    discovery::Served,
     pass::{ATTEMPTS, Pass, Setback},
 };
 use crate::{
@@ -23,117 +26,260 @@ use crate::{
     messages::ClusterMessage,
 };
 
+/// A resource on the member. The cache does not have it whole; a live read does.
+#[derive(Clone)]
+pub struct Live {
+    pub seen: Rc<Observed>,
+    whole: Option<Rc<Value>>,
+}
+
+impl From<Value> for Live {
+    fn from(whole: Value) -> Self {
+        Self { seen: Observed::new(&whole).into(), whole: Some(whole.into()) }
+    }
+}
+
+/// One wanted resource, ready to be worked on.
+pub struct Subject<'a> {
+    pub wanted: &'a Resource,
+    pub kind: Arc<Kind>,
+    ignored: Vec<&'a str>,
+    /// Something in a lower wave that is not available.
+    pub behind: Option<&'a ResourceId>,
+}
+
+pub enum Next {
+    Done,
+    Read,
+    DecideOn(Option<Live>),
+}
+
+impl Subject<'_> {
+    pub fn refused(&self, error: &ApiError) -> Setback {
+        Setback::from_error(&self.wanted.id, error, Reason::ApplyRejected)
+    }
+
+    pub fn fails(&self, reason: Reason, message: impl AsRef<str>) -> Setback {
+        Failure::of(&self.wanted.id, reason, message).into()
+    }
+}
+
 impl Pass {
     /// Succeeds when the copy is as rendered and available.
-    pub(super) async fn apply(&mut self, wanted: &Resource) -> Result<(), Setback> {
-        let id = &wanted.id;
-        let refused = |error: ApiError| Setback::from_error(id, &error, Reason::ApplyRejected);
-        let kind = self.kind_for(wanted).await?;
-        let cached = self.session.cache.borrow().look_up(&kind, id);
-        let mut live = match cached {
-            Lookup::Known(live) => live,
+    pub(super) async fn apply(&mut self, wanted: &Resource, behind: Option<&ResourceId>) -> Result<(), Setback> {
+        let order = self.order.clone();
+        let ignored =
+            ignore::ignored_paths(wanted, &order.policy.apply.ignore, order.apply.iter().map(|other| &**other));
+        let subject = Subject { kind: self.kind_for(wanted).await?, wanted, ignored, behind };
+        let cached = self.session.cache.borrow().look_up(&subject.kind, &wanted.id);
+        let mut next = match cached {
+            // The cache holds only what has our label, and a comparison is for the rest too.
+            Lookup::Known(None) if order.policy.apply.mode == Mode::ReportDiff => Next::Read,
+            Lookup::Known(seen) => Next::DecideOn(seen.map(|seen| Live { seen, whole: None })),
             Lookup::Unsynced(trouble) => {
-                self.cluster.send(ClusterMessage::Watch(kind.clone()));
+                self.cluster.send(ClusterMessage::Watch(subject.kind.clone()));
                 let failures = &mut self.outcome.report.failures;
                 failures.extend(trouble.filter(|trouble| !failures.contains(trouble)));
-                self.observe(&kind, id).await.map_err(refused)?
+                Next::Read
             }
         };
-
-        for _ in 0..ATTEMPTS {
-            let accepted = self.outcome.memory.accepted.get(id).copied();
-            if let Some(copy) = live.clone() {
-                match apply_step(self.owner(), wanted, &copy, accepted) {
-                    ApplyStep::InSync => return self.in_place(wanted, &copy),
-                    ApplyStep::Blocked(failure) => return Err(failure.into()),
-                    ApplyStep::Update => {}
-                    ApplyStep::Compare => {
-                        let whole = self.read(&kind, id).await.map_err(refused)?;
-                        live = whole.as_ref().map(|whole| Observed::new(whole).into());
-                        match (whole, &live) {
-                            (Some(whole), Some(now))
-                                if apply_step(self.owner(), wanted, now, None) == ApplyStep::Compare =>
-                            {
-                                if still_holds(wanted, &whole) {
-                                    return self.in_place(wanted, now);
-                                }
-                            }
-                            _ => continue,
-                        }
-                    }
+        for _ in 0..ATTEMPTS * 2 {
+            let live = match next {
+                Next::Done => return Ok(()),
+                Next::DecideOn(live) => live,
+                Next::Read => {
+                    self.read(&subject.kind, &wanted.id).await.map_err(|error| subject.refused(&error))?.map(Live::from)
                 }
-            }
-
-            let is_repair = accepted.is_some_and(|accepted| accepted.content == wanted.digest);
-            if is_repair
-                && let Some(until) =
-                    self.outcome.memory.repairs.get(id).and_then(|budget| budget.blocked_until(Instant::now()))
-            {
-                self.outcome.retries.push(until);
-                return Err(Failure::of(
-                    id,
-                    Reason::Contested,
-                    "it keeps being changed on the member, so its repair is slowed",
-                )
-                .into());
-            }
-            match self.write(&kind, wanted, live.as_deref()).await {
-                Ok(written) => {
-                    if is_repair {
-                        self.outcome.repairs += 1;
-                        self.outcome.memory.repairs.entry(id.clone()).or_default().spend(
-                            &self.shared.config.retry,
-                            Instant::now(),
-                            fastrand::f64(),
-                        );
-                    }
-                    tracing::info!(resource = %id, "{}", if is_repair { "repaired" } else { "applied" });
-                    self.session.cache.borrow_mut().record_write(&kind, written.clone());
-                    return self.in_place(wanted, &written);
-                }
-                Err(ApiError::Refused(status))
-                    if refusal::is_missing_namespace(&status) && self.object.namespace.is_some() =>
-                {
-                    self.create_namespace().await.map_err(refused)?;
-                }
-                Err(ApiError::Refused(status)) if refusal::is_stale(&status) => {
-                    live = self.observe(&kind, id).await.map_err(refused)?
-                }
-                Err(error) => {
-                    if error.code() == Some(404) {
-                        self.session.discovery.forget(&kind.group);
-                    }
-                    return Err(refused(error));
-                }
-            }
+            };
+            next = match self.job_has_run(wanted, live.as_ref().map(|live| &*live.seen)) {
+                Some(outcome) => return outcome.map_err(Into::into),
+                None => self.advance(&subject, live).await?,
+            };
         }
-        Err(Setback::contended(id))
+        Err(Setback::contended(&wanted.id))
     }
 
-    fn in_place(&mut self, wanted: &Resource, copy: &Observed) -> Result<(), Setback> {
+    async fn advance(&mut self, subject: &Subject<'_>, live: Option<Live>) -> Result<Next, Setback> {
+        let (wanted, policy) = (subject.wanted, self.order.policy.clone());
+        let mode = policy.apply.mode;
+        let accepted = self.outcome.memory.accepted.get(&wanted.id).copied();
+        let Some(live) = live else {
+            return match mode {
+                Mode::ReportDiff => self.found_diff(subject, vec![Difference::missing(&wanted.id)]),
+                _ if accepted.is_some_and(|accepted| accepted.content == wanted.digest) => {
+                    self.repair(subject, None).await
+                }
+                _ => self.deliver(subject, None).await,
+            };
+        };
+        let step = apply_step(self.owner(), &policy.apply, wanted, &live.seen, accepted);
+        match (step, &live.whole) {
+            (ApplyStep::InSync, _) => self.in_place(wanted, &live.seen),
+            (ApplyStep::Blocked(failure), _) if mode != Mode::ReportDiff || failure.reason != Reason::Conflict => {
+                Err(failure.into())
+            }
+            (ApplyStep::Update, _) if mode != Mode::ReportDiff && subject.ignored.is_empty() => {
+                self.deliver(subject, Some(&live)).await
+            }
+            (_, None) => Ok(Next::Read),
+            (ApplyStep::Compare, Some(whole)) if still_holds(wanted, &subject.ignored, whole) => {
+                self.in_place(wanted, &live.seen)
+            }
+            (_, Some(_)) if mode == Mode::ReportDiff => {
+                let Some(found) = self.compare(subject, &live).await? else { return Ok(Next::Read) };
+                if found.is_empty() {
+                    self.look_again_later();
+                    return available(&live.seen);
+                }
+                self.found_diff(subject, found)
+            }
+            (ApplyStep::Compare, Some(_)) if mode == Mode::ReportDrift => {
+                let Some(found) = self.compare(subject, &live).await? else { return Ok(Next::Read) };
+                self.outcome.report.drifted.extend(found);
+                available(&live.seen)
+            }
+            (ApplyStep::Compare, Some(_)) => self.repair(subject, Some(&live)).await,
+            (ApplyStep::Update, Some(_)) => self.deliver(subject, Some(&live)).await,
+            (ApplyStep::JoinIfSame, Some(whole)) => {
+                let Some(found) = self.compare(subject, &live).await? else { return Ok(Next::Read) };
+                let Some(path) = found.first().map(|first| first.path.clone()) else {
+                    return self.join(subject, &live.seen, whole).await;
+                };
+                self.outcome.report.diffed.extend(found);
+                Err(Failure::not_adopted(&wanted.id, &path).into())
+            }
+            (ApplyStep::Join, Some(whole)) => self.join(subject, &live.seen, whole).await,
+            (ApplyStep::Blocked(failure), Some(_)) => Err(failure.into()),
+        }
+    }
+
+    fn in_place(&mut self, wanted: &Resource, copy: &Observed) -> Result<Next, Setback> {
+        let memory = &mut self.outcome.memory;
+        memory.touched = true;
+        memory.accepted.insert(wanted.id.clone(), Accepted { content: wanted.digest, applied: copy.applied });
+        self.note_run(wanted, copy);
+        available(copy)
+    }
+
+    fn found_diff(&mut self, subject: &Subject<'_>, found: Vec<Difference>) -> Result<Next, Setback> {
+        self.look_again_later();
+        self.outcome.report.diffed.extend(found);
+        let (reason, why) = self.why_read_only();
+        Err(subject.fails(reason, format!("it differs, and {why}: see status.diffed")))
+    }
+
+    /// No watch shows changes to a resource that lacks our label.
+    fn look_again_later(&mut self) {
+        self.outcome.retries.push(Instant::now() + self.shared.config.retry.rejected.0);
+    }
+
+    pub(super) fn body(&self, subject: &Subject<'_>, live: Option<&Live>) -> Value {
+        let body = ignore::body(subject.wanted, &subject.ignored, live.and_then(|live| live.whole.as_deref()));
+        marks::marked(self.owner(), &subject.wanted.id, body, Some(subject.wanted.digest), live.map(|live| &*live.seen))
+    }
+
+    /// What an apply would change, by a dry run. `None` if the resource has moved on since it was read.
+    async fn compare(&self, subject: &Subject<'_>, live: &Live) -> Result<Option<Vec<Difference>>, Setback> {
+        let id = &subject.wanted.id;
+        match (
+            self.call(Request::apply(subject.kind.path(id), &self.body(subject, Some(live))).dry_run()).await,
+            &live.whole,
+        ) {
+            (Ok(applied), Some(whole)) => Ok(Some(differences(id, whole, &applied))),
+            (Ok(_), None) => Ok(None),
+            (Err(ApiError::Refused(status)), _) if refusal::is_stale(&status) => Ok(None),
+            (Err(error), _) => Err(subject.refused(&error)),
+        }
+    }
+
+    async fn join(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, Setback> {
+        subject.wait_for_lower_waves()?;
         self.outcome.memory.touched = true;
-        self.outcome
-            .memory
-            .accepted
-            .insert(wanted.id.clone(), Accepted { content: wanted.digest, applied: copy.applied });
-        copy.unavailable.clone().map_or(Ok(()), |failure| Err(failure.into()))
+        match self
+            .call(Request::merge_patch(subject.kind.path(&seen.id), &marks::join_patch(self.owner(), seen, whole)))
+            .await
+        {
+            Ok(joined) => {
+                tracing::info!(resource = %seen.id, "took ownership");
+                let live = Live::from(joined);
+                self.session.cache.borrow_mut().record_write(&subject.kind, live.seen.clone());
+                Ok(Next::DecideOn(Some(live)))
+            }
+            Err(ApiError::Refused(status)) if status.code == 404 || refusal::is_stale(&status) => Ok(Next::Read),
+            Err(error) => Err(subject.refused(&error)),
+        }
     }
 
-    async fn write(
-        &mut self,
-        kind: &Kind,
-        wanted: &Resource,
-        live: Option<&Observed>,
-    ) -> Result<Rc<Observed>, ApiError> {
-        let body = marks::apply_body(self.owner(), wanted, live);
-        let answer = self.call(Request::apply(kind.path(&wanted.id), &body)).await;
-        if let Err(error) = &answer
-            && error.is_ambiguous()
+    /// Writes content that the member has not had.
+    async fn deliver(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Result<Next, Setback> {
+        subject.wait_for_lower_waves()?;
+        let Some(written) = self.write(subject, live).await? else { return Ok(Next::Read) };
+        tracing::info!(resource = %written.id, "applied");
+        self.in_place(subject.wanted, &written)
+    }
+
+    /// Writes content again that the member has lost, unless that keeps happening.
+    async fn repair(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Result<Next, Setback> {
+        let id = &subject.wanted.id;
+        if let Some(until) = self.outcome.memory.repairs.get(id).and_then(|budget| budget.blocked_until(Instant::now()))
         {
-            self.outcome.memory.touched = true;
-            self.outcome.unanswered_create |= live.is_none();
+            let found = match live {
+                Some(live) => self.compare(subject, live).await?.unwrap_or_default(),
+                None => vec![Difference::missing(id)],
+            };
+            let what = found.first().map_or("it", |first| &first.path);
+            let rival =
+                found.iter().find_map(|difference| difference.manager.as_deref()).unwrap_or("something on the member");
+            let message = format!(
+                "{rival} keeps changing {what}, so its repair is slowed; to leave a field to it, use spec.apply.ignore"
+            );
+            self.outcome.report.drifted.extend(found);
+            self.outcome.retries.push(until);
+            return Err(subject.fails(Reason::Contested, message));
         }
-        Ok(Observed::new(&answer?).into())
+        let Some(written) = self.write(subject, live).await? else { return Ok(Next::Read) };
+        tracing::info!(resource = %id, "repaired");
+        self.outcome.repairs += 1;
+        self.outcome.memory.repairs.entry(id.clone()).or_default().spend(
+            &self.shared.config.retry,
+            Instant::now(),
+            fastrand::f64(),
+        );
+        self.in_place(subject.wanted, &written)
+    }
+
+    /// `None` when the member has changed, or been changed, so that the decision must be made again.
+    async fn write(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Result<Option<Rc<Observed>>, Setback> {
+        let kind = &subject.kind;
+        let error = match self.call(Request::apply(kind.path(&subject.wanted.id), &self.body(subject, live))).await {
+            Ok(written) => {
+                let written = Rc::new(Observed::new(&written));
+                self.session.cache.borrow_mut().record_write(kind, written.clone());
+                return Ok(Some(written));
+            }
+            Err(error) => error,
+        };
+        match (&error, live) {
+            (ApiError::Refused(status), _)
+                if refusal::is_missing_namespace(status) && self.object.namespace.is_some() =>
+            {
+                return self.create_namespace().await.map(|()| None).map_err(|error| subject.refused(&error));
+            }
+            (ApiError::Refused(status), _) if refusal::is_stale(status) => return Ok(None),
+            (ApiError::Refused(status), Some(live))
+                if refusal::is_about_immutable_fields(status)
+                    && Disposal::may_recreate(&self.order.policy, subject.wanted, &live.seen) =>
+            {
+                return self.recreate(subject, &live.seen).await.map(|()| None);
+            }
+            _ if error.code() == Some(404) => self.session.discovery.forget(&kind.group),
+            _ if error.is_ambiguous() => {
+                self.outcome.memory.touched = true;
+                self.outcome.unanswered_create |= live.is_none();
+            }
+            _ => {}
+        }
+        Err(subject.refused(&error))
     }
 
     async fn create_namespace(&self) -> Result<(), ApiError> {
@@ -151,26 +297,20 @@ impl Pass {
     async fn kind_for(&mut self, wanted: &Resource) -> Result<Arc<Kind>, Setback> {
         let Resource { id, version, .. } = wanted;
         let served = self.session.discovery.find(&self.session.connection, &mut self.lookups, id, Some(version)).await;
-        let (reason, message) = match served.map_err(|error| Setback::from_error(id, &error, Reason::ApplyRejected))? {
-            Served::Yes(kind) if kind.namespaced == id.namespace.is_some() => return Ok(kind),
-            Served::Yes(kind) if kind.namespaced => {
-                (Reason::WrongScope, "this kind is namespaced: set metadata.namespace".into())
-            }
-            Served::Yes(_) => (
-                Reason::WrongScope,
-                "this kind is cluster-scoped: list it, with no namespace, in a ClusterFederatedObject".into(),
-            ),
-            Served::OnlyAt(versions) if !self.order.apply.iter().any(|other| other.defines(wanted)) => {
-                let message = format!(
-                    "the member serves this kind at {}, not at {version}: set apiVersion with an override",
-                    name_some(versions, 9)
-                );
-                (Reason::VersionNotServed, message)
-            }
-            Served::OnlyAt(_) | Served::No => {
-                (Reason::KindNotServed, "the member does not serve this kind; waiting for its CRD".into())
-            }
-        };
-        Err(Failure::of(id, reason, message).into())
+        Ok(served
+            .map_err(|error| Setback::from_error(id, &error, Reason::ApplyRejected))?
+            .for_applying(wanted, &self.order)?)
     }
+}
+
+impl Subject<'_> {
+    fn wait_for_lower_waves(&self) -> Result<(), Setback> {
+        self.behind.map_or(Ok(()), |lower| {
+            Err(self.fails(Reason::WaitingForWave, format!("its wave waits until {lower} is available")))
+        })
+    }
+}
+
+fn available(copy: &Observed) -> Result<Next, Setback> {
+    copy.unavailable.clone().map_or(Ok(Next::Done), |failure| Err(failure.into()))
 }

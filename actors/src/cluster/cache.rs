@@ -76,9 +76,8 @@ impl Cache {
     }
 
     /// Returns whether any decision could come out differently now.
-    pub fn applied(&mut self, kind: &Arc<Kind>, copy: Observed) -> bool {
+    pub fn applied(&mut self, kind: &Arc<Kind>, copy: Rc<Observed>) -> bool {
         let Some(store) = self.advance(kind, &copy) else { return false };
-        let copy = Rc::new(copy);
         store.copies.insert(copy.id.clone(), copy.clone()).is_none_or(|before| !before.is_equivalent(&copy))
     }
 

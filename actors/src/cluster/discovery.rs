@@ -4,8 +4,15 @@
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
-use fleetsync_model::identity::ResourceId;
+use fleetsync_model::{
+    copy::Observed,
+    failure::{Failure, Reason, name_some},
+    identity::ResourceId,
+    order::Order,
+    render::Resource,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
+use serde_json::Value;
 
 use crate::client::{
     ApiError, Connection,
@@ -27,12 +34,22 @@ impl Kind {
         Path::collection(&self.group, &self.version, None, &self.plural)
     }
 
-    pub fn path(&self, id: &ResourceId) -> Path {
-        Path::collection(&self.group, &self.version, id.namespace.as_deref(), &self.plural).join(&id.name)
+    pub fn collection(&self, id: &ResourceId) -> Path {
+        Path::collection(&self.group, &self.version, id.namespace.as_deref(), &self.plural)
     }
 
-    pub fn api_version(&self) -> String {
-        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+    pub fn path(&self, id: &ResourceId) -> Path {
+        self.collection(id).join(&id.name)
+    }
+
+    /// Reads an item of a list or a watch. One that cannot be parsed counts as absent, which at
+    /// worst leads to a create that is refused.
+    pub fn observe(&self, json: &str) -> Option<Observed> {
+        let mut live = serde_json::from_str(json).ok().filter(Value::is_object)?;
+        let api_version =
+            if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) };
+        (live["apiVersion"], live["kind"]) = (api_version.into(), self.name.as_str().into());
+        Some(Observed::new(&live))
     }
 
     pub fn is_kind_of(&self, id: &ResourceId) -> bool {
@@ -45,6 +62,35 @@ pub enum Served {
     Yes(Arc<Kind>),
     OnlyAt(Vec<String>),
     No,
+}
+
+impl Served {
+    /// The kind through which `wanted`, a part of `order`, can be applied.
+    pub fn for_applying(self, wanted: &Resource, order: &Order) -> Result<Arc<Kind>, Failure> {
+        let (reason, message) = match self {
+            Self::Yes(kind) if kind.namespaced == wanted.id.namespace.is_some() => return Ok(kind),
+            Self::Yes(kind) if kind.namespaced => {
+                (Reason::WrongScope, "this kind is namespaced: set metadata.namespace".into())
+            }
+            Self::Yes(_) => (
+                Reason::WrongScope,
+                "this kind is cluster-scoped: list it, with no namespace, in a ClusterFederatedObject".into(),
+            ),
+            Self::OnlyAt(versions) if !order.apply.iter().any(|other| other.defines(wanted)) => {
+                let (served, version) = (name_some(versions, 9), &wanted.version);
+                (
+                    Reason::VersionNotServed,
+                    format!(
+                        "the member serves this kind at {served}, not at {version}: set apiVersion with an override"
+                    ),
+                )
+            }
+            Self::OnlyAt(_) | Self::No => {
+                (Reason::KindNotServed, "the member does not serve this kind; waiting for its CRD".into())
+            }
+        };
+        Err(Failure::of(&wanted.id, reason, message))
+    }
 }
 
 type GroupKindVersion = (Arc<str>, Arc<str>, Option<String>);
@@ -96,6 +142,26 @@ impl Discovery {
         Ok(lookups.0.entry(key).or_insert(miss).clone())
     }
 
+    /// A live read. `None` only when the API server itself says that this resource does not exist.
+    pub async fn read(&self, connection: &Connection, kind: &Kind, id: &ResourceId) -> Result<Option<Value>, ApiError> {
+        match connection.call(Request::get(kind.path(id))).await {
+            Err(ApiError::Refused(status)) if status.code == 404 => {
+                if status.details.as_ref().is_some_and(|details| details.name == *id.name) {
+                    return Ok(None);
+                }
+                self.forget(&kind.group);
+                Err(ApiError::Refused(status))
+            }
+            answer => Ok(Some(serde_json::from_str(&answer?)?)),
+        }
+    }
+
+    /// Each kind that has been found, at one of its versions.
+    pub fn kinds(&self) -> Vec<Arc<Kind>> {
+        let (by_group, mut seen) = (self.by_group.borrow(), std::collections::HashSet::new());
+        by_group.values().flatten().filter(|kind| seen.insert((&kind.group, &kind.name))).cloned().collect()
+    }
+
     pub fn forget(&self, group: &str) {
         self.by_group.borrow_mut().remove(group);
     }
@@ -109,7 +175,7 @@ impl Discovery {
             .cloned()
     }
 
-    async fn fetch(&self, connection: &Connection, group: &str, version: &str) -> Result<(), ApiError> {
+    pub async fn fetch(&self, connection: &Connection, group: &str, version: &str) -> Result<(), ApiError> {
         let list: APIResourceList =
             serde_json::from_str(&connection.call(Request::get(Path::group_version(group, version))).await?)?;
         if list.group_version.is_empty() {
@@ -139,15 +205,23 @@ async fn versions_of(connection: &Connection, group: &str) -> Result<Vec<String>
     if group.is_empty() {
         return Ok(vec!["v1".into()]);
     }
+    Ok(all_versions(connection)
+        .await?
+        .into_iter()
+        .filter(|(found, _)| found == group)
+        .map(|(_, version)| version)
+        .collect())
+}
+
+/// Every group and version that the member serves.
+pub async fn all_versions(connection: &Connection) -> Result<Vec<(String, String)>, ApiError> {
     let list: APIGroupList = serde_json::from_str(&connection.call(Request::get(Path::root("apis"))).await?)?;
     if list.groups.is_empty() {
         return Err(ApiError::Malformed);
     }
-    Ok(list
+    let named = list
         .groups
         .into_iter()
-        .filter(|found| found.name == group)
-        .flat_map(|found| found.versions)
-        .map(|found| found.version)
-        .collect())
+        .flat_map(|group| group.versions.into_iter().map(move |found| (group.name.clone(), found.version)));
+    Ok([(String::new(), "v1".into())].into_iter().chain(named).collect())
 }

@@ -44,7 +44,7 @@ impl ClusterActor {
     pub(super) fn record_changed(&mut self, record: Arc<MemberRecord>, context: &mut Context<Self>) {
         let source = |record: &MemberRecord| record.spec.clone().map(|spec| spec.kubeconfig_secret_ref);
         let moved = source(&record) != source(&self.record);
-        self.record = record;
+        (self.facts, self.record) = (record.facts().into(), record);
         if moved {
             self.health.probing.take().map(|handle| context.cancel_future(handle));
             (self.health.access_is_proven, self.health.thresholds) = (false, Thresholds::default());
@@ -63,9 +63,9 @@ impl ClusterActor {
         let attempt = async move {
             let access = match current {
                 Some(access) if proven => access,
-                _ => connect(&shared, &record, current, meters).await?,
+                _ => connect(&shared.hub, &shared.config, &record, current, meters).await?,
             };
-            Ok((probe(&shared, &access.connection).await, access))
+            Ok((probe(&shared.config, &access.connection).await, access))
         };
         self.health.probing = Some(context.spawn(attempt.into_actor(self).map(move |attempt, actor, context| {
             actor.health.probing = None;

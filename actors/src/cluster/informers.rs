@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    rc::Rc,
     sync::Arc,
 };
 
@@ -12,7 +13,6 @@ use fleetsync_model::{
     identity::ResourceId,
     pacing::Backoff,
 };
-use serde_json::Value;
 
 use super::{ClusterActor, Kind, queue::Lane, slots::Slot};
 use crate::client::{
@@ -48,14 +48,8 @@ impl ClusterActor {
         let Some(session) = self.session.as_ref().filter(|_| !self.informers.kinds.contains_key(&kind)) else { return };
         let request = Request::get(kind.everywhere())
             .with("labelSelector", format!("{HUB_LABEL}={}", self.shared.hub_id.as_str()));
-        let (api_version, name) = (kind.api_version(), kind.name.clone());
-        // An item that cannot be parsed counts as absent, which at worst leads to a create that is refused.
-        let decode = move |json: &str| {
-            Ok(serde_json::from_str(json).ok().filter(Value::is_object).map(|mut live| {
-                (live["apiVersion"], live["kind"]) = (api_version.as_str().into(), name.as_str().into());
-                Observed::new(&live)
-            }))
-        };
+        let decoded = kind.clone();
+        let decode = move |json: &str| Ok(decoded.observe(json));
         let events = watch(session.connection.clone(), request, self.shared.config.retry.clone(), decode);
         let watched = kind.clone();
         let informer =
@@ -72,15 +66,15 @@ impl ClusterActor {
                 self.wake_kind(kind);
             }
             Event::Applied(Some(copy)) => {
-                let id = copy.id.clone();
+                let copy = Rc::new(copy);
                 // The echo of one object's write is still news to another that wants the resource.
-                if cache.applied(kind, copy) || self.slots.users_of(&id).len() > 1 {
-                    self.wake_users(&id);
+                if cache.applied(kind, copy.clone()) || self.slots.users_of(&copy.id).len() > 1 {
+                    self.wake_users(&copy);
                 }
             }
             Event::Deleted(Some(copy)) => {
                 cache.deleted(kind, &copy);
-                self.wake_users(&copy.id);
+                self.wake_users(&copy.into());
             }
             Event::Failed(error) if error.code() == Some(404) => {
                 cache.forget(kind);
@@ -103,9 +97,9 @@ impl ClusterActor {
         }
     }
 
-    fn wake_users(&mut self, resource: &ResourceId) {
-        for id in self.slots.users_of(resource).to_vec() {
-            self.slots.get_mut(&id).map(|slot| slot.changed.insert(resource.clone()));
+    fn wake_users(&mut self, copy: &Rc<Observed>) {
+        for id in self.slots.users_of(&copy.id).to_vec() {
+            self.slots.get_mut(&id).map(|slot| slot.changed.insert(copy.id.clone(), copy.clone()));
             self.wake(&id, Lane::CopyChanged);
         }
     }

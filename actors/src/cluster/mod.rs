@@ -6,9 +6,12 @@ mod credentials;
 mod discovery;
 mod health;
 mod informers;
+mod inspect;
+mod jobs;
 mod pass;
 mod probe;
 mod queue;
+mod recreate;
 mod remove;
 mod slots;
 mod work;
@@ -16,9 +19,10 @@ mod work;
 use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use actix::{Actor, Context, Handler};
-use fleetsync_model::{identity::ClusterName, object::MemberRecord};
+use fleetsync_model::{fleet::Facts, identity::ClusterName, object::MemberRecord};
 
 pub use discovery::Kind;
+pub use inspect::{Change, Inspector, MemberView};
 
 use crate::{
     client::{Connection, Limiter},
@@ -44,6 +48,7 @@ pub struct ClusterActor {
     supervisor: Address<SupervisorMessage>,
     address: Address<ClusterMessage>,
     record: Arc<MemberRecord>,
+    facts: Arc<Facts>,
     health: health::Health,
     session: Option<Rc<Session>>,
     informers: informers::Informers,
@@ -65,6 +70,7 @@ impl ClusterActor {
     ) -> Self {
         Self {
             name: record.metadata.name.as_str().into(),
+            facts: record.facts().into(),
             retry_budget: Limiter::new(shared.config.retry.qps, shared.config.retry.burst),
             incarnation,
             shared,

@@ -2,17 +2,21 @@
 
 use std::{
     cell::Cell,
-    collections::{BTreeSet, HashMap, HashSet},
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     rc::Rc,
     sync::Arc,
     time::Instant,
 };
 
 use fleetsync_model::{
-    copy::{Accepted, Observed, Owner},
+    api::JobRun,
+    copy::{Accepted, Difference, Observed, Owner},
     failure::{Class, Failure, Reason},
+    fleet::Facts,
     identity::{Digest, ObjectId, ResourceId},
-    order::{Disposal, Order, Report, deletion_waits},
+    kinds,
+    order::{Disposal, Order, Policy, Report, deletion_waits},
     pacing::{Backoff, RepairBudget},
     refusal,
 };
@@ -39,6 +43,7 @@ pub enum Ask {
 struct Refusal {
     ask: Ask,
     failure: Failure,
+    diffed: Vec<Difference>,
     backoff: Backoff,
     retry_at: Instant,
 }
@@ -51,6 +56,11 @@ pub struct Memory {
     refusals: HashMap<ResourceId, Refusal>,
     /// Failed tries at unmarking a copy that is to be left in place.
     pub failed_unmarks: HashMap<ResourceId, usize>,
+    /// The policy under which the rest was learned.
+    policy: Arc<Policy>,
+    pub jobs: BTreeMap<ResourceId, JobRun>,
+    /// The wave that each resource was last known to be in.
+    pub waves: HashMap<ResourceId, i32>,
     pub gone: BTreeSet<ResourceId>,
     pub kept: BTreeSet<ResourceId>,
     pub abandoned: BTreeSet<ResourceId>,
@@ -60,14 +70,31 @@ pub struct Memory {
 
 impl Memory {
     /// Forgets what `order` has no use for, and what the `changed` resources have outdated.
-    pub fn prepare(&mut self, order: &Order, changed: &HashSet<ResourceId>) {
+    pub fn prepare(&mut self, order: &Order, changed: &HashMap<ResourceId, Rc<Observed>>) {
         let wanted: HashSet<_> = order.apply.iter().map(|resource| &resource.id).collect();
         let unwanted: HashSet<_> = order.remove.iter().map(|(id, _)| id).collect();
+        if self.policy != order.policy {
+            self.policy = order.policy.clone();
+            self.refusals.clear();
+            self.accepted.clear();
+        }
+        for run in &order.jobs {
+            self.jobs.entry(run.resource.clone()).or_insert_with(|| run.clone());
+        }
+        self.jobs.retain(|id, _| wanted.contains(id));
+        // A Job may finish and be deleted between two passes.
+        for (run, last) in self.jobs.values_mut().filter_map(|run| changed.get(&run.resource).map(|last| (run, last))) {
+            if last.marks.content.is_some_and(|content| content.to_string() == run.content) {
+                run.outcome = last.outcome();
+            }
+        }
+        self.waves.retain(|id, _| unwanted.contains(id));
+        self.waves.extend(order.apply.iter().map(|resource| (resource.id.clone(), resource.wave)));
         self.accepted.retain(|id, _| wanted.contains(id));
         self.repairs.retain(|id, _| wanted.contains(id));
         self.failed_unmarks.retain(|id, _| unwanted.contains(id));
-        self.refusals.retain(|id, _| (wanted.contains(id) || unwanted.contains(id)) && !changed.contains(id));
-        self.gone.retain(|id| unwanted.contains(id) && !changed.contains(id));
+        self.refusals.retain(|id, _| (wanted.contains(id) || unwanted.contains(id)) && !changed.contains_key(id));
+        self.gone.retain(|id| unwanted.contains(id) && !changed.contains_key(id));
         self.kept.retain(|id| unwanted.contains(id));
         self.abandoned.retain(|id| unwanted.contains(id));
     }
@@ -121,6 +148,7 @@ pub struct Pass {
     pub shared: Arc<Shared>,
     pub(super) session: Rc<Session>,
     pub cluster: Address<ClusterMessage>,
+    pub facts: Arc<Facts>,
     pub object: ObjectId,
     pub order: Arc<Order>,
     pub superseded: Rc<Cell<bool>>,
@@ -136,6 +164,7 @@ impl Pass {
             self.outcome.report.failures.push(failure);
         }
         let Outcome { report, memory, .. } = &mut self.outcome;
+        report.jobs = memory.jobs.values().cloned().collect();
         report.gone = memory.gone.clone();
         // A kept copy is what saves its namespace or CRD, so it stays on record until the rest is done.
         if memory.gone.len() < self.order.remove.len() {
@@ -148,24 +177,37 @@ impl Pass {
 
     async fn carry_out(&mut self) -> Result<(), Failure> {
         let order = self.order.clone();
-        for resource in order.apply.iter() {
-            let ask = Ask::Apply(resource.digest);
-            if !self.refusal_stands(&resource.id, ask) {
-                let result = self.apply(resource).await;
-                self.note(&resource.id, ask, result)?;
+        let mut behind = None;
+        for wave in order.apply.chunk_by(|a, b| a.wave == b.wave) {
+            for resource in wave {
+                let ask = Ask::Apply(resource.digest);
+                if !self.refusal_stands(&resource.id, ask) {
+                    let result = self.apply(resource, behind.as_ref()).await;
+                    self.note(&resource.id, ask, result)?;
+                }
+            }
+            behind = self.outcome.report.failures.iter().find_map(|failure| failure.resource.clone());
+        }
+
+        let unapplied = self.outcome.report.failures.clone();
+        let mut removals = Vec::new();
+        for (id, disposal) in &order.remove {
+            if !self.outcome.memory.gone.contains(id) {
+                let wave = if order.remove.len() > 1 { self.wave_of(id).await? } else { 0 };
+                removals.push(((wave, kinds::rank(id)), id, *disposal));
             }
         }
-        let unapplied = self.outcome.report.failures.clone();
+        removals.sort_by_key(|(place, ..)| Reverse(*place));
         let mut stuck = None;
-        for (id, disposal) in &order.remove {
-            let (ask, failures) = (Ask::Remove(*disposal), self.outcome.report.failures.len());
-            if !self.outcome.memory.gone.contains(id) && !self.refusal_stands(id, ask) {
-                let result = self.remove(id, *disposal, deletion_waits(id, &unapplied, stuck)).await;
-                self.note(id, ask, result)?;
+        for step in removals.chunk_by(|a, b| a.0 == b.0) {
+            for &(_, id, disposal) in step {
+                let ask = Ask::Remove(disposal);
+                if !self.refusal_stands(id, ask) {
+                    let result = self.remove(id, disposal, deletion_waits(id, &unapplied, stuck.as_ref())).await;
+                    self.note(id, ask, result)?;
+                }
             }
-            if self.outcome.report.failures.len() > failures {
-                stuck.get_or_insert(id);
-            }
+            stuck = self.outcome.report.failures.get(unapplied.len()).and_then(|failure| failure.resource.clone());
         }
         Ok(())
     }
@@ -178,6 +220,7 @@ impl Pass {
             .get(id)
             .filter(|refusal| refusal.ask == ask && refusal.retry_at > Instant::now());
         self.outcome.report.failures.extend(standing.map(|refusal| refusal.failure.clone()));
+        self.outcome.report.diffed.extend(standing.into_iter().flat_map(|refusal| refusal.diffed.clone()));
         self.outcome.retries.extend(standing.map(|refusal| refusal.retry_at));
         standing.is_some()
     }
@@ -190,46 +233,50 @@ impl Pass {
             Err(Setback::Resource(failure)) => failure,
         };
         if failure.reason.class() == Class::User
-            && !matches!(failure.reason, Reason::Unhealthy | Reason::VersionNotServed)
+            && !failure.reason.is_about_health()
+            && failure.reason != Reason::VersionNotServed
         {
             // The first retries come sooner: a new CRD schema or role takes a moment to be in force.
             let mut backoff = earlier.map(|refusal| refusal.backoff).unwrap_or_default();
             let slowest = self.shared.config.retry.rejected.0;
             let retry_at = Instant::now() + backoff.next(slowest / 8, slowest, fastrand::f64());
             self.outcome.retries.push(retry_at);
+            let diffed = self.outcome.report.diffed.iter().filter(|found| found.resource == *id).cloned().collect();
             self.outcome
                 .memory
                 .refusals
-                .insert(id.clone(), Refusal { ask, failure: failure.clone(), backoff, retry_at });
+                .insert(id.clone(), Refusal { ask, failure: failure.clone(), diffed, backoff, retry_at });
         }
         self.outcome.report.failures.push(failure);
         Ok(())
+    }
+
+    /// For an order in `ReportDiff` mode.
+    pub fn why_read_only(&self) -> (Reason, &'static str) {
+        if self.facts.suspended {
+            (Reason::Suspended, "the member is suspended")
+        } else {
+            (Reason::DiffFound, "spec.apply.mode is ReportDiff")
+        }
     }
 
     pub fn owner(&self) -> Owner<'_> {
         Owner { hub: &self.shared.hub_id, object: &self.object }
     }
 
-    /// Every request of a pass goes through here, so that an order that was replaced sends no more.
+    /// An order that was replaced sends no more.
+    fn still_wanted(&self) -> Result<(), ApiError> {
+        if self.superseded.get() { Err(ApiError::Connect("the order was replaced".into())) } else { Ok(()) }
+    }
+
     pub async fn call(&self, request: Request) -> Result<Value, ApiError> {
-        if self.superseded.get() {
-            return Err(ApiError::Connect("the order was replaced".into()));
-        }
+        self.still_wanted()?;
         Ok(serde_json::from_str(&self.session.connection.call(request).await?)?)
     }
 
-    /// A live read. `None` only when the API server itself says that this resource does not exist.
     pub async fn read(&self, kind: &Kind, id: &ResourceId) -> Result<Option<Value>, ApiError> {
-        match self.call(Request::get(kind.path(id))).await {
-            Err(ApiError::Refused(status)) if status.code == 404 => {
-                if status.details.as_ref().is_some_and(|details| details.name == *id.name) {
-                    return Ok(None);
-                }
-                self.session.discovery.forget(&kind.group);
-                Err(ApiError::Refused(status))
-            }
-            answer => answer.map(Some),
-        }
+        self.still_wanted()?;
+        self.session.discovery.read(&self.session.connection, kind, id).await
     }
 
     pub async fn observe(&self, kind: &Kind, id: &ResourceId) -> Result<Option<Rc<Observed>>, ApiError> {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use fleetsync_model::{fleet::MemberReason, object::MemberRecord};
+use fleetsync_model::{config::Config, fleet::MemberReason, object::MemberRecord};
 use k8s_openapi::apimachinery::pkg::version::Info;
 
 use super::credentials;
@@ -11,8 +11,8 @@ use crate::{
         ApiError, Connection, Limits,
         request::{Path, Request},
     },
+    hub::Hub,
     metrics::RequestMeters,
-    operator::Shared,
 };
 
 /// A client, and the kubeconfig that it was built from.
@@ -33,7 +33,8 @@ pub enum Probe {
 
 /// Keeps `current` if the Secret has not changed.
 pub async fn connect(
-    shared: &Shared,
+    hub: &Hub,
+    settings: &Config,
     record: &MemberRecord,
     current: Option<Access>,
     meters: RequestMeters,
@@ -41,7 +42,7 @@ pub async fn connect(
     let spec =
         record.spec.as_ref().map_err(|failure| Probe::Failed(MemberReason::InvalidSpec, failure.message.clone()))?;
     let secret = &spec.kubeconfig_secret_ref;
-    let namespace = secret.namespace.as_ref().unwrap_or(&shared.config.hub.namespace.0);
+    let namespace = secret.namespace.as_ref().unwrap_or(&settings.hub.namespace.0);
     let key = secret.key.as_deref().unwrap_or("kubeconfig");
     let invalid = |problem: &str| {
         Probe::Failed(
@@ -49,7 +50,7 @@ pub async fn connect(
             format!("Secret {namespace}/{}, key {key}: {problem}", secret.name),
         )
     };
-    let kubeconfig = match shared.hub.secret_value(namespace, &secret.name, key).await {
+    let kubeconfig = match hub.secret_value(namespace, &secret.name, key).await {
         Ok(value) => {
             value.ok_or_else(|| invalid("the Secret has no such key: add it, or set spec.kubeconfigSecretRef.key"))?
         }
@@ -63,7 +64,7 @@ pub async fn connect(
         return Ok(current);
     }
     let config = credentials::client_config(&kubeconfig).await.map_err(|problem| invalid(&problem))?;
-    let members = &shared.config.members;
+    let members = &settings.members;
     let limits = Limits {
         qps: members.qps,
         burst: members.burst,
@@ -76,8 +77,8 @@ pub async fn connect(
     Ok(Access { kubeconfig: kubeconfig.into(), connection })
 }
 
-pub async fn probe(shared: &Shared, connection: &Connection) -> Probe {
-    let get = |path| connection.call_now(Request::get(Path::root(path)), shared.config.health.timeout.0);
+pub async fn probe(settings: &Config, connection: &Connection) -> Probe {
+    let get = |path| connection.call_now(Request::get(Path::root(path)), settings.health.timeout.0);
     let version = async {
         get("readyz").await?;
         Ok::<_, ApiError>(serde_json::from_str::<Info>(&get("version").await?)?.git_version)

@@ -1,7 +1,10 @@
 //! Takes one unwanted resource off the member. Every decision here rests on a live read.
 
+use std::sync::Arc;
+
 use fleetsync_model::{
-    copy::{RemovalStep, removal_step},
+    api::Mode,
+    copy::{Observed, RemovalStep, removal_step},
     failure::{Failure, Reason},
     identity::ResourceId,
     order::Disposal,
@@ -10,6 +13,7 @@ use fleetsync_model::{
 use serde_json::json;
 
 use super::{
+    Kind,
     discovery::Served,
     pass::{ATTEMPTS, Pass, Setback},
 };
@@ -25,7 +29,7 @@ impl Pass {
     ) -> Result<(), Setback> {
         match self.dispose(id, disposal, wait).await {
             // Leaving a copy in place is the way out of a stuck removal, so the member must not block it.
-            Err(Setback::Resource(failure)) if disposal != Disposal::Delete => {
+            Err(Setback::Resource(failure)) if !disposal.deletes() && failure.reason != Reason::RemovalPending => {
                 let tries = self.outcome.memory.failed_unmarks.entry(id.clone()).or_default();
                 *tries += 1;
                 if *tries < ATTEMPTS && failure.reason != Reason::RemovalRejected {
@@ -47,41 +51,72 @@ impl Pass {
         Ok(())
     }
 
+    /// `None` if the member cannot hold such a resource.
+    async fn stored_kind(&mut self, id: &ResourceId) -> Result<Option<Arc<Kind>>, ApiError> {
+        Ok(match self.session.discovery.find(&self.session.connection, &mut self.lookups, id, None).await? {
+            Served::Yes(kind) if kind.namespaced == id.namespace.is_some() => Some(kind),
+            _ => None,
+        })
+    }
+
+    /// The manifest is gone, so after a restart only the copy knows its wave.
+    pub(super) async fn wave_of(&mut self, id: &ResourceId) -> Result<i32, Failure> {
+        if let Some(&wave) = self.outcome.memory.waves.get(id) {
+            return Ok(wave);
+        }
+        let read = match self.stored_kind(id).await {
+            Ok(Some(kind)) => self.observe(&kind, id).await,
+            other => other.map(|_| None),
+        };
+        match read.map_err(|error| Setback::from_error(id, &error, Reason::RemovalRejected)) {
+            Ok(live) => Ok(*self.outcome.memory.waves.entry(id.clone()).or_insert(live.map_or(0, |live| live.wave))),
+            Err(Setback::Pass(failure)) => Err(failure),
+            // Its removal will fail in the same way. Going first, it holds up the rest.
+            Err(Setback::Resource(_)) => Ok(i32::MAX),
+        }
+    }
+
+    pub(super) fn delete_request(&self, kind: &Kind, live: &Observed) -> Request {
+        let deletion = &self.order.policy.deletion;
+        let options = json!({
+            "preconditions": {"uid": live.uid, "resourceVersion": live.resource_version},
+            "propagationPolicy": deletion.propagation_policy,
+            "gracePeriodSeconds": deletion.grace_period_seconds,
+        });
+        Request::delete(kind.path(&live.id), &options)
+    }
+
     /// Succeeds once a read shows no copy of ours.
     async fn dispose(&mut self, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Result<(), Setback> {
         let refused = |error: ApiError| Setback::from_error(id, &error, Reason::RemovalRejected);
-        let kind = match self
-            .session
-            .discovery
-            .find(&self.session.connection, &mut self.lookups, id, None)
-            .await
-            .map_err(refused)?
-        {
-            Served::Yes(kind) if kind.namespaced == id.namespace.is_some() => kind,
-            _ => return Ok(()),
-        };
+        let Some(kind) = self.stored_kind(id).await.map_err(refused)? else { return Ok(()) };
         for _ in 0..=ATTEMPTS {
             let Some(live) = self.observe(&kind, id).await.map_err(refused)? else { return Ok(()) };
-            let request = match removal_step(self.owner(), disposal, &live) {
+            let step = removal_step(self.owner(), disposal, &live, || {
+                self.shared.census.has_heir(&self.object, id, &self.facts)
+            });
+            let (request, what) = match &step {
                 RemovalStep::Forget => return Ok(()),
-                RemovalStep::Wait(failure) => return Err(failure.into()),
-                RemovalStep::Unmark(patch) => Request::merge_patch(kind.path(id), &patch),
+                RemovalStep::Wait(failure) => return Err(failure.clone().into()),
+                _ if self.order.policy.apply.mode == Mode::ReportDiff => {
+                    let reason =
+                        if disposal == Disposal::Orphan { Reason::RemovalRejected } else { Reason::RemovalPending };
+                    return Err(
+                        Failure::of(id, reason, format!("it is not removed while {}", self.why_read_only().1)).into()
+                    );
+                }
+                RemovalStep::HandOver(patch) => (Request::merge_patch(kind.path(id), patch), "handed over"),
+                RemovalStep::Leave(patch) => (Request::merge_patch(kind.path(id), patch), "left in place"),
                 RemovalStep::Delete => {
                     wait.clone().map_or(Ok(()), Err)?;
-                    let preconditions = json!({"uid": live.uid, "resourceVersion": live.resource_version});
-                    Request::delete(
-                        kind.path(id),
-                        &json!({"preconditions": preconditions, "propagationPolicy": "Background"}),
-                    )
+                    (self.delete_request(&kind, &live), "deleted")
                 }
             };
             self.session.cache.borrow_mut().evict(id);
             match self.call(request).await {
                 Ok(_) => {
-                    tracing::info!(resource = %id, ?disposal, "removed");
-                    if disposal != Disposal::Delete {
-                        self.outcome.memory.kept.insert(id.clone());
-                    }
+                    tracing::info!(resource = %id, "{what}");
+                    self.outcome.memory.kept.extend(matches!(step, RemovalStep::Leave(_)).then(|| id.clone()));
                 }
                 Err(ApiError::Refused(status)) if status.code == 404 || refusal::is_stale(&status) => {}
                 Err(error) => return Err(refused(error)),

@@ -1,14 +1,9 @@
 //! What a ClusterActor keeps for each object that has given it an order.
 
-use std::{
-    cell::Cell,
-    collections::{HashMap, HashSet},
-    rc::Rc,
-    sync::Arc,
-    time::Instant,
-};
+use std::{cell::Cell, collections::HashMap, rc::Rc, sync::Arc, time::Instant};
 
 use fleetsync_model::{
+    copy::Observed,
     identity::{ObjectId, ResourceId},
     order::Report,
     pacing::Backoff,
@@ -46,8 +41,8 @@ pub struct Slot {
     pub memory: Memory,
     /// Set to make the running pass stop before its next request.
     pub running: Option<Rc<Cell<bool>>>,
-    /// Resources that the watch has shown to change since the last pass began.
-    pub changed: HashSet<ResourceId>,
+    /// What the watch has shown since the last pass began: the last state of each resource that changed.
+    pub changed: HashMap<ResourceId, Rc<Observed>>,
     pub report: Option<Arc<Report>>,
     pub doubt: Doubt,
     pub backoff: Backoff,

@@ -106,6 +106,7 @@ impl ClusterActor {
             shared: self.shared.clone(),
             session,
             cluster: self.address.clone(),
+            facts: self.facts.clone(),
             object: id.clone(),
             order: dispatch.order.clone(),
             superseded: superseded.clone(),

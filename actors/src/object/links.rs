@@ -10,7 +10,6 @@ use fleetsync_model::{
     intent::Intent,
     object::HubObject,
     order::{Order, Report},
-    plan::Plan,
     status::Progress,
 };
 
@@ -60,9 +59,9 @@ impl Links {
     /// urgency of an order that replaces none.
     pub fn sync(
         &mut self,
-        plan: &Plan,
+        order_for: impl Fn(&ClusterName) -> Option<Order>,
         reached: &BTreeSet<ClusterName>,
-        durable: &Intent,
+
         fleet: &FleetView,
         first: Urgency,
     ) {
@@ -72,7 +71,7 @@ impl Links {
                 && fleet.lines.get(name).is_some_and(|line| line.incarnation == link.line.incarnation)
         });
         for (name, line) in reached.iter().filter_map(|name| fleet.lines.get_key_value(name)) {
-            let order = Arc::new(plan.order(name, durable).unwrap_or_default());
+            let order = Arc::new(order_for(name).unwrap_or_default());
             if let Some(link) = self.links.get_mut(name) {
                 let after_outage = std::mem::replace(&mut link.line.outages, line.outages) != line.outages;
                 if !link.dispatch.order.covers(&order) {
@@ -102,8 +101,11 @@ impl Links {
         }
     }
 
+    /// Stops every order, and keeps what each cluster has learned.
     pub fn hold_all(&mut self) {
-        self.links.clear();
+        for link in self.links.values_mut().filter(|link| !link.dispatch.order.is_empty()) {
+            link.send(Arc::default(), Urgency::Edit, &mut self.serials);
+        }
     }
 
     pub fn reported(&mut self, cluster: &ClusterName, serial: u64, report: Arc<Report>) {

@@ -10,13 +10,14 @@ use std::{sync::Arc, time::Instant};
 
 use actix::{Actor, ActorContext, Context, Handler};
 use fleetsync_model::{
-    failure::Reason,
+    brake::Brake,
+    failure::{Failure, Reason},
     identity::is_older,
     intent::Intent,
     object::HubObject,
     pacing::Backoff,
     plan::{Life, Plan, Planner},
-    status::{self, Inputs},
+    status::{self, Event, EventType, Inputs},
 };
 use k8s_openapi::jiff::Timestamp;
 
@@ -46,6 +47,16 @@ enum HubLine {
     Finished,
 }
 
+/// The state of the object's CRD, which is read once the object is being deleted.
+#[derive(Clone, PartialEq, Eq)]
+enum Definition {
+    Unchecked,
+    Present,
+    /// The object is going only because fleetsync is being uninstalled.
+    Terminating,
+    Unreadable(Failure),
+}
+
 pub struct ObjectActor {
     shared: Arc<Shared>,
     address: Address<ObjectMessage>,
@@ -57,6 +68,9 @@ pub struct ObjectActor {
     /// `None` when the object or the fleet has changed since it was made.
     plan: Option<Plan>,
     links: Links,
+    definition: Definition,
+    /// A deletion that is held or stuck must not block an uninstall that begins later.
+    recheck_definition_at: Option<Instant>,
     hub_line: HubLine,
     /// The intent of a status write whose outcome is not known yet.
     in_doubt: Option<Intent>,
@@ -83,6 +97,8 @@ impl ObjectActor {
             object,
             must_reread: start == Start::Rebuilt,
             fleet,
+            definition: Definition::Unchecked,
+            recheck_definition_at: None,
             planner: None,
             plan: None,
             hub_line: HubLine::Idle,
@@ -151,13 +167,16 @@ impl ObjectActor {
 
     fn dispatch(&mut self) {
         let durable = self.durable_intent();
-        let Ok(spec) = &self.object.spec else { return self.links.hold_all() };
+        let may_act = !self.object.is_deleting() || self.definition == Definition::Present;
+        let Some(spec) = self.object.spec.as_ref().ok().filter(|_| may_act) else { return self.links.hold_all() };
         let life = if self.object.is_deleting() { Life::Deleting } else { Life::Living };
         let planner = self.planner.get_or_insert_with(|| Planner::new(&self.object.id, spec.clone()));
         let plan = self.plan.get_or_insert_with(|| planner.plan(&self.fleet.members, life));
         let seen = self.object.status.observed_generation == self.object.metadata.generation;
         let urgency = if seen { Urgency::Resync } else { Urgency::Edit };
-        self.links.sync(plan, &Intent::of(&self.object.status).clusters, &durable, &self.fleet, urgency);
+        let (stored, brake) = (&self.object.status, &self.shared.config.brake);
+        let order_for = |name: &_| plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, brake);
+        self.links.sync(order_for, &Intent::of(stored).clusters, &self.fleet, urgency);
     }
 
     fn next_write(&mut self) -> Option<Write> {
@@ -168,6 +187,30 @@ impl ObjectActor {
         }
         if object.is_deleting() && !object.has_finalizer() {
             return None;
+        }
+        match &self.definition {
+            Definition::Unchecked if object.is_deleting() => return Some(Write::CheckDefinition),
+            Definition::Unreadable(failure) => {
+                let conditions = status::halted(&stored.conditions, generation, now, failure);
+                return Some(if conditions == stored.conditions {
+                    Write::CheckDefinition
+                } else {
+                    Write::Halt(conditions, failure.clone())
+                });
+            }
+            Definition::Terminating => {
+                let left = Event::new(
+                    EventType::Warning,
+                    "Abandoned",
+                    "its CRD is being deleted, so every copy is left as it is",
+                );
+                return Some(Write::RemoveFinalizer(vec![left]));
+            }
+            Definition::Unchecked | Definition::Present => match self.recheck_definition_at {
+                Some(due) if due <= Instant::now() => return Some(Write::CheckDefinition),
+                Some(due) => self.alarm.ring_by(due, &self.address, ObjectMessage::Step),
+                None => {}
+            },
         }
         // A full status would not fit, or would overwrite an intent that cannot be read.
         let too_large =
@@ -181,8 +224,26 @@ impl ObjectActor {
         }
 
         let (plan, progress) = (self.plan.as_ref()?, self.links.progress());
-        let assessment =
-            status::assess(&Inputs { generation, plan, fleet: &self.fleet.members, stored, progress: &progress, now });
+        let (census, settings) = (&self.shared.census, &self.shared.config.brake);
+        let brake = Brake { settings, object: &object.id, losses: &|cluster| census.losses(cluster, settings, now) };
+        let assessment = status::assess(&Inputs {
+            generation,
+            plan,
+            fleet: &self.fleet.members,
+            stored,
+            progress: &progress,
+            brake,
+            now,
+        });
+        census.record(&object.id, &assessment.status);
+        if let Some(due) = assessment.status.evictions.iter().filter_map(|eviction| eviction.grace_ends(settings)).min()
+        {
+            self.alarm.ring_by(
+                Instant::now() + due.duration_since(now).unsigned_abs(),
+                &self.address,
+                ObjectMessage::Step,
+            );
+        }
         let intent = Intent::of(&assessment.status);
         if object.is_deleting() && intent.resources.is_empty() {
             return Some(Write::RemoveFinalizer(assessment.events));
@@ -192,7 +253,7 @@ impl ObjectActor {
             self.flush_at = None;
             return None;
         }
-        if holds_up_work || assessment.is_news || self.flush_is_due() {
+        if holds_up_work || assessment.is_urgent || assessment.is_news || self.flush_is_due() {
             self.flush_at = None;
             return Some(Write::Status(assessment.status.into(), assessment.events));
         }
@@ -228,9 +289,10 @@ impl Handler<ObjectMessage> for ObjectActor {
             ObjectMessage::Reread => self.must_reread = true,
             ObjectMessage::FleetChanged(fleet) => (self.fleet, self.plan) = (fleet, None),
             ObjectMessage::Reported { cluster, serial, report, .. } => {
+                let has_runs = !report.jobs.is_empty();
                 self.links.reported(&cluster, serial, report);
                 // Assessing after each of many reports would cost the square of the fleet's size.
-                if self.links.any_awaited() && !self.flush_is_due() {
+                if !has_runs && self.links.any_awaited() && !self.flush_is_due() {
                     return;
                 }
             }

@@ -5,18 +5,19 @@ use std::{sync::Arc, time::Instant};
 use actix::{ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fleetsync_model::{
     api::{Condition, FINALIZER, FederatedStatus},
-    failure::Failure,
+    failure::{Failure, Reason},
     intent::Intent,
     object::HubObject,
     pacing::Backoff,
     status::{Event, EventType},
 };
 
-use super::{HubLine, ObjectActor};
+use super::{Definition, HubLine, ObjectActor};
 use crate::{client::ApiError, hub::Hub, messages::ObjectMessage};
 
 pub enum Write {
     Reread,
+    CheckDefinition,
     AddFinalizer,
     Status(Box<FederatedStatus>, Vec<Event>),
     Halt(Vec<Condition>, Failure),
@@ -33,7 +34,7 @@ impl Write {
         }
         let mut finalizers = object.metadata.finalizers.clone();
         match self {
-            Self::Reread => hub.read(&object.id).await,
+            Self::Reread | Self::CheckDefinition => hub.read(&object.id).await,
             Self::Status(status, _) => hub.set_status(object, status).await,
             Self::Halt(conditions, failure) => {
                 hub.record(object, &Event::new(EventType::Warning, failure.reason, &failure.message)).await;
@@ -59,6 +60,9 @@ impl ObjectActor {
             self.in_doubt = Some(next);
         }
         self.hub_line = HubLine::Busy;
+        if matches!(write, Write::CheckDefinition) {
+            return self.check_definition(context);
+        }
         let (hub, object) = (self.shared.hub.clone(), self.object.clone());
         let request = async move { (write.perform(&hub, &object).await, write, object) };
         context.spawn(request.into_actor(self).map(|(outcome, write, based_on), actor, context| {
@@ -80,6 +84,27 @@ impl ObjectActor {
         }));
     }
 
+    fn check_definition(&mut self, context: &mut Context<Self>) {
+        self.recheck_definition_at = Some(Instant::now() + self.shared.config.retry.rejected.0);
+        let (hub, kind) = (self.shared.hub.clone(), self.object.id.kind);
+        let request = async move { hub.is_being_uninstalled(kind).await };
+        context.spawn(request.into_actor(self).map(|outcome, actor, _| {
+            actor.hub_line = HubLine::Idle;
+            match outcome {
+                Ok(true) => actor.definition = Definition::Terminating,
+                Ok(false) => actor.definition = Definition::Present,
+                Err(error) => {
+                    if error.code() == Some(403) {
+                        let message = "cannot tell a deletion from an uninstall: let the operator `get` fleetsync's CRDs on the hub";
+                        actor.definition = Definition::Unreadable(Failure::new(Reason::RemovalRejected, message));
+                    }
+                    actor.failed(&error);
+                }
+            }
+            actor.address.send(ObjectMessage::Step);
+        }));
+    }
+
     fn succeeded(&mut self, write: &Write, based_on: &Arc<HubObject>, object: Arc<HubObject>) {
         match write {
             Write::Reread => {
@@ -91,7 +116,7 @@ impl ObjectActor {
                 tracing::info!("deleted");
                 self.hub_line = HubLine::Finished;
             }
-            Write::AddFinalizer | Write::Status(..) | Write::Halt(..) => {
+            Write::CheckDefinition | Write::AddFinalizer | Write::Status(..) | Write::Halt(..) => {
                 (self.in_doubt, self.backoff) = (None, Backoff::default());
                 self.accept_if_newer(object);
             }

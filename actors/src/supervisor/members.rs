@@ -16,7 +16,6 @@ use crate::{
     cluster::ClusterActor,
     messages::{ChildId, ClusterMessage, FleetView, Line, ObjectMessage, SupervisorMessage},
     metrics::ActorKind,
-    object::Start,
     supervision::Incarnation,
     task::Task,
 };
@@ -40,9 +39,7 @@ impl Supervisor {
         records.into_iter().for_each(|record| self.member_changed(record.into()));
         if self.fleet.is_none() {
             self.publish_fleet();
-            for id in self.objects.keys().cloned().collect::<Vec<_>>() {
-                self.start_object(&id, Start::Fresh);
-            }
+            self.start_waiting_objects();
         }
     }
 

@@ -42,7 +42,7 @@ pub struct Supervisor {
     members: BTreeMap<ClusterName, members::Entry>,
     objects: HashMap<ObjectId, objects::Entry>,
     object_meters: MailboxMeters,
-    /// `None` until the members have been listed. No object starts before: it would see an empty fleet.
+    /// `None` until the members have been listed. No object starts before all three kinds have been: it would decide on half a view.
     fleet: Option<Arc<FleetView>>,
     listed: BTreeSet<ObjectKind>,
     inspection: Alarm,
@@ -185,8 +185,7 @@ impl Handler<SupervisorMessage> for Supervisor {
             Inspect => self.inspect(),
             Drain => self.drain(),
         }
-        let synced = self.fleet.is_some() && self.listed.len() == ObjectKind::ALL.len();
-        self.shared.metrics.set_ready(synced && !self.draining);
+        self.shared.metrics.set_ready(self.is_synced() && !self.draining);
         if self.draining && !self.tree.any_running() {
             context.stop();
         }

@@ -31,6 +31,7 @@ impl Supervisor {
         gone.iter().for_each(|id| self.object_deleted(id));
         objects.into_iter().for_each(|object| self.object_changed(object.into()));
         self.listed.insert(kind);
+        self.start_waiting_objects();
     }
 
     pub(super) fn object_changed(&mut self, object: Arc<HubObject>) {
@@ -38,11 +39,15 @@ impl Supervisor {
         let child = ChildId::Object(id.clone());
         let Some(entry) = self.objects.get_mut(&id).filter(|entry| entry.object.metadata.uid == object.metadata.uid)
         else {
-            self.remove(&child);
+            self.object_deleted(&id);
+            self.shared.census.replace(None, Some(&object));
             self.objects.insert(id.clone(), Entry { object, address: None });
             return self.start_object(&id, Start::Fresh);
         };
         let before = std::mem::replace(&mut entry.object, object.clone());
+        if before.metadata.generation != object.metadata.generation {
+            self.shared.census.replace(Some(&before), Some(&object));
+        }
         match &entry.address {
             Some(_) if !self.tree.is_running(&child) && before.metadata.generation != object.metadata.generation => {
                 self.rebuild(&child)
@@ -59,11 +64,27 @@ impl Supervisor {
 
     pub(super) fn object_deleted(&mut self, id: &ObjectId) {
         self.remove(&ChildId::Object(id.clone()));
-        self.objects.remove(id);
+        if let Some(entry) = self.objects.remove(id) {
+            self.shared.census.replace(Some(&entry.object), None);
+        }
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        self.fleet.is_some() && self.listed.len() == ObjectKind::ALL.len()
+    }
+
+    pub(super) fn start_waiting_objects(&mut self) {
+        let waiting = self.objects.iter().filter(|(_, entry)| entry.address.is_none());
+        for id in waiting.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.start_object(&id, Start::Fresh);
+        }
     }
 
     pub(super) fn start_object(&mut self, id: &ObjectId, start: Start) {
-        let (Some(fleet), Some(entry)) = (self.fleet.clone(), self.objects.get_mut(id)) else { return };
+        let (Some(fleet), Some(entry)) = (self.fleet.clone().filter(|_| self.is_synced()), self.objects.get_mut(id))
+        else {
+            return;
+        };
         let (shared, object, child) = (self.shared.clone(), entry.object.clone(), ChildId::Object(id.clone()));
         let span = child.span();
         let (address, _) = self.tree.start(child, self.object_meters.clone(), span, move |address, incarnation| {

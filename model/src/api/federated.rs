@@ -3,7 +3,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::{FederatedStatus, Selector, Target};
+use super::{Apply, FederatedStatus, Selector, Target};
 
 /// The two kinds differ in scope alone.
 macro_rules! federated_kind {
@@ -44,7 +44,7 @@ federated_kind!(
 
 /// What goes where.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct FederatedSpec {
     /// Whole resources of any kind; the hub need not know the kind. One that is dropped from this list is removed from the members.
     #[schemars(schema_with = "manifests_schema")]
@@ -55,12 +55,23 @@ pub struct FederatedSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
     pub overrides: Vec<Override>,
+    /// How copies are written, and how they live with the member's own controllers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub apply: Apply,
     /// What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deletion: Deletion,
     /// Stops every write and delete on the members, deletion of this object included, until it is unset.
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspend: bool,
+    /// Stops every write and delete for this object on these clusters.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 5000), inner(length(min = 1, max = 253)))]
+    pub suspend_on: Vec<String>,
+    /// The ids of held removals that may go ahead.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), inner(length(max = 128)))]
+    pub approvals: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -157,11 +168,18 @@ pub struct Deletion {
     /// `Delete`, the default, deletes the copy. `Orphan` strips fleetsync's marks and leaves it, and does not wait for a member that is down.
     #[serde(default, skip_serializing_if = "is_default")]
     pub policy: DeletionPolicy,
+    /// Passed to the member with each delete: `Background`, the default, `Foreground` or `Orphan`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub propagation_policy: Propagation,
+    /// Passed to the member with each delete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub grace_period_seconds: Option<i32>,
     /// Resources that are never deleted. Namespaces, CRDs, PersistentVolumeClaims and PersistentVolumes are kept without being listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub keep: Vec<Target>,
-    /// Resources to delete although their kind is kept by default. `keep` wins over this.
+    /// Resources to delete although their kind is kept by default, or they were adopted. `keep` wins over this.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub also_delete: Vec<Target>,
@@ -171,6 +189,14 @@ pub struct Deletion {
 pub enum DeletionPolicy {
     #[default]
     Delete,
+    Orphan,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Propagation {
+    #[default]
+    Background,
+    Foreground,
     Orphan,
 }
 

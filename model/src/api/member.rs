@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Condition;
+use super::{Condition, federated::is_default};
 
 /// How to reach a member, and what overrides may know about it.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +31,13 @@ pub struct MemberSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 256))]
     pub values: BTreeMap<String, String>,
+    /// Stops every write and delete on this member. Differences are still reported.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspend: bool,
+    /// The ids of held removals from this member that may go ahead.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), inner(length(max = 128)))]
+    pub approvals: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

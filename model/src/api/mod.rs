@@ -1,5 +1,6 @@
 //! The `fleetsync.dev/v1` API. Doc comments on these types become the CRDs' descriptions.
 
+mod apply;
 mod federated;
 mod member;
 mod selector;
@@ -8,6 +9,7 @@ mod status;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+pub use apply::*;
 pub use federated::*;
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 pub use member::*;

@@ -49,19 +49,37 @@ pub enum Operator {
     DoesNotExist,
 }
 
+impl Requirement {
+    fn is_met(&self, labels: &BTreeMap<String, String>) -> bool {
+        let label = labels.get(&self.key);
+        let listed = label.is_some_and(|value| self.values.contains(value));
+        match self.operator {
+            Operator::In => listed,
+            Operator::NotIn => !listed,
+            Operator::Exists => label.is_some(),
+            Operator::DoesNotExist => label.is_none(),
+        }
+    }
+}
+
 impl Selector {
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| {
-                let label = labels.get(&requirement.key);
-                let listed = label.is_some_and(|value| requirement.values.contains(value));
-                match requirement.operator {
-                    Operator::In => listed,
-                    Operator::NotIn => !listed,
-                    Operator::Exists => label.is_some(),
-                    Operator::DoesNotExist => label.is_none(),
-                }
-            })
+            && self.match_expressions.iter().all(|requirement| requirement.is_met(labels))
+    }
+
+    /// Says which term `labels` do not meet.
+    pub fn first_miss(&self, labels: &BTreeMap<String, String>) -> Option<String> {
+        let label = self
+            .match_labels
+            .iter()
+            .find(|(key, value)| labels.get(*key) != Some(value))
+            .map(|(key, value)| (key, format!("={value}")));
+        let unmet = self.match_expressions.iter().find(|requirement| !requirement.is_met(labels));
+        let (key, term) =
+            label.or(unmet.map(|unmet| (&unmet.key, format!(" {:?} {}", unmet.operator, unmet.values.join(", ")))))?;
+        let has = labels.get(key).map_or("no such label".into(), |value| format!("{key}={value}"));
+        Some(format!("asks for {key}{}, and the member has {has}", term.trim_end()))
     }
 
     /// The CRD checks the same, but a stored object may predate it.

@@ -1,3 +1,4 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,7 @@ pub struct FederatedStatus {
     /// A hash of the manifests and overrides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
-    /// `Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`.
+    /// `Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted` and `RemovalHeld` are there when they apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -30,6 +31,21 @@ pub struct FederatedStatus {
     /// How many groups `failed` leaves out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub more_failed: i32,
+    /// Fields of our copies that were changed on a member, and have not been put back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drifted: Vec<DifferenceGroup>,
+    /// How many groups `drifted` leaves out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_drifted: i32,
+    /// What an apply would change, where none is made: under `ReportDiff`, on a suspended member, or for a refused adoption.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub diffed: Vec<DifferenceGroup>,
+    /// How many groups `diffed` leaves out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_diffed: i32,
+    /// The clusters that are losing this object, or lost it lately.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evictions: Vec<Eviction>,
     /// Every resource that may exist on a reached cluster. It is stored before the first write, and never truncated.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inventory: Vec<ResourceId>,
@@ -63,6 +79,9 @@ pub struct ClusterStatus {
     /// The revision that was last applied here in full.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// The Jobs that have been started here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobRun>,
     /// The cause of the state, unless all is well.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -100,4 +119,80 @@ pub struct FailureGroup {
     /// How many clusters `clusters` leaves out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub more_clusters: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DifferenceGroup {
+    /// The resource.
+    pub resource: ResourceId,
+    /// A JSON Pointer to the field; `/` when the resource is missing.
+    pub path: String,
+    /// The value that the hub asks for, as JSON, unless it asks for none. A Secret's is hidden.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hub_value: Option<String>,
+    /// The value on the member, as JSON, unless it has none. A Secret's is hidden.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member_value: Option<String>,
+    /// The field manager that set the member's value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manager: Option<String>,
+    /// When the field was first seen to differ.
+    pub first_seen: Time,
+    /// The clusters where it differs in this way.
+    #[schemars(with = "Vec<String>")]
+    pub clusters: Vec<ClusterName>,
+    /// How many clusters `clusters` leaves out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_clusters: i32,
+}
+
+/// A Job that has been started on a cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct JobRun {
+    /// The Job.
+    pub resource: ResourceId,
+    /// The digest of the content that ran. The same content is not run again.
+    pub content: String,
+    /// Started, Complete or Failed.
+    #[schemars(with = "String")]
+    pub outcome: JobOutcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobOutcome {
+    Complete,
+    Failed,
+    #[serde(other)]
+    Started,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Eviction {
+    /// The cluster that loses the object.
+    #[schemars(with = "String")]
+    pub cluster: ClusterName,
+    /// Waiting, Held, Released or Done.
+    #[schemars(with = "String")]
+    pub state: EvictionState,
+    /// When the eviction was first seen.
+    pub since: Time,
+    /// How many clusters held the object then.
+    pub out_of: i32,
+    /// When the removal was allowed to start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released: Option<Time>,
+    /// While it is held, the id to put in `approvals`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EvictionState {
+    Held,
+    Released,
+    Done,
+    #[serde(other)]
+    Waiting,
 }

@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub use parse::{ConfigError, MAX_CONFIG_BYTES};
+pub use parse::ConfigError;
 pub use values::{ConfiguredId, LogFormat, LogLevel, Namespace, Span};
 
 /// Declares a table in which every key has a default and an unknown key is an error.
@@ -40,6 +40,7 @@ section!(Config {
     health: Health = Health::default(),
     retry: Retry = Retry::default(),
     supervisor: Supervisor = Supervisor::default(),
+    brake: Brake = Brake::default(),
     http: Http = Http::default(),
     log: Log = Log::default(),
 });
@@ -88,6 +89,8 @@ section!(Supervisor {
     stuck_after: Span = Span::seconds(30),
     drain_timeout: Span = Span::seconds(15),
 });
+
+section!(Brake { grace: Span = Span::seconds(10), window: Span = Span::seconds(600), deletions: bool = false });
 
 section!(Http { address: SocketAddr = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 8080)) });
 

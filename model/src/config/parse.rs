@@ -5,7 +5,6 @@ use toml::de::DeTable;
 use super::Config;
 use crate::failure::one_line;
 
-pub const MAX_CONFIG_BYTES: usize = 1 << 20;
 const MAX_ARBITERS: u32 = 256;
 const MAX_CONCURRENCY: u32 = 1024;
 

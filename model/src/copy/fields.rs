@@ -51,8 +51,11 @@ fn owned_part(live: &Value, set: &FieldSet) -> Value {
 
 /// Whether every field of `wanted` is still ours in `live`, given that `wanted` is what we last
 /// applied. In doubt it says no, which costs one apply that changes nothing.
-pub fn still_holds(wanted: &Resource, live: &Value) -> bool {
+pub fn still_holds(wanted: &Resource, ignored: &[&str], live: &Value) -> bool {
     let mut body = wanted.stored_form();
+    for path in ignored {
+        body.pointer_mut(path).map(Value::take);
+    }
     // Identity is in nobody's field set.
     if let Value::Object(fields) = &mut body {
         fields.retain(|key, _| key != "apiVersion" && key != "kind");
@@ -77,13 +80,29 @@ fn holds(wanted: &Value, live: &Value, set: Option<&FieldSet>) -> bool {
             let keys = item_keys(set);
             let live_item = |key| live.as_array().and_then(|items| items.iter().find(|item| names(key, item)));
             items.iter().all(|item| {
-                keys.iter().any(|(key, set)| {
-                    could_name(key, item) && live_item(key).is_some_and(|live| holds(item, live, Some(set)))
-                })
+                item.is_null()
+                    || keys.iter().any(|(key, set)| {
+                        could_name(key, item) && live_item(key).is_some_and(|live| holds(item, live, Some(set)))
+                    })
             })
         }
         (_, Some(_)) => true,
     }
+}
+
+/// The other field manager that owns the field of `live` at `tokens`.
+pub(super) fn rival<'a>(live: &'a Value, tokens: &[String]) -> Option<&'a str> {
+    fn owns(set: &FieldSet, live: &Value, tokens: &[String]) -> bool {
+        let [token, rest @ ..] = tokens else { return true };
+        match token.parse::<usize>().ok().and_then(|index| live.get(index)) {
+            _ if set.is_empty() => true,
+            Some(item) => item_keys(set).iter().any(|(key, set)| names(key, item) && owns(set, item, rest)),
+            None => field(set, token).is_some_and(|set| owns(set, &live[token], rest)),
+        }
+    }
+    let mut others =
+        live["metadata"]["managedFields"].as_array()?.iter().filter(|entry| entry["manager"] != FIELD_MANAGER);
+    others.find(|entry| entry["fieldsV1"].as_object().is_some_and(|set| !set.is_empty() && owns(set, live, tokens)))?["manager"].as_str()
 }
 
 fn is_within(wanted: &Value, live: &Value) -> bool {

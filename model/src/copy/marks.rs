@@ -3,64 +3,78 @@
 use serde_json::{Map, Value, json};
 
 use super::{Observed, Owner};
-use crate::{
-    identity::{Digest, HubId, ResourceId},
-    render::Resource,
-};
+use crate::identity::{Digest, HubId, ResourceId};
 
 pub const HUB_LABEL: &str = "fleetsync.dev/hub";
-/// The federated objects that own the copy, separated by commas.
+/// The federated objects that own the copy, separated by commas. The first decides its content.
 const OWNERS: &str = "fleetsync.dev/owners";
 /// The copy itself. Controllers copy labels and annotations onto other resources.
 const COPY: &str = "fleetsync.dev/copy";
 /// The digest of the content that was last applied.
 const CONTENT: &str = "fleetsync.dev/content";
 
+/// Present on a resource that existed before fleetsync took it over.
+const ADOPTED: &str = "fleetsync.dev/adopted";
+
 fn is_mark(key: &str) -> bool {
-    [HUB_LABEL, OWNERS, COPY, CONTENT].contains(&key)
+    [HUB_LABEL, OWNERS, COPY, CONTENT, ADOPTED].contains(&key)
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Marks {
     hub: Option<String>,
-    owners: Option<String>,
+    pub owners: Vec<String>,
     pub content: Option<Digest>,
+    pub adopted: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Claim {
-    Ours,
-    /// This hub made it, and no object owns it now: any may take it.
+pub enum Claim<'a> {
+    /// Ours, and we decide its content.
+    First,
+    /// Ours, but this other owner decides its content.
+    Behind(&'a str),
+    /// It belongs to this other object of our hub.
+    Sibling(&'a str),
+    /// Our hub made it, and no object owns it now: any may take it.
     Unowned,
-    /// Says whose it is, and what to do.
-    Foreign(String),
+    Unmarked,
+    OtherHub(&'a str),
 }
 
 impl Marks {
     /// Marks that were written for another resource count as none.
     pub fn read(id: &ResourceId, metadata: &Value) -> Self {
         let annotations = &metadata["annotations"];
-        if annotations[COPY] != copy_mark(id) {
+        let Some(hub) = metadata["labels"][HUB_LABEL].as_str().filter(|_| annotations[COPY] == copy_mark(id)) else {
             return Self::default();
-        }
+        };
         Self {
-            hub: metadata["labels"][HUB_LABEL].as_str().map(Into::into),
-            owners: annotations[OWNERS].as_str().map(Into::into),
+            hub: Some(hub.into()),
+            owners: annotations[OWNERS]
+                .as_str()
+                .into_iter()
+                .flat_map(|owners| owners.split(','))
+                .map(Into::into)
+                .collect(),
             content: annotations[CONTENT].as_str().and_then(Digest::parse),
+            adopted: !annotations[ADOPTED].is_null(),
         }
     }
 
-    pub fn claim(&self, owner: Owner<'_>) -> Claim {
-        match (&self.hub, &self.owners) {
-            (None, _) => Claim::Foreign(
-                "it already exists and does not carry fleetsync's marks: delete it on the member, or omit it for this cluster".into(),
-            ),
-            (Some(hub), _) if hub != owner.hub.as_str() => {
-                Claim::Foreign(format!("it belongs to the hub with id {hub}: remove it from that hub first"))
-            }
+    pub fn is_of(&self, hub: &HubId) -> bool {
+        self.hub.as_deref() == Some(hub.as_str())
+    }
+
+    pub fn claim(&self, owner: Owner<'_>) -> Claim<'_> {
+        let name = owner.object.to_string();
+        match (&self.hub, self.owners.first()) {
+            (None, _) => Claim::Unmarked,
+            (Some(hub), _) if !self.is_of(owner.hub) => Claim::OtherHub(hub),
             (_, None) => Claim::Unowned,
-            (_, Some(owners)) if *owners == owner.object.to_string() => Claim::Ours,
-            (_, Some(owners)) => Claim::Foreign(format!("it belongs to {owners}: keep it in one federated object only")),
+            (_, Some(first)) if *first == name => Claim::First,
+            (_, Some(first)) if self.owners.contains(&name) => Claim::Behind(first),
+            (_, Some(first)) => Claim::Sibling(first),
         }
     }
 }
@@ -69,21 +83,56 @@ fn copy_mark(id: &ResourceId) -> String {
     format!("{}/{}/{}/{}", id.group, id.kind, id.namespace.as_deref().unwrap_or_default(), id.name)
 }
 
-/// The apply body for `resource`. It can only create if `live` is absent, and otherwise only
-/// change that very version, so nothing that we have not seen is ever overwritten.
-pub fn apply_body(owner: Owner<'_>, resource: &Resource, live: Option<&Observed>) -> Value {
-    let mut body = resource.stored_form();
+/// Adds `owner`'s marks to `body`. It can then only create if `live` is absent, and otherwise
+/// only change that very version, so nothing that we have not seen is ever overwritten.
+pub fn marked(
+    owner: Owner<'_>,
+    id: &ResourceId,
+    mut body: Value,
+    content: Option<Digest>,
+    live: Option<&Observed>,
+) -> Value {
+    let mut owners = live.map(|live| live.marks.owners.clone()).unwrap_or_default();
+    owners.extend(Some(owner.object.to_string()).filter(|name| !owners.contains(name)));
     let metadata = &mut body["metadata"];
     metadata["labels"][HUB_LABEL] = owner.hub.as_str().into();
-    metadata["annotations"][OWNERS] = owner.object.to_string().into();
-    metadata["annotations"][COPY] = copy_mark(&resource.id).into();
-    metadata["annotations"][CONTENT] = resource.digest.to_string().into();
+    metadata["annotations"][OWNERS] = owners.join(",").into();
+    metadata["annotations"][COPY] = copy_mark(id).into();
+    if let Some(content) = content {
+        metadata["annotations"][CONTENT] = content.to_string().into();
+    }
     // No stored resource has version 1, and a create ignores the field.
     metadata["resourceVersion"] = live.map_or("1", |live| &live.resource_version).into();
     if let Some(live) = live {
         metadata["uid"] = live.uid.as_str().into();
+        if live.marks.adopted || live.marks.hub.is_none() {
+            metadata["annotations"][ADOPTED] = "true".into();
+        }
     }
     body
+}
+
+/// A merge patch that makes `owner` an owner of `live`, and changes none of its content.
+///
+/// The tools that installed an adopted resource lose their fields, which stay as they are. If
+/// they kept them, a field dropped from the manifest later would never go.
+pub fn join_patch(owner: Owner<'_>, live: &Observed, whole: &Value) -> Value {
+    const INSTALLERS: [&str; 7] =
+        ["kubectl", "helm", "before-first-apply", "argocd", "kustomize-controller", "Terraform", "Go-http-client"];
+    let mut patch = marked(owner, &live.id, json!({}), None, Some(live));
+    if live.marks.hub.is_none() {
+        let is_installer = |entry: &&Value| {
+            entry["subresource"].is_null()
+                && INSTALLERS.iter().any(|tool| entry["manager"].as_str().is_some_and(|name| name.starts_with(tool)))
+        };
+        let others =
+            whole["metadata"]["managedFields"].as_array().into_iter().flatten().filter(|entry| !is_installer(entry));
+        // With no entry at all, the next apply would hand every field to "before-first-apply".
+        let fields = json!({"f:metadata": {"f:name": {}}});
+        let placeholder = json!({"manager": "fleetsync-adoption", "operation": "Update", "apiVersion": whole["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": fields});
+        patch["metadata"]["managedFields"] = others.cloned().chain([placeholder]).collect();
+    }
+    patch
 }
 
 /// A namespace made for a `FederatedObject`. It has no owner, so it is never deleted, and a
@@ -97,15 +146,17 @@ pub fn implicit_namespace(hub: &HubId, name: &str) -> Value {
     })
 }
 
-pub(super) fn disown_patch(live: &Observed) -> Value {
-    json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "annotations": {OWNERS: null, CONTENT: null}}})
+/// Takes `owner` off the copy, and leaves the other marks.
+pub(super) fn disown_patch(owner: Owner<'_>, live: &Observed) -> Value {
+    let name = owner.object.to_string();
+    let others: Vec<_> = live.marks.owners.iter().filter(|other| **other != name).map(String::as_str).collect();
+    let owners = (!others.is_empty()).then(|| others.join(","));
+    json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "annotations": {OWNERS: owners}}})
 }
 
 pub(super) fn orphan_patch(live: &Observed) -> Value {
-    let mut patch = disown_patch(live);
-    patch["metadata"]["annotations"][COPY] = Value::Null;
-    patch["metadata"]["labels"][HUB_LABEL] = Value::Null;
-    patch
+    let annotations = json!({OWNERS: null, COPY: null, CONTENT: null, ADOPTED: null});
+    json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "labels": {HUB_LABEL: null}, "annotations": annotations}})
 }
 
 pub(crate) fn any_in(metadata: &Value) -> bool {

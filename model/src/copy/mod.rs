@@ -1,22 +1,28 @@
 //! One resource on one member: whose it is, whether it has drifted, and what to do about it.
 
 mod availability;
+mod diff;
 mod fields;
+pub mod ignore;
 pub mod marks;
 #[cfg(test)]
 mod tests;
 
 use serde_json::Value;
 
+pub use diff::{Difference, differences};
 pub use fields::still_holds;
 use marks::{Claim, Marks};
 
 use crate::{
+    api::{Adopt, Apply, JobOutcome, Mode},
     failure::{Failure, Reason, name_some},
     identity::{Digest, HubId, ObjectId, ResourceId, split_api_version},
     order::Disposal,
-    render::Resource,
+    render::{Resource, wave_of},
 };
+
+const KEEP: &str = "fleetsync.dev/keep";
 
 /// What decisions need of a live resource. The informer cache holds these, not whole objects.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +35,9 @@ pub struct Observed {
     pub terminating: Option<Vec<String>>,
     /// Of the fields that our field manager owns, with their values.
     pub applied: Digest,
+    pub wave: i32,
+    /// Someone on the member has asked that it never be deleted.
+    pub pinned: bool,
     /// Why it is not available, if it is not.
     pub unavailable: Option<Failure>,
 }
@@ -52,6 +61,8 @@ impl Observed {
             marks: Marks::read(&id, metadata),
             terminating: metadata["deletionTimestamp"].is_string().then(finalizers),
             applied: Digest::of(&fields::extract(live)),
+            pinned: metadata["annotations"][KEEP] == "true",
+            wave: wave_of(live).unwrap_or(0),
             unavailable: availability::judge(&id, live).err(),
             id,
         }
@@ -59,8 +70,17 @@ impl Observed {
 
     /// Whether the two lead to the same decisions. Most watch events change nothing that matters.
     pub fn is_equivalent(&self, other: &Self) -> bool {
-        (&self.uid, &self.marks, &self.terminating, self.applied, &self.unavailable)
-            == (&other.uid, &other.marks, &other.terminating, other.applied, &other.unavailable)
+        (&self.uid, self.pinned, &self.marks, &self.terminating, self.applied, &self.unavailable)
+            == (&other.uid, other.pinned, &other.marks, &other.terminating, other.applied, &other.unavailable)
+    }
+
+    /// For a Job.
+    pub fn outcome(&self) -> JobOutcome {
+        match &self.unavailable {
+            None => JobOutcome::Complete,
+            Some(failure) if failure.reason == Reason::Unhealthy => JobOutcome::Failed,
+            Some(_) => JobOutcome::Started,
+        }
     }
 
     fn waiting_for_deletion(&self, reason: Reason) -> Option<Failure> {
@@ -88,29 +108,46 @@ pub struct Accepted {
 
 #[derive(Debug, PartialEq)]
 pub enum ApplyStep {
-    Update,
-    /// The digests cannot tell drift from normalisation: read the copy and ask [`still_holds`].
-    Compare,
     InSync,
+    /// It holds other content than the hub asks for.
+    Update,
+    /// It may have drifted, but digests cannot tell that from normalisation: ask [`still_holds`].
+    Compare,
+    /// Add our marks, then decide again.
+    Join,
+    /// The same, if an apply would change nothing.
+    JoinIfSame,
     Blocked(Failure),
 }
 
 /// What to do about a wanted resource that exists.
-pub fn apply_step(owner: Owner<'_>, wanted: &Resource, live: &Observed, accepted: Option<Accepted>) -> ApplyStep {
-    let claim = live.marks.claim(owner);
+pub fn apply_step(
+    owner: Owner<'_>,
+    policy: &Apply,
+    wanted: &Resource,
+    live: &Observed,
+    accepted: Option<Accepted>,
+) -> ApplyStep {
     if let Some(waiting) = live.waiting_for_deletion(Reason::Terminating) {
         return ApplyStep::Blocked(waiting);
     }
-    match claim {
-        Claim::Foreign(whose) => ApplyStep::Blocked(Failure::of(&live.id, Reason::Conflict, whose)),
-        Claim::Unowned => ApplyStep::Update,
-        Claim::Ours if live.marks.content != Some(wanted.digest) => ApplyStep::Update,
-        Claim::Ours if live.applied == wanted.digest => ApplyStep::InSync,
-        Claim::Ours => match accepted.filter(|accepted| accepted.content == wanted.digest) {
-            Some(accepted) if accepted.applied == live.applied => ApplyStep::InSync,
-            Some(_) => ApplyStep::Update,
-            None => ApplyStep::Compare,
+    let conflict = |message: String| ApplyStep::Blocked(Failure::of(&live.id, Reason::Conflict, message));
+    let same_content = live.marks.content == Some(wanted.digest);
+    match live.marks.claim(owner) {
+        Claim::OtherHub(hub) => conflict(format!("it belongs to the hub with id {hub}: release it from that hub first")),
+        Claim::Unmarked => match policy.adopt {
+            Adopt::Never => conflict("it already exists and does not carry fleetsync's marks: set spec.apply.adopt, or omit it for this cluster".into()),
+            Adopt::IfNoDiff => ApplyStep::JoinIfSame,
+            Adopt::Always => ApplyStep::Join,
         },
+        Claim::Sibling(first) | Claim::Behind(first) if !same_content && policy.mode != Mode::CreateOnly => {
+            conflict(format!("it belongs to {first}, which renders it differently: make the two agree, or drop it from one"))
+        }
+        Claim::Sibling(_) | Claim::Unowned => ApplyStep::Join,
+        Claim::First | Claim::Behind(_) if policy.mode == Mode::CreateOnly => ApplyStep::InSync,
+        Claim::First | Claim::Behind(_) if !same_content => ApplyStep::Update,
+        _ if live.applied == wanted.digest || accepted == Some(Accepted { content: wanted.digest, applied: live.applied }) => ApplyStep::InSync,
+        _ => ApplyStep::Compare,
     }
 }
 
@@ -119,21 +156,33 @@ pub enum RemovalStep {
     /// It is not ours, so there is nothing of ours to remove.
     Forget,
     Delete,
-    /// Changes the marks with this merge patch, and leaves the copy.
-    Unmark(Value),
+    /// Changes the marks with this merge patch, and leaves the copy to another object.
+    HandOver(Value),
+    /// Changes the marks with this merge patch, and leaves the copy to nobody.
+    Leave(Value),
     Wait(Failure),
 }
 
-/// What to do about an unwanted resource that exists.
-pub fn removal_step(owner: Owner<'_>, disposal: Disposal, live: &Observed) -> RemovalStep {
-    if live.marks.claim(owner) != Claim::Ours {
+/// What to do about an unwanted resource that exists. `has_heir` says whether another object wants it here.
+pub fn removal_step(
+    owner: Owner<'_>,
+    disposal: Disposal,
+    live: &Observed,
+    has_heir: impl FnOnce() -> bool,
+) -> RemovalStep {
+    if !matches!(live.marks.claim(owner), Claim::First | Claim::Behind(_)) {
         return RemovalStep::Forget;
     }
+    if live.marks.owners.len() > 1 || has_heir() {
+        return RemovalStep::HandOver(marks::disown_patch(owner, live));
+    }
     match disposal {
-        Disposal::Delete => {
+        Disposal::Orphan => RemovalStep::Leave(marks::orphan_patch(live)),
+        Disposal::Delete | Disposal::Keep if live.marks.adopted => RemovalStep::Leave(marks::orphan_patch(live)),
+        Disposal::Keep => RemovalStep::Leave(marks::disown_patch(owner, live)),
+        _ if live.pinned => RemovalStep::Leave(marks::disown_patch(owner, live)),
+        Disposal::Delete | Disposal::DeleteAsNamed => {
             live.waiting_for_deletion(Reason::RemovalPending).map_or(RemovalStep::Delete, RemovalStep::Wait)
         }
-        Disposal::Keep => RemovalStep::Unmark(marks::disown_patch(live)),
-        Disposal::Orphan => RemovalStep::Unmark(marks::orphan_patch(live)),
     }
 }

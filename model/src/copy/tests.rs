@@ -13,7 +13,8 @@ fn resource(manifest: Value) -> Resource {
 
 /// `wanted` as a server holds it, where our field manager owns `fields` and the marks.
 fn stored(wanted: &Resource, mut fields: Value) -> Value {
-    let mut live = with_owner(|owner| marks::apply_body(owner, wanted, None));
+    let mut live =
+        with_owner(|owner| marks::marked(owner, &wanted.id, wanted.stored_form(), Some(wanted.digest), None));
     fields["f:metadata"] = json!({"f:labels": {"f:fleetsync.dev/hub": {}}});
     live["metadata"]["managedFields"] = json!([{"manager": "fleetsync", "operation": "Apply", "fieldsV1": fields}]);
     live
@@ -27,7 +28,7 @@ fn changed(live: &Value, patch: Value) -> Value {
 
 #[test]
 fn marks_keep_their_stored_form() {
-    let body = with_owner(|owner| marks::apply_body(owner, &resource(config_map("x")), None));
+    let body = stored(&resource(config_map("x")), json!({}));
     assert_eq!(body["metadata"]["labels"], json!({"fleetsync.dev/hub": "hub1"}));
     assert_eq!(
         body["metadata"]["annotations"],
@@ -44,20 +45,23 @@ fn only_a_copy_marked_for_this_hub_owner_and_resource_is_changed_or_deleted() {
     let wanted = resource(config_map("x"));
     let ours = stored(&wanted, json!({"f:data": {"f:a": {}}}));
     with_owner(|owner| {
-        assert_eq!(apply_step(owner, &wanted, &Observed::new(&ours), None), ApplyStep::InSync);
-        assert_eq!(removal_step(owner, Disposal::Delete, &Observed::new(&ours)), RemovalStep::Delete);
+        assert_eq!(apply_step(owner, &Apply::default(), &wanted, &Observed::new(&ours), None), ApplyStep::InSync);
+        assert_eq!(removal_step(owner, Disposal::Delete, &Observed::new(&ours), || false), RemovalStep::Delete);
         for (metadata, named) in [
             (json!({"labels": null}), "does not carry"),
             (json!({"annotations": null}), "does not carry"),
             (json!({"name": "marks-were-copied"}), "does not carry"),
             (json!({"labels": {"fleetsync.dev/hub": "hub2"}}), "hub2"),
-            (json!({"annotations": {"fleetsync.dev/owners": "FederatedObject/shop/web2"}}), "shop/web2"),
+            (
+                json!({"annotations": {"fleetsync.dev/owners": "FederatedObject/shop/web2", "fleetsync.dev/content": null}}),
+                "shop/web2",
+            ),
         ] {
             let live = Observed::new(&changed(&ours, json!({"metadata": metadata})));
-            let step = apply_step(owner, &wanted, &live, None);
+            let step = apply_step(owner, &Apply::default(), &wanted, &live, None);
             assert!(matches!(&step, ApplyStep::Blocked(failure) if failure.message.contains(named)), "{step:?}");
             for disposal in [Disposal::Delete, Disposal::Keep, Disposal::Orphan] {
-                assert_eq!(removal_step(owner, disposal, &live), RemovalStep::Forget, "{metadata}");
+                assert_eq!(removal_step(owner, disposal, &live, || false), RemovalStep::Forget, "{metadata}");
             }
         }
     });
@@ -68,13 +72,16 @@ fn a_kept_copy_can_be_taken_back_and_an_orphan_cannot() {
     let wanted = resource(config_map("x"));
     let ours = stored(&wanted, json!({"f:data": {"f:a": {}}}));
     with_owner(|owner| {
-        let after = |disposal| match removal_step(owner, disposal, &Observed::new(&ours)) {
-            RemovalStep::Unmark(patch) => Observed::new(&changed(&ours, patch)),
+        let after = |disposal| match removal_step(owner, disposal, &Observed::new(&ours), || false) {
+            RemovalStep::Leave(patch) => Observed::new(&changed(&ours, patch)),
             other => panic!("{other:?}"),
         };
-        assert_eq!(removal_step(owner, Disposal::Delete, &after(Disposal::Keep)), RemovalStep::Forget);
-        assert_eq!(apply_step(owner, &wanted, &after(Disposal::Keep), None), ApplyStep::Update);
-        assert!(matches!(apply_step(owner, &wanted, &after(Disposal::Orphan), None), ApplyStep::Blocked(_)));
+        assert_eq!(removal_step(owner, Disposal::Delete, &after(Disposal::Keep), || false), RemovalStep::Forget);
+        assert_eq!(apply_step(owner, &Apply::default(), &wanted, &after(Disposal::Keep), None), ApplyStep::Join);
+        assert!(matches!(
+            apply_step(owner, &Apply::default(), &wanted, &after(Disposal::Orphan), None),
+            ApplyStep::Blocked(_)
+        ));
     });
 }
 
@@ -96,10 +103,12 @@ fn a_normalised_value_is_not_drift_and_a_lost_field_is() {
     };
     let whole = json!({".": {}, "f:name": {}, "f:cpu": {}, "f:ports": port});
     let intact = served(fields(whole.clone(), json!({".": {}, "f:size": {}})), 1);
-    assert!(still_holds(&wanted, &intact));
+    assert!(still_holds(&wanted, &[], &intact));
 
     let accepted = Accepted { content: wanted.digest, applied: Observed::new(&intact).applied };
-    let step = |live: &Value, accepted| with_owner(|owner| apply_step(owner, &wanted, &Observed::new(live), accepted));
+    let step = |live: &Value, accepted| {
+        with_owner(|owner| apply_step(owner, &Apply::default(), &wanted, &Observed::new(live), accepted))
+    };
     assert_eq!(step(&intact, None), ApplyStep::Compare);
     assert_eq!(step(&intact, Some(accepted)), ApplyStep::InSync);
     for drifted in [
@@ -108,7 +117,7 @@ fn a_normalised_value_is_not_drift_and_a_lost_field_is() {
         served(fields(whole, json!({})), 2),
         changed(&intact, json!({"metadata": {"managedFields": null}})),
     ] {
-        assert!(!still_holds(&wanted, &drifted), "{drifted}");
-        assert_eq!(step(&drifted, Some(accepted)), ApplyStep::Update);
+        assert!(!still_holds(&wanted, &[], &drifted), "{drifted}");
+        assert_eq!(step(&drifted, Some(accepted)), ApplyStep::Compare);
     }
 }

@@ -3,26 +3,14 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 
-use super::limits;
+use super::{assigned, limits};
 use crate::{
     copy::marks,
     identity::{Digest, ResourceId, split_api_version},
     kinds,
 };
 
-/// What an export from a cluster carries. Stale owner references would get the copy collected.
-const SERVER_METADATA: [&str; 9] = [
-    "creationTimestamp",
-    "deletionGracePeriodSeconds",
-    "deletionTimestamp",
-    "generation",
-    "managedFields",
-    "ownerReferences",
-    "resourceVersion",
-    "selfLink",
-    "uid",
-];
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const WAVE: &str = "fleetsync.dev/wave";
 
 /// A resource as it should be on a member, without our marks.
 #[derive(Debug)]
@@ -31,6 +19,7 @@ pub struct Resource {
     pub version: String,
     pub body: Value,
     pub digest: Digest,
+    pub wave: i32,
     pub bytes: usize,
 }
 
@@ -45,30 +34,20 @@ impl Resource {
     pub fn new(mut body: Value, confined_to: Option<&str>) -> Result<Self, String> {
         let bytes = limits::measure(&body)?;
         let (id, version) = identify(&body, confined_to)?;
+        assigned::strip(&id, &mut body)?;
         if let Some(Value::Object(metadata)) = body.get_mut("metadata") {
-            metadata.retain(|key, _| key != "namespace" && !SERVER_METADATA.contains(&key.as_str()));
+            metadata.remove("namespace");
             metadata.extend(id.namespace.as_deref().map(|namespace| ("namespace".into(), json!(namespace))));
             for field in ["labels", "annotations"] {
                 if metadata.get(field).is_some_and(|entries| !entries.is_object() && !entries.is_null()) {
                     return Err(format!("metadata.{field} must be a map"));
                 }
             }
-            if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
-                annotations.remove(LAST_APPLIED);
-            }
             marks::strip(metadata);
         }
-        if let Value::Object(fields) = &mut body {
-            fields.remove("status");
-            // The member fills the rules of an aggregated role, and writing them would start a fight.
-            if id.group_kind() == ("rbac.authorization.k8s.io", "ClusterRole")
-                && fields.get("aggregationRule").is_some_and(Value::is_object)
-            {
-                fields.remove("rules");
-            }
-        }
+        let wave = wave_of(&body).ok_or_else(|| format!("the annotation {WAVE} must be a whole number in quotes"))?;
         let digest = Digest::of(&as_stored(&id, &body));
-        Ok(Self { id, version, body, digest, bytes })
+        Ok(Self { id, version, body, digest, wave, bytes })
     }
 
     /// Whether this is the CRD that serves `other`'s kind at its version.
@@ -85,6 +64,14 @@ impl Resource {
     /// same, but then neither drift nor a dropped key could be seen.
     pub fn stored_form(&self) -> Value {
         as_stored(&self.id, &self.body)
+    }
+}
+
+/// `None` if the annotation is there and is not a number.
+pub fn wave_of(resource: &Value) -> Option<i32> {
+    match &resource["metadata"]["annotations"][WAVE] {
+        Value::Null => Some(0),
+        wave => wave.as_str()?.parse().ok(),
     }
 }
 
@@ -109,7 +96,7 @@ fn encode_all(string_data: &Value) -> Option<Map<String, Value>> {
     entries.map(|(key, text)| Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()))).collect()
 }
 
-fn identify(body: &Value, confined_to: Option<&str>) -> Result<(ResourceId, String), String> {
+pub fn identify(body: &Value, confined_to: Option<&str>) -> Result<(ResourceId, String), String> {
     let text = |pointer: &str| body.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
     let (group, version) = split_api_version(text("/apiVersion").ok_or("apiVersion is missing")?);
     if !is_dns_label(version) || !(group.is_empty() || group.split('.').all(is_dns_label)) {

@@ -1,5 +1,6 @@
 //! Turns manifests and overrides into what one cluster should hold.
 
+mod assigned;
 mod limits;
 mod manifest;
 mod merge;
@@ -12,13 +13,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::json;
 
-pub use manifest::{Resource, is_dns_label};
+pub use manifest::{Resource, identify, is_dns_label, wave_of};
 
 use crate::{
     api::FederatedSpec,
     failure::{Failure, Reason},
     fleet::Facts,
-    identity::{Digest, ObjectId},
+    identity::{Digest, ObjectId, ResourceId},
     kinds,
 };
 
@@ -51,7 +52,7 @@ impl Template {
             }
             base.push(Arc::new(resource));
         }
-        base.sort_by_key(|resource| kinds::rank(&resource.id));
+        base.sort_by_key(|resource| (resource.wave, kinds::rank(&resource.id)));
         for (index, rule) in spec.overrides.iter().enumerate() {
             overrides::check(rule).map_err(|problem| Failure::invalid(format!("spec.overrides[{index}]"), problem))?;
         }
@@ -64,6 +65,10 @@ impl Template {
             spec,
             base: base.into(),
         })
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = &ResourceId> {
+        self.base.iter().map(|resource| &resource.id)
     }
 
     /// All or nothing: after an error, the cluster is to be left as it is.
@@ -90,6 +95,7 @@ impl Template {
             }
             rendered.push(resource);
         }
+        rendered.sort_by_key(|resource| (resource.wave, kinds::rank(&resource.id)));
         Ok(rendered.into())
     }
 }

@@ -261,7 +261,7 @@ proptest! {
 
     #[test]
     fn a_variable_yields_its_text_exactly(text in r"(\$\{cluster\.name\}|[$\{\}a-zé])*") {
-        let cluster = Facts { name: "a".into(), labels: BTreeMap::new(), values: Some([("v".into(), text.clone())].into()) };
+        let cluster = Facts { values: Some([("v".into(), text.clone())].into()), ..Facts::clone(&fleet()["a"].facts) };
         prop_assert_eq!(variables::expand(&json!("<${cluster.values.v}>"), &cluster), Ok(json!(format!("<{text}>"))));
     }
 }

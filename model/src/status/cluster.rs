@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Inputs, Progress};
 use crate::{
-    api::{ClusterState, ClusterStatus, DeletionPolicy},
+    api::{ClusterState, ClusterStatus, DeletionPolicy, Eviction, EvictionState},
     failure::{Class, Failure, Reason, one_line},
     fleet::Contact,
     identity::{ClusterName, ResourceId},
@@ -41,14 +41,21 @@ impl Standing {
 }
 
 fn stops_apply(reason: Reason) -> bool {
-    !reason.is_about_health() && !matches!(reason, Reason::RemovalPending | Reason::RemovalRejected)
+    !reason.is_about_health()
+        && !matches!(reason, Reason::RemovalPending | Reason::RemovalRejected | Reason::RemovalHeld)
 }
 
 pub fn is_failure(failure: &Failure) -> bool {
-    failure.reason.class() != Class::Waiting
+    failure.reason.class() != Class::Waiting && failure.reason != Reason::RemovalHeld
 }
 
-pub fn assess(inputs: &Inputs<'_>, intent: &Intent, name: &ClusterName, before: Option<&ClusterStatus>) -> Fate {
+pub fn assess(
+    inputs: &Inputs<'_>,
+    intent: &Intent,
+    name: &ClusterName,
+    before: Option<&ClusterStatus>,
+    eviction: Option<&Eviction>,
+) -> Fate {
     let Some(member) = inputs.fleet.get(name) else { return Fate::Abandoned };
     let aim = inputs.plan.aim(name);
     let progress = inputs.progress.get(name).copied().unwrap_or(Progress::Resumed);
@@ -60,12 +67,18 @@ pub fn assess(inputs: &Inputs<'_>, intent: &Intent, name: &ClusterName, before: 
         (true, _) => intent.resources.clone(),
     };
     // A cluster that is down stays out of the intent, so that it cannot hold up a deletion.
-    let reached = was_reached || (matches!(aim, Aim::Deliver(_)) && member.contact == Contact::Ready);
+    let reached = match &aim {
+        Aim::Deliver(rendered) if rendered.is_empty() => !may_hold.is_empty(),
+        Aim::Deliver(_) => was_reached || member.contact == Contact::Ready,
+        Aim::Evacuate | Aim::Hold(_) => was_reached,
+    };
+    let braked = eviction.and_then(braked);
+    let only_removes = matches!(&aim, Aim::Evacuate) || matches!(&aim, Aim::Deliver(rendered) if rendered.is_empty());
     match &aim {
         Aim::Deliver(rendered) if reached => may_hold.extend(rendered.iter().map(|resource| resource.id.clone())),
         Aim::Evacuate if may_hold.is_empty() => return Fate::Cleared,
         Aim::Evacuate
-            if inputs.plan.deletion.policy == DeletionPolicy::Orphan
+            if inputs.plan.policy.deletion.policy == DeletionPolicy::Orphan
                 && matches!(member.contact, Contact::Lost { .. }) =>
         {
             return Fate::Abandoned;
@@ -76,6 +89,7 @@ pub fn assess(inputs: &Inputs<'_>, intent: &Intent, name: &ClusterName, before: 
     let selected = inputs.plan.selected.contains_key(name);
     let mut failures = match (&aim, &member.contact, progress) {
         (Aim::Hold(failure), ..) => vec![failure.clone()],
+        _ if only_removes && braked.is_some() => Vec::new(),
         (_, Contact::Lost { reason, since }, _) => {
             let way_out = if selected { "" } else { "; to stop waiting, set spec.deletion.policy to Orphan" };
             vec![Failure::new(
@@ -83,17 +97,17 @@ pub fn assess(inputs: &Inputs<'_>, intent: &Intent, name: &ClusterName, before: 
                 format!("the member has not been ready since {since} ({reason:?}){way_out}"),
             )]
         }
-        (Aim::Deliver(rendered), Contact::Ready, _) if reached && rendered.is_empty() && may_hold.is_empty() => {
-            Vec::new()
-        }
+        (Aim::Deliver(rendered), Contact::Ready, _) if rendered.is_empty() && !reached => Vec::new(),
         (.., Progress::Reported(report)) => report.failures.clone(),
         (.., Progress::Resumed)
-            if let Some(standing) = before.and_then(|entry| carry(inputs, entry, selected, reached)) =>
+            if let Some(standing) =
+                before.and_then(|entry| carry(inputs, entry, selected, reached, braked.as_ref())) =>
         {
             return Fate::Listed { standing, may_hold };
         }
         _ => vec![pending()],
     };
+    failures.extend(braked);
     if aim == Aim::Evacuate && failures.is_empty() {
         failures.push(Failure::new(Reason::RemovalPending, "waiting until no earlier write can still arrive"));
     }
@@ -104,6 +118,10 @@ pub fn assess(inputs: &Inputs<'_>, intent: &Intent, name: &ClusterName, before: 
         state: if aim == Aim::Evacuate { ClusterState::Removing } else { state(failures.first()) },
         reached,
         revision: before.and_then(|entry| entry.revision.clone()),
+        jobs: match progress {
+            Progress::Reported(report) => report.jobs.clone(),
+            Progress::Awaited | Progress::Resumed => before.map(|entry| entry.jobs.clone()).unwrap_or_default(),
+        },
         reason: failures.first().map(|failure| failure.reason.to_string()),
         message: failures.first().map(|failure| one_line(&failure.to_string(), MAX_MESSAGE_BYTES)),
     };
@@ -112,6 +130,22 @@ pub fn assess(inputs: &Inputs<'_>, intent: &Intent, name: &ClusterName, before: 
         standing.entry.revision.clone_from(&inputs.plan.revision);
     }
     Fate::Listed { standing, may_hold }
+}
+
+fn braked(eviction: &Eviction) -> Option<Failure> {
+    match (eviction.state, &eviction.id) {
+        (EvictionState::Waiting, _) => {
+            Some(Failure::new(Reason::RemovalPending, "its removal starts after brake.grace; an undo cancels it"))
+        }
+        (EvictionState::Held, id) => {
+            let id = id.as_deref().unwrap_or_default();
+            Some(Failure::new(
+                Reason::RemovalHeld,
+                format!("too much would be removed at once: undo the change, or run `fleetsync approve {id}`"),
+            ))
+        }
+        (EvictionState::Released | EvictionState::Done, _) => None,
+    }
 }
 
 fn pending() -> Failure {
@@ -123,18 +157,26 @@ fn state(worst: Option<&Failure>) -> ClusterState {
     match failure.reason {
         Reason::Suspended => ClusterState::Suspended,
         Reason::Unreachable => ClusterState::Unreachable,
-        Reason::NotAvailable | Reason::RemovalPending => ClusterState::Applied,
+        Reason::NotAvailable | Reason::RemovalPending | Reason::RemovalHeld => ClusterState::Applied,
         _ if is_failure(failure) => ClusterState::Failed,
         _ => ClusterState::Pending,
     }
 }
 
 /// The stored entry, if it speaks of the same work. This is what keeps a restart silent.
-fn carry(inputs: &Inputs<'_>, entry: &ClusterStatus, selected: bool, reached: bool) -> Option<Standing> {
+fn carry(
+    inputs: &Inputs<'_>,
+    entry: &ClusterStatus,
+    selected: bool,
+    reached: bool,
+    braked: Option<&Failure>,
+) -> Option<Standing> {
     let stored = inputs.stored;
     let same_work = stored.observed_generation == inputs.generation
         && stored.revision == inputs.plan.revision
         && entry.reached == reached
+        && braked.is_some_and(|failure| failure.reason == Reason::RemovalHeld)
+            == (entry.reason == Some(Reason::RemovalHeld.to_string()))
         && (entry.state == ClusterState::Removing) != selected;
     if !same_work {
         return None;

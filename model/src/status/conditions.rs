@@ -36,6 +36,11 @@ pub fn find<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a Condition
     conditions.iter().find(|condition| condition.type_ == name)
 }
 
+/// The API keeps no more.
+pub fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
 /// A condition that keeps the transition time in `before` unless its truth has changed.
 pub fn condition(
     before: &[Condition],
@@ -46,11 +51,10 @@ pub fn condition(
 ) -> Condition {
     let status = format!("{truth:?}");
     let unchanged = find(before, name).filter(|earlier| earlier.status == status);
-    // The API keeps whole seconds.
-    let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
     Condition {
         type_: name.into(),
-        last_transition_time: unchanged.map_or(Time(now), |earlier| earlier.last_transition_time.clone()),
+        last_transition_time: unchanged
+            .map_or(Time(whole_seconds(now)), |earlier| earlier.last_transition_time.clone()),
         status,
         reason: reason.into(),
         message: message.into(),
@@ -61,7 +65,9 @@ pub fn condition(
 /// `Ready`, `Reconciling` and `Stalled`. `blocker` is a failure that only the user can clear.
 pub(super) fn headline(ready: Finding, blocker: Option<&Failure>) -> [(&'static str, Finding); 3] {
     let not = || Finding { truth: Truth::False, reason: ready.reason.clone(), message: String::new() };
-    let at_work = ready.truth != Truth::True && blocker.is_none() && ready.reason != Reason::Suspended.to_string();
+    let at_work = ready.truth != Truth::True
+        && blocker.is_none()
+        && !matches!(Reason::parse(&ready.reason), Some(Reason::Suspended | Reason::DiffFound));
     let reconciling = if at_work { Finding { truth: Truth::True, ..ready.clone() } } else { not() };
     let stalled = blocker.map_or_else(not, |failure| Finding::unmet(Truth::True, failure));
     [("Ready", ready), ("Reconciling", reconciling), ("Stalled", stalled)]

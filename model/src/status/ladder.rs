@@ -6,16 +6,16 @@ use super::{
     conditions::{Finding, Truth, halted, headline, stamp},
 };
 use crate::{
-    api::Condition,
+    api::{Condition, EvictionState, FederatedStatus, Mode},
     failure::{Class, Failure, Reason, name_some},
     plan::{Life, Plan},
 };
 
 pub const RUNGS: [&str; 5] = ["Scheduled", "RolloutStarted", "Overridden", "Applied", "Available"];
 
-pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing]) -> Vec<Condition> {
+pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedStatus) -> Vec<Condition> {
     let Inputs { plan, stored, generation, now, .. } = *inputs;
-    if let Some(failure) = plan.halt.as_ref().filter(|failure| failure.reason != Reason::Suspended) {
+    if let Some(failure) = plan.defect() {
         return halted(&stored.conditions, generation, now, failure);
     }
     let unscheduled = unscheduled(plan);
@@ -51,13 +51,49 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing]) -> Vec<Condition>
         ready = Finding { truth: Truth::False, reason, message };
         rungs.fill(ready.clone());
     }
-    let blocker = unscheduled.or_else(|| worst(standings, |reason| reason.class() == Class::User));
+    let blocker = worst(standings, |reason| reason == Reason::RemovalHeld)
+        .or(unscheduled)
+        .or_else(|| worst(standings, |reason| reason.class() == Class::User));
     stamp(
-        headline(ready, blocker.as_ref()).into_iter().chain(RUNGS.into_iter().zip(rungs)),
+        headline(ready, blocker.as_ref())
+            .into_iter()
+            .chain(RUNGS.into_iter().zip(rungs))
+            .chain(occasional(plan, standings, next)),
         &stored.conditions,
         generation,
         now,
     )
+}
+
+/// The conditions that are present only when they have something to say.
+fn occasional(plan: &Plan, standings: &[Standing], next: &FederatedStatus) -> Vec<(&'static str, Finding)> {
+    let mut found = Vec::new();
+    if plan.policy.apply.mode == Mode::ReportDiff {
+        let unchecked = worst(standings, |reason| reason != Reason::DiffFound && !reason.is_about_health());
+        let checked = || Finding::met(if next.diffed.is_empty() { "NoDiffFound" } else { "DiffFound" }, "");
+        found.push((
+            "DiffReported",
+            unchecked.map_or_else(checked, |failure| Finding::unmet(truth(failure.reason), &failure)),
+        ));
+    }
+    if let Some(first) = next.drifted.first() {
+        let by = first.manager.as_ref().map(|manager| format!(" by {manager}")).unwrap_or_default();
+        let message = format!("{}: {}: {} was changed{by}", name_some(&first.clusters, 3), first.resource, first.path);
+        found.push(("Drifted", Finding::met("DriftFound", message)));
+    } else if plan.policy.apply.mode == Mode::ReportDrift {
+        found.push(("Drifted", Finding { truth: Truth::False, reason: "NoDriftFound".into(), message: String::new() }));
+    }
+    let held = || next.evictions.iter().filter(|eviction| eviction.state == EvictionState::Held);
+    if held().next().is_some() {
+        let ids: std::collections::BTreeSet<_> = held().filter_map(|eviction| eviction.id.as_ref()).collect();
+        let message = format!(
+            "removal from {} is held; to go ahead, approve {}",
+            name_some(held().map(|eviction| &eviction.cluster), 10),
+            name_some(ids, 10)
+        );
+        found.push(("RemovalHeld", Finding::met("RemovalHeld", message)));
+    }
+    found
 }
 
 /// Whether the two agree in all but their messages.

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod conditions;
+mod differences;
 mod events;
 mod ladder;
 mod member;
@@ -18,7 +19,8 @@ pub use events::{Event, EventType};
 pub use member::MemberVerdict;
 
 use crate::{
-    api::{ClusterState, FailureGroup, FederatedStatus, Summary},
+    api::{ClusterState, ClusterStatus, FailureGroup, FederatedStatus, Summary},
+    brake::{self, Brake},
     failure::{Failure, Reason},
     fleet::Fleet,
     identity::ClusterName,
@@ -49,6 +51,7 @@ pub struct Inputs<'a> {
     pub stored: &'a FederatedStatus,
     /// A cluster that is missing here counts as `Resumed`.
     pub progress: &'a BTreeMap<ClusterName, Progress<'a>>,
+    pub brake: Brake<'a>,
     pub now: Timestamp,
 }
 
@@ -59,6 +62,8 @@ pub struct Assessment {
     pub events: Vec<Event>,
     /// Whether this is a new outcome, which is written at once. Steps on the way to one are merged.
     pub is_news: bool,
+    /// Whether it records something that work waits for, or that a restart must not lose.
+    pub is_urgent: bool,
 }
 
 pub fn assess(inputs: &Inputs<'_>) -> Assessment {
@@ -67,11 +72,18 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let before: BTreeMap<_, _> = stored.clusters.iter().map(|entry| (&entry.name, entry)).collect();
     let names: BTreeSet<_> = plan.selected.keys().chain(&intent.clusters).collect();
 
+    let settings = inputs.brake.settings;
+    let evicting: Vec<_> =
+        intent.clusters.iter().filter_map(|name| Some((name, plan.eviction(name, &intent, settings)?))).collect();
+    let evictions =
+        inputs.brake.step(plan, inputs.fleet, &stored.evictions, &evicting, intent.clusters.len(), inputs.now);
+
     let mut inventory = BTreeSet::new();
     let mut standings = Vec::new();
     let mut abandoned = Vec::new();
     for name in names {
-        match cluster::assess(inputs, &intent, name, before.get(name).copied()) {
+        let eviction = evictions.iter().find(|eviction| eviction.cluster == *name);
+        match cluster::assess(inputs, &intent, name, before.get(name).copied(), eviction) {
             cluster::Fate::Listed { standing, may_hold } => {
                 inventory.extend(may_hold);
                 standings.push(standing);
@@ -82,22 +94,33 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     }
 
     let (failed, more_failed) = group_failures(&standings);
+    let (drifted, more_drifted) = differences::group(inputs, &standings, &stored.drifted, |report| &report.drifted);
+    let (diffed, more_diffed) = differences::group(inputs, &standings, &stored.diffed, |report| &report.diffed);
     let mut status = FederatedStatus {
         observed_generation: inputs.generation,
         revision: plan.revision.clone(),
-        conditions: ladder::conditions(inputs, &standings),
+        conditions: Vec::new(),
+        drifted,
+        more_drifted,
+        diffed,
+        more_diffed,
+        evictions: Vec::new(),
         summary: Some(summarise(&standings)),
         clusters: standings.iter().map(|standing| standing.entry.clone()).collect(),
         failed,
         more_failed,
         inventory: inventory.into_iter().collect(),
     };
+    let next = Intent::of(&status);
+    status.evictions = brake::settle(evictions, |name| plan.eviction(name, &next, settings).is_some());
+    status.conditions = ladder::conditions(inputs, &standings, &status);
     for entry in status.clusters.iter_mut().filter(|entry| entry.message.is_some()).skip(MAX_CLUSTER_MESSAGES) {
         entry.message = None;
     }
     // The stored lists are capped, so what was read back from them may be incomplete.
     if standings.iter().any(|standing| standing.carried)
-        && (&status.clusters, &status.inventory) == (&stored.clusters, &stored.inventory)
+        && (&status.clusters, &status.inventory, &status.evictions)
+            == (&stored.clusters, &stored.inventory, &stored.evictions)
         && ladder::same_verdicts(&status.conditions, &stored.conditions)
     {
         status = (*stored).clone();
@@ -109,7 +132,9 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let events = events::between(inputs, &intent, &status, &abandoned);
     let ready = |conditions| find(conditions, "Ready").map(|ready| (&ready.reason, ready.observed_generation));
     let is_news = !awaited && !reconciling && ready(&status.conditions) != ready(&stored.conditions);
-    Assessment { status, events, is_news }
+    let has_new_run = |entry: &ClusterStatus| before.get(&entry.name).map_or(&[][..], |old| &old.jobs) != entry.jobs;
+    let is_urgent = status.evictions != stored.evictions || status.clusters.iter().any(has_new_run);
+    Assessment { status, events, is_news, is_urgent }
 }
 
 fn count(n: usize) -> i32 {
@@ -122,7 +147,7 @@ fn summarise(standings: &[Standing]) -> Summary {
         selected: those(|standing| standing.selected),
         applied: those(Standing::is_applied),
         available: those(|standing| standing.entry.state == ClusterState::Available),
-        failed: those(|standing| standing.failures.first().is_some_and(cluster::is_failure)),
+        failed: those(|standing| standing.failures.iter().any(cluster::is_failure)),
         unreachable: those(|standing| standing.failures.iter().any(|failure| failure.reason == Reason::Unreachable)),
     }
 }

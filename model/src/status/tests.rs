@@ -3,11 +3,15 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
+    config,
     fleet::Contact,
     identity::ResourceId,
     plan::{Life, Planner},
     testing::{LOST, any_fleet, config_map, fleet, from_json, member, seeded, web},
 };
+
+/// The seconds between two writes.
+const PAST_THE_GRACE: i64 = 11;
 
 /// One object on a hub, and the last report from each cluster.
 struct Scene {
@@ -61,7 +65,7 @@ impl Scene {
     }
 
     fn write(&mut self) -> Vec<Event> {
-        self.clock += 1;
+        self.clock += PAST_THE_GRACE;
         let progress = self.reports.iter().map(|(name, report)| (name.clone(), Progress::Reported(report))).collect();
         let now = Timestamp::from_second(self.clock).unwrap();
         let inputs = Inputs {
@@ -70,6 +74,7 @@ impl Scene {
             fleet: &self.fleet,
             stored: &self.stored,
             progress: &progress,
+            brake: Brake { settings: &config::Brake::default(), object: &web(), losses: &|_| brake::Losses::default() },
             now,
         };
         let assessment = assess(&inputs);
@@ -139,6 +144,7 @@ fn each_cause_has_its_own_reason() {
             "{ready}"
         );
         assert_eq!(events.len(), usize::from(also_true == "Stalled" || ready == "False/MemberError"), "{ready}");
+        scene.clock -= PAST_THE_GRACE;
         assert_eq!(scene.write(), [], "{ready} was told twice");
     }
 }
@@ -192,7 +198,15 @@ fn a_render_error_leaves_its_cluster_alone_and_its_inventory_whole() {
     let mut scene = Scene::converged();
     scene.edit(json!({"manifests": [config_map("y")], "overrides": [{"merge": {"a": "${cluster.labels.env}"}}]}));
     scene.write();
-    assert_eq!(scene.plan().order(&"c".into(), &Intent::of(&scene.stored)), None);
+    assert_eq!(
+        scene.plan().order(
+            &scene.fleet["c"].facts,
+            &Intent::of(&scene.stored),
+            &scene.stored,
+            &config::Brake::default()
+        ),
+        None
+    );
     scene.reports = [("a".into(), gone("x")), ("b".into(), gone("x"))].into();
     scene.write();
     assert_eq!(scene.stored.inventory, [id("x"), id("y")]);
@@ -203,13 +217,14 @@ fn failures_are_grouped_and_capped() {
     let mut scene = Scene::new(json!({"all": true}));
     scene.fleet = (0..1000).map(|n| member(&format!("cluster-{n}"), None, Contact::Ready)).collect();
     scene.write();
-    let failures = (0..30).map(|n| Failure::of(&id(&n.to_string()), Reason::ApplyRejected, "e".repeat(4096))).collect();
+    let failures =
+        (0..300).map(|n| Failure::of(&id(&n.to_string()), Reason::ApplyRejected, "e".repeat(4096))).collect();
     scene.report_all(&Report { failures, ..Report::default() });
     assert_eq!(scene.write().len(), 5);
     let group = &scene.stored.failed[0];
     assert_eq!(
         (scene.stored.failed.len(), scene.stored.more_failed, group.clusters.len(), group.more_clusters),
-        (20, 10, 20, 980)
+        (20, 280, 20, 980)
     );
     assert!(json!(scene.stored).to_string().len() < 200_000);
 
@@ -248,8 +263,13 @@ type Copies = BTreeSet<(ClusterName, ResourceId)>;
 fn obey(scene: &mut Scene, copies: &mut Copies, refusing: &str) {
     let (plan, intent) = (scene.plan(), Intent::of(&scene.stored));
     scene.reports.clear();
-    for (name, _) in scene.fleet.iter().filter(|(_, member)| member.contact == Contact::Ready) {
-        let Some(order) = plan.order(name, &intent) else { continue };
+    for (name, member) in scene.fleet.iter().filter(|(_, member)| member.contact == Contact::Ready) {
+        let Some(order) = plan
+            .order(&member.facts, &intent, &scene.stored, &config::Brake::default())
+            .filter(|order| !order.is_empty())
+        else {
+            continue;
+        };
         let mut report = failing(Reason::ApplyRejected);
         if name.as_str() != refusing {
             copies.extend(order.apply.iter().map(|resource| (name.clone(), resource.id.clone())));
@@ -278,7 +298,7 @@ proptest! {
             copies.retain(|(cluster, _)| fleet.contains_key(cluster));
             (scene.spec, scene.fleet) = (spec, fleet);
             scene.generation += 1;
-            for _ in 0..3 {
+            for _ in 0..4 {
                 obey(&mut scene, &mut copies, &refusing);
                 assert_recorded(&scene, &copies);
                 scene.write();

@@ -1,0 +1,94 @@
+//! What one object's actor must know of the others: who lists a resource, and how much each cluster is losing.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use fleetsync_model::{
+    api::{Eviction, FederatedSpec, FederatedStatus},
+    brake::Losses,
+    config,
+    fleet::Facts,
+    identity::{ClusterName, ObjectId, ResourceId},
+    object::HubObject,
+    plan, render,
+};
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+
+/// Per cluster, the object's eviction from it if there is one.
+type Stakes = BTreeMap<ClusterName, Option<Eviction>>;
+
+type Listing = (ObjectId, Arc<FederatedSpec>);
+
+#[derive(Default)]
+pub struct Census {
+    listings: Mutex<HashMap<ResourceId, Vec<Listing>>>,
+    stakes: Mutex<HashMap<ObjectId, Stakes>>,
+}
+
+fn listed(object: &HubObject) -> impl Iterator<Item = (ResourceId, &Arc<FederatedSpec>)> {
+    let spec = object.spec.iter().filter(|_| !object.is_deleting());
+    spec.flat_map(move |spec| {
+        spec.manifests.iter().filter_map(move |manifest| {
+            Some((render::identify(manifest, object.id.namespace.as_deref()).ok()?.0, spec))
+        })
+    })
+}
+
+impl Census {
+    /// The Supervisor calls this for every object before any actor starts, so a restart hides nothing.
+    pub fn replace(&self, before: Option<&HubObject>, now: Option<&HubObject>) {
+        let mut listings = self.listings.lock();
+        for (before, (resource, _)) in
+            before.into_iter().flat_map(|before| listed(before).map(move |listing| (before, listing)))
+        {
+            if listings.get_mut(&resource).is_some_and(|objects| {
+                objects.retain(|(id, _)| *id != before.id);
+                objects.is_empty()
+            }) {
+                listings.remove(&resource);
+            }
+        }
+        for (now, (resource, spec)) in now.into_iter().flat_map(|now| listed(now).map(move |listing| (now, listing))) {
+            listings.entry(resource).or_default().push((now.id.clone(), spec.clone()));
+        }
+        match (before, now) {
+            (None, Some(now)) => self.record(&now.id, &now.status),
+            (Some(before), None) => drop(self.stakes.lock().remove(&before.id)),
+            _ => {}
+        }
+    }
+
+    /// Whether an object other than `leaving` wants `resource` on `cluster`.
+    pub fn has_heir(&self, leaving: &ObjectId, resource: &ResourceId, cluster: &Arc<Facts>) -> bool {
+        let listings = self.listings.lock().get(resource).cloned().unwrap_or_default();
+        listings.iter().any(|(id, spec)| id != leaving && plan::wants(id, spec, cluster, resource))
+    }
+
+    /// Takes a status as soon as it is decided, since its write may wait behind those of a thousand others.
+    pub fn record(&self, id: &ObjectId, status: &FederatedStatus) {
+        let reached = status.clusters.iter().filter(|entry| entry.reached).map(|entry| (entry.name.clone(), None));
+        let evicted = status.evictions.iter().map(|eviction| (eviction.cluster.clone(), Some(eviction.clone())));
+        self.stakes.lock().insert(id.clone(), reached.chain(evicted).collect());
+    }
+
+    pub fn losses(&self, cluster: &ClusterName, settings: &config::Brake, now: Timestamp) -> Losses {
+        let mut losses = Losses::default();
+        for stake in self.stakes.lock().values().filter_map(|stakes| stakes.get(cluster)) {
+            match stake {
+                None => losses.objects += 1,
+                Some(eviction) if eviction.is_recent(settings, now) => {
+                    losses = Losses {
+                        objects: losses.objects + 1,
+                        leaving: losses.leaving + 1,
+                        latest: losses.latest.max(Some(eviction.since.0)),
+                    };
+                }
+                Some(_) => {}
+            }
+        }
+        losses
+    }
+}

@@ -1,0 +1,229 @@
+//! Looks at a member for the command line. It sends only reads and dry runs.
+
+use fleetsync_model::{
+    api::{JobRun, Mode},
+    config::Config,
+    copy::{ApplyStep, Difference, Observed, Owner, RemovalStep, apply_step, differences, ignore, marks, removal_step},
+    failure::{Class, Failure, Reason},
+    identity::{HubId, ObjectId, ResourceId},
+    object::MemberRecord,
+    order::{Disposal, Order},
+    refusal,
+    render::Resource,
+};
+use futures::StreamExt;
+use serde_json::Value;
+
+use super::{
+    discovery::{Discovery, Lookups, Served, all_versions},
+    probe::{self, Probe},
+};
+use crate::{
+    client::{
+        ApiError, Connection,
+        request::Request,
+        watch::{Event, watch},
+    },
+    hub::Hub,
+    metrics::Metrics,
+};
+
+/// What the operator would do to one resource. Deletions sort first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Change {
+    Delete(ResourceId),
+    /// An immutable field changes, and `apply.recreate` names it.
+    Recreate(ResourceId),
+    Leave(ResourceId),
+    HandOver(ResourceId),
+    Create(ResourceId),
+    /// Its kind or namespace is not there yet, so the member cannot validate it.
+    CreateUnchecked(ResourceId),
+    Adopt(ResourceId, Vec<Difference>),
+    Update(ResourceId, Vec<Difference>),
+    Fail(Failure),
+}
+
+pub struct Inspector {
+    hub: Hub,
+    config: Config,
+    metrics: Metrics,
+    pub hub_id: HubId,
+}
+
+impl Inspector {
+    pub async fn new(config: Config, access: kube::Config) -> Result<Self, String> {
+        let metrics = Metrics::default();
+        let hub = Hub::connect(access, &config, &metrics)
+            .map_err(|error| format!("cannot build a client for the hub: {error}"))?;
+        let hub_id = hub.known_id(&config).await?;
+        Ok(Self { hub, config, metrics, hub_id })
+    }
+
+    /// Connects with the member's stored credential, as the operator does.
+    pub async fn member(&self, record: &MemberRecord) -> Result<MemberView<'_>, String> {
+        let meters = self.metrics.member(&record.metadata.name.as_str().into()).requests;
+        let (outcome, access) = match probe::connect(&self.hub, &self.config, record, None, meters).await {
+            Ok(access) => (probe::probe(&self.config, &access.connection).await, Some(access)),
+            Err(outcome) => (outcome, None),
+        };
+        match (outcome, access) {
+            (Probe::Failed(_, message), _) => Err(message),
+            (Probe::Inconclusive(error), _) => Err(format!("cannot read its Secret: {error}")),
+            (Probe::Passed { .. }, access) => {
+                let connection = access.ok_or("it has no client")?.connection;
+                Ok(MemberView { inspector: self, connection, discovery: Discovery::default() })
+            }
+        }
+    }
+}
+
+pub struct MemberView<'a> {
+    inspector: &'a Inspector,
+    connection: Connection,
+    discovery: Discovery,
+}
+
+impl MemberView<'_> {
+    /// What `order` would change. An error means that the member could not be checked.
+    pub async fn preview(
+        &self,
+        object: &ObjectId,
+        order: &Order,
+        has_heir: impl Fn(&ResourceId) -> bool,
+    ) -> Result<Vec<Change>, String> {
+        let owner = Owner { hub: &self.inspector.hub_id, object };
+        let (mut changes, mut lookups) = (Vec::new(), Lookups::default());
+        for wanted in order.apply.iter() {
+            changes.extend(match self.preview_apply(owner, order, wanted, &mut lookups).await {
+                Ok(change) => change,
+                Err(error) => Some(refused(&wanted.id, &error)?),
+            });
+        }
+        for (id, disposal) in &order.remove {
+            let live = match self.discovery.find(&self.connection, &mut lookups, id, None).await {
+                Ok(Served::Yes(kind)) if kind.namespaced == id.namespace.is_some() => {
+                    self.discovery.read(&self.connection, &kind, id).await
+                }
+                other => other.map(|_| None),
+            };
+            let Some(live) = live.map_err(|error| unchecked(id, &error))? else { continue };
+            changes.extend(match removal_step(owner, *disposal, &Observed::new(&live), || has_heir(id)) {
+                RemovalStep::Delete => Some(Change::Delete(id.clone())),
+                RemovalStep::Leave(_) => Some(Change::Leave(id.clone())),
+                RemovalStep::HandOver(_) => Some(Change::HandOver(id.clone())),
+                RemovalStep::Forget | RemovalStep::Wait(_) => None,
+            });
+        }
+        changes.sort();
+        Ok(changes)
+    }
+
+    async fn preview_apply(
+        &self,
+        owner: Owner<'_>,
+        order: &Order,
+        wanted: &Resource,
+        lookups: &mut Lookups,
+    ) -> Result<Option<Change>, ApiError> {
+        let (id, policy) = (&wanted.id, &order.policy);
+        let served = self.discovery.find(&self.connection, lookups, id, Some(&wanted.version)).await?;
+        let kind = match served.for_applying(wanted, order) {
+            Ok(kind) => kind,
+            Err(failure) if failure.reason == Reason::KindNotServed => {
+                return Ok(Some(Change::CreateUnchecked(id.clone())));
+            }
+            Err(failure) => return Ok(Some(Change::Fail(failure))),
+        };
+        let whole = self.discovery.read(&self.connection, &kind, id).await?;
+        let live = whole.as_ref().map(Observed::new);
+        let step = live.as_ref().map(|live| apply_step(owner, &policy.apply, wanted, live, None));
+        let has_run = |run: &JobRun| run.resource == *id && run.content == wanted.digest.to_string();
+        match &step {
+            None if order.jobs.iter().any(has_run) => return Ok(None),
+            Some(ApplyStep::InSync) => return Ok(None),
+            Some(ApplyStep::Blocked(failure)) => return Ok(Some(Change::Fail(failure.clone()))),
+            _ => {}
+        }
+
+        let ignored = ignore::ignored_paths(wanted, &policy.apply.ignore, order.apply.iter().map(|other| &**other));
+        let body = marks::marked(
+            owner,
+            id,
+            ignore::body(wanted, &ignored, whole.as_ref()),
+            Some(wanted.digest),
+            live.as_ref(),
+        );
+        let applied = match (self.connection.call(Request::apply(kind.path(id), &body).dry_run()).await, &live) {
+            (Err(ApiError::Refused(status)), _) if refusal::is_missing_namespace(&status) => {
+                return Ok(Some(Change::CreateUnchecked(id.clone())));
+            }
+            (Err(ApiError::Refused(status)), Some(live))
+                if refusal::is_about_immutable_fields(&status) && Disposal::may_recreate(policy, wanted, live) =>
+            {
+                return Ok(Some(Change::Recreate(id.clone())));
+            }
+            (answer, _) => serde_json::from_str::<Value>(&answer?)?,
+        };
+        let Some(whole) = whole else { return Ok(Some(Change::Create(id.clone()))) };
+        let mut found = differences(id, &whole, &applied);
+        Ok(match step {
+            Some(ApplyStep::JoinIfSame) if !found.is_empty() => {
+                Some(Change::Fail(Failure::not_adopted(id, &found[0].path)))
+            }
+            Some(ApplyStep::Join | ApplyStep::JoinIfSame) => {
+                found.retain(|_| policy.apply.mode != Mode::CreateOnly);
+                Some(Change::Adopt(id.clone(), found))
+            }
+            _ => (!found.is_empty()).then(|| Change::Update(id.clone(), found)),
+        })
+    }
+
+    /// Every resource of any kind that has this hub's marks, and what could not be listed.
+    pub async fn copies(&self) -> Result<(Vec<Observed>, Vec<String>), String> {
+        let (mut copies, mut problems) = (Vec::new(), Vec::new());
+        let hub = &self.inspector.hub_id;
+        for (group, version) in all_versions(&self.connection).await.map_err(|error| error.to_string())? {
+            if let Err(error) = self.discovery.fetch(&self.connection, &group, &version).await {
+                problems.push(format!("{group}/{version}: {error}"));
+            }
+        }
+        for kind in self.discovery.kinds() {
+            let request = Request::get(kind.everywhere())
+                .metadata_only()
+                .with("labelSelector", format!("{}={}", marks::HUB_LABEL, hub.as_str()));
+            let mut events =
+                Box::pin(watch(self.connection.clone(), request, self.inspector.config.retry.clone(), |json| {
+                    Ok(kind.observe(json))
+                }));
+            match events.next().await {
+                Some(Event::Listed { items, .. }) => {
+                    copies.extend(items.into_iter().flatten().filter(|copy| copy.marks.is_of(hub)))
+                }
+                Some(Event::Failed(error)) => problems.push(format!("{}: {error}", kind.name)),
+                _ => {}
+            }
+        }
+        Ok((copies, problems))
+    }
+}
+
+fn unchecked(id: &ResourceId, error: &ApiError) -> String {
+    match error {
+        ApiError::Refused(status) => refusal::explain(id, status, Reason::ApplyRejected).to_string(),
+        other => other.to_string(),
+    }
+}
+
+/// A refusal is a finding. Any other error leaves the member unchecked.
+fn refused(id: &ResourceId, error: &ApiError) -> Result<Change, String> {
+    let failure = if let ApiError::Refused(status) = error {
+        Some(refusal::explain(id, status, Reason::ApplyRejected))
+    } else {
+        None
+    };
+    failure
+        .filter(|failure| failure.reason.class() != Class::Transient)
+        .map(Change::Fail)
+        .ok_or_else(|| unchecked(id, error))
+}

@@ -1,0 +1,51 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Target, federated::is_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Apply {
+    /// `Enforce`, the default, pushes edits and repairs drift. `ReportDrift` pushes edits and only reports drift. `ReportDiff` never writes. `CreateOnly` never changes what exists.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Mode,
+    /// Whether to take over a resource that exists without fleetsync's marks: `Never`, the default, `IfNoDiff` or `Always`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopt: Adopt,
+    /// Fields that are set when a copy is created, and are the member's from then on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub ignore: Vec<Ignore>,
+    /// Resources that may be deleted and created again when an immutable field changes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub recreate: Vec<Target>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    #[default]
+    Enforce,
+    ReportDrift,
+    ReportDiff,
+    CreateOnly,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Adopt {
+    #[default]
+    Never,
+    IfNoDiff,
+    Always,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Ignore {
+    /// The resources; absent, all of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<Target>,
+    /// JSON Pointers into the manifest, such as `/spec/replicas`.
+    #[schemars(length(min = 1, max = 100), inner(length(max = 1024), pattern("^/")))]
+    pub paths: Vec<String>,
+}

@@ -1,0 +1,93 @@
+//! Field-by-field differences between two forms of a resource, fit to be shown.
+
+use serde_json::Value;
+
+use super::{fields, marks};
+use crate::{failure::one_line, identity::ResourceId};
+
+const MAX_VALUE_BYTES: usize = 128;
+const MAX_PATH_BYTES: usize = 256;
+const MASK: &str = "(hidden)";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Difference {
+    pub resource: ResourceId,
+    /// A JSON Pointer into the member's copy. `/` is the whole resource.
+    pub path: String,
+    /// As JSON; `None` where the field is absent.
+    pub hub: Option<String>,
+    pub member: Option<String>,
+    /// The field manager that owns the member's value.
+    pub manager: Option<String>,
+}
+
+impl Difference {
+    pub fn missing(resource: &ResourceId) -> Self {
+        Self {
+            resource: resource.clone(),
+            path: "/".into(),
+            hub: Some("(present)".into()),
+            member: None,
+            manager: None,
+        }
+    }
+}
+
+/// `applied` is what a dry run of our apply made of `live`. Both have been through the server's
+/// defaults and webhooks, so only real changes show.
+pub fn differences(id: &ResourceId, live: &Value, applied: &Value) -> Vec<Difference> {
+    let mut found = Vec::new();
+    walk(&mut Vec::new(), &content(applied), &content(live), &mut |tokens, hub, member| {
+        let show = |value: &Value| match value {
+            Value::Null => None,
+            _ if id.is_secret() => Some(MASK.to_owned()),
+            _ => Some(one_line(&value.to_string(), MAX_VALUE_BYTES)),
+        };
+        let path: String =
+            tokens.iter().map(|token| format!("/{}", token.replace('~', "~0").replace('/', "~1"))).collect();
+        let manager = fields::rival(live, tokens).map(|manager| one_line(manager, MAX_VALUE_BYTES));
+        found.push(Difference {
+            resource: id.clone(),
+            path: one_line(&path, MAX_PATH_BYTES),
+            hub: show(hub),
+            member: show(member),
+            manager,
+        });
+    });
+    found
+}
+
+fn content(resource: &Value) -> Value {
+    let mut content = resource.clone();
+    if let Value::Object(fields) = &mut content {
+        fields.remove("status");
+    }
+    if let Some(Value::Object(metadata)) = content.get_mut("metadata") {
+        metadata.retain(|key, _| matches!(key.as_str(), "labels" | "annotations" | "finalizers"));
+        marks::strip(metadata);
+    }
+    content
+}
+
+fn walk(tokens: &mut Vec<String>, hub: &Value, member: &Value, found: &mut impl FnMut(&[String], &Value, &Value)) {
+    let keys: std::collections::BTreeSet<_> =
+        [hub, member].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
+    let mut descend = |token: String, hub, member| {
+        tokens.push(token);
+        walk(tokens, hub, member, found);
+        tokens.pop();
+    };
+    match (hub, member) {
+        _ if hub == member => {}
+        (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) if !keys.is_empty() => {
+            keys.into_iter().for_each(|key| descend(key.clone(), &hub[key], &member[key]));
+        }
+        (Value::Array(ours), Value::Array(theirs)) if ours.len() == theirs.len() => {
+            ours.iter()
+                .zip(theirs)
+                .enumerate()
+                .for_each(|(index, (hub, member))| descend(index.to_string(), hub, member));
+        }
+        _ => found(tokens, hub, member),
+    }
+}

@@ -1,0 +1,77 @@
+//! Fields that are set at creation and are the member's from then on.
+
+use serde_json::{Map, Value};
+
+use crate::{api::Ignore, render::Resource};
+
+const REPLICAS: &str = "/spec/replicas";
+
+/// The JSON Pointers into `wanted` that are left to the member. `siblings` are all the resources of its object.
+pub fn ignored_paths<'a>(
+    wanted: &Resource,
+    rules: &'a [Ignore],
+    mut siblings: impl Iterator<Item = &'a Resource>,
+) -> Vec<&'a str> {
+    let rules = rules.iter().filter(|rule| rule.target.as_ref().is_none_or(|target| target.matches(&wanted.id)));
+    let mut paths: Vec<_> = rules.flat_map(|rule| &rule.paths).map(String::as_str).collect();
+    // Dropping a count that nobody else owns would reset it to 1.
+    let count_is_left_open = matches!(wanted.id.group_kind(), ("apps", "Deployment" | "StatefulSet" | "ReplicaSet"))
+        && wanted.body["spec"]["replicas"].is_null();
+    let scales_it = |other: &Resource| {
+        let target = &other.body["spec"]["scaleTargetRef"];
+        matches!(other.id.group_kind(), ("autoscaling", "HorizontalPodAutoscaler") | ("keda.sh", "ScaledObject"))
+            && other.id.namespace == wanted.id.namespace
+            && target["name"] == *wanted.id.name
+            && target["kind"].as_str().unwrap_or("Deployment") == &*wanted.id.kind
+    };
+    if count_is_left_open || (!wanted.body["spec"]["replicas"].is_null() && siblings.any(scales_it)) {
+        paths.push(REPLICAS);
+    }
+    paths
+}
+
+/// What to apply for `wanted`: at the `ignored` paths, whatever `live` has, if it exists.
+pub fn body(wanted: &Resource, ignored: &[&str], live: Option<&Value>) -> Value {
+    let mut body = wanted.stored_form();
+    live.into_iter().for_each(|live| ignored.iter().for_each(|path| retain(&mut body, live, path)));
+    body
+}
+
+fn retain(body: &mut Value, live: &Value, path: &str) {
+    let tokens: Vec<_> = path.split('/').skip(1).map(|token| token.replace("~1", "/").replace("~0", "~")).collect();
+    retain_at(body, live, &tokens);
+}
+
+fn retain_at(body: &mut Value, live: &Value, tokens: &[String]) {
+    match (body, tokens) {
+        (Value::Object(fields), [key]) => set(fields, key, &live[key]),
+        (Value::Object(fields), [key, rest @ ..]) => {
+            fields.get_mut(key).into_iter().for_each(|inner| retain_at(inner, &live[key], rest))
+        }
+        (Value::Array(items), [index, rest @ ..]) => {
+            let Some((index, item)) = index.parse().ok().and_then(|index: usize| Some((index, items.get_mut(index)?)))
+            else {
+                return;
+            };
+            // The member may have more items, or another order.
+            let theirs = match &item["name"] {
+                Value::Null => live.get(index),
+                name => live.as_array().and_then(|theirs| theirs.iter().find(|their| their["name"] == *name)),
+            };
+            match (theirs, rest) {
+                (Some(theirs), []) => *item = theirs.clone(),
+                (Some(theirs), _) => retain_at(item, theirs, rest),
+                (None, _) => {}
+            }
+        }
+        _ => {}
+    }
+}
+
+fn set(fields: &mut Map<String, Value>, key: &str, value: &Value) {
+    if value.is_null() {
+        fields.remove(key);
+    } else {
+        fields.insert(key.to_owned(), value.clone());
+    }
+}
