@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::{Args, Parser, Subcommand};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::commands;
+use crate::commands::{self, act::Activity, block_on};
 
 /// Keeps Kubernetes resources in step across a fleet of clusters.
 #[derive(Parser)]
@@ -32,6 +32,32 @@ enum Command {
         after_help = "Examples:\n  fleetsync status -A\n  fleetsync status web -n shop\n  fleetsync status cfo/base"
     )]
     Status(commands::status::Options),
+    /// Explain how one object stands on one member, and what to do next
+    #[command(after_help = "Example:\n  fleetsync why web -n shop --cluster eu-1")]
+    Why(commands::why::Options),
+    /// Print what each member would get, from files alone
+    #[command(
+        after_help = "Example:\n  kubectl get members -o yaml | fleetsync render -f - -f web.yaml --cluster eu-1"
+    )]
+    Render(commands::render::Options),
+    /// Show what applying some files would change on the members
+    #[command(
+        after_help = "Exits with 0 for no difference, 1 for some, and 2 if it cannot tell.\n\nExample:\n  fleetsync diff -f web.yaml"
+    )]
+    Diff(commands::diff::Options),
+    /// List copies that no object on the hub accounts for
+    Strays(commands::strays::Options),
+    /// Let a held removal go ahead
+    Approve(commands::act::Approve),
+    /// Stop all writes for an object, an object on one member, or a member
+    #[command(
+        after_help = "Examples:\n  fleetsync suspend web -n shop --cluster eu-1\n  fleetsync suspend member/eu-1"
+    )]
+    Suspend(commands::act::Pause),
+    /// Undo `suspend`
+    Resume(commands::act::Pause),
+    /// Delete an object from the hub, and leave its copies running
+    Release(commands::act::Release),
     /// Work with the operator's settings
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -76,10 +102,20 @@ impl HubAccess {
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Diff(options) => {
+            return block_on(commands::diff::run(&options)).unwrap_or_else(|error| fail(&error, ExitCode::from(2)));
+        }
+        Command::Why(options) => block_on(commands::why::run(&options)),
+        Command::Render(options) => commands::render::run(&options),
+        Command::Strays(options) => block_on(commands::strays::run(&options)),
+        Command::Approve(options) => block_on(commands::act::approve(&options)),
+        Command::Suspend(options) => block_on(commands::act::set_activity(&options, Activity::Suspended)),
+        Command::Resume(options) => block_on(commands::act::set_activity(&options, Activity::Resumed)),
+        Command::Release(options) => block_on(commands::act::release(&options)),
         Command::Run(options) => commands::run::run(&options),
         Command::Crds => commands::crds(),
         Command::Sandbox(options) => commands::sandbox::run(&options),
-        Command::Status(options) => commands::status::run(&options),
+        Command::Status(options) => block_on(commands::status::run(&options)),
         Command::Config(ConfigCommand::Check { file }) => commands::check_config(&file),
     };
     match outcome {
@@ -90,9 +126,11 @@ pub fn main() -> ExitCode {
         {
             ExitCode::SUCCESS
         }
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+        Err(error) => fail(&error, ExitCode::FAILURE),
     }
+}
+
+fn fail(error: &anyhow::Error, code: ExitCode) -> ExitCode {
+    eprintln!("error: {error:#}");
+    code
 }

@@ -1,113 +1,39 @@
 //! `fleetsync status`: what the operator last wrote on the hub. It contacts no member.
 
-use std::{
-    io::{Write, stdout},
-    time::Duration,
-};
+use std::io::{Write, stdout};
 
-use anyhow::{Context, anyhow, bail};
-use comfy_table::{Table, presets};
 use fleetsync_model::{
-    api::{API_VERSION, Condition},
+    api::{Condition, DifferenceGroup},
     failure::{name_some, one_line},
     identity::ObjectKind,
-    object::{HubObject, MemberRecord},
+    object::HubObject,
     status::find,
 };
-use kube::{Client, api::ListParams, core::Request};
-use serde_json::value::RawValue;
 
-use crate::cli::HubAccess;
-
-const TIMEOUT: Duration = Duration::from_secs(15);
+use super::{
+    hub::{Hub, Scope},
+    table,
+};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// One object: NAME, fo/NAME or cfo/NAME
     object: Option<String>,
-    /// The namespace of FederatedObjects [default: the context's]
-    #[arg(short, long)]
-    namespace: Option<String>,
     /// Look in every namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
     #[command(flatten)]
-    hub: HubAccess,
+    scope: Scope,
 }
 
-pub fn run(options: &Options) -> anyhow::Result<()> {
-    let text = super::block_on(async {
-        let config = options.hub.load().await?;
-        let namespace =
-            (!options.all_namespaces).then(|| options.namespace.clone().unwrap_or(config.default_namespace.clone()));
-        let client = Client::try_from(config)?;
-        match &options.object {
-            Some(object) => detail(&client, namespace.as_deref(), object).await,
-            None => overview(&client, namespace.as_deref()).await,
-        }
-    })?;
+pub async fn run(options: &Options) -> anyhow::Result<()> {
+    let mut hub = options.scope.connect().await?;
+    hub.namespace.take_if(|_| options.all_namespaces);
+    let text = match &options.object {
+        Some(object) => hub.find(object).await?.iter().map(describe).collect::<Vec<_>>().join("\n"),
+        None => overview(&hub).await?,
+    };
     Ok(write!(stdout(), "{text}")?)
-}
-
-async fn list<T>(
-    client: &Client,
-    path: &str,
-    decode: impl Fn(&str) -> serde_json::Result<T>,
-    mut params: ListParams,
-) -> anyhow::Result<Vec<T>> {
-    #[derive(serde::Deserialize)]
-    struct Page {
-        metadata: kube::core::ListMeta,
-        items: Vec<Box<RawValue>>,
-    }
-
-    let mut items = Vec::new();
-    params.limit = Some(500);
-    loop {
-        let request = Request::new(format!("/apis/{API_VERSION}/{path}")).list(&params)?;
-        let page: Page = match tokio::time::timeout(TIMEOUT, client.request(request)).await {
-            Ok(Ok(page)) => page,
-            Ok(Err(kube::Error::Api(status))) if status.code == 404 => {
-                bail!(
-                    "this cluster has no fleetsync CRDs: choose the hub with --context, or run `fleetsync crds | kubectl apply --server-side -f -`"
-                )
-            }
-            Ok(Err(kube::Error::Api(status))) => bail!("the hub refused: {}", one_line(&status.message, 1024)),
-            Ok(Err(error)) => {
-                bail!("cannot reach the hub; check --kubeconfig and --context: {}", anyhow!(error).root_cause())
-            }
-            Err(_) => bail!("the hub did not answer within {TIMEOUT:?}; check --kubeconfig and --context"),
-        };
-        for item in page.items {
-            items.push(decode(item.get()).context("the hub's answer cannot be read")?);
-        }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(items);
-        }
-    }
-}
-
-async fn objects(
-    client: &Client,
-    kinds: &[ObjectKind],
-    namespace: Option<&str>,
-    name: Option<&str>,
-) -> anyhow::Result<Vec<HubObject>> {
-    let mut objects = Vec::new();
-    for &kind in kinds {
-        let path = match namespace.filter(|_| kind == ObjectKind::Namespaced) {
-            Some(namespace) if fleetsync_model::render::is_dns_label(namespace) => {
-                format!("namespaces/{namespace}/{}", kind.plural())
-            }
-            Some(namespace) => bail!("{namespace:?} is not a namespace name; check -n"),
-            None => kind.plural().to_owned(),
-        };
-        let params =
-            ListParams { field_selector: name.map(|name| format!("metadata.name={name}")), ..ListParams::default() };
-        objects.extend(list(client, &path, |json| HubObject::decode(kind, json), params).await?);
-    }
-    Ok(objects)
 }
 
 /// Status, reason and message of `Ready`, unless it speaks of an earlier generation.
@@ -120,17 +46,9 @@ fn readiness(conditions: &[Condition], generation: i64) -> [String; 3] {
     }
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| one_line(&cell, 1024))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-    table.trim_fmt() + "\n"
-}
-
-pub async fn overview(client: &Client, namespace: Option<&str>) -> anyhow::Result<String> {
-    let members = list(client, "memberclusters", MemberRecord::decode, ListParams::default()).await?;
-    let objects = objects(client, &ObjectKind::ALL, namespace, None).await?;
+pub async fn overview(hub: &Hub) -> anyhow::Result<String> {
+    let namespace = hub.namespace.as_deref();
+    let (members, objects) = (hub.members().await?, hub.objects(&ObjectKind::ALL, namespace, None).await?);
 
     let member_rows = members.iter().map(|member| {
         let [ready, reason, message] = readiness(&member.status.conditions, member.metadata.generation);
@@ -145,6 +63,8 @@ pub async fn overview(client: &Client, namespace: Option<&str>) -> anyhow::Resul
     });
     let object_rows = objects.iter().map(|object| {
         let [ready, reason, message] = readiness(&object.status.conditions, object.metadata.generation);
+        let held = find(&object.status.conditions, "RemovalHeld");
+        let (reason, message) = held.map_or((reason, message), |held| (held.reason.clone(), held.message.clone()));
         let summary = object.status.summary.clone().unwrap_or_default();
         [object.id.to_string(), ready, reason, format!("{}/{}", summary.available, summary.selected), message]
     });
@@ -161,23 +81,13 @@ pub async fn overview(client: &Client, namespace: Option<&str>) -> anyhow::Resul
     Ok(format!("{members}\n{objects}"))
 }
 
-async fn detail(client: &Client, namespace: Option<&str>, reference: &str) -> anyhow::Result<String> {
-    let (kind, name) = reference.split_once('/').unwrap_or(("", reference));
-    let kinds: &[ObjectKind] = match kind.to_lowercase().trim_end_matches(".fleetsync.dev").trim_end_matches('s') {
-        "" => &ObjectKind::ALL,
-        "fo" | "federatedobject" => &[ObjectKind::Namespaced],
-        "cfo" | "clusterfederatedobject" => &[ObjectKind::Cluster],
-        _ => bail!("{reference:?} does not name a federated object; write NAME, fo/NAME or cfo/NAME"),
-    };
-    // The overview prints FederatedObject/NAMESPACE/NAME, so that form is taken too.
-    let (namespace, name) = name.split_once('/').map_or((namespace, name), |(namespace, name)| (Some(namespace), name));
-    let found = objects(client, kinds, namespace, Some(name)).await?;
-    if found.is_empty() {
-        let place =
-            namespace.map(|namespace| format!(" in namespace {namespace} or at cluster scope")).unwrap_or_default();
-        bail!("no federated object is named {name:?}{place}; `fleetsync status -A` lists them all");
-    }
-    Ok(found.iter().map(describe).collect::<Vec<_>>().join("\n"))
+fn differences(title: &str, groups: &[DifferenceGroup]) -> Option<String> {
+    let rows = groups.iter().map(|group| {
+        let [hub, member, manager] =
+            [&group.hub_value, &group.member_value, &group.manager].map(|text| text.clone().unwrap_or("-".into()));
+        [group.resource.to_string(), group.path.clone(), hub, member, manager, name_some(&group.clusters, usize::MAX)]
+    });
+    (!groups.is_empty()).then(|| table([title, "PATH", "HUB", "MEMBER", "SET BY", "CLUSTERS"], rows))
 }
 
 fn describe(object: &HubObject) -> String {
@@ -207,6 +117,7 @@ fn describe(object: &HubObject) -> String {
             .then(|| [format!("...{}", more(status.more_failed)), String::new(), String::new(), String::new()]);
         sections.push(table(["FAILURE", "RESOURCE", "CLUSTERS", "MESSAGE"], rows.chain(left_out)));
     }
+    sections.extend(differences("DRIFTED", &status.drifted).into_iter().chain(differences("DIFFERS", &status.diffed)));
     if !status.inventory.is_empty() {
         sections.push(table(["INVENTORY"], status.inventory.iter().map(|id| [id.to_string()])));
     }

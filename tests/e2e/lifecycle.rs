@@ -122,7 +122,9 @@ fn a_contested_copy_is_not_ready_and_does_not_slow_the_repair_of_others() {
             a.until_holds(&fought).await;
             a.patch(&fought, json!({"data": {"key": "theirs"}})).await;
         }
-        stage.until_verdict(&object, "False/Contested").await;
+        let status = stage.until_verdict(&object, "False/Contested").await["status"].take();
+        let rival = status["drifted"][0]["manager"].as_str().unwrap();
+        assert_contains(&status["failed"], &format!("{rival} keeps changing /data/key"));
         a.delete(&calm).await;
         a.until_holds(&calm).await;
         assert_eq!(a.get(&fought).await["data"]["key"], "theirs");

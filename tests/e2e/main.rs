@@ -2,14 +2,21 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test fails by panicking")]
 
 mod admission;
+mod adoption;
+mod brake;
 mod commands;
+mod controllers;
 mod deletion;
 mod faults;
+mod files;
 mod kinds;
 mod lifecycle;
 mod members;
+mod modes;
 mod overrides;
 mod ownership;
+mod preview;
+mod recovery;
 mod sandbox;
 mod status;
 mod supervision;

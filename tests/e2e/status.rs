@@ -53,11 +53,6 @@ fn each_kind_is_available_by_its_own_rule() {
     run(async {
         let stage = Stage::shared().await;
         let (a, group) = (stage.on("a"), stage.group());
-        let job = |name: &str, image: &str| {
-            let mut template = pod_template(image);
-            template["spec"]["restartPolicy"] = json!("Never");
-            resource("batch/v1", "Job", name, json!({"spec": {"backoffLimit": 0, "template": template}}))
-        };
         let workloads =
             ["StatefulSet", "DaemonSet", "ReplicaSet"].map(|kind| workload(kind, &kind.to_lowercase(), "app"));
         let object =

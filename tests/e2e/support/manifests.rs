@@ -28,6 +28,23 @@ pub fn deployment(name: &str, image: &str) -> Value {
     workload("Deployment", name, image)
 }
 
+pub fn job(name: &str, image: &str) -> Value {
+    let mut template = pod_template(image);
+    template["spec"]["restartPolicy"] = json!("Never");
+    resource("batch/v1", "Job", name, json!({"spec": {"backoffLimit": 0, "template": template}}))
+}
+
+/// `base` with the fields of `more`.
+pub fn with(mut base: Value, more: Value) -> Value {
+    match more {
+        Value::Object(fields) => {
+            fields.into_iter().for_each(|(key, value)| base[&key] = with(base[&key].take(), value))
+        }
+        other => base = other,
+    }
+    base
+}
+
 /// Defines the namespaced kind `Widget`, whose spec has these text fields.
 pub fn widget_crd(group: &str, version: &str, fields: &[&str]) -> Value {
     let fields: Value = fields.iter().map(|&field| (field, json!({"type": "string"}))).collect();

@@ -3,6 +3,7 @@
 mod manifests;
 mod operator;
 mod relay;
+mod server;
 mod stage;
 
 use std::{
@@ -49,6 +50,7 @@ pub async fn until<T: Debug>(what: &str, read: impl AsyncFn() -> T, test: impl F
 #[derive(Debug)]
 pub struct Output {
     pub success: bool,
+    pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -56,7 +58,12 @@ pub struct Output {
 pub async fn output(command: &mut tokio::process::Command) -> Output {
     let output = command.kill_on_drop(true).output().await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Output { success: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    Output {
+        success: output.status.success(),
+        code: output.status.code(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
 }
 
 #[track_caller]

@@ -29,7 +29,7 @@ pub struct Seen {
 
 impl Seen {
     pub fn is_write(&self) -> bool {
-        self.method != "GET"
+        self.method != "GET" && !self.uri.contains("dryRun=")
     }
 
     pub fn is_probe(&self) -> bool {
@@ -44,6 +44,8 @@ pub enum Action {
     /// Sends headers, then a body that never ends.
     Trickle,
     Answer(u16),
+    /// Passes a list on, asking for one item to a page.
+    ShortPages,
     /// Passes the request on, and never answers.
     DropReply,
     /// Passes the request on after [`Relay::release`], even if its sender has given up.
@@ -137,6 +139,10 @@ impl Relay {
         self.seen(Seen::is_write)
     }
 
+    pub fn deletes(&self) -> Vec<Seen> {
+        self.seen(|seen| seen.method == "DELETE")
+    }
+
     pub async fn until_seen(&self, count: usize, matches: impl Fn(&Seen) -> bool) {
         super::until("a request at the relay", async || self.seen(&matches).len(), |&seen| seen >= count).await;
     }
@@ -154,9 +160,12 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     let mut released = shared.release.subscribe();
     shared.seen.lock().unwrap().push(seen);
     parts.headers.remove("host");
+    if matches!(action, Action::ShortPages) {
+        parts.uri = parts.uri.to_string().replace("limit=500", "limit=1").parse().unwrap();
+    }
     let forward = async move { shared.upstream.send(Request::from_parts(parts, body.into())).await };
     let answer = match action {
-        Action::Pass => forward.await,
+        Action::Pass | Action::ShortPages => forward.await,
         Action::Hang => pending().await,
         Action::Answer(code) => return (StatusCode::from_u16(code).unwrap(), "the relay says no").into_response(),
         Action::Trickle => {

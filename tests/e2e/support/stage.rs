@@ -2,12 +2,11 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use fleetsync::sandbox::{Cluster, Controllers, Fleet};
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use fleetsync::sandbox::{Controllers, Fleet};
 use serde_json::{Value, json};
 use tokio::{process::Command, sync::OnceCell};
 
-use super::{FLEETSYNC, Operator, Output, PROGRAMS, Relay, output, resource, sum, until, verdict};
+use super::{FLEETSYNC, Operator, Output, PROGRAMS, Relay, output, resource, server::Server, until, verdict};
 
 struct SharedFleet {
     fleet: Fleet,
@@ -190,6 +189,13 @@ impl Stage {
         self.kubectl(&[&["apply", "-f", file.path().to_str().unwrap()], flags].concat()).await
     }
 
+    /// Writes the manifests to a file, and returns its path.
+    pub fn file(&self, manifests: &[&Value]) -> String {
+        let path = self.fleet().directory().join(format!("{}.json", self.namespace));
+        std::fs::write(&path, json!({"apiVersion": "v1", "kind": "List", "items": manifests}).to_string()).unwrap();
+        path.display().to_string()
+    }
+
     pub async fn fleetsync(&self, arguments: &[&str]) -> Output {
         self.command(Command::new(FLEETSYNC), arguments).await
     }
@@ -200,140 +206,5 @@ impl Drop for Stage {
         if std::thread::panicking() && self.own.is_none() {
             self.shared.operator.print_log(&self.namespace);
         }
-    }
-}
-
-/// One cluster, where a namespaced manifest that names no namespace means the test's.
-#[derive(Clone, Copy)]
-pub struct Server<'a> {
-    pub cluster: &'a Cluster,
-    namespace: &'a str,
-}
-
-fn name(manifest: &Value) -> &str {
-    manifest["metadata"]["name"].as_str().unwrap()
-}
-
-impl Server<'_> {
-    fn placed(&self, manifest: &Value) -> Value {
-        let mut manifest = manifest.clone();
-        let kind = manifest["kind"].as_str().unwrap();
-        let cluster_scoped = ["Namespace", "CustomResourceDefinition"].contains(&kind)
-            || kind.contains("Cluster")
-            || kind.contains("Admission");
-        if !cluster_scoped && manifest["metadata"]["namespace"].is_null() {
-            manifest["metadata"]["namespace"] = self.namespace.into();
-        }
-        manifest
-    }
-
-    fn api(&self, manifest: &Value) -> kube::Api<kube::api::DynamicObject> {
-        self.cluster.api_for(&self.placed(manifest)).unwrap()
-    }
-
-    pub fn namespace(&self) -> Value {
-        resource("v1", "Namespace", self.namespace, json!({}))
-    }
-
-    pub async fn create_namespace(&self) {
-        self.apply(&self.namespace()).await;
-    }
-
-    pub async fn apply(&self, manifest: &Value) -> Value {
-        self.cluster.apply(&self.placed(manifest)).await.unwrap()
-    }
-
-    pub async fn create(&self, manifest: &Value) {
-        self.api(manifest)
-            .create(&PostParams::default(), &serde_json::from_value(self.placed(manifest)).unwrap())
-            .await
-            .unwrap();
-    }
-
-    /// `Null` if it does not exist.
-    pub async fn get(&self, manifest: &Value) -> Value {
-        match self.api(manifest).get(name(manifest)).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
-            found => json!(found.unwrap()),
-        }
-    }
-
-    pub async fn patch(&self, manifest: &Value, patch: Value) -> Value {
-        json!(self.api(manifest).patch(name(manifest), &PatchParams::default(), &Patch::Merge(patch)).await.unwrap())
-    }
-
-    pub async fn set_status(&self, manifest: &Value, status: Value) {
-        self.api(manifest)
-            .patch_status(name(manifest), &PatchParams::default(), &Patch::Merge(json!({"status": status})))
-            .await
-            .unwrap();
-    }
-
-    pub async fn delete(&self, manifest: &Value) {
-        self.api(manifest).delete(name(manifest), &DeleteParams::default()).await.unwrap();
-    }
-
-    pub async fn until(&self, manifest: &Value, test: impl Fn(&Value) -> bool) -> Value {
-        let what = format!("{} {} on {}", manifest["kind"], name(manifest), self.cluster.name);
-        serde_json::from_str(
-            &until(
-                &what,
-                async || self.get(manifest).await.to_string(),
-                |text| test(&serde_json::from_str(text).unwrap()),
-            )
-            .await,
-        )
-        .unwrap()
-    }
-
-    /// Waits until the resource has the `data` of `manifest`.
-    pub async fn until_holds(&self, manifest: &Value) -> Value {
-        self.until(manifest, |live| !live.is_null() && live["data"] == manifest["data"]).await
-    }
-
-    pub async fn until_gone(&self, manifest: &Value) {
-        self.until(manifest, Value::is_null).await;
-    }
-
-    /// Makes admission refuse `operation` on `plural` in the test's namespace. Returns the binding to delete to lift it.
-    pub async fn deny(&self, operation: &str, plural: &str, message: &str) -> Value {
-        self.create_namespace().await;
-        let admission =
-            |kind, spec| resource("admissionregistration.k8s.io/v1", kind, self.namespace, json!({"spec": spec}));
-        // Creating an Endpoints is refused too, which shows when the policy is in force.
-        let rules = [(operation, plural), ("CREATE", "endpoints")].map(|(operation, plural)| {
-            json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [plural]})
-        });
-        let constraints = json!({"resourceRules": rules, "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}}});
-        let validations = json!([{"expression": "false", "messageExpression": message, "message": "denied"}]);
-        self.apply(&admission(
-            "ValidatingAdmissionPolicy",
-            json!({"matchConstraints": constraints, "validations": validations}),
-        ))
-        .await;
-        let binding = admission(
-            "ValidatingAdmissionPolicyBinding",
-            json!({"policyName": self.namespace, "validationActions": ["Deny"]}),
-        );
-        self.apply(&binding).await;
-        let canary = self.placed(&resource("v1", "Endpoints", "canary", json!({})));
-        let (api, dry_run) = (self.api(&canary), PostParams { dry_run: true, field_manager: None });
-        let canary = serde_json::from_value(canary).unwrap();
-        until("the policy", async || api.create(&dry_run, &canary).await, Result::is_err).await.unwrap_err();
-        binding
-    }
-
-    /// The write requests that this API server has counted for the kinds that tests use.
-    pub async fn writes(&self) -> f64 {
-        let has = |series: &str, label: &str, values: &[&str]| {
-            values.iter().any(|value| series.contains(&format!(",{label}=\"{value}\"")))
-        };
-        let kinds =
-            ["configmaps", "secrets", "deployments", "namespaces", "events", "federatedobjects", "memberclusters"];
-        sum(&self.cluster.get_text("/metrics").await.unwrap(), |series| {
-            series.starts_with("apiserver_request_total")
-                && has(series, "verb", &["POST", "PUT", "PATCH", "APPLY", "DELETE"])
-                && has(series, "resource", &kinds)
-        })
     }
 }

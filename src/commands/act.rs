@@ -1,0 +1,134 @@
+//! `approve`, `suspend`, `resume` and `release`. Each only sets fields, so that Git can do the same.
+
+use std::io::{Write, stdout};
+
+use anyhow::{bail, ensure};
+use fleetsync_model::{
+    api::{Eviction, FederatedSpec},
+    brake,
+    identity::ObjectKind,
+    object::{HubObject, Metadata},
+};
+use serde_json::{Value, json};
+
+use super::hub::{Hub, MEMBERS, Scope};
+
+/// An older approval has done its work, and the list has a limit.
+const APPROVALS_KEPT: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Approve {
+    /// The id that the RemovalHeld condition gives
+    id: String,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(clap::Args)]
+pub struct Pause {
+    /// NAME, fo/NAME, cfo/NAME or member/NAME
+    object: String,
+    /// Only this object on this member
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(clap::Args)]
+pub struct Release {
+    /// NAME, fo/NAME or cfo/NAME
+    object: String,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Activity {
+    Suspended,
+    Resumed,
+}
+
+fn spec(object: &HubObject) -> anyhow::Result<&FederatedSpec> {
+    object.spec.as_deref().map_err(|failure| anyhow::anyhow!("{}: {failure}", object.id))
+}
+
+/// Fails, instead of undoing someone's change, if the record has moved on since its list was read.
+fn list_patch(read_from: &Metadata, field: &str, items: &[String]) -> Value {
+    json!({"metadata": {"resourceVersion": read_from.resource_version}, "spec": {field: (!items.is_empty()).then_some(items)}})
+}
+
+pub async fn approve(options: &Approve) -> anyhow::Result<()> {
+    let (hub, id) = (options.scope.connect().await?, &options.id);
+    let objects = hub.objects(&ObjectKind::ALL, None, None).await?;
+    let held = objects.iter().flat_map(|object| object.status.evictions.iter().map(move |eviction| (object, eviction)));
+    let Some((object, eviction)) = held.clone().find(|(_, eviction)| eviction.id.as_ref() == Some(id)) else {
+        bail!("no removal is held under the id {id:?}; `fleetsync status -A` shows what is");
+    };
+    let with_id = |earlier: &[String]| {
+        [&earlier[earlier.len().saturating_sub(APPROVALS_KEPT - 1)..], std::slice::from_ref(id)].concat()
+    };
+    if brake::is_cluster_hold(id, eviction) {
+        let member = hub.member(eviction.cluster.as_str()).await?;
+        let approvals = with_id(&member.facts().approvals);
+        hub.patch(MEMBERS, &member.metadata, list_patch(&member.metadata, "approvals", &approvals)).await?;
+    } else {
+        let approvals = with_id(&spec(object)?.approvals);
+        hub.patch(object.id.kind.plural(), &object.metadata, list_patch(&object.metadata, "approvals", &approvals))
+            .await?;
+    }
+    let is_released = |object: &HubObject, eviction: &Eviction| {
+        eviction.released.is_none() && brake::is_approved_by(id, &object.id, eviction)
+    };
+    for (object, eviction) in held.filter(|(object, eviction)| is_released(object, eviction)) {
+        writeln!(stdout(), "{} may be removed from {}", object.id, eviction.cluster)?;
+    }
+    Ok(())
+}
+
+pub async fn set_activity(options: &Pause, activity: Activity) -> anyhow::Result<()> {
+    let hub = options.scope.connect().await?;
+    let (flag, done) = match activity {
+        Activity::Suspended => (json!({"spec": {"suspend": true}}), "suspended"),
+        Activity::Resumed => (json!({"spec": {"suspend": null}}), "resumed"),
+    };
+    if let Some((kind, name)) = options.object.split_once('/')
+        && matches!(kind.to_lowercase().trim_end_matches('s'), "member" | "membercluster")
+    {
+        ensure!(options.cluster.is_none(), "--cluster goes with a federated object; leave it out for a member");
+        hub.patch(MEMBERS, &hub.member(name).await?.metadata, flag).await?;
+        return Ok(writeln!(stdout(), "MemberCluster/{name} {done}")?);
+    }
+    let object = hub.find_one(&options.object).await?;
+    let (patch, place) = match &options.cluster {
+        Some(cluster) => (on_cluster(&hub, &object, cluster, activity).await?, format!(" on {cluster}")),
+        None => (flag, String::new()),
+    };
+    hub.patch(object.id.kind.plural(), &object.metadata, patch).await?;
+    Ok(writeln!(stdout(), "{} {done}{place}", object.id)?)
+}
+
+async fn on_cluster(hub: &Hub, object: &HubObject, cluster: &str, activity: Activity) -> anyhow::Result<Value> {
+    let mut clusters = spec(object)?.suspend_on.clone();
+    clusters.retain(|name| name != cluster);
+    if activity == Activity::Suspended {
+        // A misspelt name would protect nothing.
+        clusters.push(hub.member(cluster).await?.metadata.name);
+    }
+    Ok(list_patch(&object.metadata, "suspendOn", &clusters))
+}
+
+pub async fn release(options: &Release) -> anyhow::Result<()> {
+    let hub = options.scope.connect().await?;
+    let object = hub.find_one(&options.object).await?;
+    let spec = spec(&object)?;
+    ensure!(
+        !spec.suspend && spec.suspend_on.is_empty(),
+        "{} is suspended, so its marks cannot be removed; resume it first",
+        object.id
+    );
+    let plural = object.id.kind.plural();
+    hub.patch(plural, &object.metadata, json!({"spec": {"deletion": {"policy": "Orphan"}}})).await?;
+    hub.delete(plural, &object.metadata).await?;
+    Ok(writeln!(stdout(), "{} is being released: its copies lose fleetsync's marks and keep running", object.id)?)
+}

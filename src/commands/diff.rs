@@ -1,0 +1,174 @@
+//! `fleetsync diff`: what applying some files to the hub would change on the members.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{Write, stdout},
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+};
+
+use anyhow::anyhow;
+use fleetsync_actors::{Change, Inspector};
+use fleetsync_model::{
+    api::{FederatedStatus, Mode},
+    copy::Difference,
+    failure::{name_some, one_line},
+    identity::{ClusterName, ObjectId, ObjectKind, ResourceId},
+    intent::Intent,
+    object::{HubObject, MemberRecord},
+    plan::{self, Aim, Life, Plan, Planner},
+    render,
+};
+use futures::{StreamExt, stream};
+
+use super::hub::{Identity, Scope, fleet};
+use crate::files::Documents;
+
+pub const MEMBERS_AT_ONCE: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Federated objects, in YAML or JSON; - is standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    identity: Identity,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+/// How one cluster would fare. Clusters with deletions sort first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Forecast {
+    Changes(Vec<Change>),
+    Held(String),
+    Unchecked(String),
+}
+
+/// Everything that a forecast needs but the member.
+pub struct Proposal<'a> {
+    pub id: &'a ObjectId,
+    pub plan: &'a Plan,
+    pub stored: &'a FederatedStatus,
+    /// The hub's objects as they would be, for what one hands over to another.
+    pub others: &'a [HubObject],
+}
+
+impl Proposal<'_> {
+    pub async fn forecast(&self, inspector: &Inspector, member: &MemberRecord) -> Forecast {
+        let facts = Arc::new(member.facts());
+        let order = match (self.plan.aim(&facts.name), self.plan.eventual_order(&facts, self.stored)) {
+            (Aim::Hold(failure), _) => return Forecast::Held(failure.to_string()),
+            _ if facts.suspended => return Forecast::Held("the member is suspended".into()),
+            (_, order) => order.unwrap_or_default(),
+        };
+        let has_heir = |resource: &ResourceId| {
+            let lists_it = |other: &HubObject, manifest| {
+                render::identify(manifest, other.id.namespace.as_deref()).is_ok_and(|(id, _)| id == *resource)
+            };
+            let mut others = self.others.iter().filter(|other| other.id != *self.id && !other.is_deleting());
+            others.any(|other| {
+                other.spec.as_ref().is_ok_and(|spec| {
+                    spec.manifests.iter().any(|manifest| lists_it(other, manifest))
+                        && plan::wants(&other.id, spec, &facts, resource)
+                })
+            })
+        };
+        let preview = async { inspector.member(member).await?.preview(self.id, &order, has_heir).await };
+        preview.await.map_or_else(Forecast::Unchecked, Forecast::Changes)
+    }
+}
+
+impl Forecast {
+    pub fn lines(&self) -> Vec<String> {
+        let fields = |found: &[Difference]| {
+            let show = |value: &Option<String>| value.clone().unwrap_or("(none)".into());
+            found
+                .iter()
+                .map(|field| format!("    {}: {} -> {}", field.path, show(&field.member), show(&field.hub)))
+                .collect::<Vec<_>>()
+        };
+        let describe = |change: &Change| match change {
+            Change::Delete(id) => vec![format!("- delete {id}")],
+            Change::Recreate(id) => vec![format!("- delete and create again, if the replacement is valid: {id}")],
+            Change::Leave(id) => vec![format!("= leave in place {id}")],
+            Change::HandOver(id) => vec![format!("= hand over to another object {id}")],
+            Change::Create(id) => vec![format!("+ create {id}")],
+            Change::CreateUnchecked(id) => {
+                vec![format!("+ create {id} (cannot be checked yet: its kind or namespace is not there)")]
+            }
+            Change::Adopt(id, found) => [vec![format!("~ take over {id}")], fields(found)].concat(),
+            Change::Update(id, found) => [vec![format!("~ update {id}")], fields(found)].concat(),
+            Change::Fail(failure) => vec![format!("! {}: {failure}", failure.reason)],
+        };
+        let lines = match self {
+            Self::Changes(changes) => changes.iter().flat_map(describe).collect(),
+            Self::Held(why) => vec![format!("! left as it is: {why}")],
+            Self::Unchecked(why) => vec![format!("? unchecked: {why}")],
+        };
+        lines.iter().map(|line| one_line(line, 2048)).collect()
+    }
+}
+
+/// Exits as `kubectl diff` does: 0 for no difference, 1 for some, and 2 when it cannot tell.
+pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
+    let hub = options.scope.connect().await?;
+    let proposed = Documents::read(&options.files, hub.namespace.as_deref().unwrap_or("default"))?;
+    if !proposed.members.is_empty() {
+        eprintln!("The MemberClusters in the files are passed over: the members are taken as they are on the hub.");
+    }
+    let (members, present) = (hub.members().await?, hub.objects(&ObjectKind::ALL, None, None).await?);
+    let inspector = hub.inspector(&options.identity).await?;
+    let untouched = present.iter().filter(|object| proposed.objects.iter().all(|new| new.id != object.id));
+    let others: Vec<_> = untouched.chain(&proposed.objects).cloned().collect();
+
+    let mut exit = 0;
+    for object in &proposed.objects {
+        let Ok(spec) = &object.spec else { continue };
+        let plan = Planner::new(&object.id, spec.clone()).plan(&fleet(&members), Life::Living);
+        if let Some(failure) = plan.defect() {
+            return Err(anyhow!("{}: {failure}", object.id));
+        }
+        let stored = present.iter().find(|old| old.id == object.id).map(|old| old.status.clone()).unwrap_or_default();
+        let (before, after): (_, BTreeSet<_>) = (Intent::of(&stored).clusters, plan.selected.keys().cloned().collect());
+        let proposal = Proposal { id: &object.id, plan: &plan, stored: &stored, others: &others };
+        let concerned = members
+            .iter()
+            .filter(|member| [&before, &after].iter().any(|names| names.contains(member.metadata.name.as_str())));
+        let mut forecasts = stream::iter(concerned)
+            .map(async |member| (proposal.forecast(&inspector, member).await, &member.metadata.name))
+            .buffered(MEMBERS_AT_ONCE);
+        let mut groups: BTreeMap<Forecast, Vec<_>> = BTreeMap::new();
+        while let Some((forecast, name)) = forecasts.next().await {
+            groups.entry(forecast).or_default().push(name);
+        }
+        groups.remove(&Forecast::Changes(Vec::new()));
+
+        let mut lines = Vec::new();
+        let mut mention = |what: &str, names: &BTreeSet<ClusterName>| {
+            lines.extend((!names.is_empty()).then(|| format!("  {what}: {}", name_some(names, usize::MAX))))
+        };
+        mention("clusters lost", &(&before - &after));
+        mention(
+            "clusters gained",
+            &after.iter().filter(|name| stored.clusters.iter().all(|entry| entry.name != **name)).cloned().collect(),
+        );
+        mention("not members", &plan.unknown);
+        for (forecast, names) in &groups {
+            lines.push(format!("  on {}:", name_some(names, usize::MAX)));
+            lines.extend(forecast.lines().iter().map(|line| format!("    {line}")));
+            exit = exit.max(if matches!(forecast, Forecast::Unchecked(_)) { 2 } else { 1 });
+        }
+        if !lines.is_empty() {
+            exit = exit.max(1);
+            let mode = match spec.apply.mode {
+                Mode::ReportDiff => " (ReportDiff: none of this is written)",
+                Mode::ReportDrift => " (ReportDrift: drift is written over only where the manifest changes)",
+                Mode::Enforce | Mode::CreateOnly => "",
+            };
+            writeln!(stdout(), "{}{mode}\n{}", one_line(&object.id.to_string(), 1024), lines.join("\n"))?;
+        }
+    }
+    Ok(ExitCode::from(exit))
+}

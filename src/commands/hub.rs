@@ -1,0 +1,203 @@
+//! What the commands read from and patch on the hub.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, anyhow, bail};
+use fleetsync_actors::Inspector;
+use fleetsync_model::{
+    api::API_VERSION,
+    failure::one_line,
+    fleet::{Contact, Fleet, Member},
+    identity::ObjectKind,
+    object::{HubObject, MemberRecord, Metadata},
+    render::is_dns_label,
+};
+use kube::{
+    Client,
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+    core::Request,
+};
+use serde_json::{Value, value::RawValue};
+
+use crate::{cli::HubAccess, settings};
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+pub const MEMBERS: &str = "memberclusters";
+
+/// The hub, and the namespace to look in.
+#[derive(clap::Args)]
+pub struct Scope {
+    /// The namespace of FederatedObjects [default: the context's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    access: HubAccess,
+}
+
+/// For the commands that read members too.
+#[derive(clap::Args)]
+pub struct Identity {
+    /// The operator's settings, if they set hub.id or hub.namespace
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub struct Hub {
+    client: Client,
+    access: Option<kube::Config>,
+    /// `None` is every namespace.
+    pub namespace: Option<String>,
+}
+
+impl Scope {
+    pub async fn connect(&self) -> anyhow::Result<Hub> {
+        let access = self.access.load().await?;
+        let namespace = self.namespace.clone().unwrap_or(access.default_namespace.clone());
+        Ok(Hub { client: Client::try_from(access.clone())?, access: Some(access), namespace: Some(namespace) })
+    }
+}
+
+pub fn fleet(members: &[MemberRecord]) -> Fleet {
+    members
+        .iter()
+        .map(MemberRecord::facts)
+        .map(|facts| (facts.name.clone(), Member { facts: facts.into(), contact: Contact::Ready }))
+        .collect()
+}
+
+fn collection(namespace: Option<&str>, plural: &str) -> anyhow::Result<Request> {
+    Ok(Request::new(match namespace {
+        Some(namespace) if is_dns_label(namespace) => format!("/apis/{API_VERSION}/namespaces/{namespace}/{plural}"),
+        Some(namespace) => bail!("{namespace:?} is not a namespace name; check -n"),
+        None => format!("/apis/{API_VERSION}/{plural}"),
+    }))
+}
+
+impl Hub {
+    pub fn everywhere(client: Client) -> Self {
+        Self { client, access: None, namespace: None }
+    }
+
+    pub async fn inspector(&self, identity: &Identity) -> anyhow::Result<Inspector> {
+        let config = identity.config.as_deref().map(settings::load).transpose()?.unwrap_or_default();
+        Inspector::new(config, self.access.clone().context("the hub's address is not known")?)
+            .await
+            .map_err(anyhow::Error::msg)
+    }
+
+    async fn send(&self, request: axum::http::Request<Vec<u8>>) -> anyhow::Result<String> {
+        match tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await {
+            Ok(Ok(text)) => Ok(text),
+            Ok(Err(kube::Error::Api(status)))
+                if status.code == 404 && status.details.as_ref().is_none_or(|details| details.name.is_empty()) =>
+            {
+                bail!(
+                    "this cluster has no fleetsync CRDs: choose the hub with --context, or run `fleetsync crds | kubectl apply --server-side -f -`"
+                )
+            }
+            Ok(Err(kube::Error::Api(status))) => bail!("the hub refused: {}", one_line(&status.message, 1024)),
+            Ok(Err(error)) => {
+                bail!("cannot reach the hub; check --kubeconfig and --context: {}", anyhow!(error).root_cause())
+            }
+            Err(_) => bail!("the hub did not answer within {TIMEOUT:?}; check --kubeconfig and --context"),
+        }
+    }
+
+    async fn list<T>(
+        &self,
+        collection: Request,
+        name: Option<&str>,
+        decode: impl Fn(&str) -> serde_json::Result<T>,
+    ) -> anyhow::Result<Vec<T>> {
+        #[derive(serde::Deserialize)]
+        struct Page {
+            metadata: kube::core::ListMeta,
+            items: Vec<Box<RawValue>>,
+        }
+
+        let mut items = Vec::new();
+        let mut params = ListParams {
+            field_selector: name.map(|name| format!("metadata.name={name}")),
+            limit: Some(500),
+            ..ListParams::default()
+        };
+        loop {
+            let page: Page = serde_json::from_str(&self.send(collection.list(&params)?).await?)?;
+            for item in page.items {
+                items.push(decode(item.get()).context("the hub's answer cannot be read")?);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+
+    pub async fn members(&self) -> anyhow::Result<Vec<MemberRecord>> {
+        self.list(collection(None, MEMBERS)?, None, MemberRecord::decode).await
+    }
+
+    pub async fn member(&self, name: &str) -> anyhow::Result<MemberRecord> {
+        let found = self.list(collection(None, MEMBERS)?, Some(name), MemberRecord::decode).await?.pop();
+        found.with_context(|| format!("no MemberCluster is named {name:?}; `fleetsync status` lists them"))
+    }
+
+    pub async fn objects(
+        &self,
+        kinds: &[ObjectKind],
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> anyhow::Result<Vec<HubObject>> {
+        let mut objects = Vec::new();
+        for &kind in kinds {
+            let collection = collection(namespace.filter(|_| kind == ObjectKind::Namespaced), kind.plural())?;
+            objects.extend(self.list(collection, name, |json| HubObject::decode(kind, json)).await?);
+        }
+        Ok(objects)
+    }
+
+    /// The objects that `reference` may mean: at least one.
+    pub async fn find(&self, reference: &str) -> anyhow::Result<Vec<HubObject>> {
+        let (kind, name) = reference.split_once('/').unwrap_or(("", reference));
+        let kinds: &[ObjectKind] = match kind.to_lowercase().trim_end_matches(".fleetsync.dev").trim_end_matches('s') {
+            "" => &ObjectKind::ALL,
+            "fo" | "federatedobject" => &[ObjectKind::Namespaced],
+            "cfo" | "clusterfederatedobject" => &[ObjectKind::Cluster],
+            _ => bail!("{reference:?} does not name a federated object; write NAME, fo/NAME or cfo/NAME"),
+        };
+        // The commands print FederatedObject/NAMESPACE/NAME, so that form is taken too.
+        let (namespace, name) =
+            name.split_once('/').map_or((self.namespace.as_deref(), name), |(namespace, name)| (Some(namespace), name));
+        let found = self.objects(kinds, namespace, Some(name)).await?;
+        if found.is_empty() {
+            let place =
+                namespace.map(|namespace| format!(" in namespace {namespace} or at cluster scope")).unwrap_or_default();
+            bail!("no federated object is named {name:?}{place}; `fleetsync status -A` lists them all");
+        }
+        Ok(found)
+    }
+
+    pub async fn find_one(&self, reference: &str) -> anyhow::Result<HubObject> {
+        let only = <[HubObject; 1]>::try_from(self.find(reference).await?);
+        only.map(|[object]| object).map_err(|_| {
+            anyhow!("objects of both kinds are named {reference:?}; write fo/{reference} or cfo/{reference}")
+        })
+    }
+
+    /// A list in `spec` is replaced whole, so one that was read should name the version that it came from.
+    pub async fn patch(&self, plural: &str, of: &Metadata, mut patch: Value) -> anyhow::Result<()> {
+        patch["metadata"]["uid"] = of.uid.as_str().into();
+        let params = PatchParams { field_manager: Some("fleetsync-cli".into()), ..PatchParams::default() };
+        self.send(collection(of.namespace.as_deref(), plural)?.patch(&of.name, &params, &Patch::Merge(patch))?)
+            .await
+            .map(drop)
+    }
+
+    pub async fn delete(&self, plural: &str, of: &Metadata) -> anyhow::Result<()> {
+        let params = DeleteParams {
+            preconditions: Some(Preconditions { uid: Some(of.uid.clone()), resource_version: None }),
+            ..DeleteParams::default()
+        };
+        self.send(collection(of.namespace.as_deref(), plural)?.delete(&of.name, &params)?).await.map(drop)
+    }
+}

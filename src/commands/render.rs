@@ -1,0 +1,58 @@
+//! `fleetsync render`: what each cluster would get, from files alone.
+
+use std::{
+    io::{Write, stdout},
+    path::PathBuf,
+};
+
+use anyhow::{anyhow, ensure};
+use fleetsync_model::plan::{Life, Planner};
+
+use super::hub::fleet;
+use crate::files::Documents;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Federated objects and MemberClusters, in YAML or JSON; - is standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Only this member
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// The namespace of FederatedObjects that name none
+    #[arg(short, long, default_value = "default")]
+    namespace: String,
+}
+
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    let documents = Documents::read(&options.files, &options.namespace)?;
+    let mut fleet = fleet(&documents.members);
+    fleet.retain(|name, _| options.cluster.as_ref().is_none_or(|wanted| wanted == name.as_str()));
+    let named = options.cluster.as_ref().map(|name| format!(" named {name:?}")).unwrap_or_default();
+    ensure!(
+        !fleet.is_empty(),
+        "the files hold no MemberCluster{named}; add one with -f, such as the output of `kubectl get members -o yaml`"
+    );
+
+    // Nothing is printed unless everything renders, so a pipe never gets half of it.
+    let mut text = String::new();
+    for object in &documents.objects {
+        let Ok(spec) = &object.spec else { continue };
+        let plan = Planner::new(&object.id, spec.clone()).plan(&fleet, Life::Living);
+        if let Some(failure) = plan.defect() {
+            return Err(anyhow!("{}: {failure}", object.id));
+        }
+        if plan.selected.is_empty() {
+            eprintln!("{} selects none of these members", object.id);
+        }
+        for (cluster, rendered) in &plan.selected {
+            for resource in
+                rendered.as_ref().map_err(|failure| anyhow!("{} on {cluster}: {failure}", object.id))?.iter()
+            {
+                let origin = fleetsync_model::failure::one_line(&format!("{} on {cluster}", object.id), 1024);
+                text += &format!("---\n# {origin}\n{}", serde_saphyr::to_string(&resource.body)?);
+            }
+        }
+    }
+    Ok(write!(stdout(), "{text}")?)
+}

@@ -1,0 +1,77 @@
+//! `fleetsync strays`: copies with this hub's marks that no object on the hub accounts for. It deletes nothing.
+
+use std::{
+    collections::HashMap,
+    io::{Write, stdout},
+};
+
+use anyhow::ensure;
+use fleetsync_model::{failure::one_line, identity::ObjectKind, intent::Intent};
+use futures::{StreamExt, stream};
+
+use super::{
+    diff::MEMBERS_AT_ONCE,
+    hub::{Identity, Scope},
+    table,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only this member
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    #[command(flatten)]
+    identity: Identity,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+pub async fn run(options: &Options) -> anyhow::Result<()> {
+    let hub = options.scope.connect().await?;
+    let inspector = hub.inspector(&options.identity).await?;
+    let members = match &options.cluster {
+        Some(name) => vec![hub.member(name).await?],
+        None => hub.members().await?,
+    };
+    let look = async |member| inspector.member(member).await?.copies().await;
+    let found: Vec<_> = stream::iter(&members).map(look).buffered(MEMBERS_AT_ONCE).collect().await;
+    // Read second: an intent is stored before its copy, so a new copy is never taken for a stray.
+    let objects = hub.objects(&ObjectKind::ALL, None, None).await?;
+    let intents: HashMap<_, _> =
+        objects.iter().map(|object| (object.id.to_string(), Intent::of(&object.status))).collect();
+
+    let (mut rows, mut unchecked) = (Vec::new(), 0);
+    for (name, found) in members.iter().map(|member| &member.metadata.name).zip(found) {
+        let (copies, problems) = found.unwrap_or_else(|problem| (Vec::new(), vec![problem]));
+        unchecked += usize::from(!problems.is_empty());
+        problems.iter().for_each(|problem| eprintln!("{name}: unchecked: {}", one_line(problem, 1024)));
+        for copy in copies {
+            let known: Vec<_> = copy.marks.owners.iter().filter_map(|owner| intents.get(owner)).collect();
+            // A copy without an owner was kept on purpose.
+            if !copy.marks.owners.is_empty()
+                && !known
+                    .iter()
+                    .any(|intent| intent.clusters.contains(name.as_str()) && intent.resources.contains(&copy.id))
+            {
+                let why = if known.is_empty() {
+                    "its owner is not on the hub"
+                } else {
+                    "its owner does not list it for this member"
+                };
+                rows.push([name.clone(), copy.id.to_string(), copy.marks.owners.join(", "), why.into()]);
+            }
+        }
+    }
+    rows.sort();
+    write!(
+        stdout(),
+        "{}",
+        if rows.is_empty() {
+            "No strays were found.\n".into()
+        } else {
+            table(["MEMBER", "RESOURCE", "OWNER", "WHY"], rows)
+        }
+    )?;
+    ensure!(unchecked == 0, "{unchecked} members could not be checked in full; run this again when they are back");
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! `fleetsync why`: how one object stands on one cluster, and what to do about it.
+
+use std::io::{Write, stdout};
+
+use fleetsync_model::{
+    api::{ClusterState, FederatedSpec},
+    failure::{Reason, one_line},
+    identity::ObjectKind,
+    object::MemberRecord,
+    plan::{Life, Planner},
+    status::find,
+};
+
+use super::{
+    diff::Proposal,
+    hub::{Identity, Scope, fleet},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// NAME, fo/NAME or cfo/NAME
+    object: String,
+    /// The member
+    #[arg(long, value_name = "NAME")]
+    cluster: String,
+    #[command(flatten)]
+    identity: Identity,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+pub async fn run(options: &Options) -> anyhow::Result<()> {
+    let hub = options.scope.connect().await?;
+    let (object, member) = (hub.find_one(&options.object).await?, hub.member(&options.cluster).await?);
+    let spec = object
+        .spec
+        .as_ref()
+        .map_err(|failure| anyhow::anyhow!("{} is left as it is everywhere: {failure}", object.id))?;
+    let life = if object.is_deleting() { Life::Deleting } else { Life::Living };
+    let plan = Planner::new(&object.id, spec.clone()).plan(&fleet(std::slice::from_ref(&member)), life);
+    let status = &object.status;
+    let entry = status.clusters.iter().find(|entry| entry.name.as_str() == options.cluster);
+    let reason = entry.and_then(|entry| Reason::parse(entry.reason.as_deref()?));
+
+    let wanted = match plan.selected.get(options.cluster.as_str()) {
+        _ if object.is_deleting() => "nothing: the object is being deleted".into(),
+        Some(Ok(rendered)) => {
+            format!("{} resources, at revision {}", rendered.len(), plan.revision.as_deref().unwrap_or_default())
+        }
+        Some(Err(failure)) => format!("unknown: {failure}"),
+        None => plan.defect().map_or_else(
+            || format!("nothing: {}", not_selected(spec, &member)),
+            |failure| format!("unknown: {failure}"),
+        ),
+    };
+    let mut rows = vec![("Wanted", wanted)];
+    match entry {
+        Some(entry) => {
+            let revision = entry
+                .revision
+                .as_ref()
+                .map(|revision| format!(", last applied in full at revision {revision}"))
+                .unwrap_or_default();
+            rows.push(("Actual", format!("{:?}{revision}", entry.state)));
+            rows.extend(
+                entry
+                    .reason
+                    .as_ref()
+                    .map(|reason| ("Cause", format!("{reason}: {}", entry.message.as_deref().unwrap_or("see below")))),
+            );
+            let eviction = status
+                .evictions
+                .iter()
+                .find(|eviction| eviction.cluster == entry.name && entry.state == ClusterState::Removing);
+            let (conditions, of) = if reason == Some(Reason::Unreachable) {
+                (&member.status.conditions, "the member's")
+            } else {
+                (&status.conditions, "the object's")
+            };
+            let ready = find(conditions, "Ready")
+                .map(|ready| format!("{} ({of} Ready turned {})", ready.last_transition_time.0, ready.status));
+            rows.extend(eviction.map(|eviction| eviction.since.0.to_string()).or(ready).map(|since| ("Since", since)));
+        }
+        None => rows.push(("Actual", "the hub has no record of a copy there".into())),
+    }
+    let next = match reason {
+        _ if status.observed_generation != object.metadata.generation => {
+            "the operator has not seen this generation: check that it is running"
+        }
+        None if entry.is_none() => "to send it there, change spec.placement or the member's labels",
+        None => "nothing",
+        Some(reason) => reason.next_step(),
+    };
+    rows.push(("Next", next.into()));
+    writeln!(stdout(), "{} on {}", object.id, options.cluster)?;
+    for (label, text) in rows {
+        writeln!(stdout(), "{:<8}{}", format!("{label}:"), one_line(&text, 2048))?;
+    }
+
+    // The status is capped, so the member is asked for the rest.
+    if entry.is_some() {
+        let (inspector, others) =
+            (hub.inspector(&options.identity).await?, hub.objects(&ObjectKind::ALL, None, None).await?);
+        let lines = Proposal { id: &object.id, plan: &plan, stored: status, others: &others }
+            .forecast(&inspector, &member)
+            .await
+            .lines();
+        let still = if lines.is_empty() { "nothing".into() } else { format!("\n  {}", lines.join("\n  ")) };
+        writeln!(stdout(), "\nLeft to do, by the member's own account: {still}")?;
+    }
+    Ok(())
+}
+
+fn not_selected(spec: &FederatedSpec, member: &MemberRecord) -> String {
+    match spec.placement.selector.as_ref().and_then(|selector| selector.first_miss(&member.metadata.labels)) {
+        Some(miss) => format!("spec.placement.selector {miss}"),
+        None => "spec.placement.clusters does not name it".into(),
+    }
+}

@@ -1,0 +1,166 @@
+//! A hub that cannot be read, restarts, or is lost.
+
+use futures::{StreamExt, stream};
+
+use crate::support::*;
+
+#[test]
+fn a_failed_or_partial_list_is_not_an_empty_one() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let mut members = Vec::new();
+        for name in ["a", "b", "c"] {
+            members.push(stage.join_behind_relay(name).await);
+        }
+        let (hub, start) = stage.operator_behind_relay().await;
+        let operator = start("hub.watch_timeout = '1s'");
+        let object = stage
+            .federate("web", json!({"placement": {"all": true}, "manifests": [config_map("settings", "1")]}))
+            .await;
+        let before = stage.hub().until(&object, |live| live["status"]["summary"]["available"] == 3).await;
+
+        let is_list = |uri: &str| uri.contains("/memberclusters?") && !uri.contains("watch=true");
+        for (first_page, second_page) in [
+            (Action::Answer(500), Action::Pass),
+            (Action::Answer(403), Action::Pass),
+            (Action::ShortPages, Action::Answer(500)),
+        ] {
+            let lists = hub.seen(|seen| is_list(&seen.uri)).len();
+            hub.set(move |seen| match () {
+                () if !seen.uri.contains("/memberclusters?") => Action::Pass,
+                () if !is_list(&seen.uri) => Action::Answer(410),
+                () if seen.uri.contains("continue=&") => first_page,
+                () => second_page,
+            });
+            hub.until_seen(lists + 3, |seen| is_list(&seen.uri)).await;
+        }
+        hub.until_seen(1, |seen| is_list(&seen.uri) && !seen.uri.contains("continue=&")).await;
+        operator.idle_a_while("a").await;
+        assert_contains(operator.log(), "cannot follow the hub");
+        assert_eq!(
+            (stage.hub().get(&object).await, members.iter().map(|member| member.deletes().len()).sum()),
+            (before, 0)
+        );
+    });
+}
+
+#[test]
+fn restarts_with_a_slow_list_prune_nothing() {
+    run(async {
+        let stage = Stage::own(&["hub", "a"]).await;
+        stage.join("a").await;
+        let (a, (hub, start)) = (stage.on("a"), stage.operator_behind_relay().await);
+        let operator = start("log.level = 'warn'");
+        let place = async |n| {
+            let spec = json!({"placement": {"all": true}, "manifests": [config_map(&format!("n{n}"), "1")]});
+            stage.until_ready(&stage.federate(&format!("n{n}"), spec).await).await;
+        };
+        stream::iter(0..200).for_each_concurrent(8, place).await;
+        operator.end(Signal::KILL).await;
+        let copies = async || {
+            a.cluster.get(&format!("/api/v1/namespaces/{}/configmaps", stage.namespace)).await.unwrap()["items"].take()
+        };
+        let before = (copies().await, a.writes().await);
+
+        for slow in ["/memberclusters?", "/federatedobjects?", "/clusterfederatedobjects?", "/secrets/"]
+            .into_iter()
+            .cycle()
+            .take(20)
+        {
+            let asked = hub.seen(|seen| seen.uri.contains(slow)).len();
+            hub.on(move |seen| seen.uri.contains(slow), Action::Hold);
+            let operator = start("log.level = 'warn'");
+            hub.until_seen(asked + 1, |seen| seen.uri.contains(slow)).await;
+            operator.until_metric(r#"messages_total{actor="supervisor""#, |handled| handled >= 3.0).await;
+            hub.heal();
+            hub.release();
+            operator.until_metric("dispatches_total", |passes| passes >= 200.0).await;
+        }
+        assert_eq!((copies().await, a.writes().await), before);
+    });
+}
+
+#[test]
+fn members_cut_off_together_keep_their_copies_and_get_the_newest_revision() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let relays = [stage.join_behind_relay("a").await, stage.join_behind_relay("b").await];
+        let _operator = stage.operator("");
+        let object = stage
+            .federate("web", json!({"placement": {"all": true}, "manifests": [config_map("settings", "1")]}))
+            .await;
+        stage.hub().until(&object, |live| live["status"]["summary"]["available"] == 2).await;
+        let before = stage.on("b").get(&config_map("settings", "")).await;
+        relays.iter().for_each(|relay| relay.set(|_| Action::Hang));
+        stage.hub().until(&object, |live| live["status"]["summary"]["unreachable"] == 2).await;
+        for value in ["2", "3"] {
+            stage.edit(&object, json!({"overrides": [{"clusters": ["b"], "merge": {"data": {"key": value}}}]})).await;
+            assert_eq!(stage.until_verdict(&object, "Unknown/Unreachable").await["status"]["summary"]["selected"], 2);
+        }
+        let writes = relays[1].writes().len();
+        relays.iter().for_each(Relay::heal);
+        assert_eq!(uid(&stage.on("b").until_holds(&config_map("settings", "3")).await), uid(&before));
+        stage.until_ready(&object).await;
+        assert_eq!((relays[1].writes().len(), relays[0].deletes().len()), (writes + 1, 0));
+    });
+}
+
+#[test]
+fn a_hub_restored_from_git_takes_its_copies_back_without_a_write() {
+    run(async {
+        let old = Stage::own_hub().await;
+        let (a, id) = (old.on("a"), format!("hub.id = '{}'", old.namespace));
+        old.join("a").await;
+        let operator = old.operator(&id);
+        let claim = resource(
+            "v1",
+            "PersistentVolumeClaim",
+            "data",
+            json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}),
+        );
+        let backup = old.federate("web", spec(&["a"], [deployment("web", "app")])).await;
+        old.until_ready(&backup).await;
+        old.edit(&backup, json!({"manifests": [deployment("web", "app"), claim.clone()]})).await;
+        old.until_ready(&old.federate("newer", spec(&["a"], [config_map("newer", "1")])).await).await;
+        a.until(&claim, |live| !live.is_null()).await;
+        operator.end(Signal::TERM).await;
+        let before = a.get(&deployment("web", "")).await;
+
+        // The object arrives before its member.
+        let new = Stage::own_hub().await;
+        let operator = new.operator(&id);
+        new.hub().apply(&a.namespace()).await;
+        new.hub().apply(&backup).await;
+        new.until_verdict(&backup, "False/ClusterNotFound").await;
+        let relay = new.join_behind_relay("a").await;
+        assert_eq!(names(&new.until_ready(&backup).await["status"]["inventory"]), ["web"]);
+        operator.idle_a_while("a").await;
+        assert_eq!((relay.writes().len(), a.get(&before).await), (0, before.clone()));
+
+        assert_contains(new.fleetsync(&["strays"]).await.stderr, "--config");
+        let settings = new.fleet().directory().join("restored.toml");
+        std::fs::write(&settings, id).unwrap();
+        let strays = new.fleetsync(&["strays", "--config", settings.to_str().unwrap()]).await;
+        let rows: Vec<_> = strays.stdout.lines().skip(1).map(|row| row.split_whitespace().nth(1).unwrap()).collect();
+        assert_eq!((rows, strays.success), (vec!["ConfigMap", "PersistentVolumeClaim"], true), "{strays:?}");
+
+        new.remove(&backup).await;
+        assert_eq!((a.get(&before).await, relay.deletes().len()), (Value::Null, 1));
+    });
+}
+
+#[test]
+fn a_hub_that_is_its_own_member_can_be_removed_as_one() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        stage.join("hub").await;
+        let _operator = stage.operator("");
+        let object = stage.federate("web", spec(&["hub"], [config_map("settings", "1")])).await;
+        stage.until_ready(&object).await;
+        let copy = stage.hub().get(&config_map("settings", "")).await;
+        stage.remove(&stage.member("hub")).await;
+        stage.until_verdict(&object, "False/ClusterNotFound").await;
+        stage.remove(&object).await;
+        assert_eq!(stage.hub().get(&copy).await, copy);
+    });
+}

@@ -1,0 +1,147 @@
+//! Reads and changes resources on one cluster.
+
+use fleetsync::sandbox::Cluster;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use serde_json::{Value, json};
+
+use super::{resource, sum, until};
+
+/// One cluster, where a namespaced manifest that names no namespace means the test's.
+#[derive(Clone, Copy)]
+pub struct Server<'a> {
+    pub cluster: &'a Cluster,
+    pub(super) namespace: &'a str,
+}
+
+fn name(manifest: &Value) -> &str {
+    manifest["metadata"]["name"].as_str().unwrap()
+}
+
+impl Server<'_> {
+    fn placed(&self, manifest: &Value) -> Value {
+        let mut manifest = manifest.clone();
+        let kind = manifest["kind"].as_str().unwrap();
+        let cluster_scoped = ["Namespace", "CustomResourceDefinition"].contains(&kind)
+            || kind.contains("Cluster")
+            || kind.contains("Admission");
+        if !cluster_scoped && manifest["metadata"]["namespace"].is_null() {
+            manifest["metadata"]["namespace"] = self.namespace.into();
+        }
+        manifest
+    }
+
+    fn api(&self, manifest: &Value) -> kube::Api<kube::api::DynamicObject> {
+        self.cluster.api_for(&self.placed(manifest)).unwrap()
+    }
+
+    pub fn namespace(&self) -> Value {
+        resource("v1", "Namespace", self.namespace, json!({}))
+    }
+
+    pub async fn create_namespace(&self) {
+        self.apply(&self.namespace()).await;
+    }
+
+    pub async fn apply(&self, manifest: &Value) -> Value {
+        self.cluster.apply(&self.placed(manifest)).await.unwrap()
+    }
+
+    pub async fn create(&self, manifest: &Value) {
+        self.api(manifest)
+            .create(&PostParams::default(), &serde_json::from_value(self.placed(manifest)).unwrap())
+            .await
+            .unwrap();
+    }
+
+    /// `Null` if it does not exist.
+    pub async fn get(&self, manifest: &Value) -> Value {
+        match self.api(manifest).get(name(manifest)).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
+            found => json!(found.unwrap()),
+        }
+    }
+
+    pub async fn patch(&self, manifest: &Value, patch: Value) -> Value {
+        json!(self.api(manifest).patch(name(manifest), &PatchParams::default(), &Patch::Merge(patch)).await.unwrap())
+    }
+
+    pub async fn set_status(&self, manifest: &Value, status: Value) {
+        self.api(manifest)
+            .patch_status(name(manifest), &PatchParams::default(), &Patch::Merge(json!({"status": status})))
+            .await
+            .unwrap();
+    }
+
+    pub async fn delete(&self, manifest: &Value) {
+        self.api(manifest).delete(name(manifest), &DeleteParams::default()).await.unwrap();
+    }
+
+    pub async fn until(&self, manifest: &Value, test: impl Fn(&Value) -> bool) -> Value {
+        let what = format!("{} {} on {}", manifest["kind"], name(manifest), self.cluster.name);
+        serde_json::from_str(
+            &until(
+                &what,
+                async || self.get(manifest).await.to_string(),
+                |text| test(&serde_json::from_str(text).unwrap()),
+            )
+            .await,
+        )
+        .unwrap()
+    }
+
+    /// Waits until the resource has the `data` of `manifest`.
+    pub async fn until_holds(&self, manifest: &Value) -> Value {
+        self.until(manifest, |live| !live.is_null() && live["data"] == manifest["data"]).await
+    }
+
+    pub async fn until_gone(&self, manifest: &Value) {
+        self.until(manifest, Value::is_null).await;
+    }
+
+    /// Makes admission refuse `operation` on `plural` in the test's namespace. Returns the binding to delete to lift it.
+    pub async fn deny(&self, operation: &str, plural: &str, message: &str) -> Value {
+        self.create_namespace().await;
+        let admission =
+            |kind, spec| resource("admissionregistration.k8s.io/v1", kind, self.namespace, json!({"spec": spec}));
+        // Creating an Endpoints is refused too, which shows when the policy is in force.
+        let rules = [(operation, plural), ("CREATE", "endpoints")].map(|(operation, plural)| {
+            json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [plural]})
+        });
+        let constraints = json!({"resourceRules": rules, "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}}});
+        let validations = json!([{"expression": "false", "messageExpression": message, "message": "denied"}]);
+        self.apply(&admission(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": constraints, "validations": validations}),
+        ))
+        .await;
+        let binding = admission(
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": self.namespace, "validationActions": ["Deny"]}),
+        );
+        self.apply(&binding).await;
+        let canary = self.placed(&resource("v1", "Endpoints", "canary", json!({})));
+        let (api, dry_run) = (self.api(&canary), PostParams { dry_run: true, field_manager: None });
+        let canary = serde_json::from_value(canary).unwrap();
+        until("the policy", async || api.create(&dry_run, &canary).await, Result::is_err).await.unwrap_err();
+        binding
+    }
+
+    pub async fn writes(&self) -> f64 {
+        self.requests(&["POST", "PUT", "PATCH", "APPLY", "DELETE"]).await
+    }
+
+    /// What this API server has counted for the kinds that tests use, dry runs aside.
+    pub async fn requests(&self, verbs: &[&str]) -> f64 {
+        let has = |series: &str, label: &str, values: &[&str]| {
+            values.iter().any(|value| series.contains(&format!(",{label}=\"{value}\"")))
+        };
+        let kinds =
+            ["configmaps", "secrets", "deployments", "namespaces", "events", "federatedobjects", "memberclusters"];
+        sum(&self.cluster.get_text("/metrics").await.unwrap(), |series| {
+            series.starts_with("apiserver_request_total")
+                && has(series, "verb", verbs)
+                && has(series, "dry_run", &[""])
+                && has(series, "resource", &kinds)
+        })
+    }
+}
