@@ -27,6 +27,8 @@ pub enum Controllers {
 
 pub struct Fleet {
     clusters: Vec<Cluster>,
+    /// The process id of etcd, whose data is the folder `etcd`.
+    pub etcd: u32,
     kubelets: JoinSet<()>,
     processes: Processes,
 }
@@ -34,12 +36,23 @@ pub struct Fleet {
 impl Fleet {
     /// Returns once every API server is ready.
     pub async fn start(programs: &Programs, names: &[&str], controllers: Controllers) -> anyhow::Result<Self> {
+        Self::start_prepared(programs, names, controllers, |_| Ok(())).await
+    }
+
+    /// `prepare` may put files into the fleet's folder first, such as etcd's data from another fleet.
+    pub async fn start_prepared(
+        programs: &Programs,
+        names: &[&str],
+        controllers: Controllers,
+        prepare: impl FnOnce(&Path) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Self> {
         let processes = Processes::new()?;
+        prepare(processes.directory())?;
         let admin = pki::write(processes.directory())?;
         let etcd_url = format!("http://127.0.0.1:{}", free_port()?);
-        processes.spawn("etcd", etcd(programs, &etcd_url)?)?;
+        let etcd = processes.spawn("etcd", etcd(programs, &etcd_url)?)?;
 
-        let mut fleet = Self { clusters: Vec::new(), kubelets: JoinSet::new(), processes };
+        let mut fleet = Self { clusters: Vec::new(), etcd, kubelets: JoinSet::new(), processes };
         for &name in names {
             let port = free_port()?;
             let pid = fleet.spawn(&format!("{name}-apiserver"), api_server(programs, name, port, &etcd_url))?;

@@ -1,5 +1,6 @@
 //! A hub that cannot be read, restarts, or is lost.
 
+use fleetsync::sandbox::{Controllers, Fleet};
 use futures::{StreamExt, stream};
 
 use crate::support::*;
@@ -146,6 +147,49 @@ fn a_hub_restored_from_git_takes_its_copies_back_without_a_write() {
 
         new.remove(&backup).await;
         assert_eq!((a.get(&before).await, relay.deletes().len()), (Value::Null, 1));
+    });
+}
+
+#[test]
+fn a_hub_rolled_back_under_the_running_operator_deletes_nothing() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (a, member) = (stage.on("a"), stage.join_behind_relay("a").await);
+        let (hub, start) = stage.operator_behind_relay().await;
+        let _operator = start("hub = {watch_timeout = '2s', timeout = '3s'}");
+        let object = stage.federate("web", spec(&["a"], [config_map("settings", "1")])).await;
+        stage.until_ready(&object).await;
+
+        let snapshot = |folder: &std::path::Path| {
+            signal(stage.fleet().etcd, Signal::STOP);
+            let copied = std::process::Command::new("cp")
+                .arg("-R")
+                .arg(stage.fleet().directory().join("etcd"))
+                .arg(folder)
+                .status();
+            signal(stage.fleet().etcd, Signal::CONT);
+            assert!(copied?.success());
+            Ok(())
+        };
+        let restored = Fleet::start_prepared(&PROGRAMS, &["hub"], Controllers::Absent, snapshot).await.unwrap();
+        // Enough writes to put the operator's position well past the restored hub's.
+        for n in 0..200 {
+            stage.hub().apply(&config_map("filler", &n.to_string())).await;
+        }
+        stage.edit(&object, json!({"manifests": [config_map("settings", "2"), config_map("added", "1")]})).await;
+        stage.until_ready(&object).await;
+        stage.until_ready(&stage.federate("newer", spec(&["a"], [config_map("newer", "1")])).await).await;
+        let before = a.get(&config_map("settings", "")).await;
+
+        let restored = restored.cluster("hub").unwrap();
+        hub.switch_to(&restored.client);
+        assert_eq!(uid(&a.until_holds(&config_map("settings", "1")).await), uid(&before));
+        restored.apply(&stage.object("web", spec(&["a"], [config_map("settings", "3")]))).await.unwrap();
+        a.until_holds(&config_map("settings", "3")).await;
+        assert_eq!(member.deletes().len(), 0);
+        for stray in ["added", "newer"] {
+            assert_eq!(a.get(&config_map(stray, "")).await["data"]["key"], "1");
+        }
     });
 }
 

@@ -61,7 +61,6 @@ struct Watcher<D> {
     /// Where to resume; `None` means list.
     version: Option<String>,
     open: Option<Open>,
-    failures: u32,
     backoff: Backoff,
     not_before: Instant,
 }
@@ -88,7 +87,6 @@ where
         page_size: PAGE_SIZE,
         version: None,
         open: None,
-        failures: 0,
         backoff: Backoff::default(),
         not_before: Instant::now(),
     };
@@ -163,7 +161,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
         if read.map_err(|error| ApiError::Broken(error.to_string()))? == 0 {
             // A server that ends watches at once must not be asked in a tight loop.
             self.not_before = open.since + Duration::from_millis(500);
-            (self.failures, self.backoff) = (0, Backoff::default());
+            self.backoff = Backoff::default();
             return Ok(Event::Alive);
         }
         let line: Line<'_> = serde_json::from_str(&text)?;
@@ -175,17 +173,14 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
             _ => return Err(ApiError::Refused(serde_json::from_str(object)?)),
         };
         self.version = Some(serde_json::from_str::<Positioned>(object)?.metadata.resource_version);
-        (self.failures, self.backoff) = (0, Backoff::default());
+        self.backoff = Backoff::default();
         self.open = Some(open);
         Ok(event)
     }
 
     fn fail(&mut self, error: ApiError) -> Event<T> {
-        self.failures = self.failures.saturating_add(1);
-        // One broken connection is resumed. After more, the server may have been restored from a backup.
-        if self.failures > 1 || error.code().is_some() {
-            self.version = None;
-        }
+        // The server may have been restored from a backup, and would then ignore our position until it caught up.
+        self.version = None;
         self.not_before =
             Instant::now() + self.backoff.next(self.retry.min_backoff.0, self.retry.max_backoff.0, fastrand::f64());
         Event::Failed(error)

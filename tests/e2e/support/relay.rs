@@ -55,7 +55,7 @@ pub enum Action {
 type Rule = Box<dyn Fn(&Seen) -> Action + Send>;
 
 struct Shared {
-    upstream: kube::Client,
+    upstream: Mutex<kube::Client>,
     rule: Mutex<Rule>,
     seen: Mutex<Vec<Seen>>,
     release: watch::Sender<()>,
@@ -72,7 +72,7 @@ impl Relay {
     pub async fn to(upstream: &kube::Client) -> Self {
         let rule: Rule = Box::new(|_| Action::Pass);
         let shared = Arc::new(Shared {
-            upstream: upstream.clone(),
+            upstream: upstream.clone().into(),
             rule: rule.into(),
             seen: Mutex::default(),
             release: watch::Sender::new(()),
@@ -122,6 +122,12 @@ impl Relay {
         self.set(|_| Action::Pass);
     }
 
+    /// Puts another server behind the same address.
+    pub fn switch_to(&self, upstream: &kube::Client) {
+        *self.shared.upstream.lock().unwrap() = upstream.clone();
+        self.silence_open_connections();
+    }
+
     pub fn release(&self) {
         self.shared.release.send_replace(());
     }
@@ -163,7 +169,8 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     if matches!(action, Action::ShortPages) {
         parts.uri = parts.uri.to_string().replace("limit=500", "limit=1").parse().unwrap();
     }
-    let forward = async move { shared.upstream.send(Request::from_parts(parts, body.into())).await };
+    let upstream = shared.upstream.lock().unwrap().clone();
+    let forward = async move { upstream.send(Request::from_parts(parts, body.into())).await };
     let answer = match action {
         Action::Pass | Action::ShortPages => forward.await,
         Action::Hang => pending().await,
