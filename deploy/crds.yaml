@@ -12,6 +12,7 @@ spec:
     plural: memberclusters
     shortNames:
     - member
+    - members
     singular: membercluster
   scope: Cluster
   versions:
@@ -915,6 +916,11 @@ spec:
                 description: The clusters that are losing this object, or lost it lately.
                 items:
                   properties:
+                    cause:
+                      description: >-
+                        Displaced, or Explicit for a deletion or a dropped manifest under
+                        `brake.deletions`.
+                      type: string
                     cluster:
                       description: The cluster that loses the object.
                       type: string
@@ -939,6 +945,7 @@ spec:
                       description: Waiting, Held, Released or Done.
                       type: string
                   required:
+                  - cause
                   - cluster
                   - outOf
                   - since
@@ -1835,6 +1842,11 @@ spec:
                 description: The clusters that are losing this object, or lost it lately.
                 items:
                   properties:
+                    cause:
+                      description: >-
+                        Displaced, or Explicit for a deletion or a dropped manifest under
+                        `brake.deletions`.
+                      type: string
                     cluster:
                       description: The cluster that loses the object.
                       type: string
@@ -1859,6 +1871,7 @@ spec:
                       description: Waiting, Held, Released or Done.
                       type: string
                   required:
+                  - cause
                   - cluster
                   - outOf
                   - since

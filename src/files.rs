@@ -152,6 +152,9 @@ fn parse(text: &str) -> Result<Vec<Value>, (u64, String)> {
     let mut options = serde_saphyr::Options::default();
     // kubectl reads YAML 1.1, where 0644 is octal and `yes` is true.
     options.legacy_octal_numbers = true;
+    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
+    // The other policies would turn a commit hash such as 1234e567 into ".inf".
+    options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::Reject;
     options.with_snippet = false;
     options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
     let budget = options.budget.get_or_insert_default();

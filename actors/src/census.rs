@@ -11,8 +11,9 @@ use fleetsync_model::{
     config,
     fleet::Facts,
     identity::{ClusterName, ObjectId, ResourceId},
+    kinds,
     object::HubObject,
-    plan, render,
+    plan,
 };
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
@@ -29,12 +30,7 @@ pub struct Census {
 }
 
 fn listed(object: &HubObject) -> impl Iterator<Item = (ResourceId, &Arc<FederatedSpec>)> {
-    let spec = object.spec.iter().filter(|_| !object.is_deleting());
-    spec.flat_map(move |spec| {
-        spec.manifests.iter().filter_map(move |manifest| {
-            Some((render::identify(manifest, object.id.namespace.as_deref()).ok()?.0, spec))
-        })
-    })
+    object.listed().zip(object.spec.iter().cycle())
 }
 
 impl Census {
@@ -61,10 +57,20 @@ impl Census {
         }
     }
 
-    /// Whether an object other than `leaving` wants `resource` on `cluster`.
-    pub fn has_heir(&self, leaving: &ObjectId, resource: &ResourceId, cluster: &Arc<Facts>) -> bool {
+    /// An object other than `leaving` that wants `resource` on `cluster`.
+    pub fn heir(&self, leaving: &ObjectId, resource: &ResourceId, cluster: &Arc<Facts>) -> Option<ObjectId> {
         let listings = self.listings.lock().get(resource).cloned().unwrap_or_default();
-        listings.iter().any(|(id, spec)| id != leaving && plan::wants(id, spec, cluster, resource))
+        listings
+            .into_iter()
+            .find(|(id, spec)| id != leaving && plan::wants(id, spec, cluster, resource))
+            .map(|(id, _)| id)
+    }
+
+    /// Something in `container` that an object other than `leaving` wants on `cluster`.
+    pub fn tenant(&self, leaving: &ObjectId, container: &ResourceId, cluster: &Arc<Facts>) -> Option<ResourceId> {
+        let inside: Vec<_> =
+            self.listings.lock().keys().filter(|inner| kinds::may_contain(container, inner)).cloned().collect();
+        inside.into_iter().find(|inner| self.heir(leaving, inner, cluster).is_some())
     }
 
     /// Takes a status as soon as it is decided, since its write may wait behind those of a thousand others.

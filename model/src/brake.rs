@@ -8,11 +8,11 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde_json::json;
 
 use crate::{
-    api::{Eviction, EvictionState},
+    api::{Cause, Eviction, EvictionState},
     config,
     fleet::Fleet,
     identity::{ClusterName, Digest, ObjectId},
-    plan::{Cause, Plan},
+    plan::Plan,
 };
 
 const MANY: usize = 10;
@@ -70,7 +70,9 @@ impl Brake<'_> {
         reached: usize,
         now: Timestamp,
     ) -> Vec<Eviction> {
-        let mut next = settle(stored.to_vec(), |name| evicting.iter().any(|(evicted, _)| *evicted == name));
+        let mut next = settle(stored.to_vec(), |name| {
+            evicting.iter().find(|(evicted, _)| *evicted == name).map(|(_, cause)| *cause)
+        });
         let open: BTreeSet<_> = next
             .iter()
             .filter(|eviction| eviction.state != EvictionState::Done)
@@ -79,11 +81,12 @@ impl Brake<'_> {
         // Rounded up, since the API keeps whole seconds and the grace must not come out short.
         let second =
             Time(Timestamp::from_second(now.as_second() + i64::from(now.subsec_nanosecond() > 0)).unwrap_or(now));
-        for (cluster, _) in evicting.iter().filter(|(cluster, _)| !open.contains(*cluster)) {
+        for (cluster, cause) in evicting.iter().filter(|(cluster, _)| !open.contains(*cluster)) {
             next.retain(|done| done.cluster != **cluster);
             let out_of = i32::try_from(reached).unwrap_or(i32::MAX);
             next.push(Eviction {
                 cluster: (*cluster).clone(),
+                cause: *cause,
                 state: EvictionState::Waiting,
                 since: second.clone(),
                 out_of,
@@ -92,7 +95,10 @@ impl Brake<'_> {
             });
         }
 
-        let recent: Vec<_> = next.iter().filter(|eviction| eviction.is_recent(self.settings, now)).collect();
+        let recent: Vec<_> = next
+            .iter()
+            .filter(|eviction| eviction.cause == Cause::Displaced && eviction.is_recent(self.settings, now))
+            .collect();
         let (lost, out_of) =
             (recent.len(), recent.iter().min_by_key(|eviction| eviction.since.0).map_or(0, |first| first.out_of));
         let loses_too_many = lost > MANY || (lost >= 2 && i32::try_from(lost * 2).is_ok_and(|twice| twice > out_of));
@@ -135,13 +141,15 @@ impl Brake<'_> {
     }
 }
 
-/// Drops the evictions that were undone in time, and closes those that are over.
-pub fn settle(mut evictions: Vec<Eviction>, is_evicting: impl Fn(&ClusterName) -> bool) -> Vec<Eviction> {
+/// Drops the evictions that were undone in time, and closes those that are over. One whose cause
+/// has changed is over too: letting a manifest go must not let a whole cluster go later.
+pub fn settle(mut evictions: Vec<Eviction>, cause_now: impl Fn(&ClusterName) -> Option<Cause>) -> Vec<Eviction> {
     evictions.retain_mut(|eviction| {
-        if eviction.state == EvictionState::Released && !is_evicting(&eviction.cluster) {
+        let goes_on = cause_now(&eviction.cluster) == Some(eviction.cause);
+        if eviction.state == EvictionState::Released && !goes_on {
             eviction.state = EvictionState::Done;
         }
-        eviction.state == EvictionState::Done || is_evicting(&eviction.cluster)
+        eviction.state == EvictionState::Done || goes_on
     });
     evictions
 }
@@ -165,13 +173,17 @@ mod tests {
         plan: Plan,
         stored: Vec<Eviction>,
         losses: Losses,
+        explicit: bool,
     }
 
     impl Rig {
         /// Each letter is a cluster. Returns the first letter of each eviction's state.
         fn step(&mut self, second: i64, clusters: &str, reached: usize) -> String {
             let names: Vec<_> = clusters.chars().map(|name| ClusterName::from(name.to_string().as_str())).collect();
-            let evicting: Vec<_> = names.iter().map(|name| (name, Cause::Displaced)).collect();
+            let evicting: Vec<_> = names
+                .iter()
+                .map(|name| (name, if self.explicit { Cause::Explicit } else { Cause::Displaced }))
+                .collect();
             let brake = Brake { settings: &config::Brake::default(), object: &web(), losses: &|_| self.losses };
             self.stored = brake.step(
                 &self.plan,
@@ -200,6 +212,16 @@ mod tests {
             rig.step(0, "a", 9);
             assert_eq!(rig.step(10, "a", 9), expected);
         }
+    }
+
+    #[test]
+    fn a_released_manifest_does_not_release_its_cluster() {
+        let mut rig = Rig { explicit: true, ..Rig::default() };
+        rig.step(0, "abc", 3);
+        assert_eq!(rig.step(10, "abc", 3), "RRR");
+        rig.explicit = false;
+        assert_eq!(rig.step(11, "abc", 3), "WWW");
+        assert_eq!(rig.step(21, "abc", 3), "HHH");
     }
 
     #[test]

@@ -32,6 +32,10 @@ pub fn is_job(id: &ResourceId) -> bool {
     id.group_kind() == ("batch", "Job")
 }
 
+pub fn is_container(id: &ResourceId) -> bool {
+    rank(id) <= 1
+}
+
 /// Whether deleting `outer` may delete `inner`. A CRD's name gives its group, but not its kind.
 pub fn may_contain(outer: &ResourceId, inner: &ResourceId) -> bool {
     match outer.group_kind() {

@@ -9,7 +9,8 @@ use crate::{
     api::{Condition, FINALIZER, FederatedSpec, FederatedStatus, MemberSpec, MemberStatus},
     failure::Failure,
     fleet::Facts,
-    identity::{ObjectId, ObjectKind},
+    identity::{ObjectId, ObjectKind, ResourceId},
+    render,
 };
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -87,6 +88,12 @@ impl HubObject {
 
     pub fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// The resources in its manifests, unless it is being deleted.
+    pub fn listed(&self) -> impl Iterator<Item = ResourceId> {
+        let manifests = self.spec.iter().filter(|_| !self.is_deleting()).flat_map(|spec| &spec.manifests);
+        manifests.filter_map(|manifest| Some(render::identify(manifest, self.id.namespace.as_deref()).ok()?.0))
     }
 
     pub fn has_finalizer(&self) -> bool {

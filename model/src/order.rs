@@ -73,6 +73,15 @@ impl Disposal {
             && live.marks.content != Some(wanted.digest)
     }
 
+    /// A namespace or a CRD stays while something that it holds does.
+    pub fn sparing<'a>(self, id: &ResourceId, mut staying: impl Iterator<Item = &'a ResourceId>) -> Self {
+        if self.deletes() && kinds::is_container(id) && staying.any(|inner| kinds::may_contain(id, inner)) {
+            Self::Keep
+        } else {
+            self
+        }
+    }
+
     pub fn deletes(self) -> bool {
         matches!(self, Self::Delete | Self::DeleteAsNamed)
     }
@@ -95,8 +104,7 @@ pub fn deletion_waits(id: &ResourceId, unapplied: &[Failure], stuck: Option<&Res
     // What is on its way out may be all that works until its replacement does.
     let blocks = |failure: &&Failure| match &failure.resource {
         Some(wanted) if failure.reason.is_about_health() => wanted.group_kind() == id.group_kind(),
-        Some(_) => failure.reason != Reason::Conflict,
-        None => false,
+        wanted => wanted.is_some(),
     };
     let message = if let Some(wanted) = unapplied.iter().find(blocks).and_then(|failure| failure.resource.as_ref()) {
         format!(

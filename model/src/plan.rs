@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    api::{DeletionPolicy, EvictionState, FederatedSpec, FederatedStatus, Mode, Target},
+    api::{Cause, DeletionPolicy, EvictionState, FederatedSpec, FederatedStatus, Mode, Target},
     config,
     failure::{Failure, Reason},
     fleet::{Contact, Facts, Fleet, Member},
@@ -54,15 +54,6 @@ pub enum Life {
     Deleting,
 }
 
-/// Why a removal passes through the brake.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// The cluster is no longer selected, or the object renders to nothing there.
-    Displaced,
-    /// The object was deleted or a manifest dropped, and `brake.deletions` is set.
-    Explicit,
-}
-
 /// Whether this spec puts `resource` on that cluster, so that it can take over from an owner that leaves.
 pub fn wants(id: &ObjectId, spec: &Arc<FederatedSpec>, cluster: &Arc<Facts>, resource: &ResourceId) -> bool {
     let fleet = [(cluster.name.clone(), Member { facts: cluster.clone(), contact: Contact::Ready })].into();
@@ -101,7 +92,7 @@ impl Planner {
         let placed = if life == Life::Living { self.place(fleet, &mut plan) } else { Ok(()) };
         let suspended =
             || Failure::new(Reason::Suspended, "spec.suspend is set: unset it to let changes reach the members");
-        plan.halt = check_policy(&plan.policy).and(placed).err().or(self.spec.suspend.then(suspended));
+        plan.halt = check_policy(&plan.policy, life).and(placed).err().or(self.spec.suspend.then(suspended));
         plan
     }
 
@@ -147,8 +138,7 @@ fn check_size<'a>(
     Err(Failure::new(Reason::TooLarge, message))
 }
 
-/// The CRD checks the same, but a stored object may predate it.
-fn check_policy(policy: &Policy) -> Result<(), Failure> {
+fn check_policy(policy: &Policy, life: Life) -> Result<(), Failure> {
     for (field, targets) in
         [("deletion.alsoDelete", &policy.deletion.also_delete), ("apply.recreate", &policy.apply.recreate)]
     {
@@ -160,7 +150,7 @@ fn check_policy(policy: &Policy) -> Result<(), Failure> {
         let kept_whole = ["/metadata/labels/", "/metadata/annotations/"].iter().any(|prefix| path.starts_with(prefix));
         ["/apiVersion", "/kind"].contains(&path.as_str()) || (path.starts_with("/metadata") && !kept_whole)
     };
-    match policy.apply.ignore.iter().position(|rule| rule.paths.iter().any(is_identity)) {
+    match policy.apply.ignore.iter().position(|rule| life == Life::Living && rule.paths.iter().any(is_identity)) {
         Some(index) => Err(Failure::invalid(
             format!("spec.apply.ignore[{index}].paths"),
             "of a resource's identity and metadata, only single labels and annotations can be ignored",
@@ -224,13 +214,12 @@ impl Plan {
         stored: &FederatedStatus,
         brake: &config::Brake,
     ) -> Option<Order> {
-        let released = || {
-            stored
-                .evictions
-                .iter()
-                .any(|eviction| eviction.cluster == member.name && eviction.state == EvictionState::Released)
+        let is_released = |cause| {
+            stored.evictions.iter().any(|eviction| {
+                (&eviction.cluster, eviction.cause, eviction.state) == (&member.name, cause, EvictionState::Released)
+            })
         };
-        self.order_if(self.eviction(&member.name, durable, brake).is_none() || released(), member, durable, stored)
+        self.order_if(self.eviction(&member.name, durable, brake).is_none_or(is_released), member, durable, stored)
     }
 
     fn order_if(&self, may_remove: bool, member: &Facts, durable: &Intent, stored: &FederatedStatus) -> Option<Order> {
@@ -246,14 +235,8 @@ impl Plan {
         }
         let unwanted = durable.resources.iter().filter(|id| may_remove && !wanted.contains(id));
         let mut remove: Vec<_> = unwanted.map(|id| (id.clone(), Disposal::of(id, &self.policy.deletion))).collect();
-        let kept = remove.iter().filter(|(_, disposal)| *disposal == Disposal::Keep).map(|(id, _)| id);
-        let staying: Vec<_> = kept.chain(wanted).cloned().collect();
-        for (id, disposal) in
-            remove.iter_mut().filter(|(id, disposal)| disposal.deletes() && kinds::is_kept_by_default(id))
-        {
-            if staying.iter().any(|inner| kinds::may_contain(id, inner)) {
-                *disposal = Disposal::Keep;
-            }
+        for (id, disposal) in &mut remove {
+            *disposal = disposal.sparing(id, wanted.iter().copied());
         }
         remove.sort_by_key(|(id, _)| Reverse(kinds::rank(id)));
         let mut policy = self.policy.clone();

@@ -4,10 +4,12 @@ use std::io::{Write, stdout};
 
 use anyhow::{bail, ensure};
 use fleetsync_model::{
-    api::{Eviction, FederatedSpec},
+    api::{Eviction, FederatedSpec, Mode},
     brake,
     identity::ObjectKind,
+    intent::Intent,
     object::{HubObject, Metadata},
+    status::find,
 };
 use serde_json::{Value, json};
 
@@ -127,6 +129,16 @@ pub async fn release(options: &Release) -> anyhow::Result<()> {
         "{} is suspended, so its marks cannot be removed; resume it first",
         object.id
     );
+    let reached = Intent::of(&object.status).clusters;
+    for member in hub.members().await?.iter().filter(|member| reached.contains(member.metadata.name.as_str())) {
+        let is_ready = find(&member.status.conditions, "Ready").is_some_and(|ready| ready.status == "True");
+        if !is_ready || member.facts().suspended || spec.apply.mode == Mode::ReportDiff {
+            eprintln!(
+                "{} cannot be written to now, so any copies there keep their marks; `fleetsync strays` will list them",
+                member.metadata.name
+            );
+        }
+    }
     let plural = object.id.kind.plural();
     hub.patch(plural, &object.metadata, json!({"spec": {"deletion": {"policy": "Orphan"}}})).await?;
     hub.delete(plural, &object.metadata).await?;

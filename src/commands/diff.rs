@@ -11,14 +11,14 @@ use std::{
 use anyhow::anyhow;
 use fleetsync_actors::{Change, Inspector};
 use fleetsync_model::{
-    api::{FederatedStatus, Mode},
+    api::{FederatedSpec, FederatedStatus, Mode},
     copy::Difference,
     failure::{name_some, one_line},
     identity::{ClusterName, ObjectId, ObjectKind, ResourceId},
     intent::Intent,
+    kinds,
     object::{HubObject, MemberRecord},
     plan::{self, Aim, Life, Plan, Planner},
-    render,
 };
 use futures::{StreamExt, stream};
 
@@ -51,8 +51,29 @@ pub struct Proposal<'a> {
     pub id: &'a ObjectId,
     pub plan: &'a Plan,
     pub stored: &'a FederatedStatus,
-    /// The hub's objects as they would be, for what one hands over to another.
-    pub others: &'a [HubObject],
+    pub listings: &'a [Listing],
+}
+
+/// A resource that an object on the hub lists, and would go on listing.
+pub struct Listing {
+    resource: ResourceId,
+    object: ObjectId,
+    /// The present spec, and the proposed one if there is one.
+    specs: Vec<Arc<FederatedSpec>>,
+}
+
+pub fn listings(present: &[HubObject], proposed: &[HubObject]) -> Vec<Listing> {
+    let of_object = |object: &HubObject| {
+        let versions = [object].into_iter().chain(proposed.iter().filter(|next| next.id == object.id));
+        let specs: Vec<_> = versions.clone().filter_map(|version| version.spec.clone().ok()).collect();
+        let listed = versions.map(|version| version.listed().collect::<BTreeSet<_>>()).reduce(|now, next| &now & &next);
+        listed
+            .into_iter()
+            .flatten()
+            .map(|resource| Listing { resource, object: object.id.clone(), specs: specs.clone() })
+            .collect::<Vec<_>>()
+    };
+    present.iter().flat_map(of_object).collect()
 }
 
 impl Proposal<'_> {
@@ -63,19 +84,20 @@ impl Proposal<'_> {
             _ if facts.suspended => return Forecast::Held("the member is suspended".into()),
             (_, order) => order.unwrap_or_default(),
         };
-        let has_heir = |resource: &ResourceId| {
-            let lists_it = |other: &HubObject, manifest| {
-                render::identify(manifest, other.id.namespace.as_deref()).is_ok_and(|(id, _)| id == *resource)
+        // An heir that is not on the hub yet may arrive too late to prevent the delete.
+        let heir = |resource: &ResourceId| {
+            let mut listing =
+                self.listings.iter().filter(|listing| listing.resource == *resource && listing.object != *self.id);
+            let wants = |listing: &&Listing| {
+                listing.specs.iter().all(|spec| plan::wants(&listing.object, spec, &facts, resource))
             };
-            let mut others = self.others.iter().filter(|other| other.id != *self.id && !other.is_deleting());
-            others.any(|other| {
-                other.spec.as_ref().is_ok_and(|spec| {
-                    spec.manifests.iter().any(|manifest| lists_it(other, manifest))
-                        && plan::wants(&other.id, spec, &facts, resource)
-                })
-            })
+            listing.find(wants).map(|listing| listing.object.clone())
         };
-        let preview = async { inspector.member(member).await?.preview(self.id, &order, has_heir).await };
+        let in_a_removed_container =
+            |inner: &&ResourceId| order.remove.iter().any(|(outer, _)| kinds::may_contain(outer, inner));
+        let listed = self.listings.iter().map(|listing| &listing.resource).filter(in_a_removed_container);
+        let tenants: Vec<_> = listed.filter(|inner| heir(inner).is_some()).cloned().collect();
+        let preview = async { inspector.member(member).await?.preview(self.id, &order, heir, &tenants).await };
         preview.await.map_or_else(Forecast::Unchecked, Forecast::Changes)
     }
 }
@@ -120,8 +142,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     }
     let (members, present) = (hub.members().await?, hub.objects(&ObjectKind::ALL, None, None).await?);
     let inspector = hub.inspector(&options.identity).await?;
-    let untouched = present.iter().filter(|object| proposed.objects.iter().all(|new| new.id != object.id));
-    let others: Vec<_> = untouched.chain(&proposed.objects).cloned().collect();
+    let listings = listings(&present, &proposed.objects);
 
     let mut exit = 0;
     for object in &proposed.objects {
@@ -132,7 +153,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         }
         let stored = present.iter().find(|old| old.id == object.id).map(|old| old.status.clone()).unwrap_or_default();
         let (before, after): (_, BTreeSet<_>) = (Intent::of(&stored).clusters, plan.selected.keys().cloned().collect());
-        let proposal = Proposal { id: &object.id, plan: &plan, stored: &stored, others: &others };
+        let proposal = Proposal { id: &object.id, plan: &plan, stored: &stored, listings: &listings };
         let concerned = members
             .iter()
             .filter(|member| [&before, &after].iter().any(|names| names.contains(member.metadata.name.as_str())));

@@ -47,19 +47,18 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         problems.iter().for_each(|problem| eprintln!("{name}: unchecked: {}", one_line(problem, 1024)));
         for copy in copies {
             let known: Vec<_> = copy.marks.owners.iter().filter_map(|owner| intents.get(owner)).collect();
-            // A copy without an owner was kept on purpose.
-            if !copy.marks.owners.is_empty()
-                && !known
-                    .iter()
-                    .any(|intent| intent.clusters.contains(name.as_str()) && intent.resources.contains(&copy.id))
-            {
-                let why = if known.is_empty() {
-                    "its owner is not on the hub"
-                } else {
-                    "its owner does not list it for this member"
-                };
-                rows.push([name.clone(), copy.id.to_string(), copy.marks.owners.join(", "), why.into()]);
-            }
+            let is_listed = known
+                .iter()
+                .any(|intent| intent.clusters.contains(name.as_str()) && intent.resources.contains(&copy.id));
+            let why = match (known.len(), copy.marks.owners.len()) {
+                // A copy without an owner was kept on purpose.
+                (_, 0) => continue,
+                (0, _) => "its owner is not on the hub",
+                (present, owners) if present < owners => "one of its owners is not on the hub",
+                _ if is_listed => continue,
+                _ => "its owner does not list it for this member",
+            };
+            rows.push([name.clone(), copy.id.to_string(), copy.marks.owners.join(", "), why.into()]);
         }
     }
     rows.sort();

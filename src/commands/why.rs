@@ -12,7 +12,7 @@ use fleetsync_model::{
 };
 
 use super::{
-    diff::Proposal,
+    diff::{Proposal, listings},
     hub::{Identity, Scope, fleet},
 };
 
@@ -101,7 +101,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     if entry.is_some() {
         let (inspector, others) =
             (hub.inspector(&options.identity).await?, hub.objects(&ObjectKind::ALL, None, None).await?);
-        let lines = Proposal { id: &object.id, plan: &plan, stored: status, others: &others }
+        let lines = Proposal { id: &object.id, plan: &plan, stored: status, listings: &listings(&others, &[]) }
             .forecast(&inspector, &member)
             .await
             .lines();

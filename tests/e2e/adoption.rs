@@ -151,6 +151,36 @@ fn resources_swapped_between_objects_while_the_operator_is_down_are_handed_over(
 }
 
 #[test]
+fn a_namespace_that_may_be_deleted_stays_for_a_pinned_copy_or_another_objects() {
+    run(async {
+        for pinned in [true, false] {
+            let stage = Stage::shared().await;
+            let a = stage.on("a");
+            let inner = with(
+                config_map("inner", "1"),
+                json!({"metadata": {"namespace": stage.namespace, "annotations": {"fleetsync.dev/keep": pinned.to_string()}}}),
+            );
+            let wanted = with(
+                spec(&["a"], [a.namespace(), inner]),
+                json!({"deletion": {"alsoDelete": [{"kind": "Namespace"}]}}),
+            );
+            let object = stage.federate_cluster_wide(wanted).await;
+            stage.until_ready(&object).await;
+            if !pinned {
+                stage.until_ready(&stage.federate("tenant", spec(&["a"], [config_map("tenant", "1")])).await).await;
+            }
+            let emptied = with(object.clone(), json!({"spec": {"manifests": []}}));
+            assert_contains(
+                stage.fleetsync(&["diff", "-f", &stage.file(&[&emptied])]).await.stdout,
+                "leave in place Namespace",
+            );
+            stage.remove(&object).await;
+            assert_eq!(a.get(&a.namespace()).await["status"]["phase"], "Active");
+        }
+    });
+}
+
+#[test]
 fn dropping_a_namespace_a_crd_and_a_claim_spares_what_others_keep_in_them() {
     run(async {
         let stage = Stage::shared().await;

@@ -94,6 +94,7 @@ fn status_shows_the_fleet_and_the_example_of_a_cluster_wide_object() {
 
         let words =
             async |arguments| stage.fleetsync(arguments).await.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert_contains(stage.kubectl(&["get", "members"]).await.stdout, "Connected");
         let overview = words(&["status", "-A"][..]).await;
         assert_contains(&overview, "a True Connected v1.");
         assert_contains(&overview, "ClusterFederatedObject/platform True Available 2/2");

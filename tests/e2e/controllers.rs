@@ -46,6 +46,25 @@ fn a_count_that_the_member_has_set_survives_edits() {
 }
 
 #[test]
+fn an_ignored_key_of_a_secret_keeps_the_members_value() {
+    run(async {
+        let stage = Stage::shared().await;
+        let secret =
+            |user| resource("v1", "Secret", "login", json!({"stringData": {"password": "initial", "user": user}}));
+        let ignore = json!({"apply": {"ignore": [{"paths": ["/stringData/password"]}]}});
+        let object = stage.federate("web", with(spec(&["a"], [secret("a")]), ignore)).await;
+        stage.until_ready(&object).await;
+        let rotated = stage.on("a").patch(&secret(""), json!({"stringData": {"password": "rotated"}})).await;
+        stage.edit(&object, json!({"manifests": [secret("b")]})).await;
+        stage.until_ready(&object).await;
+        assert_eq!(
+            stage.on("a").get(&rotated).await["data"],
+            json!({"password": rotated["data"]["password"], "user": "Yg=="})
+        );
+    });
+}
+
+#[test]
 fn what_the_member_fills_in_causes_no_further_write() {
     run(async {
         let stage = Stage::own_hub().await;

@@ -72,7 +72,7 @@ fn scalars_mean_what_they_mean_to_kubectl() {
         let scalars =
             "[0644, 0o17, 0x1F, 1_000, 1e3, 1.50, yes, Off, y, 'no', ~, 2026-01-02, 1:30, 08, +1, .5, 1.2.3, !!str 5]";
         let text = object(&format!(
-            "{{apiVersion: example.com/v1, kind: Widget, metadata: {{name: w}}, spec: {{values: {scalars}, 80: port}}}}"
+            "{{apiVersion: example.com/v1, kind: Widget, metadata: {{name: w}}, spec: {{values: {scalars}, 80: port, twice: 1, twice: 2}}}}"
         ));
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, &text).unwrap();
@@ -94,6 +94,7 @@ fn a_broken_or_oversized_file_is_refused_by_name() {
             ("a:\n\n\tb: 2\n".into(), "in.yaml:3: "),
             (format!("a0: &a0 [x]\n{bomb}"), "in.yaml:"),
             (format!("a: {}{}", "[".repeat(120), "]".repeat(120)), "in.yaml:1: "),
+            ("a: 1\nb: 1234e567\n".into(), "in.yaml:2: "),
             ("#".repeat(33 << 20), "in.yaml is larger than 32 MiB"),
             (format!("{MEMBER}---\njust: text"), "in.yaml: document 2: it is not a resource"),
             (object("{}").replace("placement", "placemnt"), "in.yaml: document 1: spec.placemnt: unknown field"),

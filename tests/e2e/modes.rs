@@ -59,7 +59,7 @@ fn report_diff_and_a_suspended_member_never_write() {
         let stage = Stage::own_hub().await;
         let (a, relay) = (stage.on("a"), stage.join_behind_relay("a").await);
         a.create_namespace().await;
-        a.apply(&config_map("differs", "theirs")).await;
+        let immutable = a.apply(&with(config_map("differs", "theirs"), json!({"immutable": true}))).await;
         a.apply(&deployment("same", "app")).await;
         let _operator = stage.operator("");
         let object = stage
@@ -79,6 +79,7 @@ fn report_diff_and_a_suspended_member_never_write() {
             .map(|group| (group["resource"]["name"].as_str(), group["path"].as_str()))
             .collect();
         assert_eq!(diffed, [(Some("differs"), Some("/data/key")), (Some("missing"), Some("/"))]);
+        a.delete(&immutable).await;
         a.apply(&config_map("differs", "ours")).await;
         a.apply(&config_map("missing", "1")).await;
         stage.hub().until(&object, |live| verdict(live, "DiffReported") == "True/NoDiffFound").await;

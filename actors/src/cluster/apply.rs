@@ -4,7 +4,7 @@ use std::{rc::Rc, sync::Arc, time::Instant};
 
 use fleetsync_model::{
     api::Mode,
-    copy::{Accepted, ApplyStep, Difference, Observed, apply_step, differences, ignore, marks, still_holds},
+    copy::{Accepted, ApplyStep, Difference, Observed, apply_step, differences, ignore, marks, overlay, still_holds},
     failure::{Failure, Reason},
     identity::ResourceId,
     order::Disposal,
@@ -43,7 +43,7 @@ impl From<Value> for Live {
 pub struct Subject<'a> {
     pub wanted: &'a Resource,
     pub kind: Arc<Kind>,
-    ignored: Vec<&'a str>,
+    ignored: Vec<String>,
     /// Something in a lower wave that is not available.
     pub behind: Option<&'a ResourceId>,
 }
@@ -187,6 +187,9 @@ impl Pass {
         ) {
             (Ok(applied), Some(whole)) => Ok(Some(differences(id, whole, &applied))),
             (Ok(_), None) => Ok(None),
+            (Err(ApiError::Refused(status)), Some(whole)) if refusal::is_about_immutable_fields(&status) => {
+                Ok(Some(differences(id, whole, &overlay(whole, &self.body(subject, Some(live))))))
+            }
             (Err(ApiError::Refused(status)), _) if refusal::is_stale(&status) => Ok(None),
             (Err(error), _) => Err(subject.refused(&error)),
         }

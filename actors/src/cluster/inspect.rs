@@ -90,7 +90,8 @@ impl MemberView<'_> {
         &self,
         object: &ObjectId,
         order: &Order,
-        has_heir: impl Fn(&ResourceId) -> bool,
+        heir: impl Fn(&ResourceId) -> Option<ObjectId>,
+        wanted_by_others: &[ResourceId],
     ) -> Result<Vec<Change>, String> {
         let owner = Owner { hub: &self.inspector.hub_id, object };
         let (mut changes, mut lookups) = (Vec::new(), Lookups::default());
@@ -100,6 +101,7 @@ impl MemberView<'_> {
                 Err(error) => Some(refused(&wanted.id, &error)?),
             });
         }
+        let mut spared = wanted_by_others.to_vec();
         for (id, disposal) in &order.remove {
             let live = match self.discovery.find(&self.connection, &mut lookups, id, None).await {
                 Ok(Served::Yes(kind)) if kind.namespaced == id.namespace.is_some() => {
@@ -108,7 +110,9 @@ impl MemberView<'_> {
                 other => other.map(|_| None),
             };
             let Some(live) = live.map_err(|error| unchecked(id, &error))? else { continue };
-            changes.extend(match removal_step(owner, *disposal, &Observed::new(&live), || has_heir(id)) {
+            let step = removal_step(owner, disposal.sparing(id, spared.iter()), &Observed::new(&live), || heir(id));
+            spared.extend((!matches!(step, RemovalStep::Delete | RemovalStep::Wait(_))).then(|| id.clone()));
+            changes.extend(match step {
                 RemovalStep::Delete => Some(Change::Delete(id.clone())),
                 RemovalStep::Leave(_) => Some(Change::Leave(id.clone())),
                 RemovalStep::HandOver(_) => Some(Change::HandOver(id.clone())),

@@ -62,6 +62,8 @@ pub struct Memory {
     /// The wave that each resource was last known to be in.
     pub waves: HashMap<ResourceId, i32>,
     pub gone: BTreeSet<ResourceId>,
+    /// Listed for removal, and still on the member: kept, handed over or never ours.
+    pub spared: BTreeSet<ResourceId>,
     pub kept: BTreeSet<ResourceId>,
     pub abandoned: BTreeSet<ResourceId>,
     /// Whether a write may have reached the member, or a copy has been seen there.
@@ -95,6 +97,7 @@ impl Memory {
         self.failed_unmarks.retain(|id, _| unwanted.contains(id));
         self.refusals.retain(|id, _| (wanted.contains(id) || unwanted.contains(id)) && !changed.contains_key(id));
         self.gone.retain(|id| unwanted.contains(id) && !changed.contains_key(id));
+        self.spared.retain(|id| unwanted.contains(id));
         self.kept.retain(|id| unwanted.contains(id));
         self.abandoned.retain(|id| unwanted.contains(id));
     }
@@ -166,9 +169,9 @@ impl Pass {
         let Outcome { report, memory, .. } = &mut self.outcome;
         report.jobs = memory.jobs.values().cloned().collect();
         report.gone = memory.gone.clone();
-        // A kept copy is what saves its namespace or CRD, so it stays on record until the rest is done.
+        // A spared copy is what saves its namespace or CRD, so it stays on record until the rest is done.
         if memory.gone.len() < self.order.remove.len() {
-            report.gone.retain(|id| !memory.kept.contains(id));
+            report.gone.retain(|id| !memory.spared.contains(id));
         }
         report.kept = &memory.kept & &report.gone;
         report.abandoned = &memory.abandoned & &report.gone;
@@ -194,7 +197,7 @@ impl Pass {
         for (id, disposal) in &order.remove {
             if !self.outcome.memory.gone.contains(id) {
                 let wave = if order.remove.len() > 1 { self.wave_of(id).await? } else { 0 };
-                removals.push(((wave, kinds::rank(id)), id, *disposal));
+                removals.push(((!kinds::is_container(id), wave, kinds::rank(id)), id, *disposal));
             }
         }
         removals.sort_by_key(|(place, ..)| Reverse(*place));

@@ -7,6 +7,7 @@ use fleetsync_model::{
     copy::{Observed, RemovalStep, removal_step},
     failure::{Failure, Reason},
     identity::ResourceId,
+    kinds,
     order::Disposal,
     refusal,
 };
@@ -27,6 +28,10 @@ impl Pass {
         disposal: Disposal,
         wait: Option<Failure>,
     ) -> Result<(), Setback> {
+        let tenant = (disposal.deletes() && kinds::is_container(id))
+            .then(|| self.shared.census.tenant(&self.object, id, &self.facts))
+            .flatten();
+        let disposal = disposal.sparing(id, self.outcome.memory.spared.iter().chain(&tenant));
         match self.dispose(id, disposal, wait).await {
             // Leaving a copy in place is the way out of a stuck removal, so the member must not block it.
             Err(Setback::Resource(failure)) if !disposal.deletes() && failure.reason != Reason::RemovalPending => {
@@ -36,6 +41,7 @@ impl Pass {
                     return Err(failure.into());
                 }
                 self.outcome.memory.abandoned.insert(id.clone());
+                self.outcome.memory.spared.insert(id.clone());
             }
             Err(Setback::Resource(failure)) if failure.reason == Reason::RemovalRejected => {
                 let message = format!("{}. To leave it, list it in spec.deletion.keep", failure.message);
@@ -92,11 +98,13 @@ impl Pass {
         let Some(kind) = self.stored_kind(id).await.map_err(refused)? else { return Ok(()) };
         for _ in 0..=ATTEMPTS {
             let Some(live) = self.observe(&kind, id).await.map_err(refused)? else { return Ok(()) };
-            let step = removal_step(self.owner(), disposal, &live, || {
-                self.shared.census.has_heir(&self.object, id, &self.facts)
-            });
+            let step =
+                removal_step(self.owner(), disposal, &live, || self.shared.census.heir(&self.object, id, &self.facts));
             let (request, what) = match &step {
-                RemovalStep::Forget => return Ok(()),
+                RemovalStep::Forget => {
+                    self.outcome.memory.spared.insert(id.clone());
+                    return Ok(());
+                }
                 RemovalStep::Wait(failure) => return Err(failure.clone().into()),
                 _ if self.order.policy.apply.mode == Mode::ReportDiff => {
                     let reason =

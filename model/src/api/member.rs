@@ -16,6 +16,7 @@ use super::{Condition, federated::is_default};
     kind = "MemberCluster",
     status = "MemberStatus",
     shortname = "member",
+    shortname = "members",
     category = "fleetsync",
     doc = "A cluster that the hub pushes resources to. Placements select it by name or by its labels.",
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),

@@ -173,6 +173,9 @@ pub struct Eviction {
     /// The cluster that loses the object.
     #[schemars(with = "String")]
     pub cluster: ClusterName,
+    /// Displaced, or Explicit for a deletion or a dropped manifest under `brake.deletions`.
+    #[schemars(with = "String")]
+    pub cause: Cause,
     /// Waiting, Held, Released or Done.
     #[schemars(with = "String")]
     pub state: EvictionState,
@@ -195,4 +198,12 @@ pub enum EvictionState {
     Done,
     #[serde(other)]
     Waiting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    Explicit,
+    /// The cluster is no longer selected, or the object renders to nothing there.
+    #[serde(other)]
+    Displaced,
 }

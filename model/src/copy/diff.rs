@@ -57,6 +57,13 @@ pub fn differences(id: &ResourceId, live: &Value, applied: &Value) -> Vec<Differ
     found
 }
 
+/// Stands in for a dry run that the server refuses because a field cannot be changed.
+pub fn overlay(live: &Value, body: &Value) -> Value {
+    let mut applied = live.clone();
+    json_patch::merge(&mut applied, body);
+    applied
+}
+
 fn content(resource: &Value) -> Value {
     let mut content = resource.clone();
     if let Value::Object(fields) = &mut content {

@@ -51,7 +51,7 @@ fn owned_part(live: &Value, set: &FieldSet) -> Value {
 
 /// Whether every field of `wanted` is still ours in `live`, given that `wanted` is what we last
 /// applied. In doubt it says no, which costs one apply that changes nothing.
-pub fn still_holds(wanted: &Resource, ignored: &[&str], live: &Value) -> bool {
+pub fn still_holds(wanted: &Resource, ignored: &[String], live: &Value) -> bool {
     let mut body = wanted.stored_form();
     for path in ignored {
         body.pointer_mut(path).map(Value::take);

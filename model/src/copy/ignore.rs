@@ -11,9 +11,13 @@ pub fn ignored_paths<'a>(
     wanted: &Resource,
     rules: &'a [Ignore],
     mut siblings: impl Iterator<Item = &'a Resource>,
-) -> Vec<&'a str> {
+) -> Vec<String> {
+    let as_stored = |path: &String| match path.strip_prefix("/stringData") {
+        Some(key) if wanted.id.is_secret() => format!("/data{key}"),
+        _ => path.clone(),
+    };
     let rules = rules.iter().filter(|rule| rule.target.as_ref().is_none_or(|target| target.matches(&wanted.id)));
-    let mut paths: Vec<_> = rules.flat_map(|rule| &rule.paths).map(String::as_str).collect();
+    let mut paths: Vec<_> = rules.flat_map(|rule| &rule.paths).map(as_stored).collect();
     // Dropping a count that nobody else owns would reset it to 1.
     let count_is_left_open = matches!(wanted.id.group_kind(), ("apps", "Deployment" | "StatefulSet" | "ReplicaSet"))
         && wanted.body["spec"]["replicas"].is_null();
@@ -25,13 +29,13 @@ pub fn ignored_paths<'a>(
             && target["kind"].as_str().unwrap_or("Deployment") == &*wanted.id.kind
     };
     if count_is_left_open || (!wanted.body["spec"]["replicas"].is_null() && siblings.any(scales_it)) {
-        paths.push(REPLICAS);
+        paths.push(REPLICAS.into());
     }
     paths
 }
 
 /// What to apply for `wanted`: at the `ignored` paths, whatever `live` has, if it exists.
-pub fn body(wanted: &Resource, ignored: &[&str], live: Option<&Value>) -> Value {
+pub fn body(wanted: &Resource, ignored: &[String], live: Option<&Value>) -> Value {
     let mut body = wanted.stored_form();
     live.into_iter().for_each(|live| ignored.iter().for_each(|path| retain(&mut body, live, path)));
     body

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{Observed, Owner};
-use crate::identity::{Digest, HubId, ResourceId};
+use crate::identity::{Digest, HubId, ObjectId, ResourceId};
 
 pub const HUB_LABEL: &str = "fleetsync.dev/hub";
 /// The federated objects that own the copy, separated by commas. The first decides its content.
@@ -152,6 +152,11 @@ pub(super) fn disown_patch(owner: Owner<'_>, live: &Observed) -> Value {
     let others: Vec<_> = live.marks.owners.iter().filter(|other| **other != name).map(String::as_str).collect();
     let owners = (!others.is_empty()).then(|| others.join(","));
     json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "annotations": {OWNERS: owners}}})
+}
+
+/// Names the heir, so that the copy shows as a stray if the heir never takes it.
+pub(super) fn bequeath_patch(heir: &ObjectId, live: &Observed) -> Value {
+    json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "annotations": {OWNERS: heir.to_string()}}})
 }
 
 pub(super) fn orphan_patch(live: &Observed) -> Value {

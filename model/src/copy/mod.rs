@@ -10,7 +10,7 @@ mod tests;
 
 use serde_json::Value;
 
-pub use diff::{Difference, differences};
+pub use diff::{Difference, differences, overlay};
 pub use fields::still_holds;
 use marks::{Claim, Marks};
 
@@ -163,18 +163,21 @@ pub enum RemovalStep {
     Wait(Failure),
 }
 
-/// What to do about an unwanted resource that exists. `has_heir` says whether another object wants it here.
+/// What to do about an unwanted resource that exists. `heir` finds another object that wants it here.
 pub fn removal_step(
     owner: Owner<'_>,
     disposal: Disposal,
     live: &Observed,
-    has_heir: impl FnOnce() -> bool,
+    heir: impl FnOnce() -> Option<ObjectId>,
 ) -> RemovalStep {
     if !matches!(live.marks.claim(owner), Claim::First | Claim::Behind(_)) {
         return RemovalStep::Forget;
     }
-    if live.marks.owners.len() > 1 || has_heir() {
+    if live.marks.owners.len() > 1 {
         return RemovalStep::HandOver(marks::disown_patch(owner, live));
+    }
+    if let Some(heir) = heir() {
+        return RemovalStep::HandOver(marks::bequeath_patch(&heir, live));
     }
     match disposal {
         Disposal::Orphan => RemovalStep::Leave(marks::orphan_patch(live)),

@@ -46,7 +46,7 @@ fn only_a_copy_marked_for_this_hub_owner_and_resource_is_changed_or_deleted() {
     let ours = stored(&wanted, json!({"f:data": {"f:a": {}}}));
     with_owner(|owner| {
         assert_eq!(apply_step(owner, &Apply::default(), &wanted, &Observed::new(&ours), None), ApplyStep::InSync);
-        assert_eq!(removal_step(owner, Disposal::Delete, &Observed::new(&ours), || false), RemovalStep::Delete);
+        assert_eq!(removal_step(owner, Disposal::Delete, &Observed::new(&ours), || None), RemovalStep::Delete);
         for (metadata, named) in [
             (json!({"labels": null}), "does not carry"),
             (json!({"annotations": null}), "does not carry"),
@@ -61,7 +61,7 @@ fn only_a_copy_marked_for_this_hub_owner_and_resource_is_changed_or_deleted() {
             let step = apply_step(owner, &Apply::default(), &wanted, &live, None);
             assert!(matches!(&step, ApplyStep::Blocked(failure) if failure.message.contains(named)), "{step:?}");
             for disposal in [Disposal::Delete, Disposal::Keep, Disposal::Orphan] {
-                assert_eq!(removal_step(owner, disposal, &live, || false), RemovalStep::Forget, "{metadata}");
+                assert_eq!(removal_step(owner, disposal, &live, || None), RemovalStep::Forget, "{metadata}");
             }
         }
     });
@@ -72,11 +72,11 @@ fn a_kept_copy_can_be_taken_back_and_an_orphan_cannot() {
     let wanted = resource(config_map("x"));
     let ours = stored(&wanted, json!({"f:data": {"f:a": {}}}));
     with_owner(|owner| {
-        let after = |disposal| match removal_step(owner, disposal, &Observed::new(&ours), || false) {
+        let after = |disposal| match removal_step(owner, disposal, &Observed::new(&ours), || None) {
             RemovalStep::Leave(patch) => Observed::new(&changed(&ours, patch)),
             other => panic!("{other:?}"),
         };
-        assert_eq!(removal_step(owner, Disposal::Delete, &after(Disposal::Keep), || false), RemovalStep::Forget);
+        assert_eq!(removal_step(owner, Disposal::Delete, &after(Disposal::Keep), || None), RemovalStep::Forget);
         assert_eq!(apply_step(owner, &Apply::default(), &wanted, &after(Disposal::Keep), None), ApplyStep::Join);
         assert!(matches!(
             apply_step(owner, &Apply::default(), &wanted, &after(Disposal::Orphan), None),

@@ -112,7 +112,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         inventory: inventory.into_iter().collect(),
     };
     let next = Intent::of(&status);
-    status.evictions = brake::settle(evictions, |name| plan.eviction(name, &next, settings).is_some());
+    status.evictions = brake::settle(evictions, |name| plan.eviction(name, &next, settings));
     status.conditions = ladder::conditions(inputs, &standings, &status);
     for entry in status.clusters.iter_mut().filter(|entry| entry.message.is_some()).skip(MAX_CLUSTER_MESSAGES) {
         entry.message = None;
