@@ -7,8 +7,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::Context;
-use serde_json::Value;
+use anyhow::{Context, ensure};
 
 use crate::{
     sandbox::{Cluster, Controllers, Fleet, Programs, free_port},
@@ -67,9 +66,7 @@ async fn demonstrate(programs: &Programs, options: &Options) -> anyhow::Result<(
         hub.register(member, &fleet.cluster(name)?.kubeconfig()).await?;
     }
     eprintln!("Applying examples/web.yaml to the hub");
-    for manifest in serde_saphyr::from_multiple::<Value>(EXAMPLE)? {
-        hub.apply(&manifest).await?;
-    }
+    apply_example(&fleet, programs)?;
     let everywhere = async || {
         let object = hub.get("/apis/fleetsync.dev/v1/namespaces/shop/federatedobjects/web").await.ok()?;
         (object["status"]["summary"]["available"] == MEMBERS.len()).then_some(())
@@ -87,6 +84,18 @@ async fn demonstrate(programs: &Programs, options: &Options) -> anyhow::Result<(
     }
     writeln!(stdout(), "{text}")?;
     if options.once { Ok(()) } else { Err(fleet.first_exit().await) }
+}
+
+/// With kubectl, so that a later `kubectl apply` of an edited example knows which fields were dropped.
+fn apply_example(fleet: &Fleet, programs: &Programs) -> anyhow::Result<()> {
+    std::fs::write(fleet.directory().join("web.yaml"), EXAMPLE)?;
+    let mut kubectl = Command::new(&programs.kubectl);
+    kubectl
+        .args(["apply", "--filename=web.yaml", "--cache-dir=kubectl-cache", "--request-timeout=1m", "--kubeconfig"])
+        .arg(fleet.kubeconfig());
+    let applied = fleet.spawn_unwatched("kubectl", kubectl)?.wait()?.success();
+    ensure!(applied, "kubectl could not apply the example: {}", std::fs::read_to_string(fleet.log("kubectl"))?);
+    Ok(())
 }
 
 async fn read_back(member: &Cluster) -> anyhow::Result<String> {
