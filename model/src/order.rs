@@ -60,6 +60,7 @@ pub enum Disposal {
 
 impl Disposal {
     /// Only what the object could delete anyway is replaced, and only once for the same content.
+    /// A namespace or a CRD never is: what it holds would not come back.
     pub fn may_recreate(policy: &Policy, wanted: &Resource, live: &Observed) -> bool {
         let deletable = match Self::of(&live.id, &policy.deletion) {
             Self::Delete => !live.marks.adopted,
@@ -68,6 +69,7 @@ impl Disposal {
         };
         deletable
             && !live.pinned
+            && !kinds::is_container(&live.id)
             && live.marks.owners.len() == 1
             && policy.apply.recreate.iter().any(|target| target.matches(&live.id))
             && live.marks.content != Some(wanted.digest)
@@ -139,6 +141,23 @@ mod tests {
 
     use super::*;
     use crate::testing::from_json;
+
+    #[test]
+    fn a_crd_is_never_recreated_whatever_the_spec_allows() {
+        let named = json!([{"name": "a"}]);
+        let policy =
+            Policy { apply: from_json(json!({"recreate": named})), deletion: from_json(json!({"alsoDelete": named})) };
+        for (api_version, kind, expected) in
+            [("v1", "PersistentVolume", true), ("apiextensions.k8s.io/v1", "CustomResourceDefinition", false)]
+        {
+            let wanted =
+                Resource::new(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}}), None)
+                    .unwrap();
+            let mut live = Observed::new(&wanted.body);
+            live.marks.owners = vec!["ClusterFederatedObject/base".into()];
+            assert_eq!(Disposal::may_recreate(&policy, &wanted, &live), expected, "{kind}");
+        }
+    }
 
     #[test]
     fn containers_of_other_peoples_data_are_deleted_only_on_request() {
