@@ -58,6 +58,7 @@ fn every_way_of_saving_a_file_renders_the_same() {
                 .into(),
             serde_saphyr::to_string(&list).unwrap().into(),
             format!("{list:#}").into(),
+            format!("{list:#}").replace("  ", "\t").replace("\"uid\": \"1\"", r#""uid":"\ud83d\ude00\/""#).into(),
             format!("{}\n{}", documents[0], documents[1]).into(),
         ] {
             let variant = render(&content, &[]).await;
@@ -69,10 +70,11 @@ fn every_way_of_saving_a_file_renders_the_same() {
 #[test]
 fn scalars_mean_what_they_mean_to_kubectl() {
     run(async {
-        let scalars =
-            "[0644, 0o17, 0x1F, 1_000, 1e3, 1.50, yes, Off, y, 'no', ~, 2026-01-02, 1:30, 08, +1, .5, 1.2.3, !!str 5]";
+        let scalars = "[0644, 0o17, 0x1F, 1_000, 1e3, 1.50, yes, Off, y, 'no', ~, 2026-01-02, 1:30, 08, +1, .5, 1.2.3, !!str 5, \
+            1234e567, tRuE, -0x1f, 0b101, 1., -.5e1, 0x, +-1, -inf, 1__0, _1, 18446744073709551615, !!int '7', !!binary aGk=, !x 1, <<]";
         let text = object(&format!(
-            "{{apiVersion: example.com/v1, kind: Widget, metadata: {{name: w}}, spec: {{values: {scalars}, 80: port, twice: 1, twice: 2}}}}"
+            "{{apiVersion: example.com/v1, kind: Widget, metadata: {{name: w}}, spec: {{values: {scalars}, 80: port, on: 1, 010: 2, 1.50: 3, \
+            'n': 4, twice: 1, twice: 2, merged: {{a: 0, <<: [{{a: 1, b: 1}}, {{b: 2, c: 2}}], c: 3}}}}}}"
         ));
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, &text).unwrap();
@@ -92,13 +94,16 @@ fn a_broken_or_oversized_file_is_refused_by_name() {
         for (content, complaint) in [
             ("a: 1\nb: [2\nc: 3\n".to_owned(), "in.yaml:3: "),
             ("a:\n\n\tb: 2\n".into(), "in.yaml:3: "),
-            (format!("a0: &a0 [x]\n{bomb}"), "in.yaml:"),
+            (format!("a0: &a0 [x]\n{bomb}"), "in.yaml:11: aliases expand past"),
+            (format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(40)), "in.yaml:2: aliases expand past"),
+            ("a: &a [*a]".into(), "in.yaml:1: "),
             (format!("a: {}{}", "[".repeat(120), "]".repeat(120)), "in.yaml:1: "),
-            ("a: 1\nb: 1234e567\n".into(), "in.yaml:2: "),
+            ("a: 1\nb: .inf\n".into(), "in.yaml:2: .inf is not a number"),
+            ("{\"apiVersion\": \"v1\", \"kind\": \"Pod\"}\n\n{}".into(), "in.yaml:3: this is not a resource"),
             ("#".repeat(33 << 20), "in.yaml is larger than 32 MiB"),
-            (format!("{MEMBER}---\njust: text"), "in.yaml: document 2: it is not a resource"),
-            (object("{}").replace("placement", "placemnt"), "in.yaml: document 1: spec.placemnt: unknown field"),
-            (object("{kind: ConfigMap}"), "spec.manifests[0]: apiVersion is missing"),
+            (format!("{MEMBER}---\njust: text"), "in.yaml:6: this is not a resource"),
+            (object("{}").replace("placement", "placemnt"), "in.yaml:5: spec.placemnt: unknown field"),
+            (object("{kind: ConfigMap}"), "in.yaml:7: spec.manifests[0]: apiVersion is missing"),
         ] {
             let refused = render(content, &[]).await;
             assert_eq!((refused.code, refused.stdout.as_str()), (Some(1), ""));
