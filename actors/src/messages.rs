@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fleetsync_model::{
+    failure::Failure,
     fleet::{Contact, Fleet},
     identity::{ClusterName, ObjectId, ObjectKind},
     object::{HubObject, MemberRecord},
@@ -26,6 +27,8 @@ pub struct FleetView {
     pub members: Fleet,
     /// Lacks the members whose actor is waiting to be rebuilt.
     pub lines: BTreeMap<ClusterName, Line>,
+    /// A list that the hub keeps refusing, so that this view may be out of date.
+    pub unread: Option<Failure>,
 }
 
 #[derive(Clone)]
@@ -43,7 +46,14 @@ pub enum SupervisorMessage {
     ObjectsListed(ObjectKind, Vec<HubObject>),
     ObjectChanged(Arc<HubObject>),
     ObjectDeleted(ObjectId),
-    HealthChanged { cluster: ClusterName, from: Incarnation, contact: Contact, outages: u64 },
+    /// The named list keeps being refused, or with `None` works again.
+    Readability(String, Option<Failure>),
+    HealthChanged {
+        cluster: ClusterName,
+        from: Incarnation,
+        contact: Contact,
+        outages: u64,
+    },
     ChildExited(ChildId, Incarnation, Cause),
     Rebuild(ChildId),
     PublishFleet,
@@ -56,6 +66,7 @@ pub enum SupervisorKey {
     Members,
     Objects(ObjectKind),
     Record(ChildId),
+    Readability(String),
     Health(Incarnation),
     Exit(Incarnation),
     Rebuild(ChildId),
@@ -80,6 +91,7 @@ impl Letter for SupervisorMessage {
             Self::ObjectsListed(kind, _) => Key::Objects(*kind),
             Self::ObjectChanged(object) => Key::Record(ChildId::Object(object.id.clone())),
             Self::ObjectDeleted(id) => Key::Record(ChildId::Object(id.clone())),
+            Self::Readability(list, _) => Key::Readability(list.clone()),
             Self::HealthChanged { from, .. } => Key::Health(*from),
             Self::ChildExited(_, incarnation, _) => Key::Exit(*incarnation),
             Self::Rebuild(child) => Key::Rebuild(child.clone()),

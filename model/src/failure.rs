@@ -32,6 +32,7 @@ pub enum Reason {
     WaitingForWave,
     DiffFound,
     RemovalPending,
+    HubReadFailed,
     Unreachable,
     Pending,
     Unhealthy,
@@ -62,6 +63,7 @@ impl Reason {
             | Self::WaitingForWave
             | Self::DiffFound
             | Self::RemovalPending
+            | Self::HubReadFailed
             | Self::Unreachable
             | Self::Pending
             | Self::NotAvailable => Class::Waiting,
@@ -102,6 +104,7 @@ impl Reason {
             Self::RemovalHeld => "undo the change, or approve the id that the cause gives",
             Self::WatchFailed => "let the member's credential list and watch the kind",
             Self::MemberError | Self::Unreachable => "check the member; fleetsync carries on by itself when it answers",
+            Self::HubReadFailed => "check the hub, its CRDs and the operator's roles there",
             Self::KindNotServed => "install the kind's CRD on the member, or add it to the manifests",
             Self::NamespaceNotReady => "create the namespace, or wait until its deletion ends",
             Self::Contested => "stop what changes the field, or list it in spec.apply.ignore",

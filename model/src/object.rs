@@ -1,6 +1,9 @@
 //! Hub objects as the engine sees them, decoded one by one so that a bad one harms no other.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
@@ -94,6 +97,12 @@ impl HubObject {
     pub fn listed(&self) -> impl Iterator<Item = ResourceId> {
         let manifests = self.spec.iter().filter(|_| !self.is_deleting()).flat_map(|spec| &spec.manifests);
         manifests.filter_map(|manifest| Some(render::identify(manifest, self.id.namespace.as_deref()).ok()?.0))
+    }
+
+    /// Whether an edit has taken out a manifest that `before` had.
+    pub fn drops_any_of(&self, before: &Self) -> bool {
+        let listed: BTreeSet<_> = self.listed().collect();
+        !self.is_deleting() && before.listed().any(|resource| !listed.contains(&resource))
     }
 
     pub fn has_finalizer(&self) -> bool {

@@ -39,6 +39,8 @@ pub struct Plan {
     pub unknown_in_overrides: BTreeSet<ClusterName>,
     /// Why nothing at all may be done.
     pub halt: Option<Failure>,
+    /// A read of the hub that keeps failing. What it would show may save a copy, so nothing is removed.
+    pub unread: Option<Failure>,
     pub policy: Arc<Policy>,
     pub suspended_on: BTreeSet<ClusterName>,
     pub approvals: Vec<String>,
@@ -167,7 +169,7 @@ impl Plan {
             }
             (Some(failure), _) | (None, Some(Err(failure))) => Aim::Hold(failure.clone()),
             (None, Some(Ok(rendered))) => Aim::Deliver(rendered.clone()),
-            (None, None) => Aim::Evacuate,
+            (None, None) => self.unread.clone().map_or(Aim::Evacuate, Aim::Hold),
         }
     }
 
@@ -219,7 +221,8 @@ impl Plan {
                 (&eviction.cluster, eviction.cause, eviction.state) == (&member.name, cause, EvictionState::Released)
             })
         };
-        self.order_if(self.eviction(&member.name, durable, brake).is_none_or(is_released), member, durable, stored)
+        let may_remove = self.unread.is_none() && self.eviction(&member.name, durable, brake).is_none_or(is_released);
+        self.order_if(may_remove, member, durable, stored)
     }
 
     fn order_if(&self, may_remove: bool, member: &Facts, durable: &Intent, stored: &FederatedStatus) -> Option<Order> {

@@ -56,9 +56,13 @@ fn a_field_that_helm_wrote_goes_when_it_is_dropped() {
         let stage = Stage::shared().await;
         let both = with(config_map("chart", "1"), json!({"data": {"old": "1"}}));
         stage.on("a").create_namespace().await;
-        let create =
-            ["create", "--context=a", "-n", &stage.namespace, "--field-manager=helm", "-f", &stage.file(&[&both])];
-        assert!(stage.kubectl(&create).await.success);
+        let chart = tempfile::tempdir().unwrap();
+        std::fs::create_dir(chart.path().join("templates")).unwrap();
+        std::fs::write(chart.path().join("Chart.yaml"), "{apiVersion: v2, name: web, version: 1.0.0}").unwrap();
+        std::fs::write(chart.path().join("templates/all.yaml"), serde_saphyr::to_string(&both).unwrap()).unwrap();
+        let install = ["install", "web", chart.path().to_str().unwrap(), "--kube-context=a", "-n", &stage.namespace];
+        let installed = stage.helm(&install).await;
+        assert!(installed.success, "{installed:?}");
         let object = stage.federate("web", with(spec(&["a"], [both]), json!({"apply": {"adopt": "Always"}}))).await;
         stage.until_ready(&object).await;
         stage.edit(&object, json!({"manifests": [config_map("chart", "1")]})).await;
@@ -207,5 +211,24 @@ fn dropping_a_namespace_a_crd_and_a_claim_spares_what_others_keep_in_them() {
             let live = a.get(resource).await;
             assert!(!uid(&live).is_empty() && live["metadata"]["deletionTimestamp"].is_null(), "{resource}");
         }
+    });
+}
+
+#[test]
+fn a_resource_dropped_just_before_its_new_owner_arrives_is_handed_over() {
+    run(async {
+        let stage = Stage::own(&["hub", "a"]).await;
+        stage.join("a").await;
+        let operator = stage.operator("brake.settle = '15s'");
+        let old = stage.federate("old", spec(&["a"], [config_map("stays", "1"), config_map("moves", "1")])).await;
+        stage.until_ready(&old).await;
+        let before = stage.on("a").get(&config_map("moves", "")).await;
+        stage.edit(&old, json!({"manifests": [config_map("stays", "1")]})).await;
+        operator.idle_a_while("a").await;
+        let new = stage.federate("new", spec(&["a"], [config_map("moves", "2")])).await;
+        stage.until_ready(&old).await;
+        stage.until_ready(&new).await;
+        let after = stage.on("a").until_holds(&config_map("moves", "2")).await;
+        assert_eq!((uid(&after), stage.deletes(&["a"]).await), (uid(&before), vec![0]));
     });
 }

@@ -1,18 +1,21 @@
 //! One small edit does not empty the fleet.
 
+use fleetsync::sandbox::Controllers;
+use futures::future::join_all;
+
 use crate::support::*;
 
-const MEMBERS: [&str; 3] = ["a", "b", "c"];
+const MEMBERS: [&str; 10] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
 
 async fn label(stage: &Stage, member: &str, env: Value) {
     stage.hub().patch(&stage.member(member), json!({"metadata": {"labels": {"env": env}}})).await;
 }
 
-/// Twenty objects that select three members by label.
-async fn converged(stage: &Stage, settings: &str) -> (Operator, Vec<Relay>, Vec<Value>) {
-    let (mut relays, mut objects) = (Vec::new(), Vec::new());
-    for member in MEMBERS {
-        relays.push(stage.join_behind_relay(member).await);
+/// Twenty objects that select the members by label.
+async fn converged(stage: &Stage, members: &[&str], settings: &str) -> (Operator, Vec<Value>) {
+    let mut objects = Vec::new();
+    for member in members {
+        stage.join(member).await;
         label(stage, member, json!("prod")).await;
     }
     let operator = stage.operator(settings);
@@ -21,16 +24,16 @@ async fn converged(stage: &Stage, settings: &str) -> (Operator, Vec<Relay>, Vec<
         objects
             .push(stage.federate(&name, json!({"placement": placement, "manifests": [config_map(&name, "1")]})).await);
     }
-    all_ready(stage, &objects).await;
-    (operator, relays, objects)
+    all_ready(stage, &objects, members.len()).await;
+    (operator, objects)
 }
 
-async fn all_ready(stage: &Stage, objects: &[Value]) {
+async fn all_ready(stage: &Stage, objects: &[Value], members: usize) {
     for object in objects {
         stage
             .hub()
             .until(object, |live| {
-                verdict(live, "Ready") == "True/Available" && live["status"]["summary"]["available"] == 3
+                verdict(live, "Ready") == "True/Available" && live["status"]["summary"]["available"] == members
             })
             .await;
     }
@@ -45,19 +48,16 @@ async fn held(stage: &Stage, object: &Value, count: usize) -> String {
     stage.hub().until(object, is_held).await["status"]["evictions"][0]["id"].as_str().unwrap().into()
 }
 
-fn deletes(relays: &[Relay]) -> Vec<usize> {
-    relays.iter().map(|relay| relay.deletes().len()).collect()
-}
-
 #[test]
 fn large_evictions_are_held_until_undone_or_approved() {
     run(async {
-        let stage = Stage::own_hub().await;
-        let (operator, relays, objects) = converged(&stage, "brake.grace = '2s'").await;
+        let stage = Stage::own(&[&["hub"], &MEMBERS[..]].concat()).await;
+        let (operator, objects) = converged(&stage, &MEMBERS, "brake.grace = '3s'").await;
+        let deletes = async || stage.deletes(&MEMBERS).await;
         for mistake in [json!({"placement": {"selector": {"matchLabels": {"env": "prdo"}}}}), json!({"manifests": []})]
         {
             stage.edit(&objects[0], mistake).await;
-            held(&stage, &objects[0], 3).await;
+            held(&stage, &objects[0], 10).await;
             stage.edit(&objects[0], objects[0]["spec"].clone()).await;
             assert_eq!(stage.until_ready(&objects[0]).await["status"]["evictions"], Value::Null);
         }
@@ -71,8 +71,8 @@ fn large_evictions_are_held_until_undone_or_approved() {
         for member in MEMBERS {
             label(&stage, member, json!("prod")).await;
         }
-        all_ready(&stage, &objects).await;
-        assert_eq!(deletes(&relays), [0, 0, 0]);
+        all_ready(&stage, &objects, 10).await;
+        assert_eq!(deletes().await, [0; 10]);
 
         label(&stage, "c", Value::Null).await;
         let mut ids = Vec::new();
@@ -83,9 +83,9 @@ fn large_evictions_are_held_until_undone_or_approved() {
         let before = stage.hub().get(&objects[0]).await;
         operator.end(Signal::KILL).await;
         let operator = stage.operator("");
-        operator.until_metric("member_ready", |ready| ready == 3.0).await;
+        operator.until_metric("member_ready", |ready| ready == 10.0).await;
         operator.idle_a_while("c").await;
-        assert_eq!((stage.hub().get(&objects[0]).await, deletes(&relays)), (before, vec![0, 0, 0]));
+        assert_eq!((stage.hub().get(&objects[0]).await, deletes().await), (before, vec![0; 10]));
 
         assert_contains(stage.fleetsync(&["status", "-A"]).await.stdout, &ids[0]);
         assert!(!stage.fleetsync(&["approve", "0-0000"]).await.success);
@@ -93,7 +93,7 @@ fn large_evictions_are_held_until_undone_or_approved() {
         for object in &objects {
             stage.until_ready(object).await;
         }
-        assert_eq!(deletes(&relays), [0, 0, 20]);
+        assert_eq!(deletes().await, [0, 0, 20, 0, 0, 0, 0, 0, 0, 0]);
 
         stage.edit(&objects[0], json!({"manifests": []})).await;
         let live = stage.hub().until(&objects[0], |live| verdict(live, "RemovalHeld") == "True/RemovalHeld").await;
@@ -105,7 +105,7 @@ fn large_evictions_are_held_until_undone_or_approved() {
             .unwrap();
         assert!(stage.fleetsync(&["approve", id]).await.success);
         stage.until_ready(&objects[0]).await;
-        assert_eq!(deletes(&relays), [1, 1, 20]);
+        assert_eq!(deletes().await, [1, 1, 20, 1, 1, 1, 1, 1, 1, 1]);
     });
 }
 
@@ -130,16 +130,26 @@ fn an_undo_within_the_grace_cancels_a_small_eviction() {
 #[test]
 fn bulk_deletion_can_be_held_and_deleting_the_crds_deletes_no_copy() {
     run(async {
-        let stage = Stage::own_hub().await;
-        let (_operator, relays, objects) = converged(&stage, "brake = {grace = '5s', deletions = true}").await;
+        let stage = Stage::own_with(&["hub", "a"], Controllers::Running).await;
+        let (_operator, objects) = converged(&stage, &["a"], "brake = {grace = '5s', deletions = true}").await;
         stage.remove(&objects[0]).await;
-        assert_eq!(deletes(&relays), [1, 1, 1]);
-        let names: Vec<_> = (1..16).map(|n| format!("fo/n{n}")).collect();
-        let arguments =
-            ["delete", "--wait=false", "-n", &stage.namespace].into_iter().chain(names.iter().map(String::as_str));
-        assert!(stage.kubectl(&arguments.collect::<Vec<_>>()).await.success);
-        for object in &objects[1..16] {
-            held(&stage, object, 3).await;
+        assert_eq!(stage.deletes(&["a"]).await, [1]);
+
+        let rename = |n: usize| stage.edit(&objects[n], json!({"manifests": [config_map(&format!("new{n}"), "1")]}));
+        join_all((1..20).map(rename)).await;
+        for object in &objects[1..] {
+            held(&stage, object, 1).await;
+        }
+        for object in &objects[1..] {
+            let mut manifests = stage.hub().get(object).await["spec"]["manifests"].take();
+            manifests = json!([manifests[0], object["spec"]["manifests"][0]]);
+            stage.edit(object, json!({"manifests": manifests})).await;
+            stage.until_ready(object).await;
+        }
+
+        stage.hub().delete(&stage.hub().namespace()).await;
+        for object in &objects[1..] {
+            held(&stage, object, 1).await;
         }
 
         assert!(stage.kubectl(&["delete", "--timeout=90s", "crd", "federatedobjects.fleetsync.dev"]).await.success);
@@ -149,7 +159,7 @@ fn bulk_deletion_can_be_held_and_deleting_the_crds_deletes_no_copy() {
                 .await
                 .success
         );
-        assert_eq!(deletes(&relays), [1, 1, 1]);
+        assert_eq!(stage.deletes(&["a"]).await, [1]);
         assert_eq!(stage.on("a").get(&config_map("n19", "")).await["data"]["key"], "1");
     });
 }

@@ -183,3 +183,51 @@ fn hundreds_of_long_refusals_leave_a_small_status_and_a_deletable_object() {
         stage.remove(&object).await;
     });
 }
+
+#[test]
+fn what_a_mutating_webhook_changes_is_not_drift() {
+    run(async {
+        let stage = Stage::own(&["hub", "a"]).await;
+        let a = stage.on("a");
+        a.create_namespace().await;
+        let mirror_and_sidecar = |deployment: &Value| {
+            let image = deployment["spec"]["template"]["spec"]["containers"][0]["image"].as_str().unwrap();
+            let app = json!({"name": "app", "image": format!("mirror/{}", image.trim_start_matches("mirror/"))});
+            let app = with(deployment["spec"]["template"]["spec"]["containers"][0].clone(), app);
+            let containers = json!([app, {"name": "sidecar", "image": "proxy"}]);
+            json!([{"op": "replace", "path": "/spec/template/spec/containers", "value": containers}])
+        };
+        let _webhook = Webhook::install(a, "deployments", mirror_and_sidecar).await;
+        let image = |live: &Value| live["spec"]["template"]["spec"]["containers"][0]["image"].clone();
+        until(
+            "the webhook",
+            async || image(&a.apply(&deployment("canary", "app")).await),
+            |image| image == "mirror/app",
+        )
+        .await;
+
+        stage.join("a").await;
+        let operator = stage.operator("");
+        let mut objects = Vec::new();
+        for mode in ["Enforce", "ReportDrift"] {
+            let name = mode.to_lowercase();
+            objects.push(stage.federate(&name, in_mode(mode, [deployment(&name, "app")])).await);
+            stage.until_verdict(objects.last().unwrap(), "False/NotAvailable").await;
+            // Any change of the copy makes the operator look again.
+            let touched = a.patch(&deployment(&name, ""), json!({"metadata": {"labels": {"seen": "1"}}})).await;
+            assert_eq!(image(&touched), "mirror/app");
+        }
+        let writes = a.writes().await;
+        operator.idle_a_while("a").await;
+        operator.end(Signal::KILL).await;
+        let operator = stage.operator("");
+        operator.until_metric("dispatches_total", |passes| passes >= 2.0).await;
+        operator.idle_a_while("a").await;
+        assert_eq!(a.writes().await, writes);
+        for object in &objects {
+            assert_eq!(stage.hub().get(object).await["status"]["drifted"], Value::Null);
+        }
+        let diff = stage.fleetsync(&["diff", "-f", &stage.file(&[&objects[0]])]).await;
+        assert_eq!(diff.code, Some(0), "{diff:?}");
+    });
+}

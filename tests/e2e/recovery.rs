@@ -8,17 +8,17 @@ use crate::support::*;
 #[test]
 fn a_failed_or_partial_list_is_not_an_empty_one() {
     run(async {
-        let stage = Stage::own_hub().await;
-        let mut members = Vec::new();
-        for name in ["a", "b", "c"] {
-            members.push(stage.join_behind_relay(name).await);
+        let (stage, members) = (Stage::own(&["hub", "a", "b", "c"]).await, ["a", "b", "c"]);
+        for name in members {
+            stage.join(name).await;
         }
         let (hub, start) = stage.operator_behind_relay().await;
         let operator = start("hub.watch_timeout = '1s'");
         let object = stage
             .federate("web", json!({"placement": {"all": true}, "manifests": [config_map("settings", "1")]}))
             .await;
-        let before = stage.hub().until(&object, |live| live["status"]["summary"]["available"] == 3).await;
+        stage.hub().until(&object, |live| live["status"]["summary"]["available"] == 3).await;
+        let before = stage.on("c").get(&config_map("settings", "")).await;
 
         let is_list = |uri: &str| uri.contains("/memberclusters?") && !uri.contains("watch=true");
         for (first_page, second_page) in [
@@ -36,12 +36,26 @@ fn a_failed_or_partial_list_is_not_an_empty_one() {
             hub.until_seen(lists + 3, |seen| is_list(&seen.uri)).await;
         }
         hub.until_seen(1, |seen| is_list(&seen.uri) && !seen.uri.contains("continue=&")).await;
+        let live = stage.until_verdict(&object, "Unknown/HubReadFailed").await;
+        assert_contains(&condition(&live, "Ready")["message"], "cannot list and watch MemberClusters on the hub");
+
+        // The operator cannot see this label, so by what it last read the new selector leaves c out.
+        for name in members {
+            stage.hub().patch(&stage.member(name), json!({"metadata": {"labels": {"env": "prod"}}})).await;
+        }
+        let placement = json!({"all": null, "selector": {"matchLabels": {"env": "prod"}}});
+        stage.edit(&object, json!({"placement": placement})).await;
+        assert_eq!(stage.until_verdict(&object, "Unknown/HubReadFailed").await["status"]["evictions"], Value::Null);
         operator.idle_a_while("a").await;
-        assert_contains(operator.log(), "cannot follow the hub");
-        assert_eq!(
-            (stage.hub().get(&object).await, members.iter().map(|member| member.deletes().len()).sum()),
-            (before, 0)
-        );
+
+        operator.end(Signal::KILL).await;
+        let _operator = start("");
+        let late = stage.federate("late", spec(&["a"], [config_map("late", "1")])).await;
+        stage.until_verdict(&late, "Unknown/HubReadFailed").await;
+        hub.heal();
+        stage.until_ready(&late).await;
+        stage.until_ready(&object).await;
+        assert_eq!((stage.on("c").get(&before).await, stage.deletes(&members).await), (before, vec![0; 3]));
     });
 }
 

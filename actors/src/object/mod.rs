@@ -75,6 +75,8 @@ pub struct ObjectActor {
     /// The intent of a status write whose outcome is not known yet.
     in_doubt: Option<Intent>,
     backoff: Backoff,
+    /// An edit that drops a manifest is not acted on before this, since its heir may be about to arrive.
+    settled_at: Option<Instant>,
     /// When a status that is still moving has to be written.
     flush_at: Option<Instant>,
     alarm: Alarm,
@@ -104,6 +106,7 @@ impl ObjectActor {
             hub_line: HubLine::Idle,
             in_doubt: None,
             backoff: Backoff::default(),
+            settled_at: None,
             flush_at: None,
             alarm: Alarm::default(),
             draining: false,
@@ -129,6 +132,9 @@ impl ObjectActor {
         }
         if self.object.spec != object.spec {
             self.planner = None;
+            if object.drops_any_of(&self.object) {
+                self.settled_at = Some(Instant::now() + self.shared.config.brake.settle.0);
+            }
         }
         self.object = object;
     }
@@ -148,6 +154,9 @@ impl ObjectActor {
                 context.stop();
             }
             return;
+        }
+        if let Some(settled_at) = self.settled_at.filter(|&settled_at| settled_at > Instant::now()) {
+            return self.alarm.ring_by(settled_at, &self.address, ObjectMessage::Step);
         }
         if !self.must_reread {
             self.dispatch();
@@ -171,7 +180,10 @@ impl ObjectActor {
         let Some(spec) = self.object.spec.as_ref().ok().filter(|_| may_act) else { return self.links.hold_all() };
         let life = if self.object.is_deleting() { Life::Deleting } else { Life::Living };
         let planner = self.planner.get_or_insert_with(|| Planner::new(&self.object.id, spec.clone()));
-        let plan = self.plan.get_or_insert_with(|| planner.plan(&self.fleet.members, life));
+        let plan = self.plan.get_or_insert_with(|| Plan {
+            unread: self.fleet.unread.clone(),
+            ..planner.plan(&self.fleet.members, life)
+        });
         let seen = self.object.status.observed_generation == self.object.metadata.generation;
         let urgency = if seen { Urgency::Resync } else { Urgency::Edit };
         let (stored, brake) = (&self.object.status, &self.shared.config.brake);

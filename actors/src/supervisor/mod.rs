@@ -12,6 +12,7 @@ use std::{
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
 use fleetsync_model::{
+    failure::Failure,
     identity::{ClusterName, ObjectId, ObjectKind},
     pacing::Verdict,
 };
@@ -45,6 +46,10 @@ pub struct Supervisor {
     /// `None` until the members have been listed. No object starts before all three kinds have been: it would decide on half a view.
     fleet: Option<Arc<FleetView>>,
     listed: BTreeSet<ObjectKind>,
+    /// The lists that the hub keeps refusing.
+    unread: BTreeMap<String, Failure>,
+    /// The writes that tell of them on objects that cannot start.
+    unread_notice: Option<Task<()>>,
     inspection: Alarm,
     draining: bool,
 }
@@ -63,6 +68,8 @@ impl Supervisor {
             objects: HashMap::new(),
             fleet: None,
             listed: BTreeSet::new(),
+            unread: BTreeMap::new(),
+            unread_notice: None,
             inspection: Alarm::default(),
             draining: false,
         }
@@ -176,6 +183,7 @@ impl Handler<SupervisorMessage> for Supervisor {
             ObjectsListed(kind, objects) => self.objects_listed(kind, objects),
             ObjectChanged(object) => self.object_changed(object),
             ObjectDeleted(id) => self.object_deleted(&id),
+            Readability(list, failure) => self.readability_changed(list, failure),
             HealthChanged { cluster, from, contact, outages } => self.health_changed(&cluster, from, contact, outages),
             ChildExited(id, incarnation, cause) => self.child_failed(id, incarnation, &cause),
             Rebuild(id) if self.absent.contains_key(&id) => self.rebuild(&id),

@@ -1,6 +1,6 @@
 //! The Supervisor's object children.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, convert::identity, sync::Arc};
 
 use fleetsync_model::{
     failure::{Failure, Reason},
@@ -8,12 +8,13 @@ use fleetsync_model::{
     object::HubObject,
     status::{self, Event, EventType},
 };
+use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use tracing::Instrument;
 
 use super::{PARKED, Supervisor};
 use crate::{
-    messages::{ChildId, ObjectMessage},
+    messages::{ChildId, ObjectMessage, SupervisorMessage},
     object::{ObjectActor, Start},
     supervision::Address,
     task::Task,
@@ -93,20 +94,43 @@ impl Supervisor {
         entry.address = Some(address);
     }
 
+    /// This comes again with each refusal, so an object that arrives meanwhile is told too.
+    pub(super) fn readability_changed(&mut self, list: String, failure: Option<Failure>) {
+        let before = self.unread.values().next().cloned();
+        match failure {
+            Some(failure) => _ = self.unread.entry(list).or_insert(failure),
+            None => _ = self.unread.remove(&list),
+        }
+        let unread = self.unread.values().next();
+        if unread != before.as_ref() {
+            self.address.send(SupervisorMessage::PublishFleet);
+        }
+        self.unread_notice = unread.map(|failure| {
+            let waiting = self.objects.values().filter(|entry| entry.address.is_none());
+            let writes: Vec<_> = waiting.filter_map(|entry| self.say_halted(&entry.object, failure)).collect();
+            Task(tokio::spawn(stream::iter(writes).for_each(identity)))
+        });
+    }
+
     pub(super) fn announce_parked_object(&self, id: &ObjectId) -> Option<Task<()>> {
-        let (hub, object) = (self.shared.hub.clone(), self.objects.get(id)?.object.clone());
-        let failure = Failure::new(Reason::ActorParked, PARKED);
+        let write = self.say_halted(&self.objects.get(id)?.object, &Failure::new(Reason::ActorParked, PARKED))?;
+        Some(Task(tokio::spawn(write.in_current_span())))
+    }
+
+    /// Speaks for an object that has no actor. `None` if its status says this already.
+    fn say_halted(&self, object: &Arc<HubObject>, failure: &Failure) -> Option<impl Future<Output = ()> + use<>> {
+        let (hub, object) = (self.shared.hub.clone(), object.clone());
+        let event = Event::new(EventType::Warning, failure.reason, &failure.message);
         let conditions =
-            status::halted(&object.status.conditions, object.metadata.generation, Timestamp::now(), &failure);
+            status::halted(&object.status.conditions, object.metadata.generation, Timestamp::now(), failure);
         if conditions == object.status.conditions {
             return None;
         }
-        let write = async move {
-            hub.record(&object, &Event::new(EventType::Warning, failure.reason, PARKED)).await;
+        Some(async move {
+            hub.record(&object, &event).await;
             if let Err(error) = hub.set_conditions(&object, &conditions).await {
                 tracing::warn!(%error, "cannot write the status");
             }
-        };
-        Some(Task(tokio::spawn(write.in_current_span())))
+        })
     }
 }

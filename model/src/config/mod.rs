@@ -90,7 +90,12 @@ section!(Supervisor {
     drain_timeout: Span = Span::seconds(15),
 });
 
-section!(Brake { grace: Span = Span::seconds(10), window: Span = Span::seconds(600), deletions: bool = false });
+section!(Brake {
+    grace: Span = Span::seconds(10),
+    settle: Span = Span::seconds(2),
+    window: Span = Span::seconds(600),
+    deletions: bool = false,
+});
 
 section!(Http { address: SocketAddr = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 8080)) });
 

@@ -85,9 +85,14 @@ pub(super) fn stamp(
     findings.into_iter().map(stamped).collect()
 }
 
-/// The conditions of an object that nothing looks after: it cannot be read, or its actor is parked.
+/// The conditions of an object that nothing looks after: it cannot be read, or it has no actor.
 pub fn halted(before: &[Condition], generation: i64, now: Timestamp, failure: &Failure) -> Vec<Condition> {
     let blocker = Some(failure).filter(|failure| failure.reason.class() == Class::User);
     let rungs = super::ladder::RUNGS.map(|name| (name, Finding::unmet(Truth::Unknown, failure)));
-    stamp(headline(Finding::unmet(Truth::False, failure), blocker).into_iter().chain(rungs), before, generation, now)
+    stamp(
+        headline(Finding::unmet(super::ladder::truth(failure.reason), failure), blocker).into_iter().chain(rungs),
+        before,
+        generation,
+        now,
+    )
 }

@@ -33,7 +33,10 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedS
     };
 
     let mut rungs = [
-        rung(unscheduled.clone(), Finding::met("Selected", format!("selected clusters: {total}"))),
+        rung(
+            plan.unread.clone().or(unscheduled.clone()),
+            Finding::met("Selected", format!("selected clusters: {total}")),
+        ),
         rung(plan.halt.clone(), Finding::met("Started", "")),
         rung(worst(standings, |reason| reason == Reason::OverrideFailed), Finding::met("Rendered", unmatched)),
         rung(
@@ -52,7 +55,7 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedS
         rungs.fill(ready.clone());
     }
     let blocker = worst(standings, |reason| reason == Reason::RemovalHeld)
-        .or(unscheduled)
+        .or(unscheduled.filter(|_| plan.unread.is_none()))
         .or_else(|| worst(standings, |reason| reason.class() == Class::User));
     stamp(
         headline(ready, blocker.as_ref())
@@ -117,9 +120,9 @@ fn unscheduled(plan: &Plan) -> Option<Failure> {
     }
 }
 
-fn truth(reason: Reason) -> Truth {
+pub fn truth(reason: Reason) -> Truth {
     match reason {
-        Reason::Unreachable | Reason::Pending => Truth::Unknown,
+        Reason::HubReadFailed | Reason::Unreachable | Reason::Pending => Truth::Unknown,
         _ => Truth::False,
     }
 }

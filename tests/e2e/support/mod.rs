@@ -5,6 +5,7 @@ mod operator;
 mod relay;
 mod server;
 mod stage;
+mod webhook;
 
 use std::{
     fmt::Debug,
@@ -21,6 +22,7 @@ pub use relay::{Action, Relay};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use stage::Stage;
+pub use webhook::Webhook;
 
 pub const FLEETSYNC: &str = env!("CARGO_BIN_EXE_fleetsync");
 pub static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| Programs::find_or_install().unwrap());
@@ -70,6 +72,14 @@ pub async fn output(command: &mut tokio::process::Command) -> Output {
 pub fn assert_contains(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{part:?} is not in: {text}");
+}
+
+/// A program that `tests/tools` installs.
+pub fn tool(name: &str) -> String {
+    let mut script = std::process::Command::new(repository_file("tests/tools"));
+    let found = script.arg(name).stderr(std::process::Stdio::inherit()).output().unwrap();
+    assert!(found.status.success(), "tests/tools could not provide {name}");
+    String::from_utf8(found.stdout).unwrap().trim().into()
 }
 
 pub fn repository_file(path: &str) -> String {

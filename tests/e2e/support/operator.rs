@@ -17,7 +17,7 @@ hub = {qps = 1000, burst = 1000, status_delay = "200ms"}
 members = {qps = 1000, burst = 1000, timeout = "5s"}
 health = {interval = "500ms", timeout = "3s", failure_threshold = 2}
 retry = {min_backoff = "100ms", max_backoff = "2s", rejected = "2s"}
-brake = {grace = "200ms"}
+brake = {grace = "200ms", settle = "1ms"}
 log = {level = "debug"}
 "#;
 

@@ -3,10 +3,11 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use fleetsync::sandbox::{Controllers, Fleet};
+use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::{process::Command, sync::OnceCell};
 
-use super::{FLEETSYNC, Operator, Output, PROGRAMS, Relay, output, resource, server::Server, until, verdict};
+use super::{FLEETSYNC, Operator, Output, PROGRAMS, Relay, output, resource, server::Server, tool, until, verdict};
 
 struct SharedFleet {
     fleet: Fleet,
@@ -53,8 +54,12 @@ impl Stage {
 
     /// Servers of the test's own, without controllers, in place of the shared ones of those names.
     pub async fn own(names: &[&str]) -> Self {
+        Self::own_with(names, Controllers::Absent).await
+    }
+
+    pub async fn own_with(names: &[&str], controllers: Controllers) -> Self {
         let shared = shared_fleet().await;
-        let fleet = Fleet::start(&PROGRAMS, names, Controllers::Absent).await.unwrap();
+        let fleet = Fleet::start(&PROGRAMS, names, controllers).await.unwrap();
         fleet.install_crds(fleet.cluster("hub").unwrap()).await.unwrap();
         Self::new(shared, Some(fleet)).await
     }
@@ -79,6 +84,11 @@ impl Stage {
 
     pub fn hub(&self) -> Server<'_> {
         self.on("hub")
+    }
+
+    /// The deletes that each of these API servers has counted.
+    pub async fn deletes(&self, names: &[&str]) -> Vec<u32> {
+        join_all(names.iter().map(async |name| self.on(name).requests(&["DELETE"]).await as u32)).await
     }
 
     /// An API group that no other test uses.
@@ -181,6 +191,10 @@ impl Stage {
 
     pub async fn kubectl(&self, arguments: &[&str]) -> Output {
         self.command(Command::new(&PROGRAMS.kubectl), arguments).await
+    }
+
+    pub async fn helm(&self, arguments: &[&str]) -> Output {
+        self.command(Command::new(tool("helm")), arguments).await
     }
 
     pub async fn kubectl_apply(&self, manifest: &Value, flags: &[&str]) -> Output {
