@@ -1,9 +1,15 @@
 //! The command line. Commands and flags are public API.
 
-use std::{io, path::PathBuf, process::ExitCode};
+use std::{
+    env,
+    ffi::OsString,
+    io,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use anyhow::Context;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::commands::{self, act::Activity, block_on};
@@ -29,7 +35,7 @@ enum Command {
     Sandbox(commands::sandbox::Options),
     /// Show the members and the federated objects, or one object in full
     #[command(
-        after_help = "Examples:\n  fleetsync status -A\n  fleetsync status web -n shop\n  fleetsync status cfo/base"
+        after_help = "Examples:\n  fleetsync status -A -l team=shop -o wide\n  fleetsync status web -n shop\n  fleetsync status cfo/base"
     )]
     Status(commands::status::Options),
     /// Explain how one object stands on one member, and what to do next
@@ -46,8 +52,20 @@ enum Command {
     )]
     Diff(commands::diff::Options),
     /// List copies that no object on the hub accounts for
+    #[command(after_help = "Example:\n  fleetsync strays --cluster eu-1 -o yaml")]
     Strays(commands::strays::Options),
+    /// Wait until objects are ready or gone, and show their progress
+    #[command(
+        after_help = "Exits with 1, naming the blocker, on a timeout or when an object is Stalled.\n\nExamples:\n  fleetsync wait web -n shop --timeout 10m\n  fleetsync wait -A -l team=shop\n  fleetsync wait cfo/base --for delete"
+    )]
+    Wait(commands::wait::Options),
+    /// Show the running operator's supervision tree, with its mailboxes and errors
+    #[command(
+        after_help = "It reads the leader's port 8081, so forward that first.\n\nExamples:\n  fleetsync actors --problems\n  fleetsync actors shop/ --kind object -o json"
+    )]
+    Actors(commands::actors::Options),
     /// Let a held removal go ahead
+    #[command(after_help = "Example:\n  fleetsync approve 6b2e51c0-9f3a")]
     Approve(commands::act::Approve),
     /// Stop all writes for an object, an object on one member, or a member
     #[command(
@@ -55,11 +73,19 @@ enum Command {
     )]
     Suspend(commands::act::Pause),
     /// Undo `suspend`
+    #[command(after_help = "Example:\n  fleetsync resume web -n shop --cluster eu-1")]
     Resume(commands::act::Pause),
     /// Delete an object from the hub, and leave its copies running
+    #[command(after_help = "Example:\n  fleetsync release web -n shop")]
     Release(commands::act::Release),
+    /// Remove fleetsync's finalizers once the operator has stopped; the members' workloads keep running
+    #[command(after_help = "Example:\n  helm uninstall fleetsync -n fleetsync-system --wait && fleetsync uninstall")]
+    Uninstall(commands::uninstall::Options),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(fleetsync completions bash)")]
+    Completions { shell: clap_complete::Shell },
     /// Work with the operator's settings
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  fleetsync config check fleetsync.toml")]
     Config(ConfigCommand),
 }
 
@@ -100,8 +126,35 @@ impl HubAccess {
     }
 }
 
+/// kubectl takes these flags before the command too, so they are moved behind it.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = env::args_os().collect();
+    let mut command = 1;
+    while let Some(flag) = arguments.get(command).and_then(|argument| argument.to_str()) {
+        match flag.split_once('=').map_or((flag, 2), |(flag, _)| (flag, 1)) {
+            ("-n" | "--namespace" | "--context" | "--kubeconfig", length) => command += length,
+            _ => break,
+        }
+    }
+    arguments.get_mut(1..=command).into_iter().for_each(|leading| leading.rotate_right(1));
+    if let Some(program) = arguments.first_mut().filter(|program| Path::new(program).ends_with("kubectl-fleetsync")) {
+        *program = "kubectl fleetsync".into();
+    }
+    arguments
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "fleetsync", &mut script);
+    Ok(io::Write::write_all(&mut io::stdout(), &script)?)
+}
+
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let outcome = match Cli::parse_from(arguments()).command {
+        Command::Wait(options) => block_on(commands::wait::run(&options)),
+        Command::Actors(options) => commands::actors::run(&options),
+        Command::Uninstall(options) => block_on(commands::uninstall::run(&options)),
+        Command::Completions { shell } => completions(shell),
         Command::Diff(options) => {
             return block_on(commands::diff::run(&options)).unwrap_or_else(|error| fail(&error, ExitCode::from(2)));
         }

@@ -29,6 +29,6 @@ async fn ready(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
     if metrics.is_ready() {
         (StatusCode::OK, "ok\n")
     } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "waiting for the hub's first lists, or draining; the log says which\n")
+        (StatusCode::SERVICE_UNAVAILABLE, "waiting for the hub, or draining; the log says which\n")
     }
 }

@@ -6,10 +6,12 @@ mod commands;
 mod files;
 mod http;
 mod logging;
+mod output;
 #[doc(hidden)]
 pub mod sandbox;
 mod settings;
 mod signals;
+mod ui;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     client::{
-        ApiError, Connection, Limits,
+        ApiError, Connection, Fence, Limits,
         request::{Path, Request},
     },
     metrics::Metrics,
@@ -38,8 +38,8 @@ pub fn members() -> Path {
     ours(None, "memberclusters")
 }
 
-pub fn objects(kind: ObjectKind) -> Path {
-    ours(None, kind.plural())
+pub fn objects(kind: ObjectKind, namespace: Option<&str>) -> Path {
+    ours(namespace, kind.plural())
 }
 
 fn object_path(id: &ObjectId) -> Path {
@@ -62,7 +62,7 @@ impl Hub {
             timeout: hub.timeout.0,
             watch_timeout: hub.watch_timeout.0,
         };
-        Ok(Self { connection: Connection::new(access, limits, metrics.hub())? })
+        Ok(Self { connection: Connection::new(access, limits, metrics.hub(), Fence::default())? })
     }
 
     /// Waits for the hub if it has to. Fails only if the stored id is unusable.
@@ -101,15 +101,21 @@ impl Hub {
         let mut stored = self.connection.call(Request::get(config_maps.clone().join(ID_CONFIG_MAP))).await;
         if stored.as_ref().is_err_and(|error| error.code() == Some(404)) {
             let body = json!({"metadata": {"name": ID_CONFIG_MAP}, "immutable": true, "data": {"id": format!("{:016x}", fastrand::u64(..))}});
-            let create = Request::create(config_maps, &body);
-            stored = self.connection.call(create.clone()).await;
-            if stored.as_ref().is_err_and(|error| error.code() == Some(404)) {
-                let namespaces = Path::collection("", "v1", None, "namespaces");
-                self.connection.call(Request::create(namespaces, &json!({"metadata": {"name": namespace}}))).await?;
-                stored = self.connection.call(create).await;
-            }
+            stored = self.create_in(namespace, Request::create(config_maps, &body)).await;
         }
         Ok(serde_json::from_str(&stored?)?)
+    }
+
+    /// Makes the namespace if it is missing.
+    pub async fn create_in(&self, namespace: &str, create: Request) -> Result<String, ApiError> {
+        match self.connection.call(create.clone()).await {
+            Err(error) if error.code() == Some(404) => {
+                let namespaces = Path::collection("", "v1", None, "namespaces");
+                self.connection.call(Request::create(namespaces, &json!({"metadata": {"name": namespace}}))).await?;
+                self.connection.call(create).await
+            }
+            outcome => outcome,
+        }
     }
 
     async fn object_call(&self, kind: ObjectKind, request: Request) -> Result<HubObject, ApiError> {

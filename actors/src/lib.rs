@@ -6,10 +6,12 @@
 mod census;
 mod client;
 mod cluster;
+mod election;
 mod hub;
 mod messages;
 mod metrics;
 mod object;
+mod observer;
 mod operator;
 mod supervision;
 mod supervisor;
@@ -19,5 +21,6 @@ mod task;
 pub use {
     cluster::{Change, Inspector, MemberView},
     metrics::Metrics,
+    observer::{Absent, Observer},
     operator::{Error, run},
 };

@@ -5,14 +5,16 @@ use std::{collections::BTreeMap, sync::Arc};
 use fleetsync_model::{
     failure::Failure,
     fleet::{Contact, Fleet},
-    identity::{ClusterName, ObjectId, ObjectKind},
+    identity::{ClusterName, ObjectId},
     object::{HubObject, MemberRecord},
     order::{Order, Report},
 };
 
 use crate::{
     cluster::Kind,
+    metrics::HubWatch,
     supervision::{Address, Cause, Incarnation, Letter},
+    supervisor::{Source, Supervisor},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -43,11 +45,11 @@ pub enum SupervisorMessage {
     MembersListed(Vec<MemberRecord>),
     MemberChanged(Arc<MemberRecord>),
     MemberDeleted(ClusterName),
-    ObjectsListed(ObjectKind, Vec<HubObject>),
+    ObjectsListed(Source, Vec<HubObject>),
     ObjectChanged(Arc<HubObject>),
     ObjectDeleted(ObjectId),
     /// The named list keeps being refused, or with `None` works again.
-    Readability(String, Option<Failure>),
+    Readability(HubWatch, Option<Failure>),
     HealthChanged {
         cluster: ClusterName,
         from: Incarnation,
@@ -58,15 +60,18 @@ pub enum SupervisorMessage {
     Rebuild(ChildId),
     PublishFleet,
     Inspect,
+    /// Numbered, so that none replaces another.
+    Question(u64, Box<dyn FnOnce(&Supervisor) + Send>),
     Drain,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum SupervisorKey {
     Members,
-    Objects(ObjectKind),
+    Objects(Source),
+    Question(u64),
     Record(ChildId),
-    Readability(String),
+    Readability(HubWatch),
     Health(Incarnation),
     Exit(Incarnation),
     Rebuild(ChildId),
@@ -88,7 +93,8 @@ impl Letter for SupervisorMessage {
             Self::MembersListed(_) => Key::Members,
             Self::MemberChanged(record) => Key::Record(ChildId::Cluster(record.metadata.name.as_str().into())),
             Self::MemberDeleted(name) => Key::Record(ChildId::Cluster(name.clone())),
-            Self::ObjectsListed(kind, _) => Key::Objects(*kind),
+            Self::ObjectsListed(source, _) => Key::Objects(source.clone()),
+            Self::Question(number, _) => Key::Question(*number),
             Self::ObjectChanged(object) => Key::Record(ChildId::Object(object.id.clone())),
             Self::ObjectDeleted(id) => Key::Record(ChildId::Object(id.clone())),
             Self::Readability(list, _) => Key::Readability(list.clone()),

@@ -7,6 +7,7 @@ use std::{
 };
 
 use fleetsync_model::identity::ClusterName;
+pub use fleetsync_model::view::ActorKind;
 use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
@@ -22,11 +23,17 @@ type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 type Seconds = Counter<f64, AtomicU64>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ActorKind {
-    Supervisor,
-    Cluster,
-    Object,
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HubWatch {
+    pub kind: &'static str,
+    pub namespace: Option<String>,
+}
+
+impl std::fmt::Display for HubWatch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}s", self.kind)?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
+    }
 }
 
 const OUTCOMES: [&str; 3] = ["done", "waiting", "failed"];
@@ -35,7 +42,9 @@ const VERBS: [&str; 2] = ["read", "write"];
 pub struct Metrics {
     registry: Registry,
     ready: AtomicBool,
-    heard: Mutex<BTreeMap<&'static str, Instant>>,
+    heard: Mutex<BTreeMap<HubWatch, Instant>>,
+    pub(crate) leader: Gauge,
+    pub(crate) removals_held: Gauge,
     watch_age: Family<Labels, Gauge<f64, AtomicU64>>,
     actors: Family<Labels, Gauge>,
     parked: Family<Labels, Gauge>,
@@ -115,6 +124,13 @@ impl Default for Metrics {
         Self {
             ready: AtomicBool::new(false),
             heard: Mutex::default(),
+            leader: register(r, "leader", "1 while this operator leads", Gauge::default()),
+            removals_held: register(
+                r,
+                "removals_held",
+                "Objects with a removal that the brake holds",
+                Gauge::default(),
+            ),
             watch_age: register(
                 r,
                 "hub_watch_age_seconds",
@@ -168,15 +184,17 @@ impl Default for Metrics {
 impl Metrics {
     /// The metrics in the OpenMetrics text format.
     pub fn encode(&self) -> Result<String, std::fmt::Error> {
-        for (kind, heard) in self.heard.lock().iter() {
-            self.watch_age.get_or_create(&vec![("kind", (*kind).to_owned())]).set(heard.elapsed().as_secs_f64());
+        self.watch_age.clear();
+        for (watch, heard) in self.heard.lock().iter() {
+            let oldest = self.watch_age.get_or_create(&vec![("kind", watch.kind.to_owned())]);
+            oldest.set(oldest.get().max(heard.elapsed().as_secs_f64()));
         }
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)?;
         Ok(text)
     }
 
-    /// Whether every hub kind has been listed and the operator is not draining.
+    /// Whether it stands by, or has listed the hub and is not draining.
     pub fn is_ready(&self) -> bool {
         self.ready.load(Ordering::Relaxed)
     }
@@ -185,8 +203,19 @@ impl Metrics {
         self.ready.store(ready, Ordering::Relaxed);
     }
 
-    pub(crate) fn heard_from_hub(&self, kind: &'static str) {
-        self.heard.lock().insert(kind, Instant::now());
+    pub(crate) fn heard_from_hub(&self, watch: &HubWatch) {
+        self.heard.lock().insert(watch.clone(), Instant::now());
+    }
+
+    /// The seconds since each hub watch gave a sign of life.
+    pub(crate) fn watch_ages(&self) -> BTreeMap<String, f64> {
+        self.heard.lock().iter().map(|(watch, heard)| (watch.to_string(), heard.elapsed().as_secs_f64())).collect()
+    }
+
+    /// Drops what only a leader can know.
+    pub(crate) fn forget_term(&self) {
+        self.heard.lock().clear();
+        self.removals_held.set(0);
     }
 
     pub(crate) fn mailbox(&self, kind: ActorKind, cluster: Option<&ClusterName>) -> MailboxMeters {

@@ -1,16 +1,18 @@
-//! Starts the supervisor, and drains it on request.
+//! Runs the supervisor while this process leads, and drains it on request.
 
-use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc};
+use std::{future::pending, ops::ControlFlow, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 
 use fleetsync_model::{config::Config, identity::HubId};
-use futures::FutureExt;
+use futures::{FutureExt, future::maybe_done};
 use tracing::Instrument;
 
 use crate::{
     census::Census,
+    election::Election,
     hub::Hub,
     messages::SupervisorMessage,
     metrics::{ActorKind, Metrics},
+    observer::Observer,
     supervision::{self, Arbiters},
     supervisor::Supervisor,
 };
@@ -36,41 +38,88 @@ pub struct Shared {
     pub metrics: Arc<Metrics>,
 }
 
+/// How long a drain may keep a standby waiting. The new leader allows for writes that are still in flight.
+const HANDOVER: Duration = Duration::from_secs(1);
+
 /// Runs the operator until `shutdown` completes. Call it on an actix system.
 ///
-/// A hub that is away, or that lacks the CRDs, is waited for.
+/// A hub that is away, or that lacks the CRDs, is waited for. A leader that loses the Lease drops
+/// all its actors, and stands for election again.
 pub async fn run(
     config: Config,
-    hub: kube::Config,
-    metrics: Arc<Metrics>,
+    access: kube::Config,
+    observer: Arc<Observer>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let mut shutdown = pin!(shutdown);
-    let hub = Hub::connect(hub, &config, &metrics).map_err(|error| Error::HubClient(error.into()))?;
+    let (mut shutdown, metrics) = (pin!(shutdown), &observer.metrics);
+    let connect = || Hub::connect(access.clone(), &config, metrics).map_err(|error| Error::HubClient(error.into()));
+    let hub = connect()?;
     let hub_id = tokio::select! {
         id = hub.id(&config) => id.map_err(Error::HubId)?,
         () = &mut shutdown => return Ok(()),
     };
     tracing::info!(hub_id = hub_id.as_str(), "starting");
+    let election = config.leader_election.enabled.then(|| Election::new(hub, hub_id.clone(), &config));
 
-    let arbiters = Arbiters::new(config.supervisor.arbiters).map_err(Error::Threads)?;
-    let drain_timeout = config.supervisor.drain_timeout.0;
-    let (address, inbox) = supervision::mailbox(metrics.mailbox(ActorKind::Supervisor, None));
-    let shared = Arc::new(Shared { census: Census::default(), config, hub, hub_id, metrics });
-    let supervisor = supervision::drive(Supervisor::new(shared, arbiters, address.clone()), inbox);
-    let mut supervisor =
-        pin!(AssertUnwindSafe(supervisor.instrument(tracing::error_span!("supervisor"))).catch_unwind());
+    loop {
+        // Each term has its own fence, so an actor that outlives its term stays shut out.
+        let hub = connect()?;
+        if let Some(election) = &election {
+            tokio::select! {
+                () = election.win(hub.connection.fence(), |holder| observer.stand_by(Some(holder))) => {}
+                () = &mut shutdown => return Ok(()),
+            }
+        }
+        let (config, hub_id, metrics) = (config.clone(), hub_id.clone(), metrics.clone());
+        let shared = Arc::new(Shared { census: Census::default(), config, hub, hub_id, metrics });
+        if lead(shared, election.as_ref(), &observer, &mut shutdown).await?.is_break() {
+            tracing::info!("stopped");
+            return Ok(());
+        }
+        tracing::warn!("the Lease is lost, so all work has stopped; standing for election again");
+        observer.stand_by(None);
+    }
+}
+
+/// One term as the leader. It breaks on shutdown, and continues when the Lease is lost.
+async fn lead(
+    shared: Arc<Shared>,
+    election: Option<&Election>,
+    observer: &Observer,
+    shutdown: impl Future<Output = ()>,
+) -> Result<ControlFlow<()>, Error> {
+    let (settings, fence) = (&shared.config.supervisor, shared.hub.connection.fence());
+    let arbiters = Arbiters::new(settings.arbiters).map_err(Error::Threads)?;
+    let (address, inbox) = supervision::mailbox(shared.metrics.mailbox(ActorKind::Supervisor, None));
+    observer.lead(address.clone());
+    let supervisor = supervision::drive(Supervisor::new(shared.clone(), arbiters, address.clone()), inbox);
+    let supervisor = AssertUnwindSafe(supervisor.instrument(tracing::error_span!("supervisor"))).catch_unwind();
+    let mut supervisor = pin!(supervisor);
+    let deposed = async {
+        match election {
+            Some(election) => election.hold(fence).await,
+            None => pending().await,
+        }
+    };
     tokio::select! {
         _ = &mut supervisor => return Err(Error::Supervisor),
+        () = deposed => return Ok(ControlFlow::Continue(())),
         () = shutdown => {}
     }
 
     tracing::info!("draining");
     address.send(SupervisorMessage::Drain);
-    match tokio::time::timeout(drain_timeout, supervisor).await {
-        Ok(outcome) => outcome.map_err(|_| Error::Supervisor)?,
-        Err(_) => tracing::warn!("some requests were still in flight; the next start will check their outcome"),
+    let mut drained = pin!(maybe_done(tokio::time::timeout(settings.drain_timeout.0, supervisor)));
+    if let Some(election) = election {
+        _ = tokio::time::timeout(HANDOVER, &mut drained).await;
+        fence.close();
+        shared.metrics.leader.set(0);
+        election.release().await;
     }
-    tracing::info!("stopped");
-    Ok(())
+    (&mut drained).await;
+    match drained.take_output() {
+        Some(Ok(outcome)) => outcome.map_err(|_| Error::Supervisor)?,
+        _ => tracing::warn!("some requests were still in flight; the next start will check their outcome"),
+    }
+    Ok(ControlFlow::Break(()))
 }

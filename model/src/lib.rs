@@ -22,6 +22,8 @@ pub mod intent;
 #[doc(hidden)]
 pub mod kinds;
 #[doc(hidden)]
+pub mod lease;
+#[doc(hidden)]
 pub mod object;
 #[doc(hidden)]
 pub mod order;
@@ -35,6 +37,8 @@ pub mod refusal;
 pub mod render;
 #[doc(hidden)]
 pub mod status;
+#[doc(hidden)]
+pub mod view;
 
 mod placement;
 #[cfg(test)]

@@ -14,6 +14,7 @@ use crate::{
     fleet::Facts,
     identity::{ObjectId, ObjectKind, ResourceId},
     render,
+    status::Readiness,
 };
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -89,6 +90,10 @@ impl HubObject {
         Ok(Self { id, metadata, spec, status })
     }
 
+    pub fn readiness(&self) -> Readiness {
+        Readiness::of(&self.status.conditions, self.metadata.generation)
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
@@ -122,6 +127,10 @@ impl MemberRecord {
     pub fn decode(json: &str) -> serde_json::Result<Self> {
         let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
         Ok(Self { metadata, spec: decode("spec", spec), status: decode("status", status).unwrap_or_default() })
+    }
+
+    pub fn readiness(&self) -> Readiness {
+        Readiness::of(&self.status.conditions, self.metadata.generation)
     }
 
     pub fn facts(&self) -> Facts {

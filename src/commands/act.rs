@@ -13,7 +13,7 @@ use fleetsync_model::{
 };
 use serde_json::{Value, json};
 
-use super::hub::{Hub, MEMBERS, Scope};
+use super::hub::{Hub, MEMBERS, Scope, member_named};
 
 /// An older approval has done its work, and the list has a limit.
 const APPROVALS_KEPT: usize = 20;
@@ -94,9 +94,7 @@ pub async fn set_activity(options: &Pause, activity: Activity) -> anyhow::Result
         Activity::Suspended => (json!({"spec": {"suspend": true}}), "suspended"),
         Activity::Resumed => (json!({"spec": {"suspend": null}}), "resumed"),
     };
-    if let Some((kind, name)) = options.object.split_once('/')
-        && matches!(kind.to_lowercase().trim_end_matches('s'), "member" | "membercluster")
-    {
+    if let Some(name) = member_named(&options.object) {
         ensure!(options.cluster.is_none(), "--cluster goes with a federated object; leave it out for a member");
         hub.patch(MEMBERS, &hub.member(name).await?.metadata, flag).await?;
         return Ok(writeln!(stdout(), "MemberCluster/{name} {done}")?);

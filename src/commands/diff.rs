@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io::{Write, stdout},
     path::PathBuf,
     process::ExitCode,
     sync::Arc,
@@ -22,8 +21,11 @@ use fleetsync_model::{
 };
 use futures::{StreamExt, stream};
 
-use super::hub::{Identity, Scope, fleet};
-use crate::files::Documents;
+use super::{
+    hub::{Scope, fleet},
+    operator::Identity,
+};
+use crate::{files::Documents, output};
 
 pub const MEMBERS_AT_ONCE: usize = 16;
 
@@ -133,6 +135,15 @@ impl Forecast {
     }
 }
 
+fn coloured(line: &str) -> String {
+    match line.as_bytes() {
+        [b'-' | b'!', ..] => output::paint(output::BAD, line),
+        [b'~' | b'?', ..] => output::paint(output::DOUBTFUL, line),
+        [b'+', ..] => output::paint(output::GOOD, line),
+        _ => line.into(),
+    }
+}
+
 /// Exits as `kubectl diff` does: 0 for no difference, 1 for some, and 2 when it cannot tell.
 pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let hub = options.scope.connect().await?;
@@ -178,7 +189,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         mention("not members", &plan.unknown);
         for (forecast, names) in &groups {
             lines.push(format!("  on {}:", name_some(names, usize::MAX)));
-            lines.extend(forecast.lines().iter().map(|line| format!("    {line}")));
+            lines.extend(forecast.lines().iter().map(|line| format!("    {}", coloured(line))));
             exit = exit.max(if matches!(forecast, Forecast::Unchecked(_)) { 2 } else { 1 });
         }
         if !lines.is_empty() {
@@ -188,7 +199,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
                 Mode::ReportDrift => " (ReportDrift: drift is written over only where the manifest changes)",
                 Mode::Enforce | Mode::CreateOnly => "",
             };
-            writeln!(stdout(), "{}{mode}\n{}", one_line(&object.id.to_string(), 1024), lines.join("\n"))?;
+            output::print(&format!("{}{mode}\n{}\n", one_line(&object.id.to_string(), 1024), lines.join("\n")))?;
         }
     }
     Ok(ExitCode::from(exit))

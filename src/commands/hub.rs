@@ -1,9 +1,8 @@
 //! What the commands read from and patch on the hub.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use fleetsync_actors::Inspector;
 use fleetsync_model::{
     api::API_VERSION,
     failure::one_line,
@@ -19,7 +18,7 @@ use kube::{
 };
 use serde_json::{Value, value::RawValue};
 
-use crate::{cli::HubAccess, settings};
+use crate::cli::HubAccess;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 pub const MEMBERS: &str = "memberclusters";
@@ -34,17 +33,52 @@ pub struct Scope {
     access: HubAccess,
 }
 
-/// For the commands that read members too.
+/// For the commands that take many objects.
 #[derive(clap::Args)]
-pub struct Identity {
-    /// The operator's settings, if they set hub.id or hub.namespace
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+pub struct Selection {
+    /// Look in every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub all_namespaces: bool,
+    /// Only those with these labels, such as team=shop,tier!=test
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    pub selector: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+impl Selection {
+    pub async fn connect(&self) -> anyhow::Result<Hub> {
+        let hub = self.scope.connect().await?;
+        Ok(Hub { namespace: hub.namespace.filter(|_| !self.all_namespaces), selector: self.selector.clone(), ..hub })
+    }
+}
+
+/// The hub's own "no", for a command that can go on without the answer.
+#[derive(Debug, thiserror::Error)]
+#[error("the hub refused: {message}")]
+pub struct Refusal {
+    pub code: u16,
+    message: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach the hub; check --kubeconfig and --context: {0}")]
+pub struct Outage(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "this cluster has no fleetsync CRDs: choose the hub with --context, or run `fleetsync crds | kubectl apply --server-side -f -`"
+)]
+pub struct NotInstalled;
+
+pub fn refusal_code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
 }
 
 pub struct Hub {
     client: Client,
-    access: Option<kube::Config>,
+    pub access: Option<kube::Config>,
+    selector: Option<String>,
     /// `None` is every namespace.
     pub namespace: Option<String>,
 }
@@ -53,7 +87,12 @@ impl Scope {
     pub async fn connect(&self) -> anyhow::Result<Hub> {
         let access = self.access.load().await?;
         let namespace = self.namespace.clone().unwrap_or(access.default_namespace.clone());
-        Ok(Hub { client: Client::try_from(access.clone())?, access: Some(access), namespace: Some(namespace) })
+        Ok(Hub {
+            client: Client::try_from(access.clone())?,
+            access: Some(access),
+            selector: None,
+            namespace: Some(namespace),
+        })
     }
 }
 
@@ -63,6 +102,12 @@ pub fn fleet(members: &[MemberRecord]) -> Fleet {
         .map(MemberRecord::facts)
         .map(|facts| (facts.name.clone(), Member { facts: facts.into(), contact: Contact::Ready }))
         .collect()
+}
+
+/// The name in `member/NAME`.
+pub fn member_named(reference: &str) -> Option<&str> {
+    let (kind, name) = reference.split_once('/')?;
+    matches!(kind.to_lowercase().trim_end_matches('s'), "member" | "membercluster").then_some(name)
 }
 
 fn collection(namespace: Option<&str>, plural: &str) -> anyhow::Result<Request> {
@@ -75,31 +120,25 @@ fn collection(namespace: Option<&str>, plural: &str) -> anyhow::Result<Request> 
 
 impl Hub {
     pub fn everywhere(client: Client) -> Self {
-        Self { client, access: None, namespace: None }
+        Self { client, access: None, selector: None, namespace: None }
     }
 
-    pub async fn inspector(&self, identity: &Identity) -> anyhow::Result<Inspector> {
-        let config = identity.config.as_deref().map(settings::load).transpose()?.unwrap_or_default();
-        Inspector::new(config, self.access.clone().context("the hub's address is not known")?)
-            .await
-            .map_err(anyhow::Error::msg)
-    }
-
-    async fn send(&self, request: axum::http::Request<Vec<u8>>) -> anyhow::Result<String> {
+    pub async fn send(&self, request: axum::http::Request<Vec<u8>>) -> anyhow::Result<String> {
         match tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await {
             Ok(Ok(text)) => Ok(text),
             Ok(Err(kube::Error::Api(status)))
                 if status.code == 404 && status.details.as_ref().is_none_or(|details| details.name.is_empty()) =>
             {
-                bail!(
-                    "this cluster has no fleetsync CRDs: choose the hub with --context, or run `fleetsync crds | kubectl apply --server-side -f -`"
-                )
+                bail!(NotInstalled)
             }
-            Ok(Err(kube::Error::Api(status))) => bail!("the hub refused: {}", one_line(&status.message, 1024)),
+            Ok(Err(kube::Error::Api(status))) if status.code >= 500 => bail!(Outage(one_line(&status.message, 1024))),
+            Ok(Err(kube::Error::Api(status))) => {
+                bail!(Refusal { code: status.code, message: one_line(&status.message, 1024) })
+            }
             Ok(Err(error)) => {
-                bail!("cannot reach the hub; check --kubeconfig and --context: {}", anyhow!(error).root_cause())
+                bail!(Outage(anyhow!(error).root_cause().to_string()))
             }
-            Err(_) => bail!("the hub did not answer within {TIMEOUT:?}; check --kubeconfig and --context"),
+            Err(_) => bail!(Outage(format!("no answer within {TIMEOUT:?}"))),
         }
     }
 
@@ -118,6 +157,7 @@ impl Hub {
         let mut items = Vec::new();
         let mut params = ListParams {
             field_selector: name.map(|name| format!("metadata.name={name}")),
+            label_selector: self.selector.clone(),
             limit: Some(500),
             ..ListParams::default()
         };
@@ -151,13 +191,21 @@ impl Hub {
         let mut objects = Vec::new();
         for &kind in kinds {
             let collection = collection(namespace.filter(|_| kind == ObjectKind::Namespaced), kind.plural())?;
-            objects.extend(self.list(collection, name, |json| HubObject::decode(kind, json)).await?);
+            match self.list(collection, name, |json| HubObject::decode(kind, json)).await {
+                // Someone with rights in one namespace is not asking about the cluster-wide kind.
+                Err(error)
+                    if refusal_code(&error) == Some(403)
+                        && kind == ObjectKind::Cluster
+                        && namespace.is_some()
+                        && kinds.len() > 1 => {}
+                listed => objects.extend(listed?),
+            }
         }
         Ok(objects)
     }
 
-    /// The objects that `reference` may mean: at least one.
-    pub async fn find(&self, reference: &str) -> anyhow::Result<Vec<HubObject>> {
+    /// The objects that `reference` may mean.
+    pub async fn look_up(&self, reference: &str) -> anyhow::Result<Vec<HubObject>> {
         let (kind, name) = reference.split_once('/').unwrap_or(("", reference));
         let kinds: &[ObjectKind] = match kind.to_lowercase().trim_end_matches(".fleetsync.dev").trim_end_matches('s') {
             "" => &ObjectKind::ALL,
@@ -168,11 +216,17 @@ impl Hub {
         // The commands print FederatedObject/NAMESPACE/NAME, so that form is taken too.
         let (namespace, name) =
             name.split_once('/').map_or((self.namespace.as_deref(), name), |(namespace, name)| (Some(namespace), name));
-        let found = self.objects(kinds, namespace, Some(name)).await?;
+        self.objects(kinds, namespace, Some(name)).await
+    }
+
+    /// The same, but at least one.
+    pub async fn find(&self, reference: &str) -> anyhow::Result<Vec<HubObject>> {
+        let found = self.look_up(reference).await?;
         if found.is_empty() {
             let place =
-                namespace.map(|namespace| format!(" in namespace {namespace} or at cluster scope")).unwrap_or_default();
-            bail!("no federated object is named {name:?}{place}; `fleetsync status -A` lists them all");
+                self.namespace.as_ref().map(|namespace| format!(" in namespace {namespace} or at cluster scope"));
+            let place = place.unwrap_or_default();
+            bail!("no federated object is named {reference:?}{place}; `fleetsync status -A` lists them all");
         }
         Ok(found)
     }

@@ -1,10 +1,10 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Context;
-use fleetsync_actors::Metrics;
+use fleetsync_actors::Observer;
 use tokio::net::TcpListener;
 
-use crate::{cli::HubAccess, http, logging, settings, signals};
+use crate::{cli::HubAccess, http, logging, settings, signals, ui};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,8 +26,17 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             .await
             .with_context(|| format!("cannot listen on {address}; choose another http.address"))?;
         tracing::info!(address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");
-        let metrics = Arc::new(Metrics::default());
-        tokio::spawn(axum::serve(listener, http::routes(metrics.clone())).into_future());
-        Ok(fleetsync_actors::run(config, hub, metrics, stop).await?)
+        let observer = Arc::new(Observer::default());
+        tokio::spawn(axum::serve(listener, http::routes(observer.metrics.clone())).into_future());
+        let address = config.http.ui_address;
+        // The fleet matters more than the page.
+        match TcpListener::bind(address).await {
+            Ok(listener) => {
+                tracing::info!(address = %listener.local_addr()?, "serving the web page and /actors");
+                tokio::spawn(axum::serve(listener, ui::routes(observer.clone(), address)).into_future());
+            }
+            Err(error) => tracing::warn!(%address, %error, "cannot serve the web page; choose another http.ui_address"),
+        }
+        Ok(fleetsync_actors::run(config, hub, observer, stop).await?)
     })
 }

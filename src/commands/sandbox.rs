@@ -1,7 +1,6 @@
 //! `fleetsync sandbox`: the main job, end to end, on this machine.
 
 use std::{
-    io::{Write, stdout},
     net::{Ipv4Addr, SocketAddr},
     path::Path,
     process::Command,
@@ -10,11 +9,15 @@ use std::{
 use anyhow::{Context, ensure};
 
 use crate::{
+    output,
     sandbox::{Cluster, Controllers, Fleet, Programs, free_port},
     signals,
 };
 
 pub const HELP: &str = "\
+Example:
+  fleetsync sandbox --once
+
 It needs etcd, kube-apiserver, kube-controller-manager and kubectl. It looks in the folder named by
 FLEETSYNC_KUBE_BIN and on PATH. Failing that, it installs them into ~/.cache/fleetsync: from
 conda-forge if micromamba, mamba or conda is on PATH, and otherwise from the upstream releases.";
@@ -50,9 +53,9 @@ async fn demonstrate(programs: &Programs, options: &Options) -> anyhow::Result<(
     fleet.install_crds(hub).await?;
 
     eprintln!("Starting the operator");
-    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, free_port()?));
+    let [metrics, page] = [free_port()?, free_port()?].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
     let settings = fleet.directory().join("fleetsync.toml");
-    std::fs::write(&settings, format!("[http]\naddress = \"{address}\"\n"))?;
+    std::fs::write(&settings, format!("[http]\naddress = \"{metrics}\"\nui_address = \"{page}\"\n"))?;
     let this_program = std::env::current_exe()?;
     let mut operator = Command::new(&this_program);
     operator.arg("run").arg("--config").arg(settings).arg("--kubeconfig").arg(fleet.kubeconfig());
@@ -73,16 +76,16 @@ async fn demonstrate(programs: &Programs, options: &Options) -> anyhow::Result<(
     };
     let arrived = fleet.wait_for("the example to be available on every member", everywhere).await;
     let overview = super::status::overview(&super::hub::Hub::everywhere(hub.client.clone())).await;
-    arrived.inspect_err(|_| eprintln!("{}", overview.as_deref().unwrap_or_default()))?;
+    arrived.inspect_err(|_| anstream::eprintln!("{}", overview.as_deref().unwrap_or_default()))?;
 
     let mut text = format!("\n{}\nRead back from the members:\n", overview?);
     for (name, ..) in MEMBERS {
         text += &read_back(fleet.cluster(name)?).await?;
     }
     if !options.once {
-        text += &directions(&fleet, programs, &this_program, address);
+        text += &directions(&fleet, programs, &this_program, metrics, page);
     }
-    writeln!(stdout(), "{text}")?;
+    output::print(&(text + "\n"))?;
     if options.once { Ok(()) } else { Err(fleet.first_exit().await) }
 }
 
@@ -106,20 +109,28 @@ async fn read_back(member: &Cluster) -> anyhow::Result<String> {
     Ok(format!("  {:<7}{ready}/{wanted} pods ready, host {host}\n", member.name))
 }
 
-fn directions(fleet: &Fleet, programs: &Programs, this_program: &Path, address: SocketAddr) -> String {
+fn directions(
+    fleet: &Fleet,
+    programs: &Programs,
+    this_program: &Path,
+    metrics: SocketAddr,
+    page: SocketAddr,
+) -> String {
     let folder = |program: &Path| program.parent().map(|folder| folder.display().to_string()).unwrap_or_default();
     format!(
         "
 In another terminal:
-  export KUBECONFIG='{kubeconfig}' PATH=\"{own}:{kubectl}:$PATH\"
+  export KUBECONFIG='{kubeconfig}' PATH=\"{own}:{kubectl}:$PATH\" FLEETSYNC_URL=http://{page}
   kubectl get members,fo -A                          # the hub is the current context
   kubectl --context eu-1 -n shop get pods            # the others are us-1 and lab-1
   kubectl --context eu-1 -n shop delete deploy web   # it comes straight back
   kubectl -n shop edit fo web                        # an image with `broken` in its name never gets ready
   fleetsync status web -n shop
+  fleetsync actors
 
-Metrics: http://{address}/metrics
-Log:     {log}
+Web page: http://{page}/
+Metrics:  http://{metrics}/metrics
+Log:      {log}
 Ctrl-C stops everything.",
         kubeconfig = fleet.kubeconfig().display(),
         own = folder(this_program),

@@ -1,84 +1,125 @@
 //! `fleetsync status`: what the operator last wrote on the hub. It contacts no member.
 
-use std::io::{Write, stdout};
-
+use anstyle::Style;
 use fleetsync_model::{
-    api::{Condition, DifferenceGroup},
+    api::DifferenceGroup,
     failure::{name_some, one_line},
     identity::ObjectKind,
-    object::HubObject,
-    status::find,
+    object::{HubObject, MemberRecord, Metadata},
+    status::{Readiness, find},
 };
+use serde_json::{Value, json};
 
 use super::{
-    hub::{Hub, Scope},
-    table,
+    hub::{Hub, Selection, member_named, refusal_code},
+    operator::NO_LEADER,
 };
+use crate::output::{self, Output, Width, styled_table, table};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// One object: NAME, fo/NAME or cfo/NAME
+    /// One object: NAME, fo/NAME, cfo/NAME or member/NAME
+    #[arg(conflicts_with = "selector")]
     object: Option<String>,
-    /// Look in every namespace
-    #[arg(short = 'A', long, conflicts_with = "namespace")]
-    all_namespaces: bool,
     #[command(flatten)]
-    scope: Scope,
+    output: Output,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
-    let mut hub = options.scope.connect().await?;
-    hub.namespace.take_if(|_| options.all_namespaces);
-    let text = match &options.object {
-        Some(object) => hub.find(object).await?.iter().map(describe).collect::<Vec<_>>().join("\n"),
-        None => overview(&hub).await?,
+    let hub = options.selection.connect().await?;
+    let (members, objects) = match options.object.as_deref().map(|object| (object, member_named(object))) {
+        Some((_, Some(name))) => (Some(vec![hub.member(name).await?]), None),
+        Some((object, None)) => (None, Some(hub.find(object).await?)),
+        None => {
+            (visible_members(&hub).await?, Some(hub.objects(&ObjectKind::ALL, hub.namespace.as_deref(), None).await?))
+        }
     };
-    Ok(write!(stdout(), "{text}")?)
+    let leader = hub.leader().await;
+    if matches!(leader, Ok(None)) {
+        eprintln!("warning: {NO_LEADER}");
+    }
+    let data = json!({
+        "leader": leader.ok(),
+        "members": Value::from_iter(members.iter().flatten().map(|member| {
+            entry("MemberCluster", &member.metadata, member.readiness(), json!(member.status))
+        })),
+        "objects": Value::from_iter(objects.iter().flatten().map(|object| {
+            entry(object.id.kind.name(), &object.metadata, object.readiness(), json!(object.status))
+        })),
+    });
+    options.output.print(&data, |width| {
+        let members = members.iter().map(|members| member_table(members, width));
+        let objects = objects.iter().flat_map(|objects| match options.object {
+            Some(_) => objects.iter().map(describe).collect(),
+            None => vec![object_table(objects, hub.namespace.as_deref(), width)],
+        });
+        members.chain(objects).collect::<Vec<_>>().join("\n")
+    })
 }
 
-/// Status, reason and message of `Ready`, unless it speaks of an earlier generation.
-fn readiness(conditions: &[Condition], generation: i64) -> [String; 3] {
-    match find(conditions, "Ready").filter(|ready| ready.observed_generation == Some(generation)) {
-        Some(ready) => [&ready.status, &ready.reason, &ready.message].map(Clone::clone),
-        None => {
-            ["Unknown", "NotObserved", "the operator has not seen this generation yet; is it running?"].map(Into::into)
-        }
+/// `None` for someone with rights in one namespace only.
+async fn visible_members(hub: &Hub) -> anyhow::Result<Option<Vec<MemberRecord>>> {
+    match hub.members().await {
+        Err(error) if refusal_code(&error) == Some(403) => Ok(None),
+        members => members.map(Some),
     }
 }
 
-pub async fn overview(hub: &Hub) -> anyhow::Result<String> {
-    let namespace = hub.namespace.as_deref();
-    let (members, objects) = (hub.members().await?, hub.objects(&ObjectKind::ALL, namespace, None).await?);
+fn entry(kind: &str, metadata: &Metadata, ready: Readiness, status: Value) -> Value {
+    let Metadata { name, namespace, labels, generation, .. } = metadata;
+    json!({"kind": kind, "namespace": namespace, "name": name, "labels": labels, "generation": generation, "ready": ready, "status": status})
+}
 
-    let member_rows = members.iter().map(|member| {
-        let [ready, reason, message] = readiness(&member.status.conditions, member.metadata.generation);
-        let message = if ready == "True" { String::new() } else { message };
-        [
-            member.metadata.name.clone(),
-            ready,
-            reason,
-            member.status.kubernetes_version.clone().unwrap_or_default(),
-            message,
-        ]
+fn style(ready: &Readiness) -> Style {
+    match ready.status.as_str() {
+        "True" => Style::new(),
+        "False" => output::BAD,
+        _ => output::DOUBTFUL,
+    }
+}
+
+fn labels(metadata: &Metadata) -> String {
+    metadata.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+pub async fn overview(hub: &Hub) -> anyhow::Result<String> {
+    let (members, objects) = (hub.members().await?, hub.objects(&ObjectKind::ALL, None, None).await?);
+    Ok(format!("{}\n{}", member_table(&members, Width::Normal), object_table(&objects, None, Width::Normal)))
+}
+
+fn member_table(members: &[MemberRecord], width: Width) -> String {
+    if members.is_empty() {
+        return "No MemberClusters.\n".into();
+    }
+    let rows = members.iter().map(|member| {
+        let (ready, version) = (member.readiness(), member.status.kubernetes_version.clone().unwrap_or_default());
+        let message = if ready.is_true() { String::new() } else { ready.message.clone() };
+        (
+            style(&ready),
+            [member.metadata.name.clone(), ready.status, ready.reason, version, labels(&member.metadata), message],
+        )
     });
-    let object_rows = objects.iter().map(|object| {
-        let [ready, reason, message] = readiness(&object.status.conditions, object.metadata.generation);
+    styled_table(["MEMBER", "READY", "REASON", "VERSION", "LABELS", "MESSAGE"], &["LABELS"], width, rows)
+}
+
+fn object_table(objects: &[HubObject], namespace: Option<&str>, width: Width) -> String {
+    let rows = objects.iter().map(|object| {
+        let (style, Readiness { status, reason, message }) = (style(&object.readiness()), object.readiness());
         let held = find(&object.status.conditions, "RemovalHeld");
         let (reason, message) = held.map_or((reason, message), |held| (held.reason.clone(), held.message.clone()));
         let summary = object.status.summary.clone().unwrap_or_default();
-        [object.id.to_string(), ready, reason, format!("{}/{}", summary.available, summary.selected), message]
+        let available = format!("{}/{}", summary.available, summary.selected);
+        let revision = object.status.revision.clone().unwrap_or_default();
+        (style, [object.id.to_string(), status, reason, available, revision, labels(&object.metadata), message])
     });
-    let members = if members.is_empty() {
-        "No MemberClusters.\n".into()
-    } else {
-        table(["MEMBER", "READY", "REASON", "VERSION", "MESSAGE"], member_rows)
-    };
-    let objects = match namespace {
-        _ if !objects.is_empty() => table(["OBJECT", "READY", "REASON", "AVAILABLE", "MESSAGE"], object_rows),
+    let header = ["OBJECT", "READY", "REASON", "AVAILABLE", "REVISION", "LABELS", "MESSAGE"];
+    match namespace {
+        _ if !objects.is_empty() => styled_table(header, &["REVISION", "LABELS"], width, rows),
         Some(namespace) => format!("No federated objects in namespace {namespace}; -A looks in all.\n"),
         None => "No federated objects.\n".into(),
-    };
-    Ok(format!("{members}\n{objects}"))
+    }
 }
 
 fn differences(title: &str, groups: &[DifferenceGroup]) -> Option<String> {
@@ -92,7 +133,7 @@ fn differences(title: &str, groups: &[DifferenceGroup]) -> Option<String> {
 
 fn describe(object: &HubObject) -> String {
     let status = &object.status;
-    let [ready, reason, message] = readiness(&status.conditions, object.metadata.generation);
+    let Readiness { status: ready, reason, message } = object.readiness();
     let mut sections = vec![one_line(&format!("{}: Ready is {ready} ({reason}): {message}", object.id), 2048) + "\n"];
     if !status.clusters.is_empty() {
         let rows = status.clusters.iter().map(|entry| {

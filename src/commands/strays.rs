@@ -1,19 +1,17 @@
 //! `fleetsync strays`: copies with this hub's marks that no object on the hub accounts for. It deletes nothing.
 
-use std::{
-    collections::HashMap,
-    io::{Write, stdout},
-};
+use std::collections::HashMap;
 
 use anyhow::ensure;
-use fleetsync_model::{failure::one_line, identity::ObjectKind, intent::Intent};
+use fleetsync_model::{
+    failure::one_line,
+    identity::{ObjectKind, ResourceId},
+    intent::Intent,
+};
 use futures::{StreamExt, stream};
 
-use super::{
-    diff::MEMBERS_AT_ONCE,
-    hub::{Identity, Scope},
-    table,
-};
+use super::{diff::MEMBERS_AT_ONCE, hub::Scope, operator::Identity};
+use crate::output::{Output, table};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -23,7 +21,17 @@ pub struct Options {
     #[command(flatten)]
     identity: Identity,
     #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
     scope: Scope,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+struct Stray<'a> {
+    member: &'a str,
+    resource: ResourceId,
+    owners: Vec<String>,
+    why: &'static str,
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
@@ -58,19 +66,18 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
                 _ if is_listed => continue,
                 _ => "its owner does not list it for this member",
             };
-            rows.push([name.clone(), copy.id.to_string(), copy.marks.owners.join(", "), why.into()]);
+            rows.push(Stray { member: name, resource: copy.id, owners: copy.marks.owners, why });
         }
     }
     rows.sort();
-    write!(
-        stdout(),
-        "{}",
+    options.output.print(&rows, |_| {
+        let cells = |row: &Stray| [row.member.into(), row.resource.to_string(), row.owners.join(", "), row.why.into()];
         if rows.is_empty() {
             "No strays were found.\n".into()
         } else {
-            table(["MEMBER", "RESOURCE", "OWNER", "WHY"], rows)
+            table(["MEMBER", "RESOURCE", "OWNER", "WHY"], rows.iter().map(cells))
         }
-    )?;
+    })?;
     ensure!(unchecked == 0, "{unchecked} members could not be checked in full; run this again when they are back");
     Ok(())
 }

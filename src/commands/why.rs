@@ -13,7 +13,8 @@ use fleetsync_model::{
 
 use super::{
     diff::{Proposal, listings},
-    hub::{Identity, Scope, fleet},
+    hub::{Scope, fleet},
+    operator::Identity,
 };
 
 #[derive(clap::Args)]

@@ -63,7 +63,7 @@ fn config_check_reads_files_as_saved_and_names_each_mistake() {
 fn the_stored_crds_are_what_the_program_prints() {
     run(async {
         let printed = fleetsync(&["crds"]).await.stdout;
-        assert!(printed == read("deploy/crds.yaml"), "run `cargo run -- crds > deploy/crds.yaml`");
+        assert!(printed == read("deploy/crds.yaml"), "run deploy/generate");
         assert_eq!(serde_saphyr::from_multiple::<Value>(&printed).unwrap(), fleetsync_model::crds());
     });
 }

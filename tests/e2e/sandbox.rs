@@ -136,13 +136,16 @@ fn it_stays_up_for_kubectl_and_leaves_nothing_however_it_ends() {
                 )
                 .await;
                 let export = text.lines().find(|line| line.contains("export KUBECONFIG")).unwrap();
-                let script =
-                    format!("{export}; kubectl --context us-1 -n shop get deploy web && fleetsync status web -n shop");
+                let script = format!(
+                    "{export}; kubectl --context us-1 -n shop get deploy web && fleetsync status web -n shop && fleetsync actors"
+                );
                 let seen =
                     output(Command::new("/bin/sh").args(["-c", &script]).env_clear().env("HOME", machine.0.path()))
                         .await;
                 assert_contains(&seen.stdout, "2/2");
                 assert_contains(&seen.stdout, "Ready is True");
+                assert_contains(&seen.stdout, "─ FederatedObject/shop/web");
+                assert_contains(&text, "Web page: http://127.0.0.1:");
             }
             until("the servers", async || machine.leftovers(), |running| running.len() >= 6).await;
             signal(sandbox.id().unwrap(), ending);

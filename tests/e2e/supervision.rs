@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, LazyLock, Mutex, Once},
 };
 
-use fleetsync_actors::Metrics;
+use fleetsync_actors::Observer;
 use fleetsync_model::config::Config;
 use tokio::sync::oneshot;
 use tracing::{Event, Subscriber, field::Field, span};
@@ -70,7 +70,7 @@ fn cure(actor: &str) {
 }
 
 struct InProcess {
-    metrics: Arc<Metrics>,
+    observer: Arc<Observer>,
     _stop: oneshot::Sender<()>,
 }
 
@@ -87,18 +87,18 @@ impl InProcess {
         let kubeconfig = serde_json::from_value(stage.hub().cluster.kubeconfig()).unwrap();
         let mut hub = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
         hub.proxy_url = None;
-        let (metrics, (_stop, stopped)) = (Arc::new(Metrics::default()), oneshot::channel());
-        let own_metrics = metrics.clone();
+        let (observer, (_stop, stopped)) = (Arc::new(Observer::default()), oneshot::channel());
+        let shared = observer.clone();
         std::thread::spawn(move || {
             actix::System::new()
-                .block_on(fleetsync_actors::run(config, hub, own_metrics, async { drop(stopped.await) }))
+                .block_on(fleetsync_actors::run(config, hub, shared, async { drop(stopped.await) }))
                 .unwrap()
         });
-        Self { metrics, _stop }
+        Self { observer, _stop }
     }
 
     fn metric(&self, prefix: &str) -> f64 {
-        sum(&self.metrics.encode().unwrap(), |series| series.starts_with(&format!("fleetsync_{prefix}")))
+        sum(&self.observer.metrics.encode().unwrap(), |series| series.starts_with(&format!("fleetsync_{prefix}")))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Talks to one API server. Every call has a deadline, and nothing is retried out of sight.
 
+mod fence;
 mod limiter;
 pub mod request;
 pub mod watch;
@@ -11,6 +12,7 @@ use kube::{Client, client::Body, core::Status};
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::Semaphore};
 
+pub use fence::{Fence, Moment};
 pub use limiter::Limiter;
 use request::Request;
 
@@ -87,10 +89,11 @@ struct Inner {
     limiter: Limiter,
     in_flight: Semaphore,
     meters: RequestMeters,
+    fence: Fence,
 }
 
 impl Connection {
-    pub fn new(mut config: kube::Config, limits: Limits, meters: RequestMeters) -> kube::Result<Self> {
+    pub fn new(mut config: kube::Config, limits: Limits, meters: RequestMeters, fence: Fence) -> kube::Result<Self> {
         config.default_retry = false;
         config.connect_timeout = Some(limits.timeout / 2);
         Ok(Self(Arc::new(Inner {
@@ -101,7 +104,12 @@ impl Connection {
             limiter: Limiter::new(limits.qps, limits.burst),
             in_flight: Semaphore::new(limits.concurrency.get() as usize),
             meters,
+            fence,
         })))
+    }
+
+    pub fn fence(&self) -> &Fence {
+        &self.0.fence
     }
 
     pub fn limits(&self) -> Limits {
@@ -151,6 +159,9 @@ impl Connection {
         timeout: Duration,
         exchange: impl FnOnce(Arc<Client>, http::Request<Vec<u8>>) -> F,
     ) -> Result<T, ApiError> {
+        if request.is_write() && self.0.fence.remaining().is_zero() {
+            return Err(ApiError::Connect("this operator no longer leads".into()));
+        }
         let meters = &self.0.meters;
         if request.is_write() { &meters.writes } else { &meters.reads }.inc();
         let request = request.build().map_err(|error| ApiError::Connect(error.to_string()))?;

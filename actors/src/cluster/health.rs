@@ -96,6 +96,7 @@ impl ClusterActor {
         }
         let (reason, message) = match result {
             Probe::Inconclusive(error) => {
+                self.address.note_error(&format!("the hub: {error}"), Some(now + delay));
                 return tracing::warn!(%error, "cannot read the member's Secret; trying again");
             }
             Probe::Passed { version } => {
@@ -105,6 +106,7 @@ impl ClusterActor {
             }
             Probe::Failed(reason, message) => {
                 self.meters.probe_failures.inc();
+                self.address.note_error(&format!("{reason:?}: {message}"), Some(now + delay));
                 (reason, message)
             }
         };

@@ -72,7 +72,7 @@ pub async fn connect(
         timeout: members.timeout.0,
         watch_timeout: members.watch_timeout.0,
     };
-    let connection = Connection::new(config, limits, meters)
+    let connection = Connection::new(config, limits, meters, hub.connection.fence().clone())
         .map_err(|_| invalid("its CA, client certificate, token or proxy-url is not usable"))?;
     Ok(Access { kubeconfig: kubeconfig.into(), connection })
 }

@@ -151,6 +151,13 @@ impl ClusterActor {
         {
             next.push(end);
         }
+        if let Some(failure) = report.failures.iter().find(|failure| failure.reason.class() != Class::Waiting) {
+            let retry_at = next.iter().min().copied();
+            self.address.note_error(&format!("{id}: {failure}"), retry_at);
+            if let Some(dispatch) = &slot.dispatch {
+                dispatch.reply_to.note_error(&format!("{}: {failure}", self.name), retry_at);
+            }
+        }
         next.into_iter().for_each(|due| self.queue.defer(id, due));
 
         match reasons().map(Reason::class).min() {

@@ -125,14 +125,15 @@ impl ObjectActor {
 
     fn failed(&mut self, error: &ApiError) {
         self.shared.metrics.hub_retries.inc();
+        let retry = &self.shared.config.retry;
+        let due = Instant::now() + self.backoff.next(retry.min_backoff.0, retry.max_backoff.0, fastrand::f64());
+        self.hub_line = HubLine::BackingOff(due);
         // Both mean that the object has moved on, which the watch is about to show.
         if matches!(error.code(), Some(404 | 409)) {
             tracing::debug!(%error, "the object changed under a write");
         } else {
             tracing::warn!(%error, "a request to the hub failed; trying again");
+            self.address.note_error(&format!("the hub: {error}"), Some(due));
         }
-        let retry = &self.shared.config.retry;
-        let delay = self.backoff.next(retry.min_backoff.0, retry.max_backoff.0, fastrand::f64());
-        self.hub_line = HubLine::BackingOff(Instant::now() + delay);
     }
 }

@@ -13,6 +13,7 @@ use std::{
     time::Instant,
 };
 
+use fleetsync_model::{failure::one_line, view::ActorState};
 use futures::Stream;
 use parking_lot::Mutex;
 
@@ -25,6 +26,31 @@ pub trait Letter: actix::Message<Result = ()> + Send + 'static {
     type Key: Clone + Debug + Eq + Hash + Send;
 
     fn key(&self) -> Self::Key;
+}
+
+#[derive(Clone)]
+pub struct LastError {
+    pub message: Arc<str>,
+    pub at: Instant,
+    pub retry_at: Option<Instant>,
+}
+
+impl LastError {
+    pub(super) fn new(message: &str, retry_at: Option<Instant>) -> Self {
+        Self { message: one_line(message, 512).into(), at: Instant::now(), retry_at }
+    }
+}
+
+/// How an actor is doing, read without its help.
+#[derive(Default)]
+pub struct Reading {
+    pub state: ActorState,
+    pub restarts: u64,
+    pub depth: usize,
+    /// Since when the next message has waited.
+    pub oldest: Option<Instant>,
+    pub handled: u64,
+    pub error: Option<LastError>,
 }
 
 struct Mailbox<M: Letter> {
@@ -41,6 +67,7 @@ struct State<M: Letter> {
     handling: bool,
     closed: bool,
     waker: Option<Waker>,
+    error: Option<LastError>,
 }
 
 pub fn mailbox<M: Letter>(meters: MailboxMeters) -> (Address<M>, Inbox<M>) {
@@ -53,6 +80,7 @@ pub fn mailbox<M: Letter>(meters: MailboxMeters) -> (Address<M>, Inbox<M>) {
         handling: false,
         closed: false,
         waker: None,
+        error: None,
     };
     let mailbox = Arc::new(Mailbox { state: Mutex::new(state), meters });
     (Address(mailbox.clone()), Inbox(mailbox))
@@ -90,6 +118,15 @@ impl<M: Letter> Address<M> {
         }
     }
 
+    /// Leaves word, for whoever looks, of an error in this actor's work.
+    pub fn note_error(&self, message: &str, retry_at: Option<Instant>) {
+        self.0.state.lock().error = Some(LastError::new(message, retry_at));
+    }
+
+    pub fn read(&self) -> Reading {
+        self.0.read()
+    }
+
     pub(super) fn vitals(&self) -> Arc<dyn Vitals> {
         self.0.clone()
     }
@@ -100,6 +137,8 @@ pub(super) trait Vitals: Send + Sync {
     /// The number of messages taken so far, if there is work in hand.
     fn busy_at(&self) -> Option<u64>;
 
+    fn read(&self) -> Reading;
+
     fn close(&self);
 }
 
@@ -107,6 +146,17 @@ impl<M: Letter> Vitals for Mailbox<M> {
     fn busy_at(&self) -> Option<u64> {
         let state = self.state.lock();
         (state.handling || !state.queue.is_empty()).then_some(state.taken)
+    }
+
+    fn read(&self) -> Reading {
+        let state = self.state.lock();
+        Reading {
+            depth: state.queue.len(),
+            oldest: state.queue.first_key_value().map(|(_, (_, since))| *since),
+            handled: state.taken,
+            error: state.error.clone(),
+            ..Reading::default()
+        }
     }
 
     fn close(&self) {

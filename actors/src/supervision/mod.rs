@@ -10,7 +10,7 @@ mod tree;
 use actix::{Actor, AsyncContext, Context, Handler};
 
 pub use arbiters::Arbiters;
-pub use mailbox::{Address, Inbox, Letter, mailbox};
+pub use mailbox::{Address, Inbox, Letter, Reading, mailbox};
 pub use tree::{Cause, Finding, Incarnation, Tree};
 
 /// Runs `actor` on the present arbiter, fed from `inbox`, until it stops.

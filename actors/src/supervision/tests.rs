@@ -102,6 +102,7 @@ fn a_mailbox_keeps_the_newest_message_per_key_in_sending_order() {
     address.send(Command::Note('b', 0));
     (1..=10_000).for_each(|n| address.send(Command::Note('a', n)));
     assert_eq!((meters.depth.get(), meters.merged.get()), (2, 10_000));
+    assert!(matches!(address.read(), Reading { depth: 2, oldest: Some(_), handled: 0, .. }));
     assert!(matches!(inbox.next().now_or_never(), Some(Some(Command::Note('b', 0)))));
     assert!(matches!(inbox.next().now_or_never(), Some(Some(Command::Note('a', 10_000)))));
 
@@ -120,18 +121,21 @@ fn a_failed_child_returns_with_fresh_state_until_its_budget_is_spent() {
         sibling.send(Command::Note('a', 7));
         child.send(Command::Panic);
         let (id, first, cause) = family.exits.recv().await.unwrap();
-        assert_eq!((id, cause), ("child", Cause::Panic("on purpose".into())));
-        assert!(matches!(family.tree.fail(&id, first), Some(Verdict::Restart(_))));
+        assert_eq!((id, &cause), ("child", &Cause::Panic("on purpose".into())));
+        assert!(matches!(family.tree.fail(&id, first, &cause), Some(Verdict::Restart(_))));
 
         let child = family.start("child");
         assert_eq!((count(&child).await, count(&sibling).await, family.meters.restarts.get()), (0, 7, 1));
-        assert_eq!(family.tree.fail(&id, first), None, "old news ended a new life");
+        assert_eq!(family.tree.fail(&id, first, &cause), None, "old news ended a new life");
 
         child.send(Command::GiveUp);
         let (_, second, cause) = family.exits.recv().await.unwrap();
         assert_eq!(cause, Cause::Stopped);
-        assert!(matches!(family.tree.fail(&id, second), Some(Verdict::Park(_))));
+        assert!(matches!(family.tree.fail(&id, second, &cause), Some(Verdict::Park(_))));
         assert_eq!((family.meters.parked.get(), family.meters.actors.get()), (1, 1));
+        let Reading { state, restarts, error, .. } = family.tree.read(&id).unwrap();
+        assert_eq!((state, restarts), (fleetsync_model::view::ActorState::Parked, 1));
+        assert!(error.is_some_and(|error| &*error.message == "it stopped" && error.retry_at.is_some()));
         family.tree.remove(&id);
         assert_eq!(family.meters.parked.get(), 0);
     });

@@ -13,6 +13,7 @@ use actix::{Actor, Context, Handler};
 use fleetsync_model::{
     config,
     pacing::{RestartBudget, Verdict},
+    view::ActorState,
 };
 use futures::{
     FutureExt,
@@ -23,7 +24,7 @@ use tracing::{Instrument, Span};
 use super::{
     Address, Arbiters, Letter,
     arbiters::ThreadState,
-    mailbox::{Vitals, mailbox},
+    mailbox::{LastError, Reading, Vitals, mailbox},
 };
 use crate::metrics::MailboxMeters;
 
@@ -97,6 +98,15 @@ struct Child {
     state: State,
     budget: RestartBudget,
     meters: MailboxMeters,
+    restarts: u64,
+    /// What ended its last life.
+    failure: Option<LastError>,
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.enter(State::Restarting);
+    }
 }
 
 impl Child {
@@ -166,12 +176,15 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
         };
         match self.children.get_mut(&id) {
             Some(child) => {
-                child.meters.restarts.inc_by(u64::from(!matches!(child.state, State::Running(_))));
+                let had_failed = u64::from(!matches!(child.state, State::Running(_)));
+                child.meters.restarts.inc_by(had_failed);
+                child.restarts += had_failed;
+                child.failure.iter_mut().for_each(|failure| failure.retry_at = None);
                 child.enter(State::Running(life));
             }
             None => {
-                self.children
-                    .insert(id, Child { state: State::Running(life), budget: RestartBudget::default(), meters });
+                let (state, budget) = (State::Running(life), RestartBudget::default());
+                self.children.insert(id, Child { state, budget, meters, restarts: 0, failure: None });
             }
         }
         (address, incarnation)
@@ -179,21 +192,31 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
 
     /// Ends the child for good, and forgets its failures.
     pub fn remove(&mut self, id: &Id) {
-        if let Some(mut child) = self.children.remove(id) {
-            child.enter(State::Restarting);
-        }
+        self.children.remove(id);
     }
 
     /// Ends a life that has failed. `None` if that life was over already.
-    pub fn fail(&mut self, id: &Id, incarnation: Incarnation) -> Option<Verdict> {
+    pub fn fail(&mut self, id: &Id, incarnation: Incarnation, cause: &Cause) -> Option<Verdict> {
         let child = self.children.get_mut(id)?;
         let born = match &child.state {
             State::Running(life) if life.incarnation == incarnation => life.born,
             _ => return None,
         };
         let verdict = child.budget.spend(&self.settings, born, Instant::now(), fastrand::f64());
+        let (Verdict::Restart(delay) | Verdict::Park(delay)) = verdict;
+        child.failure = Some(LastError::new(&cause.to_string(), Some(Instant::now() + delay)));
         child.enter(if matches!(verdict, Verdict::Park(_)) { State::Parked } else { State::Restarting });
         Some(verdict)
+    }
+
+    pub fn read(&self, id: &Id) -> Option<Reading> {
+        let child = self.children.get(id)?;
+        let reading = match &child.state {
+            State::Running(life) => life.mailbox.read(),
+            State::Restarting => Reading { state: ActorState::Restarting, ..Reading::default() },
+            State::Parked => Reading { state: ActorState::Parked, ..Reading::default() },
+        };
+        Some(Reading { restarts: child.restarts, error: reading.error.or(child.failure.clone()), ..reading })
     }
 
     pub fn is_running(&self, id: &Id) -> bool {

@@ -21,7 +21,7 @@ use crate::{
 };
 
 pub struct Entry {
-    record: Arc<MemberRecord>,
+    pub record: Arc<MemberRecord>,
     facts: Arc<Facts>,
     contact: Contact,
     pub line: Option<Line>,

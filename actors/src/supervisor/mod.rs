@@ -2,10 +2,11 @@
 
 mod members;
 mod objects;
+mod views;
 mod watches;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::Instant,
 };
@@ -13,13 +14,15 @@ use std::{
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
 use fleetsync_model::{
     failure::Failure,
-    identity::{ClusterName, ObjectId, ObjectKind},
+    identity::{ClusterName, ObjectId},
     pacing::Verdict,
 };
 
+pub use watches::Source;
+
 use crate::{
     messages::{ChildId, ClusterMessage, FleetView, ObjectMessage, SupervisorMessage},
-    metrics::{ActorKind, MailboxMeters},
+    metrics::{ActorKind, HubWatch, MailboxMeters},
     operator::Shared,
     supervision::{Address, Arbiters, Cause, Finding, Incarnation, Tree},
     task::{Alarm, Task},
@@ -41,13 +44,13 @@ pub struct Supervisor {
     tree: Tree<ChildId>,
     absent: HashMap<ChildId, Absence>,
     members: BTreeMap<ClusterName, members::Entry>,
-    objects: HashMap<ObjectId, objects::Entry>,
+    objects: BTreeMap<ObjectId, objects::Entry>,
     object_meters: MailboxMeters,
-    /// `None` until the members have been listed. No object starts before all three kinds have been: it would decide on half a view.
+    /// `None` until the members have been listed. No object starts before every list is in: it would decide on half a view.
     fleet: Option<Arc<FleetView>>,
-    listed: BTreeSet<ObjectKind>,
+    unlisted: Vec<Source>,
     /// The lists that the hub keeps refusing.
-    unread: BTreeMap<String, Failure>,
+    unread: BTreeMap<HubWatch, Failure>,
     /// The writes that tell of them on objects that cannot start.
     unread_notice: Option<Task<()>>,
     inspection: Alarm,
@@ -61,13 +64,13 @@ impl Supervisor {
         Self {
             tree: Tree::new(arbiters, shared.config.supervisor.clone(), on_exit),
             object_meters: shared.metrics.mailbox(ActorKind::Object, None),
+            unlisted: Source::all(&shared.config.hub),
             shared,
             address,
             absent: HashMap::new(),
             members: BTreeMap::new(),
-            objects: HashMap::new(),
+            objects: BTreeMap::new(),
             fleet: None,
-            listed: BTreeSet::new(),
             unread: BTreeMap::new(),
             unread_notice: None,
             inspection: Alarm::default(),
@@ -89,7 +92,7 @@ impl Supervisor {
     }
 
     fn child_failed(&mut self, id: ChildId, incarnation: Incarnation, cause: &Cause) {
-        let Some(verdict) = self.tree.fail(&id, incarnation) else { return };
+        let Some(verdict) = self.tree.fail(&id, incarnation, cause) else { return };
         let (Verdict::Restart(delay) | Verdict::Park(delay)) = verdict;
         let _span = id.span().entered();
         if self.tree.is_parked(&id) {
@@ -150,6 +153,13 @@ impl Supervisor {
     }
 }
 
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.members.keys().for_each(|name| self.shared.metrics.forget_member(name));
+        self.shared.metrics.forget_term();
+    }
+}
+
 impl ChildId {
     /// At the error level, so that it is there whatever level is logged.
     fn span(&self) -> tracing::Span {
@@ -176,11 +186,12 @@ impl Handler<SupervisorMessage> for Supervisor {
         use SupervisorMessage::*;
         match message {
             ChildExited(id, ..) if self.draining => self.tree.remove(&id),
+            Question(_, answer) => answer(self),
             _ if self.draining => {}
             MembersListed(records) => self.members_listed(records),
             MemberChanged(record) => self.member_changed(record),
             MemberDeleted(name) => self.member_deleted(&name),
-            ObjectsListed(kind, objects) => self.objects_listed(kind, objects),
+            ObjectsListed(source, objects) => self.objects_listed(&source, objects),
             ObjectChanged(object) => self.object_changed(object),
             ObjectDeleted(id) => self.object_deleted(&id),
             Readability(list, failure) => self.readability_changed(list, failure),

@@ -4,7 +4,7 @@ use std::{collections::HashSet, convert::identity, sync::Arc};
 
 use fleetsync_model::{
     failure::{Failure, Reason},
-    identity::{ObjectId, ObjectKind, is_older},
+    identity::{ObjectId, is_older},
     object::HubObject,
     status::{self, Event, EventType},
 };
@@ -12,26 +12,32 @@ use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use tracing::Instrument;
 
-use super::{PARKED, Supervisor};
+use super::{PARKED, Source, Supervisor};
 use crate::{
     messages::{ChildId, ObjectMessage, SupervisorMessage},
+    metrics::HubWatch,
     object::{ObjectActor, Start},
     supervision::Address,
     task::Task,
 };
 
 pub struct Entry {
-    object: Arc<HubObject>,
+    pub object: Arc<HubObject>,
     pub address: Option<Address<ObjectMessage>>,
 }
 
+fn held(object: &HubObject) -> i64 {
+    status::find(&object.status.conditions, "RemovalHeld").is_some().into()
+}
+
 impl Supervisor {
-    pub(super) fn objects_listed(&mut self, kind: ObjectKind, objects: Vec<HubObject>) {
+    pub(super) fn objects_listed(&mut self, source: &Source, objects: Vec<HubObject>) {
         let listed: HashSet<_> = objects.iter().map(|object| &object.id).collect();
-        let gone: Vec<_> = self.objects.keys().filter(|id| id.kind == kind && !listed.contains(id)).cloned().collect();
+        let gone: Vec<_> =
+            self.objects.keys().filter(|id| source.covers(id) && !listed.contains(id)).cloned().collect();
         gone.iter().for_each(|id| self.object_deleted(id));
         objects.into_iter().for_each(|object| self.object_changed(object.into()));
-        self.listed.insert(kind);
+        self.unlisted.retain(|other| other != source);
         self.start_waiting_objects();
     }
 
@@ -42,10 +48,12 @@ impl Supervisor {
         else {
             self.object_deleted(&id);
             self.shared.census.replace(None, Some(&object));
+            self.shared.metrics.removals_held.inc_by(held(&object));
             self.objects.insert(id.clone(), Entry { object, address: None });
             return self.start_object(&id, Start::Fresh);
         };
         let before = std::mem::replace(&mut entry.object, object.clone());
+        self.shared.metrics.removals_held.inc_by(held(&object) - held(&before));
         if before.metadata.generation != object.metadata.generation {
             self.shared.census.replace(Some(&before), Some(&object));
         }
@@ -67,11 +75,12 @@ impl Supervisor {
         self.remove(&ChildId::Object(id.clone()));
         if let Some(entry) = self.objects.remove(id) {
             self.shared.census.replace(Some(&entry.object), None);
+            self.shared.metrics.removals_held.dec_by(held(&entry.object));
         }
     }
 
     pub(super) fn is_synced(&self) -> bool {
-        self.fleet.is_some() && self.listed.len() == ObjectKind::ALL.len()
+        self.fleet.is_some() && self.unlisted.is_empty()
     }
 
     pub(super) fn start_waiting_objects(&mut self) {
@@ -95,7 +104,7 @@ impl Supervisor {
     }
 
     /// This comes again with each refusal, so an object that arrives meanwhile is told too.
-    pub(super) fn readability_changed(&mut self, list: String, failure: Option<Failure>) {
+    pub(super) fn readability_changed(&mut self, list: HubWatch, failure: Option<Failure>) {
         let before = self.unread.values().next().cloned();
         match failure {
             Some(failure) => _ = self.unread.entry(list).or_insert(failure),

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use fleetsync_model::{
+    config,
     failure::{Failure, Reason},
-    identity::ObjectKind,
+    identity::{ObjectId, ObjectKind},
     object::{HubObject, MemberRecord},
 };
 use futures::{StreamExt, future};
@@ -17,24 +18,53 @@ use crate::{
     },
     hub,
     messages::SupervisorMessage,
+    metrics::HubWatch,
     operator::Shared,
     supervision::Address,
 };
 
 const REFUSALS_UNTIL_REPORTED: u32 = 3;
 
+/// One list of federated objects.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    kind: ObjectKind,
+    /// `None` is every namespace.
+    namespace: Option<String>,
+}
+
+impl Source {
+    /// A `ClusterFederatedObject` reaches any namespace, so an operator that is limited to some has none.
+    pub fn all(settings: &config::Hub) -> Vec<Self> {
+        if settings.watch_namespaces.is_empty() {
+            return ObjectKind::ALL.map(|kind| Self { kind, namespace: None }).into();
+        }
+        let namespaces = settings.watch_namespaces.iter();
+        namespaces
+            .map(|namespace| Self { kind: ObjectKind::Namespaced, namespace: Some(namespace.0.clone()) })
+            .collect()
+    }
+
+    pub fn covers(&self, id: &ObjectId) -> bool {
+        id.kind == self.kind && (self.namespace.is_none() || self.namespace.as_deref() == id.namespace.as_deref())
+    }
+}
+
 pub async fn follow_hub(shared: Arc<Shared>, to: Address<SupervisorMessage>) {
-    let members = follow(&shared, &to, "MemberCluster", hub::members(), MemberRecord::decode, |event| match event {
+    let (shared, to) = (&shared, &to);
+    let members = HubWatch { kind: "MemberCluster", namespace: None };
+    let members = follow(shared, to, members, hub::members(), MemberRecord::decode, |event| match event {
         Event::Listed { items, .. } => to.send(SupervisorMessage::MembersListed(items)),
         Event::Applied(record) => to.send(SupervisorMessage::MemberChanged(record.into())),
         Event::Deleted(record) => to.send(SupervisorMessage::MemberDeleted(record.metadata.name.as_str().into())),
         Event::Alive | Event::Failed(_) => {}
     });
-    let to = &to;
-    let objects = ObjectKind::ALL.map(|kind| {
+    let objects = Source::all(&shared.config.hub).into_iter().map(|source| {
+        let Source { kind, namespace } = source.clone();
+        let path = hub::objects(kind, namespace.as_deref());
         let decode = move |json: &str| HubObject::decode(kind, json);
-        follow(&shared, to, kind.name(), hub::objects(kind), decode, move |event| match event {
-            Event::Listed { items, .. } => to.send(SupervisorMessage::ObjectsListed(kind, items)),
+        follow(shared, to, HubWatch { kind: kind.name(), namespace }, path, decode, move |event| match event {
+            Event::Listed { items, .. } => to.send(SupervisorMessage::ObjectsListed(source.clone(), items)),
             Event::Applied(object) => to.send(SupervisorMessage::ObjectChanged(object.into())),
             Event::Deleted(object) => to.send(SupervisorMessage::ObjectDeleted(object.id)),
             Event::Alive | Event::Failed(_) => {}
@@ -46,42 +76,51 @@ pub async fn follow_hub(shared: Arc<Shared>, to: Address<SupervisorMessage>) {
 async fn follow<T>(
     shared: &Shared,
     to: &Address<SupervisorMessage>,
-    kind: &'static str,
+    list: HubWatch,
     path: Path,
     decode: impl Fn(&str) -> serde_json::Result<T>,
     deliver: impl Fn(Event<T>),
 ) {
-    shared.metrics.heard_from_hub(kind);
+    shared.metrics.heard_from_hub(&list);
     let mut events =
         Box::pin(watch(shared.hub.connection.clone(), Request::get(path), shared.config.retry.clone(), decode));
     let mut refusals = 0;
     while let Some(event) = events.next().await {
-        match &event {
-            Event::Failed(error) if error.code() == Some(404) => {
-                tracing::warn!(
-                    kind,
-                    "the hub lacks this CRD; install it with `fleetsync crds | kubectl apply --server-side -f -`"
-                );
-            }
-            Event::Failed(error) if error.code() == Some(410) => tracing::debug!(kind, "the watch expired"),
-            Event::Failed(error) => tracing::warn!(kind, %error, "cannot follow the hub; trying again"),
-            _ => shared.metrics.heard_from_hub(kind),
-        }
         let news = match &event {
-            // A hub that is away is not told so: it could not store it, and every object would flap on its return.
-            Event::Failed(error @ (ApiError::Refused(_) | ApiError::Malformed)) if error.code() != Some(410) => {
-                refusals += 1;
-                let message = format!("cannot list and watch {kind}s on the hub, so nothing is removed: {error}");
-                (refusals >= REFUSALS_UNTIL_REPORTED).then(|| Some(Failure::new(Reason::HubReadFailed, message)))
+            Event::Failed(error) if error.code() == Some(410) => {
+                tracing::debug!(%list, "the watch expired");
+                None
             }
-            Event::Failed(_) | Event::Listed { .. } => None,
-            _ => (std::mem::take(&mut refusals) >= REFUSALS_UNTIL_REPORTED).then_some(None),
+            Event::Failed(error) => {
+                let message = explain(&list, error);
+                tracing::warn!("{message}");
+                to.note_error(&message, None);
+                // A hub that is away could not store the news, and every object would flap on its return.
+                let is_refusal = matches!(error, ApiError::Refused(_) | ApiError::Malformed);
+                refusals += u32::from(is_refusal);
+                (is_refusal && refusals >= REFUSALS_UNTIL_REPORTED)
+                    .then(|| Some(Failure::new(Reason::HubReadFailed, message)))
+            }
+            // A list proves little if the watch after it is refused.
+            Event::Listed { .. } => None,
+            Event::Applied(_) | Event::Deleted(_) | Event::Alive => {
+                shared.metrics.heard_from_hub(&list);
+                (std::mem::take(&mut refusals) >= REFUSALS_UNTIL_REPORTED).then_some(None)
+            }
         };
         deliver(event);
         if let Some(failure) = news {
-            to.send(SupervisorMessage::Readability(kind.into(), failure));
+            to.send(SupervisorMessage::Readability(list.clone(), failure));
         }
         // One turn for each event, so that a busy watch cannot starve the mailbox that it fills.
         tokio::task::consume_budget().await;
     }
+}
+
+fn explain(list: &HubWatch, error: &ApiError) -> String {
+    let cause = match error.code() {
+        Some(404) => "it lacks the CRD; run `fleetsync crds | kubectl apply --server-side -f -`".into(),
+        _ => error.to_string(),
+    };
+    format!("cannot list and watch {list} on the hub: {cause}")
 }

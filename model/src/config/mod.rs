@@ -4,6 +4,7 @@ mod parse;
 mod values;
 
 use std::{
+    collections::BTreeSet,
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroU32,
 };
@@ -41,6 +42,7 @@ section!(Config {
     retry: Retry = Retry::default(),
     supervisor: Supervisor = Supervisor::default(),
     brake: Brake = Brake::default(),
+    leader_election: LeaderElection = LeaderElection::default(),
     http: Http = Http::default(),
     log: Log = Log::default(),
 });
@@ -48,6 +50,7 @@ section!(Config {
 section!(Hub {
     namespace: Namespace = Namespace("fleetsync-system".into()),
     id: ConfiguredId = ConfiguredId(None),
+    watch_namespaces: BTreeSet<Namespace> = BTreeSet::new(),
     qps: NonZeroU32 = positive(100),
     burst: NonZeroU32 = positive(200),
     concurrency: NonZeroU32 = positive(16),
@@ -97,6 +100,11 @@ section!(Brake {
     deletions: bool = false,
 });
 
-section!(Http { address: SocketAddr = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 8080)) });
+section!(LeaderElection { enabled: bool = true, lease_duration: Span = Span::seconds(15) });
+
+section!(Http {
+    address: SocketAddr = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 8080)),
+    ui_address: SocketAddr = SocketAddr::from((Ipv4Addr::LOCALHOST, 8081)),
+});
 
 section!(Log { level: LogLevel = LogLevel::Info, format: LogFormat = LogFormat::Text });

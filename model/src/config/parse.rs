@@ -52,6 +52,9 @@ impl Config {
                 return Some((section, key, format!("expected at most {most}")));
             }
         }
+        if self.leader_election.lease_duration.0.subsec_nanos() != 0 {
+            return Some(("leader_election", &["lease_duration"], "a Lease counts whole seconds".into()));
+        }
         [
             ("retry", self.retry.min_backoff, self.retry.max_backoff),
             ("supervisor", self.supervisor.min_backoff, self.supervisor.max_backoff),
@@ -100,6 +103,8 @@ mod tests {
             ("[members]\ntimeout = 30s", "2: timeout: "),
             ("[hub]\nid = 'my hub'", "2: hub.id: a hub id is"),
             ("[hub]\nnamespace = 'a/b'", "2: hub.namespace: a namespace is"),
+            ("[hub]\nwatch_namespaces = ['a', 'B']", "2: hub.watch_namespaces[1]: a namespace is"),
+            ("[leader_election]\nlease_duration = '500ms'", "2: leader_election.lease_duration: a Lease counts"),
             ("[hub]\nqps = 1\nqps = 2", "3: qps: duplicate key"),
             ("[http]\naddress = ':80'", "2: http.address: invalid socket address"),
             ("[log]\nformat = 'xml'", "2: log.format: unknown variant `xml`"),

@@ -1,6 +1,7 @@
 //! Builds conditions in the kstatus convention.
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde::Serialize;
 
 use crate::{
     api::Condition,
@@ -34,6 +35,29 @@ impl Finding {
 
 pub fn find<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a Condition> {
     conditions.iter().find(|condition| condition.type_ == name)
+}
+
+/// The `Ready` condition, unless it speaks of an earlier generation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Readiness {
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Readiness {
+    pub fn of(conditions: &[Condition], generation: i64) -> Self {
+        let [status, reason, message] =
+            match find(conditions, "Ready").filter(|ready| ready.observed_generation == Some(generation)) {
+                Some(ready) => [&ready.status, &ready.reason, &ready.message].map(String::as_str),
+                None => ["Unknown", "NotObserved", "the operator has not seen this generation yet; is it running?"],
+            };
+        Self { status: status.into(), reason: reason.into(), message: message.into() }
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
 }
 
 /// The API keeps no more.

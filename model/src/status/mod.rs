@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::jiff::Timestamp;
 
 use cluster::Standing;
-pub use conditions::{find, halted};
+pub use conditions::{Readiness, find, halted};
 pub use events::{Event, EventType};
 pub use member::MemberVerdict;
 

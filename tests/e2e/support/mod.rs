@@ -1,5 +1,6 @@
 //! What the tests share: the fleets, the operator's process, relays and manifests.
 
+mod browser;
 mod manifests;
 mod operator;
 mod relay;
@@ -9,6 +10,8 @@ mod webhook;
 
 use std::{
     fmt::Debug,
+    os::unix::process::CommandExt,
+    process::Stdio,
     sync::LazyLock,
     time::{Duration, Instant},
 };
@@ -16,6 +19,7 @@ use std::{
 use fleetsync::sandbox::Programs;
 use tokio::runtime::Runtime;
 
+pub use browser::Browser;
 pub use manifests::*;
 pub use operator::{Operator, signal, sum};
 pub use relay::{Action, Relay};
@@ -68,6 +72,52 @@ pub async fn output(command: &mut tokio::process::Command) -> Output {
     }
 }
 
+/// Sends a request to a port on loopback. Gives the status code, or 0 if nothing answers, and the body.
+pub async fn fetch(port: u16, request: axum::http::request::Builder, body: &str) -> (u16, String) {
+    let mut config = kube::Config::new(format!("http://127.0.0.1:{port}").parse().unwrap());
+    config.default_retry = false;
+    let request = request.body(body.as_bytes().to_vec().into()).unwrap();
+    let Ok(response) = kube::Client::try_from(config).unwrap().send(request).await else { return (0, String::new()) };
+    (response.status().as_u16(), String::from_utf8(response.into_body().collect_bytes().await.unwrap().into()).unwrap())
+}
+
+/// `Null` unless the answer is JSON.
+pub async fn fetch_json(port: u16, path: &str) -> Value {
+    serde_json::from_str(&fetch(port, axum::http::Request::get(path), "").await.1).unwrap_or_default()
+}
+
+/// A program that runs in a process group of its own, which is killed on drop.
+pub struct Group(std::process::Child);
+
+impl Group {
+    pub fn spawn(command: &mut std::process::Command) -> Self {
+        Self(command.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        rustix::process::kill_process_group(rustix::process::Pid::from_child(&self.0), Signal::KILL).unwrap();
+        self.0.wait().unwrap();
+    }
+}
+
+impl Output {
+    /// The standard output of a command that must succeed.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.success, "{self:?}");
+        self.stdout
+    }
+
+    /// The standard error of a command that must fail.
+    #[track_caller]
+    pub fn refused(self) -> String {
+        assert!(!self.success, "{self:?}");
+        self.stderr
+    }
+}
+
 #[track_caller]
 pub fn assert_contains(text: impl ToString, part: &str) {
     let text = text.to_string();
@@ -77,7 +127,7 @@ pub fn assert_contains(text: impl ToString, part: &str) {
 /// A program that `tests/tools` installs.
 pub fn tool(name: &str) -> String {
     let mut script = std::process::Command::new(repository_file("tests/tools"));
-    let found = script.arg(name).stderr(std::process::Stdio::inherit()).output().unwrap();
+    let found = script.arg(name).stderr(Stdio::inherit()).output().unwrap();
     assert!(found.status.success(), "tests/tools could not provide {name}");
     String::from_utf8(found.stdout).unwrap().trim().into()
 }

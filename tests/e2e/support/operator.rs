@@ -6,24 +6,28 @@ use std::{
     sync::Mutex,
 };
 
+use axum::http::Request;
 use fleetsync::sandbox::{Fleet, free_port};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{FLEETSYNC, until};
+use super::{FLEETSYNC, fetch, until};
 
 /// Short enough for faults to be noticed within seconds, and long enough for a busy machine.
+/// With no election, a test that kills the operator need not wait for its Lease.
 const BRISK: &str = r#"
 hub = {qps = 1000, burst = 1000, status_delay = "200ms"}
 members = {qps = 1000, burst = 1000, timeout = "5s"}
 health = {interval = "500ms", timeout = "3s", failure_threshold = 2}
 retry = {min_backoff = "100ms", max_backoff = "2s", rejected = "2s"}
 brake = {grace = "200ms", settle = "1ms"}
+leader_election = {enabled = false}
 log = {level = "debug"}
 "#;
 
 pub struct Operator {
     child: Mutex<Child>,
-    port: u16,
+    pub port: u16,
+    pub ui_port: u16,
     log: PathBuf,
 }
 
@@ -49,28 +53,32 @@ impl Operator {
     }
 
     pub fn start(fleet: &Fleet, kubeconfig: &Path, changes: &str) -> Self {
-        let port = free_port().unwrap();
-        let name = format!("operator-{port}");
-        let file = fleet.directory().join(format!("{name}.toml"));
-        std::fs::write(&file, Self::settings(&format!("http.address = '127.0.0.1:{port}'\n{changes}")).to_string())
-            .unwrap();
-        let mut command = Command::new(FLEETSYNC);
-        command.arg("run").arg("--config").arg(file).arg("--kubeconfig").arg(kubeconfig);
-        Self { child: fleet.spawn_unwatched(&name, command).unwrap().into(), port, log: fleet.log(&name) }
+        Self::start_with(fleet, kubeconfig, Self::settings(changes))
     }
 
-    /// The status code and the body; 0 if nothing answers.
+    /// Changes nothing in `settings` but the addresses.
+    pub fn start_with(fleet: &Fleet, kubeconfig: &Path, mut settings: toml::Table) -> Self {
+        let (port, ui_port) = (free_port().unwrap(), free_port().unwrap());
+        let addresses = format!("http = {{address = '127.0.0.1:{port}', ui_address = '127.0.0.1:{ui_port}'}}");
+        settings.extend(addresses.parse::<toml::Table>().unwrap());
+        let name = format!("operator-{port}");
+        let file = fleet.directory().join(format!("{name}.toml"));
+        std::fs::write(&file, settings.to_string()).unwrap();
+        let mut command = Command::new(FLEETSYNC);
+        command.arg("run").arg("--config").arg(file).arg("--kubeconfig").arg(kubeconfig).env("HOSTNAME", &name);
+        Self { child: fleet.spawn_unwatched(&name, command).unwrap().into(), port, ui_port, log: fleet.log(&name) }
+    }
+
     pub async fn get(&self, path: &str) -> (u16, String) {
-        let mut config = kube::Config::new(format!("http://127.0.0.1:{}", self.port).parse().unwrap());
-        let request = axum::http::Request::get(path).body(kube::client::Body::empty()).unwrap();
-        config.default_retry = false;
-        let Ok(response) = kube::Client::try_from(config).unwrap().send(request).await else {
-            return (0, String::new());
-        };
-        (
-            response.status().as_u16(),
-            String::from_utf8(response.into_body().collect_bytes().await.unwrap().into()).unwrap(),
-        )
+        fetch(self.port, Request::get(path), "").await
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.ui_port)
+    }
+
+    pub async fn until_leading(&self) {
+        self.until_metric("leader", |leader| leader == 1.0).await;
     }
 
     pub async fn until_ready(&self) {

@@ -27,8 +27,11 @@ async fn shared_fleet() -> &'static SharedFleet {
             hub.register(member, &fleet.cluster(name).unwrap().kubeconfig()).await.unwrap();
         }
         // No test takes these members down, so a slow probe must not either.
-        let operator =
-            Operator::start(&fleet, &fleet.kubeconfig(), "health.failure_threshold = 100\nmembers.timeout = '10s'");
+        let operator = Operator::start(
+            &fleet,
+            &fleet.kubeconfig(),
+            "health.failure_threshold = 100\nmembers.timeout = '10s'\nleader_election = {enabled = true, lease_duration = '5m'}",
+        );
         operator.until_metric("member_ready", |ready| ready == 3.0).await;
         SharedFleet { fleet, operator }
     };
@@ -182,7 +185,7 @@ impl Stage {
         events["items"].as_array().unwrap().iter().map(|event| event["message"].as_str().unwrap()).collect()
     }
 
-    async fn command(&self, mut command: Command, arguments: &[&str]) -> Output {
+    pub async fn command(&self, mut command: Command, arguments: &[&str]) -> Output {
         command
             .env("KUBECONFIG", self.fleet().kubeconfig())
             .env("KUBECACHEDIR", self.fleet().directory().join("cache"));
@@ -201,6 +204,21 @@ impl Stage {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, manifest.to_string()).unwrap();
         self.kubectl(&[&["apply", "-f", file.path().to_str().unwrap()], flags].concat()).await
+    }
+
+    /// A kubeconfig for `cluster` with a token of this service account.
+    pub async fn kubeconfig_as(&self, cluster: &str, namespace: &str, account: &str) -> Value {
+        let token = self.kubectl(&["create", "token", account, "-n", namespace, "--context", cluster]).await.ok();
+        let mut kubeconfig = self.on(cluster).cluster.kubeconfig();
+        kubeconfig["users"][0]["user"] = json!({"token": token.trim()});
+        kubeconfig
+    }
+
+    /// Writes a file in the fleet's folder.
+    pub fn save(&self, name: &str, content: impl ToString) -> std::path::PathBuf {
+        let path = self.fleet().directory().join(format!("{}-{name}", self.namespace));
+        std::fs::write(&path, content.to_string()).unwrap();
+        path
     }
 
     /// Writes the manifests to a file, and returns its path.

@@ -1,0 +1,152 @@
+//! Leader election on a Lease.
+//!
+//! The crates for this do not fit. kube-lease-manager's standby sleeps through a release, and its
+//! leader is not told when renewals fail. kube-leader-election compares different machines' clocks.
+
+use std::time::{Duration, Instant};
+
+use fleetsync_model::{
+    config::{self, Config},
+    identity::HubId,
+    lease::{self, Vigil},
+};
+use futures::StreamExt;
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use serde_json::{Value, json};
+
+use crate::{
+    client::{
+        ApiError, Fence, Moment,
+        request::{Path, Request},
+        watch::watch,
+    },
+    hub::Hub,
+};
+
+pub struct Election {
+    /// A connection of its own, so that a renewal never waits behind the actors' requests.
+    hub: Hub,
+    hub_id: HubId,
+    identity: String,
+    namespace: String,
+    duration: Duration,
+    retry: config::Retry,
+}
+
+enum Attempt {
+    Won,
+    Wait(Instant),
+}
+
+impl Election {
+    pub fn new(hub: Hub, hub_id: HubId, config: &Config) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or("fleetsync".into());
+        Self {
+            hub,
+            hub_id,
+            identity: format!("{host}_{:08x}", fastrand::u32(..)),
+            namespace: config.hub.namespace.0.clone(),
+            duration: config.leader_election.lease_duration.0,
+            retry: config.retry.clone(),
+        }
+    }
+
+    fn leases(&self) -> Path {
+        Path::collection("coordination.k8s.io", "v1", Some(&self.namespace), "leases")
+    }
+
+    async fn call(&self, request: Request) -> Result<String, ApiError> {
+        self.hub.connection.call_now(request, self.duration / 3).await
+    }
+
+    /// Returns once the Lease is ours, with `fence` open. `on_holder` hears who has it meanwhile.
+    pub async fn win(&self, fence: &Fence, on_holder: impl Fn(&str)) {
+        // The watch only prompts a read, so one that goes deaf delays a takeover and does no more.
+        let request = Request::get(self.leases()).with("fieldSelector", format!("metadata.name={}", lease::NAME));
+        let mut changes = Box::pin(watch(self.hub.connection.clone(), request, self.retry.clone(), |_| Ok(())));
+        let mut vigil = Vigil::default();
+        loop {
+            let soon = || Instant::now() + lease::renewal_interval(self.duration);
+            let next = match self.attempt(&mut vigil, fence, &on_holder).await {
+                Ok(Attempt::Won) => return tracing::info!(identity = self.identity, "leading"),
+                Ok(Attempt::Wait(until)) => until,
+                Err(error) if error.code() == Some(409) => soon(),
+                Err(error) => {
+                    tracing::warn!(%error, namespace = self.namespace, "cannot read or take the Lease; trying again");
+                    soon()
+                }
+            };
+            _ = tokio::time::timeout_at(next.into(), changes.next()).await;
+        }
+    }
+
+    async fn attempt(&self, vigil: &mut Vigil, fence: &Fence, on_holder: impl Fn(&str)) -> Result<Attempt, ApiError> {
+        let found: Option<Lease> = match self.call(Request::get(self.leases().join(lease::NAME))).await {
+            Err(error) if error.code() == Some(404) => None,
+            text => Some(serde_json::from_str(&text?)?),
+        };
+        let free_at = vigil.free_at(&self.identity, found.as_ref(), Instant::now());
+        if free_at > Instant::now() {
+            found.as_ref().and_then(lease::holder).map(on_holder);
+            return Ok(Attempt::Wait(free_at));
+        }
+        let (now, end) = (MicroTime(Timestamp::now()), Moment::after(lease::writing_time(self.duration)));
+        let transitions = found.as_ref().and_then(|found| found.spec.as_ref()?.lease_transitions);
+        let mut claim = json!({
+            "metadata": {"name": lease::NAME, "annotations": {lease::HUB_ANNOTATION: self.hub_id.as_str()}},
+            "spec": {
+                "holderIdentity": self.identity,
+                "leaseDurationSeconds": self.duration.as_secs(),
+                "acquireTime": now,
+                "renewTime": now,
+                "leaseTransitions": transitions.map_or(0, |count| count.saturating_add(1)),
+            },
+        });
+        match found {
+            Some(found) => {
+                claim["metadata"]["resourceVersion"] =
+                    found.metadata.resource_version.ok_or(ApiError::Malformed)?.into();
+                self.call(Request::merge_patch(self.leases().join(lease::NAME), &claim)).await?
+            }
+            None => self.hub.create_in(&self.namespace, Request::create(self.leases(), &claim)).await?,
+        };
+        fence.open_until(end);
+        Ok(Attempt::Won)
+    }
+
+    /// Changes one field, if the Lease is still ours.
+    async fn set(&self, field: &str, value: Value) -> Result<(), ApiError> {
+        let patch = json!([
+            {"op": "test", "path": "/spec/holderIdentity", "value": self.identity},
+            {"op": "add", "path": format!("/spec/{field}"), "value": value},
+        ]);
+        self.call(Request::json_patch(self.leases().join(lease::NAME), &patch)).await.map(drop)
+    }
+
+    /// Renews the Lease, and returns once it is lost, with `fence` closed.
+    pub async fn hold(&self, fence: &Fence) {
+        let mut due = Instant::now();
+        loop {
+            let renewal = async {
+                tokio::time::sleep_until(due.into()).await;
+                due = Instant::now() + lease::renewal_interval(self.duration);
+                let end = Moment::after(lease::writing_time(self.duration));
+                self.set("renewTime", json!(MicroTime(Timestamp::now()))).await.map(|()| end)
+            };
+            match tokio::time::timeout(fence.remaining(), renewal).await {
+                Ok(Ok(end)) if !fence.remaining().is_zero() => fence.open_until(end),
+                Ok(Err(error)) if !matches!(error.code(), Some(404 | 422)) => {
+                    tracing::warn!(%error, "cannot renew the Lease; trying again");
+                }
+                _ => return fence.close(),
+            }
+        }
+    }
+
+    pub async fn release(&self) {
+        match self.set("holderIdentity", "".into()).await {
+            Ok(()) => tracing::info!("gave up the Lease"),
+            Err(error) => tracing::warn!(%error, "cannot give up the Lease; it will expire"),
+        }
+    }
+}

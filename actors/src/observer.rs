@@ -1,0 +1,81 @@
+//! What the operator shows of itself: its metrics, and answers from the Supervisor while it leads.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use fleetsync_model::{
+    lease,
+    view::{ActorPage, ActorQuery, Cell, CellQuery, Grid, GridQuery},
+};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::{messages::SupervisorMessage, metrics::Metrics, supervision::Address, supervisor::Supervisor};
+
+/// Why there is no Supervisor to ask.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Absent {
+    #[error("this operator is a standby; ask the leader, {0}")]
+    Standby(String),
+    #[error("this operator does not lead: it is waiting for the hub or the Lease, and its log says which")]
+    Waiting,
+}
+
+pub struct Observer {
+    pub metrics: Arc<Metrics>,
+    supervisor: Mutex<Result<Address<SupervisorMessage>, Absent>>,
+    questions: AtomicU64,
+}
+
+impl Default for Observer {
+    fn default() -> Self {
+        Self { metrics: Arc::default(), supervisor: Mutex::new(Err(Absent::Waiting)), questions: AtomicU64::new(0) }
+    }
+}
+
+impl Observer {
+    pub(crate) fn lead(&self, supervisor: Address<SupervisorMessage>) {
+        *self.supervisor.lock() = Ok(supervisor);
+        self.metrics.leader.set(1);
+    }
+
+    pub(crate) fn stand_by(&self, holder: Option<&str>) {
+        let absent = holder.map_or(Absent::Waiting, |holder| Absent::Standby(lease::host(holder).into()));
+        if std::mem::replace(&mut *self.supervisor.lock(), Err(absent.clone())).err() != Some(absent) {
+            holder.inspect(|holder| tracing::info!(holder, "standing by"));
+        }
+        self.metrics.leader.set(0);
+        // A standby that was not ready would stall every rolling update.
+        self.metrics.set_ready(holder.is_some());
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Supervisor) -> T + Send + 'static,
+    ) -> Result<T, Absent> {
+        let (reply, answer) = oneshot::channel();
+        let question = move |supervisor: &Supervisor| {
+            if !reply.is_closed() {
+                _ = reply.send(question(supervisor));
+            }
+        };
+        let supervisor = self.supervisor.lock().clone()?;
+        supervisor.send(SupervisorMessage::Question(self.questions.fetch_add(1, Relaxed), Box::new(question)));
+        answer.await.map_err(|_| Absent::Waiting)
+    }
+
+    pub async fn actors(&self, query: ActorQuery) -> Result<ActorPage, Absent> {
+        self.ask(move |supervisor| supervisor.actors(&query)).await
+    }
+
+    pub async fn grid(&self, query: GridQuery) -> Result<Grid, Absent> {
+        self.ask(move |supervisor| supervisor.grid(&query)).await
+    }
+
+    /// `None` if there is no such object.
+    pub async fn cell(&self, query: CellQuery) -> Result<Option<Cell>, Absent> {
+        self.ask(move |supervisor| supervisor.cell(&query)).await
+    }
+}

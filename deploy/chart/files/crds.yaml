@@ -1,0 +1,2014 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: memberclusters.fleetsync.dev
+spec:
+  group: fleetsync.dev
+  names:
+    categories:
+    - fleetsync
+    kind: MemberCluster
+    plural: memberclusters
+    shortNames:
+    - member
+    - members
+    singular: membercluster
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.kubernetesVersion
+      name: Version
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A cluster that the hub pushes resources to. Placements select it by name or by
+          its labels.
+        properties:
+          spec:
+            description: How to reach a member, and what overrides may know about it.
+            properties:
+              approvals:
+                description: The ids of held removals from this member that may go ahead.
+                items:
+                  maxLength: 128
+                  type: string
+                maxItems: 100
+                type: array
+              kubeconfigSecretRef:
+                description: >-
+                  The Secret on the hub that holds the member's kubeconfig, with inline
+                  credentials.
+                properties:
+                  key:
+                    description: The key that holds the kubeconfig. Defaults to `kubeconfig`.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  name:
+                    description: The Secret's name.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: The Secret's namespace. Defaults to the operator's.
+                    maxLength: 63
+                    minLength: 1
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+              suspend:
+                description: Stops every write and delete on this member. Differences are still reported.
+                type: boolean
+              values:
+                additionalProperties:
+                  type: string
+                description: Text for overrides, which read it as `${cluster.values.KEY}`.
+                maxProperties: 256
+                type: object
+            required:
+            - kubeconfigSecretRef
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What the operator last saw of the member.
+            nullable: true
+            properties:
+              conditions:
+                description: "`Ready` says whether the member answers its health probe."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              kubernetesVersion:
+                description: The version that the member's API server reports.
+                nullable: true
+                type: string
+              observedGeneration:
+                default: 0
+                description: The generation that this status describes; -1 until the operator has looked.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: MemberCluster
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: federatedobjects.fleetsync.dev
+spec:
+  group: fleetsync.dev
+  names:
+    categories:
+    - fleetsync
+    kind: FederatedObject
+    plural: federatedobjects
+    shortNames:
+    - fo
+    singular: federatedobject
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.summary.selected
+      name: Selected
+      type: integer
+    - jsonPath: .status.summary.applied
+      name: Applied
+      type: integer
+    - jsonPath: .status.summary.available
+      name: Available
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Resources of one namespace, and the member clusters that get them.
+        properties:
+          spec:
+            description: What goes where.
+            properties:
+              apply:
+                description: How copies are written, and how they live with the member's own controllers.
+                properties:
+                  adopt:
+                    description: "Whether to take over a resource that exists without fleetsync's marks: `Never`, the default, `IfNoDiff` or `Always`."
+                    enum:
+                    - Never
+                    - IfNoDiff
+                    - Always
+                    type: string
+                  ignore:
+                    description: Fields that are set when a copy is created, and are the member's from then on.
+                    items:
+                      properties:
+                        paths:
+                          description: JSON Pointers into the manifest, such as `/spec/replicas`.
+                          items:
+                            maxLength: 1024
+                            pattern: ^/
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                        target:
+                          description: The resources; absent, all of them.
+                          minProperties: 1
+                          nullable: true
+                          properties:
+                            group:
+                              description: The API group; `""` is the core group.
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                            kind:
+                              description: The kind, such as `Deployment`.
+                              maxLength: 63
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            name:
+                              description: The name.
+                              maxLength: 253
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            namespace:
+                              description: The namespace.
+                              maxLength: 63
+                              minLength: 1
+                              nullable: true
+                              type: string
+                          type: object
+                      required:
+                      - paths
+                      type: object
+                    maxItems: 100
+                    type: array
+                  mode:
+                    description: "`Enforce`, the default, pushes edits and repairs drift. `ReportDrift` pushes edits and only reports drift. `ReportDiff` never writes. `CreateOnly` never changes what exists."
+                    enum:
+                    - Enforce
+                    - ReportDrift
+                    - ReportDiff
+                    - CreateOnly
+                    type: string
+                  recreate:
+                    description: Resources that may be deleted and created again when an immutable field changes.
+                    items:
+                      description: Picks resources. Every field that is given must match.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                    maxItems: 100
+                    type: array
+                type: object
+              approvals:
+                description: The ids of held removals that may go ahead.
+                items:
+                  maxLength: 128
+                  type: string
+                maxItems: 100
+                type: array
+              deletion:
+                description: "What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted."
+                properties:
+                  alsoDelete:
+                    description: >-
+                      Resources to delete although their kind is kept by default, or they were
+                      adopted. `keep` wins over this.
+                    items:
+                      description: Picks resources. Every field that is given must match.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                    maxItems: 100
+                    type: array
+                  gracePeriodSeconds:
+                    description: Passed to the member with each delete.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  keep:
+                    description: >-
+                      Resources that are never deleted. Namespaces, CRDs, PersistentVolumeClaims and
+                      PersistentVolumes are kept without being listed.
+                    items:
+                      description: Picks resources. Every field that is given must match.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                    maxItems: 100
+                    type: array
+                  policy:
+                    description: "`Delete`, the default, deletes the copy. `Orphan` strips fleetsync's marks and leaves it, and does not wait for a member that is down."
+                    enum:
+                    - Delete
+                    - Orphan
+                    type: string
+                  propagationPolicy:
+                    description: "Passed to the member with each delete: `Background`, the default, `Foreground` or `Orphan`."
+                    enum:
+                    - Background
+                    - Foreground
+                    - Orphan
+                    type: string
+                type: object
+              manifests:
+                description: >-
+                  Whole resources of any kind; the hub need not know the kind. One that is
+                  dropped from this list is removed from the members.
+                items:
+                  type: object
+                  x-kubernetes-embedded-resource: true
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: a manifest needs metadata.name
+                    rule: has(self.metadata) && has(self.metadata.name) && self.metadata.name != ''
+                maxItems: 1000
+                type: array
+              overrides:
+                description: Per-cluster changes to the manifests, applied in order.
+                items:
+                  description: >-
+                    One change, for the clusters that `clusters` or `selector` picks; with neither,
+                    for all. In `jsonPatch` and `merge`, `${cluster.name}`, `${cluster.labels.KEY}`
+                    and `${cluster.values.KEY}` are expanded.
+                  properties:
+                    clusters:
+                      description: Members by name.
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 5000
+                      nullable: true
+                      type: array
+                    jsonPatch:
+                      description: JSON Patch (RFC 6902) operations.
+                      items:
+                        properties:
+                          from:
+                            description: The JSON Pointer that `move` and `copy` read.
+                            maxLength: 1024
+                            nullable: true
+                            pattern: ^/
+                            type: string
+                          op:
+                            description: The operation.
+                            enum:
+                            - add
+                            - remove
+                            - replace
+                            - move
+                            - copy
+                            - test
+                            type: string
+                          path:
+                            description: A JSON Pointer, such as `/spec/replicas`. In a key, write `~1` for `/`.
+                            maxLength: 1024
+                            pattern: ^/
+                            type: string
+                          value:
+                            description: The value for `add`, `replace` and `test`.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - op
+                        - path
+                        type: object
+                        x-kubernetes-validations:
+                        - message: move and copy need from, and only they take it
+                          rule: has(self.from) == (self.op == 'move' || self.op == 'copy')
+                      maxItems: 100
+                      minItems: 1
+                      nullable: true
+                      type: array
+                    merge:
+                      description: A merge patch (RFC 7386), except that lists of named items merge by name.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    omit:
+                      description: Leaves the manifests out on these clusters.
+                      nullable: true
+                      type: boolean
+                    selector:
+                      description: Members by label.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Requirements on a cluster's labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                minLength: 1
+                                type: string
+                              operator:
+                                description: How the label relates to `values`.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for `In` and `NotIn`.
+                                items:
+                                  maxLength: 63
+                                  type: string
+                                maxItems: 1000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                size(self.values) > 0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that a cluster must carry, with these values.
+                          maxProperties: 64
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                        rule: >-
+                          (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                          (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                    target:
+                      description: >-
+                        The manifests to change; absent, all of them. A target that matches none is an
+                        error.
+                      minProperties: 1
+                      nullable: true
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give clusters or selector, not both
+                    rule: "!(has(self.clusters) && has(self.selector))"
+                  - message: give exactly one of jsonPatch, merge and omit
+                    rule: "(has(self.jsonPatch) ? 1 : 0) + (has(self.merge) ? 1 : 0) + (has(self.omit) ? 1 : 0) == 1"
+                maxItems: 1000
+                type: array
+              placement:
+                description: >-
+                  The clusters that get the resources. Give exactly one of `all`, `clusters` and
+                  `selector`.
+                properties:
+                  all:
+                    description: Every member, including those that join later. Can only be true.
+                    nullable: true
+                    type: boolean
+                  clusters:
+                    description: Members by name. An empty list is no cluster.
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 5000
+                    nullable: true
+                    type: array
+                  selector:
+                    description: Members by label.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements on a cluster's labels.
+                        items:
+                          properties:
+                            key:
+                              description: The label's key.
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for `In` and `NotIn`.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 1000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                              size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that a cluster must carry, with these values.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                      rule: >-
+                        (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                        (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of all, clusters and selector
+                  rule: "(has(self.all) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1"
+                - message: "all can only be true: for no cluster, say `clusters: []`"
+                  rule: "!has(self.all) || self.all"
+              suspend:
+                description: >-
+                  Stops every write and delete on the members, deletion of this object included,
+                  until it is unset.
+                type: boolean
+              suspendOn:
+                description: Stops every write and delete for this object on these clusters.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 5000
+                type: array
+            required:
+            - manifests
+            - placement
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: How far the spec has reached the fleet.
+            nullable: true
+            properties:
+              clusters:
+                description: Every cluster that is selected or may still hold a copy.
+                items:
+                  properties:
+                    jobs:
+                      description: The Jobs that have been started here.
+                      items:
+                        description: A Job that has been started on a cluster.
+                        properties:
+                          content:
+                            description: The digest of the content that ran. The same content is not run again.
+                            type: string
+                          outcome:
+                            description: Started, Complete or Failed.
+                            type: string
+                          resource:
+                            description: The Job.
+                            properties:
+                              group:
+                                description: The API group; absent for the core group.
+                                type: string
+                              kind:
+                                description: The kind, such as `Deployment`.
+                                type: string
+                              name:
+                                description: The name.
+                                type: string
+                              namespace:
+                                description: The namespace; absent for a cluster-scoped resource.
+                                nullable: true
+                                type: string
+                            required:
+                            - kind
+                            - name
+                            type: object
+                        required:
+                        - content
+                        - outcome
+                        - resource
+                        type: object
+                      type: array
+                    message:
+                      description: The cause in words.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The MemberCluster's name.
+                      type: string
+                    reached:
+                      description: >-
+                        Whether fleetsync may have written to this cluster. Only a reached cluster can
+                        hold up a removal.
+                      type: boolean
+                    reason:
+                      description: The cause of the state, unless all is well.
+                      nullable: true
+                      type: string
+                    revision:
+                      description: The revision that was last applied here in full.
+                      nullable: true
+                      type: string
+                    state:
+                      description: One of Pending, Applied, Available, Failed, Unreachable, Removing and Suspended.
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+              conditions:
+                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted` and `RemovalHeld` are there when they apply."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              diffed:
+                description: "What an apply would change, where none is made: under `ReportDiff`, on a suspended member, or for a refused adoption."
+                items:
+                  properties:
+                    clusters:
+                      description: The clusters where it differs in this way.
+                      items:
+                        type: string
+                      type: array
+                    firstSeen:
+                      description: When the field was first seen to differ.
+                      format: date-time
+                      type: string
+                    hubValue:
+                      description: >-
+                        The value that the hub asks for, as JSON, unless it asks for none. A Secret's
+                        is hidden.
+                      nullable: true
+                      type: string
+                    manager:
+                      description: The field manager that set the member's value.
+                      nullable: true
+                      type: string
+                    memberValue:
+                      description: The value on the member, as JSON, unless it has none. A Secret's is hidden.
+                      nullable: true
+                      type: string
+                    moreClusters:
+                      description: How many clusters `clusters` leaves out.
+                      format: int32
+                      type: integer
+                    path:
+                      description: A JSON Pointer to the field; `/` when the resource is missing.
+                      type: string
+                    resource:
+                      description: The resource.
+                      properties:
+                        group:
+                          description: The API group; absent for the core group.
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          type: string
+                        name:
+                          description: The name.
+                          type: string
+                        namespace:
+                          description: The namespace; absent for a cluster-scoped resource.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - clusters
+                  - firstSeen
+                  - path
+                  - resource
+                  type: object
+                type: array
+              drifted:
+                description: Fields of our copies that were changed on a member, and have not been put back.
+                items:
+                  properties:
+                    clusters:
+                      description: The clusters where it differs in this way.
+                      items:
+                        type: string
+                      type: array
+                    firstSeen:
+                      description: When the field was first seen to differ.
+                      format: date-time
+                      type: string
+                    hubValue:
+                      description: >-
+                        The value that the hub asks for, as JSON, unless it asks for none. A Secret's
+                        is hidden.
+                      nullable: true
+                      type: string
+                    manager:
+                      description: The field manager that set the member's value.
+                      nullable: true
+                      type: string
+                    memberValue:
+                      description: The value on the member, as JSON, unless it has none. A Secret's is hidden.
+                      nullable: true
+                      type: string
+                    moreClusters:
+                      description: How many clusters `clusters` leaves out.
+                      format: int32
+                      type: integer
+                    path:
+                      description: A JSON Pointer to the field; `/` when the resource is missing.
+                      type: string
+                    resource:
+                      description: The resource.
+                      properties:
+                        group:
+                          description: The API group; absent for the core group.
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          type: string
+                        name:
+                          description: The name.
+                          type: string
+                        namespace:
+                          description: The namespace; absent for a cluster-scoped resource.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - clusters
+                  - firstSeen
+                  - path
+                  - resource
+                  type: object
+                type: array
+              evictions:
+                description: The clusters that are losing this object, or lost it lately.
+                items:
+                  properties:
+                    cause:
+                      description: >-
+                        Displaced, or Explicit for a deletion or a dropped manifest under
+                        `brake.deletions`.
+                      type: string
+                    cluster:
+                      description: The cluster that loses the object.
+                      type: string
+                    id:
+                      description: While it is held, the id to put in `approvals`.
+                      nullable: true
+                      type: string
+                    outOf:
+                      description: How many clusters held the object then.
+                      format: int32
+                      type: integer
+                    released:
+                      description: When the removal was allowed to start.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    since:
+                      description: When the eviction was first seen.
+                      format: date-time
+                      type: string
+                    state:
+                      description: Waiting, Held, Released or Done.
+                      type: string
+                  required:
+                  - cause
+                  - cluster
+                  - outOf
+                  - since
+                  - state
+                  type: object
+                type: array
+              failed:
+                description: What could not be done, grouped by cause.
+                items:
+                  properties:
+                    clusters:
+                      description: The clusters where it happened.
+                      items:
+                        type: string
+                      type: array
+                    message:
+                      description: The member's own error. For a Secret, only its reason and field paths.
+                      type: string
+                    moreClusters:
+                      description: How many clusters `clusters` leaves out.
+                      format: int32
+                      type: integer
+                    reason:
+                      description: The kind of failure.
+                      type: string
+                    resource:
+                      description: The resource, unless the failure concerns the whole cluster.
+                      nullable: true
+                      properties:
+                        group:
+                          description: The API group; absent for the core group.
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          type: string
+                        name:
+                          description: The name.
+                          type: string
+                        namespace:
+                          description: The namespace; absent for a cluster-scoped resource.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - clusters
+                  - message
+                  - reason
+                  type: object
+                type: array
+              inventory:
+                description: >-
+                  Every resource that may exist on a reached cluster. It is stored before the
+                  first write, and never truncated.
+                items:
+                  description: >-
+                    A resource on a member. The API version is left out, so changing it prunes
+                    nothing.
+                  properties:
+                    group:
+                      description: The API group; absent for the core group.
+                      type: string
+                    kind:
+                      description: The kind, such as `Deployment`.
+                      type: string
+                    name:
+                      description: The name.
+                      type: string
+                    namespace:
+                      description: The namespace; absent for a cluster-scoped resource.
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                type: array
+              moreDiffed:
+                description: How many groups `diffed` leaves out.
+                format: int32
+                type: integer
+              moreDrifted:
+                description: How many groups `drifted` leaves out.
+                format: int32
+                type: integer
+              moreFailed:
+                description: How many groups `failed` leaves out.
+                format: int32
+                type: integer
+              observedGeneration:
+                default: 0
+                description: The generation that this status describes; -1 until the operator has looked.
+                format: int64
+                type: integer
+              revision:
+                description: A hash of the manifests and overrides.
+                nullable: true
+                type: string
+              summary:
+                description: Counts of clusters.
+                nullable: true
+                properties:
+                  applied:
+                    description: Selected clusters that hold every resource as rendered.
+                    format: int32
+                    type: integer
+                  available:
+                    description: Selected clusters where every resource is also healthy.
+                    format: int32
+                    type: integer
+                  failed:
+                    description: Clusters where something failed.
+                    format: int32
+                    type: integer
+                  selected:
+                    description: Clusters that the placement selects.
+                    format: int32
+                    type: integer
+                  unreachable:
+                    description: Clusters that are not ready, so that nothing is known of them.
+                    format: int32
+                    type: integer
+                required:
+                - applied
+                - available
+                - failed
+                - selected
+                - unreachable
+                type: object
+            type: object
+        required:
+        - spec
+        title: FederatedObject
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterfederatedobjects.fleetsync.dev
+spec:
+  group: fleetsync.dev
+  names:
+    categories:
+    - fleetsync
+    kind: ClusterFederatedObject
+    plural: clusterfederatedobjects
+    shortNames:
+    - cfo
+    singular: clusterfederatedobject
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.summary.selected
+      name: Selected
+      type: integer
+    - jsonPath: .status.summary.applied
+      name: Applied
+      type: integer
+    - jsonPath: .status.summary.available
+      name: Available
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Resources of any scope and namespace, and the member clusters that get them.
+        properties:
+          spec:
+            description: What goes where.
+            properties:
+              apply:
+                description: How copies are written, and how they live with the member's own controllers.
+                properties:
+                  adopt:
+                    description: "Whether to take over a resource that exists without fleetsync's marks: `Never`, the default, `IfNoDiff` or `Always`."
+                    enum:
+                    - Never
+                    - IfNoDiff
+                    - Always
+                    type: string
+                  ignore:
+                    description: Fields that are set when a copy is created, and are the member's from then on.
+                    items:
+                      properties:
+                        paths:
+                          description: JSON Pointers into the manifest, such as `/spec/replicas`.
+                          items:
+                            maxLength: 1024
+                            pattern: ^/
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                        target:
+                          description: The resources; absent, all of them.
+                          minProperties: 1
+                          nullable: true
+                          properties:
+                            group:
+                              description: The API group; `""` is the core group.
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                            kind:
+                              description: The kind, such as `Deployment`.
+                              maxLength: 63
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            name:
+                              description: The name.
+                              maxLength: 253
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            namespace:
+                              description: The namespace.
+                              maxLength: 63
+                              minLength: 1
+                              nullable: true
+                              type: string
+                          type: object
+                      required:
+                      - paths
+                      type: object
+                    maxItems: 100
+                    type: array
+                  mode:
+                    description: "`Enforce`, the default, pushes edits and repairs drift. `ReportDrift` pushes edits and only reports drift. `ReportDiff` never writes. `CreateOnly` never changes what exists."
+                    enum:
+                    - Enforce
+                    - ReportDrift
+                    - ReportDiff
+                    - CreateOnly
+                    type: string
+                  recreate:
+                    description: Resources that may be deleted and created again when an immutable field changes.
+                    items:
+                      description: Picks resources. Every field that is given must match.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                    maxItems: 100
+                    type: array
+                type: object
+              approvals:
+                description: The ids of held removals that may go ahead.
+                items:
+                  maxLength: 128
+                  type: string
+                maxItems: 100
+                type: array
+              deletion:
+                description: "What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted."
+                properties:
+                  alsoDelete:
+                    description: >-
+                      Resources to delete although their kind is kept by default, or they were
+                      adopted. `keep` wins over this.
+                    items:
+                      description: Picks resources. Every field that is given must match.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                    maxItems: 100
+                    type: array
+                  gracePeriodSeconds:
+                    description: Passed to the member with each delete.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  keep:
+                    description: >-
+                      Resources that are never deleted. Namespaces, CRDs, PersistentVolumeClaims and
+                      PersistentVolumes are kept without being listed.
+                    items:
+                      description: Picks resources. Every field that is given must match.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                    maxItems: 100
+                    type: array
+                  policy:
+                    description: "`Delete`, the default, deletes the copy. `Orphan` strips fleetsync's marks and leaves it, and does not wait for a member that is down."
+                    enum:
+                    - Delete
+                    - Orphan
+                    type: string
+                  propagationPolicy:
+                    description: "Passed to the member with each delete: `Background`, the default, `Foreground` or `Orphan`."
+                    enum:
+                    - Background
+                    - Foreground
+                    - Orphan
+                    type: string
+                type: object
+              manifests:
+                description: >-
+                  Whole resources of any kind; the hub need not know the kind. One that is
+                  dropped from this list is removed from the members.
+                items:
+                  type: object
+                  x-kubernetes-embedded-resource: true
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: a manifest needs metadata.name
+                    rule: has(self.metadata) && has(self.metadata.name) && self.metadata.name != ''
+                maxItems: 1000
+                type: array
+              overrides:
+                description: Per-cluster changes to the manifests, applied in order.
+                items:
+                  description: >-
+                    One change, for the clusters that `clusters` or `selector` picks; with neither,
+                    for all. In `jsonPatch` and `merge`, `${cluster.name}`, `${cluster.labels.KEY}`
+                    and `${cluster.values.KEY}` are expanded.
+                  properties:
+                    clusters:
+                      description: Members by name.
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 5000
+                      nullable: true
+                      type: array
+                    jsonPatch:
+                      description: JSON Patch (RFC 6902) operations.
+                      items:
+                        properties:
+                          from:
+                            description: The JSON Pointer that `move` and `copy` read.
+                            maxLength: 1024
+                            nullable: true
+                            pattern: ^/
+                            type: string
+                          op:
+                            description: The operation.
+                            enum:
+                            - add
+                            - remove
+                            - replace
+                            - move
+                            - copy
+                            - test
+                            type: string
+                          path:
+                            description: A JSON Pointer, such as `/spec/replicas`. In a key, write `~1` for `/`.
+                            maxLength: 1024
+                            pattern: ^/
+                            type: string
+                          value:
+                            description: The value for `add`, `replace` and `test`.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - op
+                        - path
+                        type: object
+                        x-kubernetes-validations:
+                        - message: move and copy need from, and only they take it
+                          rule: has(self.from) == (self.op == 'move' || self.op == 'copy')
+                      maxItems: 100
+                      minItems: 1
+                      nullable: true
+                      type: array
+                    merge:
+                      description: A merge patch (RFC 7386), except that lists of named items merge by name.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    omit:
+                      description: Leaves the manifests out on these clusters.
+                      nullable: true
+                      type: boolean
+                    selector:
+                      description: Members by label.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Requirements on a cluster's labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                minLength: 1
+                                type: string
+                              operator:
+                                description: How the label relates to `values`.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for `In` and `NotIn`.
+                                items:
+                                  maxLength: 63
+                                  type: string
+                                maxItems: 1000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                size(self.values) > 0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that a cluster must carry, with these values.
+                          maxProperties: 64
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                        rule: >-
+                          (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                          (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                    target:
+                      description: >-
+                        The manifests to change; absent, all of them. A target that matches none is an
+                        error.
+                      minProperties: 1
+                      nullable: true
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give clusters or selector, not both
+                    rule: "!(has(self.clusters) && has(self.selector))"
+                  - message: give exactly one of jsonPatch, merge and omit
+                    rule: "(has(self.jsonPatch) ? 1 : 0) + (has(self.merge) ? 1 : 0) + (has(self.omit) ? 1 : 0) == 1"
+                maxItems: 1000
+                type: array
+              placement:
+                description: >-
+                  The clusters that get the resources. Give exactly one of `all`, `clusters` and
+                  `selector`.
+                properties:
+                  all:
+                    description: Every member, including those that join later. Can only be true.
+                    nullable: true
+                    type: boolean
+                  clusters:
+                    description: Members by name. An empty list is no cluster.
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 5000
+                    nullable: true
+                    type: array
+                  selector:
+                    description: Members by label.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements on a cluster's labels.
+                        items:
+                          properties:
+                            key:
+                              description: The label's key.
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for `In` and `NotIn`.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 1000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                              size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that a cluster must carry, with these values.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                      rule: >-
+                        (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                        (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of all, clusters and selector
+                  rule: "(has(self.all) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1"
+                - message: "all can only be true: for no cluster, say `clusters: []`"
+                  rule: "!has(self.all) || self.all"
+              suspend:
+                description: >-
+                  Stops every write and delete on the members, deletion of this object included,
+                  until it is unset.
+                type: boolean
+              suspendOn:
+                description: Stops every write and delete for this object on these clusters.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 5000
+                type: array
+            required:
+            - manifests
+            - placement
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: How far the spec has reached the fleet.
+            nullable: true
+            properties:
+              clusters:
+                description: Every cluster that is selected or may still hold a copy.
+                items:
+                  properties:
+                    jobs:
+                      description: The Jobs that have been started here.
+                      items:
+                        description: A Job that has been started on a cluster.
+                        properties:
+                          content:
+                            description: The digest of the content that ran. The same content is not run again.
+                            type: string
+                          outcome:
+                            description: Started, Complete or Failed.
+                            type: string
+                          resource:
+                            description: The Job.
+                            properties:
+                              group:
+                                description: The API group; absent for the core group.
+                                type: string
+                              kind:
+                                description: The kind, such as `Deployment`.
+                                type: string
+                              name:
+                                description: The name.
+                                type: string
+                              namespace:
+                                description: The namespace; absent for a cluster-scoped resource.
+                                nullable: true
+                                type: string
+                            required:
+                            - kind
+                            - name
+                            type: object
+                        required:
+                        - content
+                        - outcome
+                        - resource
+                        type: object
+                      type: array
+                    message:
+                      description: The cause in words.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The MemberCluster's name.
+                      type: string
+                    reached:
+                      description: >-
+                        Whether fleetsync may have written to this cluster. Only a reached cluster can
+                        hold up a removal.
+                      type: boolean
+                    reason:
+                      description: The cause of the state, unless all is well.
+                      nullable: true
+                      type: string
+                    revision:
+                      description: The revision that was last applied here in full.
+                      nullable: true
+                      type: string
+                    state:
+                      description: One of Pending, Applied, Available, Failed, Unreachable, Removing and Suspended.
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+              conditions:
+                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted` and `RemovalHeld` are there when they apply."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              diffed:
+                description: "What an apply would change, where none is made: under `ReportDiff`, on a suspended member, or for a refused adoption."
+                items:
+                  properties:
+                    clusters:
+                      description: The clusters where it differs in this way.
+                      items:
+                        type: string
+                      type: array
+                    firstSeen:
+                      description: When the field was first seen to differ.
+                      format: date-time
+                      type: string
+                    hubValue:
+                      description: >-
+                        The value that the hub asks for, as JSON, unless it asks for none. A Secret's
+                        is hidden.
+                      nullable: true
+                      type: string
+                    manager:
+                      description: The field manager that set the member's value.
+                      nullable: true
+                      type: string
+                    memberValue:
+                      description: The value on the member, as JSON, unless it has none. A Secret's is hidden.
+                      nullable: true
+                      type: string
+                    moreClusters:
+                      description: How many clusters `clusters` leaves out.
+                      format: int32
+                      type: integer
+                    path:
+                      description: A JSON Pointer to the field; `/` when the resource is missing.
+                      type: string
+                    resource:
+                      description: The resource.
+                      properties:
+                        group:
+                          description: The API group; absent for the core group.
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          type: string
+                        name:
+                          description: The name.
+                          type: string
+                        namespace:
+                          description: The namespace; absent for a cluster-scoped resource.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - clusters
+                  - firstSeen
+                  - path
+                  - resource
+                  type: object
+                type: array
+              drifted:
+                description: Fields of our copies that were changed on a member, and have not been put back.
+                items:
+                  properties:
+                    clusters:
+                      description: The clusters where it differs in this way.
+                      items:
+                        type: string
+                      type: array
+                    firstSeen:
+                      description: When the field was first seen to differ.
+                      format: date-time
+                      type: string
+                    hubValue:
+                      description: >-
+                        The value that the hub asks for, as JSON, unless it asks for none. A Secret's
+                        is hidden.
+                      nullable: true
+                      type: string
+                    manager:
+                      description: The field manager that set the member's value.
+                      nullable: true
+                      type: string
+                    memberValue:
+                      description: The value on the member, as JSON, unless it has none. A Secret's is hidden.
+                      nullable: true
+                      type: string
+                    moreClusters:
+                      description: How many clusters `clusters` leaves out.
+                      format: int32
+                      type: integer
+                    path:
+                      description: A JSON Pointer to the field; `/` when the resource is missing.
+                      type: string
+                    resource:
+                      description: The resource.
+                      properties:
+                        group:
+                          description: The API group; absent for the core group.
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          type: string
+                        name:
+                          description: The name.
+                          type: string
+                        namespace:
+                          description: The namespace; absent for a cluster-scoped resource.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - clusters
+                  - firstSeen
+                  - path
+                  - resource
+                  type: object
+                type: array
+              evictions:
+                description: The clusters that are losing this object, or lost it lately.
+                items:
+                  properties:
+                    cause:
+                      description: >-
+                        Displaced, or Explicit for a deletion or a dropped manifest under
+                        `brake.deletions`.
+                      type: string
+                    cluster:
+                      description: The cluster that loses the object.
+                      type: string
+                    id:
+                      description: While it is held, the id to put in `approvals`.
+                      nullable: true
+                      type: string
+                    outOf:
+                      description: How many clusters held the object then.
+                      format: int32
+                      type: integer
+                    released:
+                      description: When the removal was allowed to start.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    since:
+                      description: When the eviction was first seen.
+                      format: date-time
+                      type: string
+                    state:
+                      description: Waiting, Held, Released or Done.
+                      type: string
+                  required:
+                  - cause
+                  - cluster
+                  - outOf
+                  - since
+                  - state
+                  type: object
+                type: array
+              failed:
+                description: What could not be done, grouped by cause.
+                items:
+                  properties:
+                    clusters:
+                      description: The clusters where it happened.
+                      items:
+                        type: string
+                      type: array
+                    message:
+                      description: The member's own error. For a Secret, only its reason and field paths.
+                      type: string
+                    moreClusters:
+                      description: How many clusters `clusters` leaves out.
+                      format: int32
+                      type: integer
+                    reason:
+                      description: The kind of failure.
+                      type: string
+                    resource:
+                      description: The resource, unless the failure concerns the whole cluster.
+                      nullable: true
+                      properties:
+                        group:
+                          description: The API group; absent for the core group.
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          type: string
+                        name:
+                          description: The name.
+                          type: string
+                        namespace:
+                          description: The namespace; absent for a cluster-scoped resource.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - clusters
+                  - message
+                  - reason
+                  type: object
+                type: array
+              inventory:
+                description: >-
+                  Every resource that may exist on a reached cluster. It is stored before the
+                  first write, and never truncated.
+                items:
+                  description: >-
+                    A resource on a member. The API version is left out, so changing it prunes
+                    nothing.
+                  properties:
+                    group:
+                      description: The API group; absent for the core group.
+                      type: string
+                    kind:
+                      description: The kind, such as `Deployment`.
+                      type: string
+                    name:
+                      description: The name.
+                      type: string
+                    namespace:
+                      description: The namespace; absent for a cluster-scoped resource.
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                type: array
+              moreDiffed:
+                description: How many groups `diffed` leaves out.
+                format: int32
+                type: integer
+              moreDrifted:
+                description: How many groups `drifted` leaves out.
+                format: int32
+                type: integer
+              moreFailed:
+                description: How many groups `failed` leaves out.
+                format: int32
+                type: integer
+              observedGeneration:
+                default: 0
+                description: The generation that this status describes; -1 until the operator has looked.
+                format: int64
+                type: integer
+              revision:
+                description: A hash of the manifests and overrides.
+                nullable: true
+                type: string
+              summary:
+                description: Counts of clusters.
+                nullable: true
+                properties:
+                  applied:
+                    description: Selected clusters that hold every resource as rendered.
+                    format: int32
+                    type: integer
+                  available:
+                    description: Selected clusters where every resource is also healthy.
+                    format: int32
+                    type: integer
+                  failed:
+                    description: Clusters where something failed.
+                    format: int32
+                    type: integer
+                  selected:
+                    description: Clusters that the placement selects.
+                    format: int32
+                    type: integer
+                  unreachable:
+                    description: Clusters that are not ready, so that nothing is known of them.
+                    format: int32
+                    type: integer
+                required:
+                - applied
+                - available
+                - failed
+                - selected
+                - unreachable
+                type: object
+            type: object
+        required:
+        - spec
+        title: ClusterFederatedObject
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

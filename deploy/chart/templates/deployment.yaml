@@ -1,0 +1,82 @@
+{{- $elects := dig "leader_election" "enabled" true .Values.settings }}
+{{- if and (not $elects) (gt (int .Values.replicas) 1) }}
+{{- fail "without leader election two operators would write at once: set replicas to 1" }}
+{{- end -}}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "fleetsync.metadata" (dict "root" $) }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy: {type: {{ ternary "RollingUpdate" "Recreate" $elects }}}
+  selector:
+    matchLabels: {{- include "fleetsync.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "fleetsync.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        kubectl.kubernetes.io/default-container: fleetsync
+        checksum/settings: {{ include "fleetsync.toml" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ include "fleetsync.name" . }}
+      securityContext:
+        {{- merge (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) .Values.podSecurityContext | toYaml | nindent 8 }}
+      containers:
+      - name: fleetsync
+        image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+        imagePullPolicy: {{ .Values.image.pullPolicy }}
+        args: [run, --config, /etc/fleetsync/fleetsync.toml]
+        {{- with .Values.env }}
+        env: {{- toYaml . | nindent 8 }}
+        {{- end }}
+        ports:
+        - {name: metrics, containerPort: 8080}
+        readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}
+        livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+        resources: {{- toYaml .Values.resources | nindent 10 }}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+        volumeMounts:
+        - {name: settings, mountPath: /etc/fleetsync, readOnly: true}
+        {{- with .Values.volumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      volumes:
+      - {name: settings, configMap: {name: {{ include "fleetsync.name" . }}-settings}}
+      {{- with .Values.volumes }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
+      topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels: {{- include "fleetsync.selector" . | nindent 12 }}
+      {{- range $field, $value := merge (pick .Values "priorityClassName" "nodeSelector" "tolerations" "affinity") (dict "imagePullSecrets" .Values.image.pullSecrets) }}
+      {{- with $value }}
+      {{ $field }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+{{ include "fleetsync.metadata" (dict "root" $) }}
+spec:
+  selector: {{- include "fleetsync.selector" . | nindent 4 }}
+  ports:
+  - {name: metrics, port: 8080, targetPort: metrics}
+{{- if .Values.disruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "fleetsync.metadata" (dict "root" $) }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "fleetsync.selector" . | nindent 6 }}
+{{- end }}

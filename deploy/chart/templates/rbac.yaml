@@ -1,0 +1,43 @@
+{{- define "fleetsync.rules.members" -}}
+- {apiGroups: [fleetsync.dev], resources: [memberclusters], verbs: [list, watch]}
+- {apiGroups: [fleetsync.dev], resources: [memberclusters/status], verbs: [patch]}
+# To tell an uninstall, which deletes no copy, from the deletion of an object.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [federatedobjects.fleetsync.dev, clusterfederatedobjects.fleetsync.dev]
+  verbs: [get]
+{{- end }}
+
+{{- define "fleetsync.rules.objects" -}}
+{{- range . -}}
+- {apiGroups: [fleetsync.dev], resources: [{{ . }}], verbs: [get, list, watch, patch]}
+- {apiGroups: [fleetsync.dev], resources: [{{ . }}/status], verbs: [patch]}
+{{ end -}}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+
+{{- define "fleetsync.rules.lease" -}}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fleetsync], verbs: [get, list, watch, patch]}
+{{- end }}
+
+{{- define "fleetsync.rules.secrets" -}}
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- end -}}
+
+apiVersion: v1
+kind: ServiceAccount
+{{ include "fleetsync.metadata" (dict "root" $) }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-members" "namespace" "" "rules" (include "fleetsync.rules.members" .)) }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-lease" "namespace" .Release.Namespace "rules" (include "fleetsync.rules.lease" .)) }}
+{{- range prepend .Values.rbac.secretNamespaces .Release.Namespace | uniq }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-secrets" "namespace" . "rules" (include "fleetsync.rules.secrets" .)) }}
+{{- end }}
+{{- range .Values.hub.watchNamespaces }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-objects" "namespace" . "rules" (include "fleetsync.rules.objects" (list "federatedobjects"))) }}
+{{- else }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-objects" "namespace" "" "rules" (include "fleetsync.rules.objects" (list "federatedobjects" "clusterfederatedobjects"))) }}
+{{- end }}

@@ -1,0 +1,72 @@
+hub:
+  # Required. It marks this hub's copies, so keep it in Git and never change it.
+  id: ""
+  # Limits the operator, and its rights, to the FederatedObjects in these namespaces. They must exist.
+  watchNamespaces: []
+
+# Any other setting of fleetsync.toml, such as {members: {qps: 100}}. A change rolls the pods.
+settings: {}
+
+image:
+  # Where you pushed the image that deploy/Containerfile builds.
+  repository: fleetsync
+  # Empty is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# One leads, and the others stand by.
+replicas: 2
+
+crds:
+  # They are upgraded with the chart, and stay when it is uninstalled.
+  install: true
+
+rbac:
+  # Namespaces other than the release's that hold members' kubeconfig Secrets.
+  secretNamespaces: []
+
+serviceAccount:
+  annotations: {}
+
+# No CPU limit: a throttled leader can miss its Lease.
+resources:
+  requests: {cpu: 100m, memory: 64Mi}
+  limits: {memory: 1Gi}
+
+podAnnotations: {}
+podLabels: {}
+podSecurityContext:
+  # Set both to null where the platform assigns them.
+  runAsUser: 65532
+  runAsGroup: 65532
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+env: []
+volumes: []
+volumeMounts: []
+
+disruptionBudget:
+  enabled: true
+
+# These two need the Prometheus Operator. The labels are those that your Prometheus selects by.
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+networkPolicy:
+  enabled: false
+  # The peers that may reach the metrics port. Empty is every pod in the cluster.
+  metricsFrom: []
+  # Egress rules. Empty leaves egress open; any that you give must cover DNS, the hub and every member.
+  egress: []

@@ -1,0 +1,89 @@
+//! The rules of leader election. No decision compares one machine's clock with another's.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
+
+pub const NAME: &str = "fleetsync";
+/// Tells the command line which id the operator runs under.
+pub const HUB_ANNOTATION: &str = "fleetsync.dev/hub";
+
+pub fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// An identity is the host's name, which in a pod is the pod's, and a suffix for the process.
+pub fn host(identity: &str) -> &str {
+    identity.rsplit_once('_').map_or(identity, |(host, _)| host)
+}
+
+fn duration(lease: &Lease) -> Duration {
+    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(0);
+    Duration::from_secs(seconds.try_into().unwrap_or(0))
+}
+
+/// For people to read: it trusts this machine's clock.
+pub fn live_holder(lease: &Lease, now: Timestamp) -> Option<&str> {
+    let renewed = lease.spec.as_ref()?.renew_time.as_ref()?.0;
+    holder(lease).filter(|_| renewed.saturating_add(duration(lease)).is_ok_and(|end| end > now))
+}
+
+pub fn renewal_interval(duration: Duration) -> Duration {
+    duration / 5
+}
+
+/// How long after a renewal was sent its sender may still start a write.
+pub fn writing_time(duration: Duration) -> Duration {
+    duration * 2 / 3
+}
+
+/// What a candidate has seen of the Lease.
+#[derive(Default)]
+pub struct Vigil {
+    /// The version in which another held it, and when that claim runs out.
+    claim: Option<(Option<String>, Instant)>,
+}
+
+impl Vigil {
+    /// When `me` may take the Lease, if it stays as it is.
+    pub fn free_at(&mut self, me: &str, lease: Option<&Lease>, now: Instant) -> Instant {
+        match lease {
+            Some(lease) if holder(lease).is_none_or(|holder| holder == me) => self.claim = None,
+            Some(lease) if self.claim.as_ref().is_none_or(|(seen, _)| *seen != lease.metadata.resource_version) => {
+                self.claim = Some((lease.metadata.resource_version.clone(), now + duration(lease)));
+            }
+            // The holder of a Lease that was deleted has yet to notice.
+            Some(_) | None => {}
+        }
+        self.claim.as_ref().map_or(now, |(_, end)| *end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::from_json;
+
+    #[test]
+    fn a_claim_runs_from_when_it_was_first_seen() {
+        let (mut vigil, start) = (Vigil::default(), Instant::now());
+        for (second, lease, free_at) in [
+            (0, None, 0),
+            (1, Some(("other", "1")), 16),
+            (9, Some(("other", "1")), 16),
+            (10, Some(("other", "2")), 25),
+            (11, None, 25),
+            (12, Some(("", "3")), 12),
+            (13, Some(("me", "4")), 13),
+        ] {
+            let lease: Option<Lease> = lease.map(|(holder, version)| {
+                let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": "2001-01-01T00:00:00.000000Z"});
+                from_json(json!({"metadata": {"resourceVersion": version}, "spec": spec}))
+            });
+            let now = start + Duration::from_secs(second);
+            assert_eq!((vigil.free_at("me", lease.as_ref(), now) - start).as_secs(), free_at, "at {second}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What the commands can learn of the operator from its Lease.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use fleetsync_actors::Inspector;
+use fleetsync_model::{
+    config::{Config, ConfiguredId, Namespace},
+    lease,
+};
+use k8s_openapi::{List, api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use kube::{api::ListParams, core::Request};
+use serde::Serialize;
+
+use super::hub::{Hub, refusal_code};
+use crate::settings;
+
+pub const NO_LEADER: &str =
+    "no operator holds the Lease, so the status may be stale; unless leader election is off, check the operator's pods";
+
+/// For the commands that read members too.
+#[derive(clap::Args)]
+pub struct Identity {
+    /// The operator's settings [default: hub.id and hub.namespace are read from its Lease]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+pub struct Leader {
+    pub namespace: String,
+    pub pod: String,
+    pub renewed: Option<MicroTime>,
+}
+
+impl Hub {
+    async fn leases(&self) -> anyhow::Result<Vec<Lease>> {
+        let named = ListParams::default().fields(&format!("metadata.name={}", lease::NAME));
+        let list = async |scope: &str| {
+            let request = Request::new(format!("/apis/coordination.k8s.io/v1{scope}/leases")).list(&named)?;
+            anyhow::Ok(serde_json::from_str::<List<Lease>>(&self.send(request).await?)?.items)
+        };
+        let leases = match list("").await {
+            Err(error) if refusal_code(&error) == Some(403) => {
+                let usual = list(&format!("/namespaces/{}", Config::default().hub.namespace.0)).await?;
+                Some(usual).filter(|usual| !usual.is_empty()).ok_or(error)?
+            }
+            leases => leases?,
+        };
+        Ok(leases.into_iter().filter(|lease| hub_id(lease).is_some()).collect())
+    }
+
+    /// An error means that it cannot be told.
+    pub async fn leader(&self) -> anyhow::Result<Option<Leader>> {
+        Ok(self.leases().await?.iter().find_map(|found| {
+            let pod = lease::host(lease::live_holder(found, Timestamp::now())?).into();
+            Some(Leader {
+                namespace: found.metadata.namespace.clone()?,
+                pod,
+                renewed: found.spec.as_ref()?.renew_time.clone(),
+            })
+        }))
+    }
+
+    pub async fn settings(&self, identity: &Identity) -> anyhow::Result<Config> {
+        if let Some(file) = &identity.config {
+            return settings::load(file);
+        }
+        let leases = match self.leases().await {
+            Err(error) if refusal_code(&error) == Some(403) => Vec::new(),
+            leases => leases?,
+        };
+        ensure!(leases.len() < 2, "several operators have a Lease on this hub; give the settings of one with --config");
+        let mut config = Config::default();
+        if let Some(lease) = leases.first() {
+            let unusable = "the operator's Lease does not give its id; give its settings with --config";
+            config.hub.id = hub_id(lease).and_then(|id| ConfiguredId::try_from(id.clone()).ok()).context(unusable)?;
+            config.hub.namespace = lease.metadata.namespace.clone().map(Namespace).context(unusable)?;
+        }
+        Ok(config)
+    }
+
+    pub async fn inspector(&self, identity: &Identity) -> anyhow::Result<Inspector> {
+        let access = self.access.clone().context("the hub's address is not known")?;
+        Inspector::new(self.settings(identity).await?, access).await.map_err(anyhow::Error::msg)
+    }
+}
+
+fn hub_id(lease: &Lease) -> Option<&String> {
+    lease.metadata.annotations.as_ref()?.get(lease::HUB_ANNOTATION)
+}

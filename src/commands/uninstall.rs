@@ -1,0 +1,102 @@
+//! `fleetsync uninstall`: lets go of the hub's objects, and touches no member.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use fleetsync_model::{api::FINALIZER, identity::ObjectKind, object::HubObject};
+use kube::{api::DeleteParams, core::Request};
+use serde_json::json;
+
+use super::hub::{Hub, NotInstalled, Scope, refusal_code};
+use crate::output::print;
+
+/// An object that changes under its patch is taken up in the next round.
+const ROUNDS: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Also delete the CRDs, and with them every federated object and MemberCluster
+    #[arg(long)]
+    delete_crds: bool,
+    /// Only say what would be done
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+pub async fn run(options: &Options) -> anyhow::Result<()> {
+    let hub = options.scope.connect().await?;
+    if !options.dry_run {
+        until_stopped(&hub).await?;
+    }
+    let note = if options.dry_run { " (dry run)" } else { "" };
+    for round in 0.. {
+        let held = with_finalizer(&hub).await?;
+        ensure!(
+            held.is_empty() || round < ROUNDS,
+            "the finalizers keep coming back; stop the operator, and run this again"
+        );
+        for object in &held {
+            if options.dry_run || release(&hub, object).await? {
+                let left =
+                    if object.is_deleting() { "; it was being deleted, so its copies are now strays" } else { "" };
+                print(&format!("{} released{left}{note}\n", object.id))?;
+            }
+        }
+        if held.is_empty() || options.dry_run {
+            break;
+        }
+    }
+    for crd in fleetsync_model::crds().iter().filter(|_| options.delete_crds) {
+        let name = crd["metadata"]["name"].as_str().unwrap_or_default();
+        let params = DeleteParams { dry_run: options.dry_run, ..DeleteParams::default() };
+        match hub
+            .send(Request::new("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").delete(name, &params)?)
+            .await
+        {
+            Err(error) if refusal_code(&error) == Some(404) => {}
+            deleted => deleted.and_then(|_| print(&format!("{name} deleted{note}\n")))?,
+        }
+    }
+    print(
+        "The copies on the members keep running, with their marks: a new install with the same hub.id takes them back.\n",
+    )
+}
+
+/// An operator whose roles went with its chart could not give up its Lease, so that is left to expire.
+async fn until_stopped(hub: &Hub) -> anyhow::Result<()> {
+    let leader = async || hub.leader().await.context("cannot tell whether the operator is running");
+    let Some(first) = leader().await? else { return Ok(()) };
+    eprintln!("{}/{} holds the Lease; waiting to see whether it is still running", first.namespace, first.pod);
+    while let Some(now) = leader().await? {
+        ensure!(
+            now.renewed == first.renewed,
+            "the operator is running, and would put its finalizers back; stop it first, with `helm uninstall` or by scaling it to 0"
+        );
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    Ok(())
+}
+
+async fn with_finalizer(hub: &Hub) -> anyhow::Result<Vec<HubObject>> {
+    let mut objects = Vec::new();
+    for kind in ObjectKind::ALL {
+        match hub.objects(&[kind], None, None).await {
+            // An earlier run, or `kubectl delete`, has removed this CRD.
+            Err(error) if error.is::<NotInstalled>() => {}
+            listed => objects.extend(listed?.into_iter().filter(HubObject::has_finalizer)),
+        }
+    }
+    Ok(objects)
+}
+
+/// False if the object has changed or gone since it was read.
+async fn release(hub: &Hub, object: &HubObject) -> anyhow::Result<bool> {
+    let others: Vec<_> = object.metadata.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).collect();
+    let patch = json!({"metadata": {"resourceVersion": object.metadata.resource_version, "finalizers": others}});
+    match hub.patch(object.id.kind.plural(), &object.metadata, patch).await {
+        Err(error) if matches!(refusal_code(&error), Some(404 | 409)) => Ok(false),
+        patched => patched.map(|()| true),
+    }
+}

@@ -1,0 +1,76 @@
+//! How the commands print. Colour is used only on a terminal, and never with `NO_COLOR`.
+
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+use comfy_table::{Table, presets};
+use fleetsync_model::failure::one_line;
+use serde::Serialize;
+
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+    Wide,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Another form of output
+    #[arg(short = 'o', long = "output", value_name = "FORMAT")]
+    format: Option<Format>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Width {
+    Normal,
+    Wide,
+}
+
+impl Output {
+    pub fn print(&self, data: &impl Serialize, as_text: impl FnOnce(Width) -> String) -> anyhow::Result<()> {
+        print(&match self.format {
+            Some(Format::Json) => serde_json::to_string_pretty(data)? + "\n",
+            Some(Format::Yaml) => serde_saphyr::to_string(data)?,
+            Some(Format::Wide) => as_text(Width::Wide),
+            None => as_text(Width::Normal),
+        })
+    }
+}
+
+pub fn print(text: &str) -> anyhow::Result<()> {
+    Ok(anstream::stdout().write_all(text.as_bytes())?)
+}
+
+pub fn paint(style: Style, text: &str) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    styled_table(header, &[], Width::Wide, rows.into_iter().map(|row| (Style::new(), row)))
+}
+
+/// The columns that `wide_only` names are left out at the normal width.
+pub fn styled_table<const N: usize>(
+    header: [&str; N],
+    wide_only: &[&str],
+    width: Width,
+    rows: impl IntoIterator<Item = (Style, [String; N])>,
+) -> String {
+    let shown = |cells: [String; N]| {
+        let cells =
+            cells.into_iter().zip(header).filter(|(_, title)| width == Width::Wide || !wide_only.contains(title));
+        cells.map(|(cell, _)| one_line(&cell, 1024)).collect::<Vec<_>>()
+    };
+    let (styles, rows): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(shown(header.map(Into::into)));
+    table.add_rows(rows.into_iter().map(shown));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    let lines = table.lines().zip([Style::new()].into_iter().chain(styles));
+    lines.map(|(line, style)| paint(style, line.trim_end()) + "\n").collect()
+}

@@ -1,0 +1,198 @@
+//! The Helm chart and the plain manifests, on a real hub.
+
+use std::{collections::BTreeSet, fs};
+
+use fleetsync::sandbox::Controllers;
+use fleetsync_model::config::Config;
+use tokio::process::Command;
+
+use crate::support::*;
+
+const HOME: &str = "fleetsync-system";
+
+async fn template(values: Value) -> Output {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, values.to_string()).unwrap();
+    let arguments = ["template", "fleetsync", &repository_file("deploy/chart"), "-n", HOME, "-f"];
+    output(Command::new(tool("helm")).args(arguments).arg(file.path())).await
+}
+
+async fn rendered(values: Value, kind: &str) -> Value {
+    let documents = serde_saphyr::from_multiple::<Value>(&template(values).await.ok()).unwrap();
+    documents.into_iter().find(|document| document["kind"] == kind).unwrap()
+}
+
+/// A hub without fleetsync's CRDs, whose controllers run.
+async fn bare_hub() -> Stage {
+    let stage = Stage::own_with(&["hub"], Controllers::Running).await;
+    stage.kubectl(&["delete", "-f", &repository_file("deploy/crds.yaml")]).await.ok();
+    stage
+}
+
+async fn install(stage: &Stage, values: &str) {
+    let chart = repository_file("deploy/chart");
+    stage.helm(&["upgrade", "--install", "fleetsync", &chart, "-n", HOME, "--wait", "--set", values]).await.ok();
+}
+
+/// Runs the operator as its pod would be run: with the Deployment's account and settings.
+async fn as_its_pod(stage: &Stage) -> Operator {
+    let pod = stage.hub().cluster.get(&format!("/apis/apps/v1/namespaces/{HOME}/deployments/fleetsync")).await.unwrap();
+    let pod = &pod["spec"]["template"]["spec"];
+    let name = pod["volumes"][0]["configMap"]["name"].as_str().unwrap();
+    let settings = stage.hub().cluster.get(&format!("/api/v1/namespaces/{HOME}/configmaps/{name}")).await.unwrap();
+    let kubeconfig = stage.kubeconfig_as("hub", HOME, pod["serviceAccountName"].as_str().unwrap()).await;
+    let settings = settings["data"]["fleetsync.toml"].as_str().unwrap().parse().unwrap();
+    Operator::start_with(stage.fleet(), &stage.save("pod.kubeconfig", kubeconfig), settings)
+}
+
+async fn whole_life(stage: &Stage, object: Value) {
+    let copy = with(config_map("life", "1"), json!({"metadata": {"namespace": stage.namespace}}));
+    stage.hub().apply(&with(object.clone(), json!({"spec": spec(&["a"], [copy.clone()])}))).await;
+    stage.until_ready(&object).await;
+    stage.edit(&object, json!({"overrides": [{"jsonPatch": [{"op": "remove", "path": "/missing"}]}]})).await;
+    stage.event(&object, "OverrideFailed").await;
+    stage.edit(&object, json!({"overrides": [{"merge": {"data": {"key": "2"}}}]})).await;
+    stage.on("a").until_holds(&config_map("life", "2")).await;
+    stage.remove(&object).await;
+    assert_eq!(stage.on("a").get(&copy).await, Value::Null);
+}
+
+async fn may(stage: &Stage, action: &str) -> bool {
+    let account = format!("--as=system:serviceaccount:{HOME}:fleetsync");
+    stage.kubectl(&[&["auth", "can-i", &account], &action.split(' ').collect::<Vec<_>>()[..]].concat()).await.success
+}
+
+#[test]
+fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
+    run(async {
+        let stage = bare_hub().await;
+        let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+        stage.hub().apply(&resource("v1", "Namespace", HOME, restricted)).await;
+        let id = format!("hub.id={}", stage.namespace);
+        // It waits for the pods, which exist only if they were admitted.
+        install(&stage, &format!("{id},networkPolicy.enabled=true,dashboard.enabled=true")).await;
+        let operator = as_its_pod(&stage).await;
+        stage.join("a").await;
+        stage.until_verdict(&stage.member("a"), "True/Connected").await;
+        whole_life(&stage, stage.object("web", json!({}))).await;
+        whole_life(&stage, resource("fleetsync.dev/v1", "ClusterFederatedObject", "base", json!({}))).await;
+        assert!(!operator.log().contains("HTTP 403"), "{}", operator.log());
+        assert!(may(&stage, "patch federatedobjects -n default").await);
+        for action in
+            ["get secrets -n default", "create pods -A", "delete federatedobjects -A", "patch leases -n kube-system"]
+        {
+            assert!(!may(&stage, action).await, "{action}");
+        }
+
+        let object = stage.federate("stays", spec(&["a"], [config_map("stays", "1")])).await;
+        stage.until_ready(&object).await;
+        // The id is in the chart's settings, and the command finds it without them.
+        stage.fleetsync(&["diff", "-f", &stage.file(&[&object])]).await.ok();
+        let copy = stage.on("a").get(&config_map("stays", "")).await;
+        assert_contains(stage.fleetsync(&["uninstall"]).await.refused(), "the operator is running");
+        stage.helm(&["uninstall", "fleetsync", "-n", HOME, "--wait"]).await.ok();
+        operator.end(Signal::TERM).await;
+        assert_contains(
+            stage.fleetsync(&["uninstall", "--dry-run", "--delete-crds"]).await.ok(),
+            "stays released (dry run)",
+        );
+        assert_eq!(stage.hub().get(&object).await["metadata"]["finalizers"], json!(["fleetsync.dev/cleanup"]));
+        stage.fleetsync(&["uninstall"]).await.ok();
+        assert_eq!(stage.hub().get(&object).await["metadata"]["finalizers"], Value::Null);
+
+        // A new install takes the object back, in only the namespaces that it is given.
+        install(&stage, &format!("{id},hub.watchNamespaces={{{},kube-public}}", stage.namespace)).await;
+        let elsewhere = with(object.clone(), json!({"metadata": {"namespace": "default"}}));
+        stage.hub().apply(&elsewhere).await;
+        let operator = as_its_pod(&stage).await;
+        whole_life(&stage, stage.object("web", json!({}))).await;
+        stage.hub().until(&object, |live| live["metadata"]["finalizers"].is_array()).await;
+        assert_eq!(stage.hub().get(&elsewhere).await["status"]["observedGeneration"], -1);
+        assert!(!operator.log().contains("HTTP 403"), "{}", operator.log());
+        assert!(
+            !may(&stage, "list federatedobjects -n default").await
+                && !may(&stage, "list clusterfederatedobjects").await
+        );
+
+        operator.end(Signal::TERM).await;
+        stage.hub().delete(&object).await;
+        assert_contains(stage.fleetsync(&["uninstall", "--delete-crds"]).await.ok(), "its copies are now strays");
+        until("the CRDs to go", async || stage.kubectl(&["get", "crd", "-o=name"]).await.ok(), String::is_empty).await;
+        stage.fleetsync(&["uninstall", "--delete-crds"]).await.ok();
+        assert_eq!(stage.on("a").get(&copy).await, copy);
+    });
+}
+
+#[test]
+fn the_plain_manifests_install_a_working_operator() {
+    run(async {
+        let stage = bare_hub().await;
+        stage.kubectl(&["apply", "-k", &repository_file("deploy")]).await.ok();
+        stage.kubectl(&["rollout", "status", "deployment/fleetsync", "-n", HOME, "--timeout=90s"]).await.ok();
+        let _operator = as_its_pod(&stage).await;
+        stage.join("a").await;
+        whole_life(&stage, stage.object("web", json!({}))).await;
+    });
+}
+
+#[test]
+fn the_generated_files_are_in_step_with_their_source() {
+    run(async {
+        let fresh = tempfile::tempdir().unwrap();
+        output(Command::new(repository_file("deploy/generate")).arg(fresh.path()).env("FLEETSYNC", FLEETSYNC))
+            .await
+            .ok();
+        for file in ["crds.yaml", "chart/files/crds.yaml", "plain/operator.yaml"] {
+            let [stored, fresh] =
+                [repository_file(&format!("deploy/{file}")).into(), fresh.path().join(file)].map(|path| {
+                    let documents = serde_saphyr::from_multiple::<Value>(&fs::read_to_string(path).unwrap()).unwrap();
+                    documents.iter().map(Value::to_string).collect::<BTreeSet<_>>()
+                });
+            assert!(stored == fresh, "deploy/{file} is out of date; run deploy/generate");
+        }
+    });
+}
+
+#[test]
+fn the_values_carry_every_setting_roll_the_pods_and_refuse_mistakes() {
+    run(async {
+        let mut settings = json!(Config::default());
+        settings.as_object_mut().unwrap().remove("http");
+        settings["hub"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| !["id", "namespace", "watch_namespaces"].contains(&key.as_str()));
+        let (base, mut expected) = (json!({"hub": {"id": "h1"}}), Config::parse("hub.id = 'h1'").unwrap());
+        (settings["members"]["qps"], expected.members.qps) = (json!(2_000_000), 2_000_000.try_into().unwrap());
+        let tuned = with(base.clone(), json!({"settings": settings}));
+        let stored = rendered(tuned.clone(), "ConfigMap").await;
+        assert_eq!(Config::parse(stored["data"]["fleetsync.toml"].as_str().unwrap()), Ok(expected));
+        let pod = async |values| rendered(values, "Deployment").await["spec"]["template"].take();
+        assert_ne!(pod(tuned).await, pod(base.clone()).await);
+
+        let monitored =
+            with(base.clone(), json!({"prometheusRule": {"enabled": true}, "serviceMonitor": {"enabled": true}}));
+        let alerts = fs::read_to_string(repository_file("deploy/chart/files/alerts.yaml")).unwrap();
+        assert_eq!(
+            rendered(monitored.clone(), "PrometheusRule").await["spec"],
+            serde_saphyr::from_str::<Value>(&alerts).unwrap()
+        );
+        let (monitor, service) =
+            (rendered(monitored.clone(), "ServiceMonitor").await, rendered(monitored, "Service").await);
+        assert_eq!(
+            (&monitor["spec"]["selector"]["matchLabels"], &monitor["spec"]["endpoints"][0]["port"]),
+            (&service["metadata"]["labels"], &service["spec"]["ports"][0]["name"])
+        );
+
+        for (mistake, complaint) in [
+            (json!({"hub": {"id": ""}}), "hub.id is required"),
+            (json!({"hub": {"id": "my hub"}}), "my hub"),
+            (json!({"replicaCount": 3}), "replicaCount"),
+            (json!({"settings": {"members": {"qsp": 1}}}), "qsp"),
+            (json!({"settings": {"health": {"interval": 10}}}), "interval"),
+            (json!({"settings": {"leader_election": {"enabled": false}}}), "set replicas to 1"),
+        ] {
+            assert_contains(template(with(base.clone(), mistake)).await.refused(), complaint);
+        }
+    });
+}

@@ -1,0 +1,86 @@
+//! Headless Chromium, driven through WebDriver.
+
+use std::process::Command;
+
+use axum::http::Request;
+use fleetsync::sandbox::free_port;
+use rustix::process::geteuid;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Group, fetch, fetch_json, tool, until};
+
+pub struct Browser {
+    _driver: Group,
+    port: u16,
+    session: String,
+    profile: TempDir,
+}
+
+impl Browser {
+    pub async fn open(url: &str) -> Self {
+        let (port, chromium) = (free_port().unwrap(), tool("chromium"));
+        let _driver = Group::spawn(Command::new(tool("chromedriver")).arg(format!("--port={port}")));
+        let mut browser = Self { _driver, port, session: "/session".into(), profile: TempDir::new().unwrap() };
+        until("chromedriver", async || fetch_json(port, "/status").await, |status| status["value"]["ready"] == true)
+            .await;
+
+        let profile = format!("--user-data-dir={}", browser.profile.path().display());
+        let mut flags = vec![
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--disable-dev-shm-usage",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--no-first-run",
+            "--no-proxy-server",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            &profile,
+        ];
+        // Chromium will not start as root with its sandbox on.
+        flags.extend(geteuid().is_root().then_some("--no-sandbox"));
+        let options = json!({"goog:chromeOptions": {"binary": chromium, "args": flags}});
+        let session = browser.post("", json!({"capabilities": {"alwaysMatch": options}})).await;
+        browser.session = format!("/session/{}", session["sessionId"].as_str().unwrap());
+        browser.post("/url", json!({"url": url})).await;
+        browser
+    }
+
+    async fn post(&self, path: &str, body: Value) -> Value {
+        let (code, answer) =
+            fetch(self.port, Request::post(format!("{}{path}", self.session)), &body.to_string()).await;
+        assert_eq!(code, 200, "{path} {body}: {answer}");
+        serde_json::from_str::<Value>(&answer).unwrap()["value"].take()
+    }
+
+    /// The text of each element that `selector` matches.
+    pub async fn texts(&self, selector: &str) -> Vec<String> {
+        let script = "return [...document.querySelectorAll(arguments[0])].map((element) => element.textContent)";
+        serde_json::from_value(self.post("/execute/sync", json!({"script": script, "args": [selector]})).await).unwrap()
+    }
+
+    pub async fn until_count(&self, selector: &str, count: usize) -> Vec<String> {
+        until(selector, async || self.texts(selector).await, |texts| texts.len() == count).await
+    }
+
+    pub async fn until_text(&self, selector: &str, part: &str) {
+        until(selector, async || self.texts(selector).await.concat(), |text| text.contains(part)).await;
+    }
+
+    async fn act(&self, selector: &str, action: &str, body: Value) {
+        self.until_count(selector, 1).await;
+        let found = self.post("/element", json!({"using": "css selector", "value": selector})).await;
+        let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+        self.post(&format!("/element/{id}/{action}"), body).await;
+    }
+
+    pub async fn click(&self, selector: &str) {
+        self.act(selector, "click", json!({})).await;
+    }
+
+    pub async fn type_into(&self, selector: &str, text: &str) {
+        self.act(selector, "value", json!({"text": text})).await;
+    }
+}
