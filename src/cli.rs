@@ -126,15 +126,17 @@ impl HubAccess {
     }
 }
 
-/// kubectl takes these flags before the command too, so they are moved behind it.
+/// kubectl takes flags before the command too, so they are moved behind it.
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = env::args_os().collect();
     let mut command = 1;
     while let Some(flag) = arguments.get(command).and_then(|argument| argument.to_str()) {
-        match flag.split_once('=').map_or((flag, 2), |(flag, _)| (flag, 1)) {
-            ("-n" | "--namespace" | "--context" | "--kubeconfig", length) => command += length,
+        command += match flag {
+            "-n" | "--namespace" | "--context" | "--kubeconfig" | "-o" | "--output" | "-l" | "--selector" => 2,
+            "-h" | "--help" | "-V" | "--version" => break,
+            _ if flag.starts_with('-') => 1,
             _ => break,
-        }
+        };
     }
     arguments.get_mut(1..=command).into_iter().for_each(|leading| leading.rotate_right(1));
     if let Some(program) = arguments.first_mut().filter(|program| Path::new(program).ends_with("kubectl-fleetsync")) {

@@ -3,6 +3,7 @@
 
 mod cli;
 mod commands;
+mod confirm;
 mod files;
 mod http;
 mod logging;

@@ -36,6 +36,8 @@ pub struct Election {
 enum Attempt {
     Won,
     Wait(Instant),
+    /// Under our id, every copy of that hub would be a conflict, and would leak when its object is deleted.
+    OtherHub(String),
 }
 
 impl Election {
@@ -70,6 +72,15 @@ impl Election {
             let next = match self.attempt(&mut vigil, fence, &on_holder).await {
                 Ok(Attempt::Won) => return tracing::info!(identity = self.identity, "leading"),
                 Ok(Attempt::Wait(until)) => until,
+                Ok(Attempt::OtherHub(id)) => {
+                    tracing::error!(
+                        "this hub has run as {id:?}, and this operator is {:?}: correct hub.id, or to change it, stop the old operator and delete the Lease {}/{}",
+                        self.hub_id.as_str(),
+                        self.namespace,
+                        lease::NAME
+                    );
+                    soon()
+                }
                 Err(error) if error.code() == Some(409) => soon(),
                 Err(error) => {
                     tracing::warn!(%error, namespace = self.namespace, "cannot read or take the Lease; trying again");
@@ -85,6 +96,9 @@ impl Election {
             Err(error) if error.code() == Some(404) => None,
             text => Some(serde_json::from_str(&text?)?),
         };
+        if let Some(other) = found.as_ref().and_then(lease::hub_id).filter(|id| *id != self.hub_id.as_str()) {
+            return Ok(Attempt::OtherHub(other.into()));
+        }
         let free_at = vigil.free_at(&self.identity, found.as_ref(), Instant::now());
         if free_at > Instant::now() {
             found.as_ref().and_then(lease::holder).map(on_holder);

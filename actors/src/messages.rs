@@ -29,8 +29,20 @@ pub struct FleetView {
     pub members: Fleet,
     /// Lacks the members whose actor is waiting to be rebuilt.
     pub lines: BTreeMap<ClusterName, Line>,
-    /// A list that the hub keeps refusing, so that this view may be out of date.
-    pub unread: Option<Failure>,
+    pub unread: Unread,
+}
+
+/// The lists that the hub keeps refusing.
+#[derive(Clone, Default, PartialEq)]
+pub struct Unread(pub BTreeMap<HubWatch, Failure>);
+
+impl Unread {
+    /// A `FederatedObject` reaches only its own namespace, so another's list says nothing about it.
+    pub fn concerning(&self, object: &ObjectId) -> Option<&Failure> {
+        let concerns =
+            |list: &HubWatch| list.namespace.is_none() || list.namespace.as_deref() == object.namespace.as_deref();
+        self.0.iter().find(|(list, _)| concerns(list)).map(|(_, failure)| failure)
+    }
 }
 
 #[derive(Clone)]

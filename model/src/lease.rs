@@ -12,6 +12,10 @@ pub fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
+pub fn hub_id(lease: &Lease) -> Option<&str> {
+    lease.metadata.annotations.as_ref()?.get(HUB_ANNOTATION).map(String::as_str)
+}
+
 /// An identity is the host's name, which in a pod is the pod's, and a suffix for the process.
 pub fn host(identity: &str) -> &str {
     identity.rsplit_once('_').map_or(identity, |(host, _)| host)

@@ -104,10 +104,10 @@ impl HubObject {
         manifests.filter_map(|manifest| Some(render::identify(manifest, self.id.namespace.as_deref()).ok()?.0))
     }
 
-    /// Whether an edit has taken out a manifest that `before` had.
+    /// Whether an edit or a deletion has taken out a manifest that `before` had.
     pub fn drops_any_of(&self, before: &Self) -> bool {
         let listed: BTreeSet<_> = self.listed().collect();
-        !self.is_deleting() && before.listed().any(|resource| !listed.contains(&resource))
+        before.listed().any(|resource| !listed.contains(&resource))
     }
 
     pub fn has_finalizer(&self) -> bool {

@@ -39,7 +39,7 @@ pub struct Selection {
     /// Look in every namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     pub all_namespaces: bool,
-    /// Only those with these labels, such as team=shop,tier!=test
+    /// Only objects with these labels, such as team=shop,tier!=test
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     pub selector: Option<String>,
     #[command(flatten)]
@@ -85,14 +85,8 @@ pub struct Hub {
 
 impl Scope {
     pub async fn connect(&self) -> anyhow::Result<Hub> {
-        let access = self.access.load().await?;
-        let namespace = self.namespace.clone().unwrap_or(access.default_namespace.clone());
-        Ok(Hub {
-            client: Client::try_from(access.clone())?,
-            access: Some(access),
-            selector: None,
-            namespace: Some(namespace),
-        })
+        let hub = Hub::connect(&self.access).await?;
+        Ok(Hub { namespace: self.namespace.clone().or(hub.namespace), ..hub })
     }
 }
 
@@ -119,6 +113,12 @@ fn collection(namespace: Option<&str>, plural: &str) -> anyhow::Result<Request> 
 }
 
 impl Hub {
+    pub async fn connect(access: &HubAccess) -> anyhow::Result<Self> {
+        let access = access.load().await?;
+        let namespace = Some(access.default_namespace.clone());
+        Ok(Self { client: Client::try_from(access.clone())?, access: Some(access), selector: None, namespace })
+    }
+
     pub fn everywhere(client: Client) -> Self {
         Self { client, access: None, selector: None, namespace: None }
     }
@@ -157,7 +157,7 @@ impl Hub {
         let mut items = Vec::new();
         let mut params = ListParams {
             field_selector: name.map(|name| format!("metadata.name={name}")),
-            label_selector: self.selector.clone(),
+            label_selector: self.selector.clone().filter(|_| !collection.url_path.ends_with(MEMBERS)),
             limit: Some(500),
             ..ListParams::default()
         };

@@ -47,7 +47,7 @@ impl Hub {
             }
             leases => leases?,
         };
-        Ok(leases.into_iter().filter(|lease| hub_id(lease).is_some()).collect())
+        Ok(leases.into_iter().filter(|lease| lease::hub_id(lease).is_some()).collect())
     }
 
     /// An error means that it cannot be told.
@@ -74,7 +74,8 @@ impl Hub {
         let mut config = Config::default();
         if let Some(lease) = leases.first() {
             let unusable = "the operator's Lease does not give its id; give its settings with --config";
-            config.hub.id = hub_id(lease).and_then(|id| ConfiguredId::try_from(id.clone()).ok()).context(unusable)?;
+            config.hub.id =
+                lease::hub_id(lease).and_then(|id| ConfiguredId::try_from(id.to_owned()).ok()).context(unusable)?;
             config.hub.namespace = lease.metadata.namespace.clone().map(Namespace).context(unusable)?;
         }
         Ok(config)
@@ -84,8 +85,4 @@ impl Hub {
         let access = self.access.clone().context("the hub's address is not known")?;
         Inspector::new(self.settings(identity).await?, access).await.map_err(anyhow::Error::msg)
     }
-}
-
-fn hub_id(lease: &Lease) -> Option<&String> {
-    lease.metadata.annotations.as_ref()?.get(lease::HUB_ANNOTATION)
 }

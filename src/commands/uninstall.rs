@@ -7,8 +7,8 @@ use fleetsync_model::{api::FINALIZER, identity::ObjectKind, object::HubObject};
 use kube::{api::DeleteParams, core::Request};
 use serde_json::json;
 
-use super::hub::{Hub, NotInstalled, Scope, refusal_code};
-use crate::output::print;
+use super::hub::{Hub, NotInstalled, refusal_code};
+use crate::{cli::HubAccess, confirm::Consent, output::print};
 
 /// An object that changes under its patch is taken up in the next round.
 const ROUNDS: usize = 5;
@@ -18,19 +18,21 @@ pub struct Options {
     /// Also delete the CRDs, and with them every federated object and MemberCluster
     #[arg(long)]
     delete_crds: bool,
-    /// Only say what would be done
-    #[arg(long)]
-    dry_run: bool,
     #[command(flatten)]
-    scope: Scope,
+    consent: Consent,
+    #[command(flatten)]
+    hub: HubAccess,
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
-    let hub = options.scope.connect().await?;
-    if !options.dry_run {
+    let hub = Hub::connect(&options.hub).await?;
+    if options.delete_crds {
+        options.consent.ask("this deletes every federated object and MemberCluster on the hub")?;
+    }
+    if !options.consent.dry_run {
         until_stopped(&hub).await?;
     }
-    let note = if options.dry_run { " (dry run)" } else { "" };
+    let note = options.consent.note();
     for round in 0.. {
         let held = with_finalizer(&hub).await?;
         ensure!(
@@ -38,19 +40,19 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             "the finalizers keep coming back; stop the operator, and run this again"
         );
         for object in &held {
-            if options.dry_run || release(&hub, object).await? {
+            if options.consent.dry_run || release(&hub, object).await? {
                 let left =
                     if object.is_deleting() { "; it was being deleted, so its copies are now strays" } else { "" };
                 print(&format!("{} released{left}{note}\n", object.id))?;
             }
         }
-        if held.is_empty() || options.dry_run {
+        if held.is_empty() || options.consent.dry_run {
             break;
         }
     }
     for crd in fleetsync_model::crds().iter().filter(|_| options.delete_crds) {
         let name = crd["metadata"]["name"].as_str().unwrap_or_default();
-        let params = DeleteParams { dry_run: options.dry_run, ..DeleteParams::default() };
+        let params = DeleteParams { dry_run: options.consent.dry_run, ..DeleteParams::default() };
         match hub
             .send(Request::new("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").delete(name, &params)?)
             .await

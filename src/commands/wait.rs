@@ -24,7 +24,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// NAME, fo/NAME, cfo/NAME or member/NAME [default: every object that -n, -A and -l select]
+    /// NAME, fo/NAME, cfo/NAME or member/NAME [default: those in the namespace, or with -A those of both kinds]
     #[arg(value_name = "OBJECT", conflicts_with = "selector")]
     objects: Vec<String>,
     /// What to wait for
@@ -89,9 +89,8 @@ impl Standing {
 async fn look(hub: &Hub, options: &Options) -> anyhow::Result<BTreeMap<String, Standing>> {
     let mut found = BTreeMap::new();
     if options.objects.is_empty() {
-        found.extend(
-            hub.objects(&ObjectKind::ALL, hub.namespace.as_deref(), None).await?.iter().map(Standing::of_object),
-        );
+        let kinds = if hub.namespace.is_some() { &[ObjectKind::Namespaced][..] } else { &ObjectKind::ALL };
+        found.extend(hub.objects(kinds, hub.namespace.as_deref(), None).await?.iter().map(Standing::of_object));
         ensure!(
             options.goal == Goal::Delete || !found.is_empty(),
             "no federated object is selected; check -n, -A and -l"
@@ -134,9 +133,10 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         if start.elapsed() >= options.timeout {
             let others = name_some(pending().skip(1).map(|(name, _)| name), 5);
             let others = if others.is_empty() { others } else { format!("; also waiting for {others}") };
+            let goal = if options.goal == Goal::Delete { " waiting for a deletion" } else { "" };
             let hint = if matches!(hub.leader().await, Ok(None)) { format!("; {NO_LEADER}") } else { String::new() };
             bail!(
-                "timed out after {}: {}{others}{hint}",
+                "timed out after {}{goal}: {}{others}{hint}",
                 humantime::format_duration(options.timeout),
                 standing.line(name)
             );

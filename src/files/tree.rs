@@ -37,6 +37,16 @@ enum Content {
 }
 
 impl Node {
+    fn from_json(value: Value, line: usize) -> Self {
+        let inner = |value| Self::from_json(value, line);
+        let content = match value {
+            Value::Array(items) => Content::List(items.into_iter().map(inner).collect()),
+            Value::Object(fields) => Content::Map(fields.into_iter().map(|(key, field)| (key, inner(field))).collect()),
+            scalar => Content::Scalar(scalar),
+        };
+        Self { line, content: content.into() }
+    }
+
     pub fn field(&self, name: &str) -> Option<&Self> {
         if let Content::Map(fields) = &*self.content { fields.get(name) } else { None }
     }
@@ -74,20 +84,27 @@ impl Node {
 pub fn parse(text: &str) -> Result<Vec<Node>, Mistake> {
     let mut documents = Vec::new();
     let mut lines_before = 0;
-    for part in json_documents(text).unwrap_or(vec![text]) {
-        let mut reader = Reader {
-            events: Parser::new_from_str(part),
-            lines_before,
-            anchors: HashMap::new(),
-            aliased_nodes: 0,
-            aliased_bytes: 0,
-        };
-        while let Some(node) = reader.node(0)? {
-            documents.extend((!matches!(*node.content, Content::Scalar(Value::Null))).then_some(node));
-        }
+    let Some(parts) = json_documents(text) else { return parse_yaml(text, 0) };
+    for part in parts {
+        let as_yaml = parse_yaml(part, lines_before);
+        // YAML gives the lines, but refuses or folds a few things that JSON allows.
+        documents.extend(match (as_yaml, serde_json::from_str::<Value>(part)) {
+            (Ok(nodes), _) if !part.contains(['\u{85}', '\u{2028}', '\u{2029}']) => nodes,
+            (_, Ok(value)) => vec![Node::from_json(value, lines_before + 1)],
+            (nodes, Err(_)) => nodes?,
+        });
         lines_before += part.matches('\n').count();
     }
     Ok(documents)
+}
+
+fn parse_yaml(text: &str, lines_before: usize) -> Result<Vec<Node>, Mistake> {
+    let events = Parser::new_from_str(text);
+    let mut reader = Reader { events, lines_before, anchors: HashMap::new(), aliased_nodes: 0, aliased_bytes: 0 };
+    let nodes = std::iter::from_fn(|| reader.node(0).transpose());
+    nodes
+        .filter(|node| !node.as_ref().is_ok_and(|node| matches!(*node.content, Content::Scalar(Value::Null))))
+        .collect()
 }
 
 /// JSON documents may follow one another with no `---` between them.

@@ -115,10 +115,21 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
         );
 
         operator.end(Signal::TERM).await;
+        stage.kubectl(&["delete", "role", "fleetsync-objects", "-n", "kube-public"]).await.ok();
+        let operator = as_its_pod(&stage).await;
+        stage.until_ready(&stage.federate("alone", spec(&["a"], [config_map("alone", "1")])).await).await;
+        assert_contains(operator.log(), "FederatedObjects in kube-public on the hub: HTTP 403");
+
+        operator.end(Signal::TERM).await;
         stage.hub().delete(&object).await;
-        assert_contains(stage.fleetsync(&["uninstall", "--delete-crds"]).await.ok(), "its copies are now strays");
+        assert_contains(stage.fleetsync(&["uninstall", "--delete-crds"]).await.refused(), "add --yes");
+        assert_eq!(stage.fleetsync(&["uninstall", "-n", "default"]).await.code, Some(2));
+        assert_contains(
+            stage.fleetsync(&["uninstall", "--delete-crds", "--yes"]).await.ok(),
+            "its copies are now strays",
+        );
         until("the CRDs to go", async || stage.kubectl(&["get", "crd", "-o=name"]).await.ok(), String::is_empty).await;
-        stage.fleetsync(&["uninstall", "--delete-crds"]).await.ok();
+        stage.fleetsync(&["uninstall", "--delete-crds", "--yes"]).await.ok();
         assert_eq!(stage.on("a").get(&copy).await, copy);
     });
 }
@@ -189,7 +200,7 @@ fn the_values_carry_every_setting_roll_the_pods_and_refuse_mistakes() {
             (json!({"hub": {"id": "my hub"}}), "my hub"),
             (json!({"replicaCount": 3}), "replicaCount"),
             (json!({"settings": {"members": {"qsp": 1}}}), "qsp"),
-            (json!({"settings": {"health": {"interval": 10}}}), "interval"),
+            (json!({"settings": {"health": {"interval": "0s"}}}), "interval"),
             (json!({"settings": {"leader_election": {"enabled": false}}}), "set replicas to 1"),
         ] {
             assert_contains(template(with(base.clone(), mistake)).await.refused(), complaint);

@@ -48,6 +48,10 @@ fn sigterm_hands_the_lease_over_even_while_a_member_hangs() {
         assert_eq!(stage.fleetsync(&["status"]).await.stderr, "");
         assert!(standby.end(Signal::TERM).await.success());
         assert_contains(stage.fleetsync(&["status"]).await.stderr, "warning: no operator holds the Lease");
+
+        let misnamed = stage.operator(&format!("{settings}\nhub.id = 'typo'"));
+        until("the refusal", async || misnamed.log(), |log| log.contains("correct hub.id")).await;
+        assert_eq!((misnamed.get("/readyz").await.0, &lease(&stage).await["holderIdentity"]), (503, &json!("")));
     });
 }
 

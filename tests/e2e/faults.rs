@@ -104,10 +104,12 @@ fn nothing_is_decided_before_the_members_are_known() {
         let operator = start("");
         hub.until_seen(asked + 4, |seen| seen.uri.contains("memberclusters")).await;
         assert_eq!((operator.get("/readyz").await.0, operator.get("/healthz").await.0), (503, 200));
+        let blind = stage.until_verdict(&object, "Unknown/HubReadFailed").await;
         hub.heal();
-        operator.until_ready().await;
+        let after = stage.until_ready(&object).await;
         operator.idle_a_while("a").await;
-        assert_eq!((stage.hub().get(&object).await, member.writes().len()), (before, writes));
+        let record = |live: &Value| with(live["status"].clone(), json!({"conditions": null}));
+        assert_eq!((record(&blind), record(&after), member.writes().len()), (record(&before), record(&before), writes));
     });
 }
 

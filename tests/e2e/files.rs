@@ -58,6 +58,7 @@ fn every_way_of_saving_a_file_renders_the_same() {
                 .into(),
             serde_saphyr::to_string(&list).unwrap().into(),
             format!("{list:#}").into(),
+            list.to_string().replace("\"uid\":\"1\"", "\"uid\":\"\x7f\"").into(),
             format!("{list:#}").replace("  ", "\t").replace("\"uid\": \"1\"", r#""uid":"\ud83d\ude00\/""#).into(),
             format!("{}\n{}", documents[0], documents[1]).into(),
         ] {

@@ -28,7 +28,7 @@ fn status_takes_selectors_and_formats_and_runs_as_a_kubectl_plugin() {
         );
         assert_contains(status("wide").await, &selector);
         assert_contains(stage.fleetsync(&["status", "-l", "a b"]).await.refused(), "unable to parse");
-        assert_contains(stage.fleetsync(&["--context=hub", "-n", namespace, "status"]).await.ok(), "/other");
+        assert_contains(stage.fleetsync(&["--context=hub", "-owide", "-n", namespace, "status"]).await.ok(), "/other");
 
         let is_coloured = async |variables: &[&str]| {
             let mut command = Command::new(FLEETSYNC);

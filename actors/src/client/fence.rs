@@ -39,3 +39,38 @@ impl Fence {
         self.0.lock().map_or(Duration::MAX, Moment::remaining)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use fleetsync_model::config::Config;
+
+    use super::*;
+    use crate::{
+        client::request::{Path, Request},
+        hub::Hub,
+        metrics::Metrics,
+    };
+
+    #[test]
+    fn a_closed_fence_stops_writes_and_nothing_else() {
+        actix::System::new().block_on(async {
+            let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+            let access = kube::Config::new(format!("http://{}", silent.local_addr().unwrap()).parse().unwrap());
+            let connection = Hub::connect(access, &Config::default(), &Metrics::default()).unwrap().connection;
+            let is_stopped = async |request| {
+                let error = connection.call_now(request, Duration::from_millis(20)).await.unwrap_err();
+                error.to_string().contains("no longer leads")
+            };
+            let write = || Request::delete(Path::root("a"), &serde_json::Value::Null);
+            connection.fence().open_until(Moment::after(Duration::from_secs(3600)));
+            assert!(!is_stopped(write()).await);
+            // The machine has slept: only the wall clock has moved on.
+            connection.fence().open_until(Moment(Instant::now() + Duration::from_secs(3600), SystemTime::now()));
+            assert!(is_stopped(write()).await);
+            connection.fence().close();
+            assert!(is_stopped(write()).await && !is_stopped(Request::get(Path::root("a"))).await);
+        });
+    }
+}

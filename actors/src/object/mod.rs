@@ -75,7 +75,7 @@ pub struct ObjectActor {
     /// The intent of a status write whose outcome is not known yet.
     in_doubt: Option<Intent>,
     backoff: Backoff,
-    /// An edit that drops a manifest is not acted on before this, since its heir may be about to arrive.
+    /// A deletion, or an edit that drops a manifest, is not acted on before this: an heir may be about to arrive.
     settled_at: Option<Instant>,
     /// When a status that is still moving has to be written.
     flush_at: Option<Instant>,
@@ -132,9 +132,9 @@ impl ObjectActor {
         }
         if self.object.spec != object.spec {
             self.planner = None;
-            if object.drops_any_of(&self.object) {
-                self.settled_at = Some(Instant::now() + self.shared.config.brake.settle.0);
-            }
+        }
+        if old.generation != new.generation && object.drops_any_of(&self.object) {
+            self.settled_at = Some(Instant::now() + self.shared.config.brake.settle.0);
         }
         self.object = object;
     }
@@ -156,6 +156,7 @@ impl ObjectActor {
             return;
         }
         if let Some(settled_at) = self.settled_at.filter(|&settled_at| settled_at > Instant::now()) {
+            self.links.hold_all();
             return self.alarm.ring_by(settled_at, &self.address, ObjectMessage::Step);
         }
         if !self.must_reread {
@@ -181,7 +182,7 @@ impl ObjectActor {
         let life = if self.object.is_deleting() { Life::Deleting } else { Life::Living };
         let planner = self.planner.get_or_insert_with(|| Planner::new(&self.object.id, spec.clone()));
         let plan = self.plan.get_or_insert_with(|| Plan {
-            unread: self.fleet.unread.clone(),
+            unread: self.fleet.unread.concerning(&self.object.id).cloned(),
             ..planner.plan(&self.fleet.members, life)
         });
         let seen = self.object.status.observed_generation == self.object.metadata.generation;

@@ -121,7 +121,7 @@ impl Supervisor {
     }
 
     pub(super) fn publish_fleet(&mut self) {
-        let mut view = FleetView { unread: self.unread.values().next().cloned(), ..FleetView::default() };
+        let mut view = FleetView { unread: self.unread.clone(), ..FleetView::default() };
         for (name, entry) in &self.members {
             view.members.insert(name.clone(), Member { facts: entry.facts.clone(), contact: entry.contact.clone() });
             view.lines.extend(entry.line.clone().map(|line| (name.clone(), line)));

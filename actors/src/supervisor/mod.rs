@@ -13,7 +13,6 @@ use std::{
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
 use fleetsync_model::{
-    failure::Failure,
     identity::{ClusterName, ObjectId},
     pacing::Verdict,
 };
@@ -21,8 +20,8 @@ use fleetsync_model::{
 pub use watches::Source;
 
 use crate::{
-    messages::{ChildId, ClusterMessage, FleetView, ObjectMessage, SupervisorMessage},
-    metrics::{ActorKind, HubWatch, MailboxMeters},
+    messages::{ChildId, ClusterMessage, FleetView, ObjectMessage, SupervisorMessage, Unread},
+    metrics::{ActorKind, MailboxMeters},
     operator::Shared,
     supervision::{Address, Arbiters, Cause, Finding, Incarnation, Tree},
     task::{Alarm, Task},
@@ -49,9 +48,8 @@ pub struct Supervisor {
     /// `None` until the members have been listed. No object starts before every list is in: it would decide on half a view.
     fleet: Option<Arc<FleetView>>,
     unlisted: Vec<Source>,
-    /// The lists that the hub keeps refusing.
-    unread: BTreeMap<HubWatch, Failure>,
-    /// The writes that tell of them on objects that cannot start.
+    unread: Unread,
+    /// The writes that tell of those lists on objects that cannot start.
     unread_notice: Option<Task<()>>,
     inspection: Alarm,
     draining: bool,
@@ -71,7 +69,7 @@ impl Supervisor {
             members: BTreeMap::new(),
             objects: BTreeMap::new(),
             fleet: None,
-            unread: BTreeMap::new(),
+            unread: Unread::default(),
             unread_notice: None,
             inspection: Alarm::default(),
             draining: false,

@@ -105,20 +105,23 @@ impl Supervisor {
 
     /// This comes again with each refusal, so an object that arrives meanwhile is told too.
     pub(super) fn readability_changed(&mut self, list: HubWatch, failure: Option<Failure>) {
-        let before = self.unread.values().next().cloned();
+        let before = self.unread.clone();
+        // One watched namespace that is gone, or has lost its Role, must not hold up the others.
+        if list.namespace.is_some() {
+            self.unlisted.retain(|source| source.namespace != list.namespace);
+        }
         match failure {
-            Some(failure) => _ = self.unread.entry(list).or_insert(failure),
-            None => _ = self.unread.remove(&list),
+            Some(failure) => _ = self.unread.0.entry(list).or_insert(failure),
+            None => _ = self.unread.0.remove(&list),
         }
-        let unread = self.unread.values().next();
-        if unread != before.as_ref() {
+        if self.unread != before {
             self.address.send(SupervisorMessage::PublishFleet);
+            self.start_waiting_objects();
         }
-        self.unread_notice = unread.map(|failure| {
-            let waiting = self.objects.values().filter(|entry| entry.address.is_none());
-            let writes: Vec<_> = waiting.filter_map(|entry| self.say_halted(&entry.object, failure)).collect();
-            Task(tokio::spawn(stream::iter(writes).for_each(identity)))
-        });
+        let waiting = self.objects.values().filter(|entry| entry.address.is_none()).map(|entry| &entry.object);
+        let writes: Vec<_> =
+            waiting.filter_map(|object| self.say_halted(object, self.unread.concerning(&object.id)?)).collect();
+        self.unread_notice = Some(Task(tokio::spawn(stream::iter(writes).for_each(identity))));
     }
 
     pub(super) fn announce_parked_object(&self, id: &ObjectId) -> Option<Task<()>> {

@@ -30,7 +30,7 @@ const REFUSALS_UNTIL_REPORTED: u32 = 3;
 pub struct Source {
     kind: ObjectKind,
     /// `None` is every namespace.
-    namespace: Option<String>,
+    pub namespace: Option<String>,
 }
 
 impl Source {

@@ -25,7 +25,7 @@ spec:
         {{- merge (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) .Values.podSecurityContext | toYaml | nindent 8 }}
       containers:
       - name: fleetsync
-        image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+        image: {{ printf "%s:%s@%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) .Values.image.digest | trimSuffix "@" | quote }}
         imagePullPolicy: {{ .Values.image.pullPolicy }}
         args: [run, --config, /etc/fleetsync/fleetsync.toml]
         {{- with .Values.env }}
