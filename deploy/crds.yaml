@@ -39,6 +39,72 @@ spec:
           spec:
             description: How to reach a member, and what overrides may know about it.
             properties:
+              allowedNamespaces:
+                description: >-
+                  Under `tenancy.enforce`, the hub namespaces whose FederatedObjects may reach
+                  this member. Absent, none but the trusted.
+                nullable: true
+                properties:
+                  names:
+                    description: Namespaces by name.
+                    items:
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    maxItems: 5000
+                    type: array
+                  selector:
+                    description: Namespaces by their labels on the hub.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements on the labels.
+                        items:
+                          properties:
+                            key:
+                              description: The label's key.
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for `In` and `NotIn`.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 1000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                              size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must be there, with these values.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                      rule: >-
+                        (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                        (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                type: object
               approvals:
                 description: The ids of held removals from this member that may go ahead.
                 items:
@@ -46,13 +112,54 @@ spec:
                   type: string
                 maxItems: 100
                 type: array
+              clusterID:
+                description: >-
+                  The UID of the member's kube-system namespace. Absent, it is pinned at first
+                  contact. Set it to accept a rebuilt cluster.
+                maxLength: 63
+                minLength: 1
+                nullable: true
+                type: string
+              clusterProfileRef:
+                description: >-
+                  A ClusterProfile on the hub, whose access provider is used with the credential
+                  provider of the same name.
+                nullable: true
+                properties:
+                  name:
+                    description: The ClusterProfile's name.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: Its namespace. Defaults to the operator's.
+                    maxLength: 63
+                    minLength: 1
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+              credentialProvider:
+                description: >-
+                  Names a `[credential_providers.NAME]` in the operator's settings, which then
+                  supplies the credential.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
               kubeconfigSecretRef:
                 description: >-
-                  The Secret on the hub that holds the member's kubeconfig, with inline
-                  credentials.
+                  The Secret on the hub that holds the member's kubeconfig. It may name no
+                  command and no file.
+                nullable: true
                 properties:
                   key:
-                    description: The key that holds the kubeconfig. Defaults to `kubeconfig`.
+                    description: >-
+                      The key that holds the kubeconfig. Defaults to `kubeconfig`, or else Cluster
+                      API's `value`.
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -73,26 +180,70 @@ spec:
                 required:
                 - name
                 type: object
+              namespaceTemplate:
+                description: >-
+                  What a hub namespace is called on this member, such as `hub1-${namespace}`. It
+                  cannot be changed.
+                maxLength: 52
+                nullable: true
+                pattern: ^([a-z0-9][-a-z0-9]*)?\$\{namespace\}([-a-z0-9]*[a-z0-9])?$
+                type: string
+              onLeave:
+                description: >-
+                  What deleting this MemberCluster does to its copies. `Orphan`, the default,
+                  leaves them, and contacts nothing. `Delete` removes them first.
+                enum:
+                - Orphan
+                - Delete
+                type: string
               suspend:
                 description: Stops every write and delete on this member. Differences are still reported.
                 type: boolean
+              taints:
+                description: Keeps objects off this member unless they tolerate the key.
+                items:
+                  properties:
+                    effect:
+                      description: "`NoSchedule` keeps new objects off. `NoExecute` evicts those that are there too."
+                      enum:
+                      - NoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      description: What a placement has to tolerate.
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 64
+                type: array
               values:
                 additionalProperties:
                   type: string
                 description: Text for overrides, which read it as `${cluster.values.KEY}`.
                 maxProperties: 256
                 type: object
-            required:
-            - kubeconfigSecretRef
             type: object
+            x-kubernetes-validations:
+            - message: give exactly one of kubeconfigSecretRef and clusterProfileRef
+              rule: has(self.kubeconfigSecretRef) != has(self.clusterProfileRef)
+            - message: "namespaceTemplate cannot change, since the copies would be left behind: let the member leave, and join it again"
+              rule: "has(self.namespaceTemplate) ? has(oldSelf.namespaceTemplate) && self.namespaceTemplate == oldSelf.namespaceTemplate : !has(oldSelf.namespaceTemplate)"
           status:
             default:
               observedGeneration: -1
             description: What the operator last saw of the member.
             nullable: true
             properties:
+              clusterID:
+                description: The UID of the member's kube-system namespace, which pins its identity.
+                nullable: true
+                type: string
               conditions:
-                description: "`Ready` says whether the member answers its health probe."
+                description: "`Ready` says whether the member answers its health probe. `ProfilePublished` is there when ClusterProfiles are published."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -151,6 +302,10 @@ spec:
                 description: The generation that this status describes; -1 until the operator has looked.
                 format: int64
                 type: integer
+              secretVersion:
+                description: The resource version of the kubeconfig Secret that `Ready` speaks of.
+                nullable: true
+                type: string
             type: object
         required:
         - spec
@@ -305,6 +460,14 @@ spec:
                       type: object
                     maxItems: 100
                     type: array
+                  serviceAccountName:
+                    description: >-
+                      The service account on the member to act as, in this object's namespace. A
+                      ClusterFederatedObject writes NAMESPACE/NAME.
+                    maxLength: 317
+                    nullable: true
+                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
                 type: object
               approvals:
                 description: The ids of held removals that may go ahead.
@@ -487,7 +650,7 @@ spec:
                       nullable: true
                       properties:
                         matchExpressions:
-                          description: Requirements on a cluster's labels.
+                          description: Requirements on the labels.
                           items:
                             properties:
                               key:
@@ -524,7 +687,7 @@ spec:
                         matchLabels:
                           additionalProperties:
                             type: string
-                          description: Labels that a cluster must carry, with these values.
+                          description: Labels that must be there, with these values.
                           maxProperties: 64
                           type: object
                       type: object
@@ -595,7 +758,7 @@ spec:
                     nullable: true
                     properties:
                       matchExpressions:
-                        description: Requirements on a cluster's labels.
+                        description: Requirements on the labels.
                         items:
                           properties:
                             key:
@@ -632,7 +795,7 @@ spec:
                       matchLabels:
                         additionalProperties:
                           type: string
-                        description: Labels that a cluster must carry, with these values.
+                        description: Labels that must be there, with these values.
                         maxProperties: 64
                         type: object
                     type: object
@@ -641,6 +804,28 @@ spec:
                       rule: >-
                         (has(self.matchLabels) && size(self.matchLabels) > 0) ||
                         (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                  tolerations:
+                    description: The taints that do not keep this object off a member.
+                    items:
+                      properties:
+                        effect:
+                          description: Only taints with this effect; absent, both.
+                          enum:
+                          - NoSchedule
+                          - NoExecute
+                          - null
+                          nullable: true
+                          type: string
+                        key:
+                          description: The taint's key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                      required:
+                      - key
+                      type: object
+                    maxItems: 64
+                    type: array
                 type: object
                 x-kubernetes-validations:
                 - message: give exactly one of all, clusters and selector
@@ -679,6 +864,10 @@ spec:
                       items:
                         description: A Job that has been started on a cluster.
                         properties:
+                          clusterID:
+                            description: The start of the `clusterID` that it ran on. A rebuilt cluster runs it again.
+                            nullable: true
+                            type: string
                           content:
                             description: The digest of the content that ran. The same content is not run again.
                             type: string
@@ -1231,6 +1420,14 @@ spec:
                       type: object
                     maxItems: 100
                     type: array
+                  serviceAccountName:
+                    description: >-
+                      The service account on the member to act as, in this object's namespace. A
+                      ClusterFederatedObject writes NAMESPACE/NAME.
+                    maxLength: 317
+                    nullable: true
+                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
                 type: object
               approvals:
                 description: The ids of held removals that may go ahead.
@@ -1413,7 +1610,7 @@ spec:
                       nullable: true
                       properties:
                         matchExpressions:
-                          description: Requirements on a cluster's labels.
+                          description: Requirements on the labels.
                           items:
                             properties:
                               key:
@@ -1450,7 +1647,7 @@ spec:
                         matchLabels:
                           additionalProperties:
                             type: string
-                          description: Labels that a cluster must carry, with these values.
+                          description: Labels that must be there, with these values.
                           maxProperties: 64
                           type: object
                       type: object
@@ -1521,7 +1718,7 @@ spec:
                     nullable: true
                     properties:
                       matchExpressions:
-                        description: Requirements on a cluster's labels.
+                        description: Requirements on the labels.
                         items:
                           properties:
                             key:
@@ -1558,7 +1755,7 @@ spec:
                       matchLabels:
                         additionalProperties:
                           type: string
-                        description: Labels that a cluster must carry, with these values.
+                        description: Labels that must be there, with these values.
                         maxProperties: 64
                         type: object
                     type: object
@@ -1567,6 +1764,28 @@ spec:
                       rule: >-
                         (has(self.matchLabels) && size(self.matchLabels) > 0) ||
                         (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                  tolerations:
+                    description: The taints that do not keep this object off a member.
+                    items:
+                      properties:
+                        effect:
+                          description: Only taints with this effect; absent, both.
+                          enum:
+                          - NoSchedule
+                          - NoExecute
+                          - null
+                          nullable: true
+                          type: string
+                        key:
+                          description: The taint's key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                      required:
+                      - key
+                      type: object
+                    maxItems: 64
+                    type: array
                 type: object
                 x-kubernetes-validations:
                 - message: give exactly one of all, clusters and selector
@@ -1605,6 +1824,10 @@ spec:
                       items:
                         description: A Job that has been started on a cluster.
                         properties:
+                          clusterID:
+                            description: The start of the `clusterID` that it ran on. A rebuilt cluster runs it again.
+                            nullable: true
+                            type: string
                           content:
                             description: The digest of the content that ran. The same content is not run again.
                             type: string

@@ -12,7 +12,7 @@ use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::commands::{self, act::Activity, block_on};
+use crate::commands::{self, act::Activity, block_on, member};
 
 /// Keeps Kubernetes resources in step across a fleet of clusters.
 #[derive(Parser)]
@@ -33,6 +33,20 @@ enum Command {
     /// Start a hub, three members and the operator on this machine
     #[command(after_help = commands::sandbox::HELP)]
     Sandbox(commands::sandbox::Options),
+    /// Make a cluster a member, with a service account of this hub's own
+    #[command(after_help = "Example:\n  fleetsync join eu-1 --context hub --member-context eu-1 --label env=prod")]
+    Join(member::join::Options),
+    /// Forget a member, even a dead one, and list what stays on it
+    #[command(
+        after_help = "Examples:\n  fleetsync leave eu-1\n  fleetsync leave eu-1 --delete-copies --member-context eu-1"
+    )]
+    Leave(member::leave::Options),
+    /// Change a member's labels, after showing what it gains and loses
+    #[command(after_help = "Example:\n  fleetsync label eu-1 env=prod canary-")]
+    Label(member::placing::Label),
+    /// Take every object off a member that does not tolerate it, after showing which
+    #[command(after_help = "Examples:\n  fleetsync drain eu-1 --dry-run\n  fleetsync drain eu-1 --undo")]
+    Drain(member::placing::Drain),
     /// Show the members and the federated objects, or one object in full
     #[command(
         after_help = "Examples:\n  fleetsync status -A -l team=shop -o wide\n  fleetsync status web -n shop\n  fleetsync status cfo/base"
@@ -110,6 +124,10 @@ pub struct HubAccess {
 }
 
 impl HubAccess {
+    pub fn file(&self) -> Option<&Path> {
+        self.kubeconfig.as_deref()
+    }
+
     pub async fn load(&self) -> anyhow::Result<kube::Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let loaded = match &self.kubeconfig {
@@ -153,6 +171,10 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse_from(arguments()).command {
+        Command::Join(options) => block_on(member::join::run(&options)),
+        Command::Leave(options) => block_on(member::leave::run(&options)),
+        Command::Label(options) => block_on(member::placing::label(&options)),
+        Command::Drain(options) => block_on(member::placing::drain(&options)),
         Command::Wait(options) => block_on(commands::wait::run(&options)),
         Command::Actors(options) => commands::actors::run(&options),
         Command::Uninstall(options) => block_on(commands::uninstall::run(&options)),

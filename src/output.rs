@@ -74,3 +74,13 @@ pub fn styled_table<const N: usize>(
     let lines = table.lines().zip([Style::new()].into_iter().chain(styles));
     lines.map(|(line, style)| paint(style, line.trim_end()) + "\n").collect()
 }
+
+/// Colours a line by its first character, as in a diff.
+pub fn change(line: &str) -> String {
+    match line.as_bytes() {
+        [b'-' | b'!', ..] => paint(BAD, line),
+        [b'~' | b'?', ..] => paint(DOUBTFUL, line),
+        [b'+', ..] => paint(GOOD, line),
+        _ => line.into(),
+    }
+}

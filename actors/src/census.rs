@@ -1,4 +1,5 @@
 //! What one object's actor must know of the others: who lists a resource, and how much each cluster is losing.
+//! And one member's of the others: which cluster each stands for.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -6,7 +7,7 @@ use std::{
 };
 
 use fleetsync_model::{
-    api::{Eviction, FederatedSpec, FederatedStatus},
+    api::{Eviction, EvictionState, FederatedSpec, FederatedStatus},
     brake::Losses,
     config,
     fleet::Facts,
@@ -27,6 +28,8 @@ type Listing = (ObjectId, Arc<FederatedSpec>);
 pub struct Census {
     listings: Mutex<HashMap<ResourceId, Vec<Listing>>>,
     stakes: Mutex<HashMap<ObjectId, Stakes>>,
+    /// By `clusterID`.
+    identities: Mutex<HashMap<String, ClusterName>>,
 }
 
 fn listed(object: &HubObject) -> impl Iterator<Item = (ResourceId, &Arc<FederatedSpec>)> {
@@ -76,8 +79,36 @@ impl Census {
     /// Takes a status as soon as it is decided, since its write may wait behind those of a thousand others.
     pub fn record(&self, id: &ObjectId, status: &FederatedStatus) {
         let reached = status.clusters.iter().filter(|entry| entry.reached).map(|entry| (entry.name.clone(), None));
-        let evicted = status.evictions.iter().map(|eviction| (eviction.cluster.clone(), Some(eviction.clone())));
-        self.stakes.lock().insert(id.clone(), reached.chain(evicted).collect());
+        let mut stakes: Stakes = reached.collect();
+        // An eviction that is over says nothing of a cluster that has the object again.
+        for eviction in &status.evictions {
+            if eviction.state != EvictionState::Done || !stakes.contains_key(&eviction.cluster) {
+                stakes.insert(eviction.cluster.clone(), Some(eviction.clone()));
+            }
+        }
+        self.stakes.lock().insert(id.clone(), stakes);
+    }
+
+    /// Whether any object may still have copies there.
+    pub fn is_reached(&self, cluster: &ClusterName) -> bool {
+        let is_open =
+            |stake: &Option<Eviction>| stake.as_ref().is_none_or(|eviction| eviction.state != EvictionState::Done);
+        self.stakes.lock().values().filter_map(|stakes| stakes.get(cluster)).any(is_open)
+    }
+
+    /// Gives `member` this identity in place of any other. An error is the member that has it.
+    pub fn claim(&self, cluster_id: &str, member: &ClusterName) -> Result<(), ClusterName> {
+        let mut identities = self.identities.lock();
+        if let Some(holder) = identities.get(cluster_id) {
+            return if holder == member { Ok(()) } else { Err(holder.clone()) };
+        }
+        identities.retain(|_, holder| holder != member);
+        identities.insert(cluster_id.into(), member.clone());
+        Ok(())
+    }
+
+    pub fn forget_member(&self, member: &ClusterName) {
+        self.identities.lock().retain(|_, holder| holder != member);
     }
 
     pub fn losses(&self, cluster: &ClusterName, settings: &config::Brake, now: Timestamp) -> Losses {

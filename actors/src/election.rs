@@ -31,6 +31,7 @@ pub struct Election {
     namespace: String,
     duration: Duration,
     retry: config::Retry,
+    tenancy: String,
 }
 
 enum Attempt {
@@ -50,6 +51,7 @@ impl Election {
             namespace: config.hub.namespace.0.clone(),
             duration: config.leader_election.lease_duration.0,
             retry: config.retry.clone(),
+            tenancy: json!(config.tenancy).to_string(),
         }
     }
 
@@ -106,8 +108,9 @@ impl Election {
         }
         let (now, end) = (MicroTime(Timestamp::now()), Moment::after(lease::writing_time(self.duration)));
         let transitions = found.as_ref().and_then(|found| found.spec.as_ref()?.lease_transitions);
+        let annotations = json!({lease::HUB_ANNOTATION: self.hub_id.as_str(), lease::TENANCY_ANNOTATION: self.tenancy});
         let mut claim = json!({
-            "metadata": {"name": lease::NAME, "annotations": {lease::HUB_ANNOTATION: self.hub_id.as_str()}},
+            "metadata": {"name": lease::NAME, "annotations": annotations},
             "spec": {
                 "holderIdentity": self.identity,
                 "leaseDurationSeconds": self.duration.as_secs(),

@@ -2,6 +2,8 @@
 //!
 //! Each write names the version that it was decided on, so a stale decision changes nothing.
 
+use std::sync::Arc;
+
 use fleetsync_model::{
     api::{API_VERSION, FederatedStatus},
     config::Config,
@@ -10,7 +12,7 @@ use fleetsync_model::{
     pacing::Backoff,
     status::Event,
 };
-use k8s_openapi::{ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde_json::{Value, json};
 
 use crate::{
@@ -19,14 +21,17 @@ use crate::{
         request::{Path, Request},
     },
     metrics::Metrics,
+    profiles::ServedVersion,
 };
 
+pub const MEMBERS: &str = "memberclusters";
 /// Stores the id when the settings give none.
 const ID_CONFIG_MAP: &str = "fleetsync-hub";
 
 #[derive(Clone)]
 pub struct Hub {
     pub connection: Connection,
+    pub profile_version: Arc<ServedVersion>,
 }
 
 fn ours(namespace: Option<&str>, plural: &str) -> Path {
@@ -35,7 +40,7 @@ fn ours(namespace: Option<&str>, plural: &str) -> Path {
 }
 
 pub fn members() -> Path {
-    ours(None, "memberclusters")
+    ours(None, MEMBERS)
 }
 
 pub fn objects(kind: ObjectKind, namespace: Option<&str>) -> Path {
@@ -62,7 +67,10 @@ impl Hub {
             timeout: hub.timeout.0,
             watch_timeout: hub.watch_timeout.0,
         };
-        Ok(Self { connection: Connection::new(access, limits, metrics.hub(), Fence::default())? })
+        Ok(Self {
+            connection: Connection::new(access, limits, metrics.hub(), Fence::default())?,
+            profile_version: Arc::default(),
+        })
     }
 
     /// Waits for the hub if it has to. Fails only if the stored id is unusable.
@@ -126,8 +134,8 @@ impl Hub {
         self.object_call(id.kind, Request::get(object_path(id))).await
     }
 
-    pub async fn is_being_uninstalled(&self, kind: ObjectKind) -> Result<bool, ApiError> {
-        let name = format!("{}.{}", kind.plural(), split_api_version(API_VERSION).0);
+    pub async fn is_being_uninstalled(&self, plural: &str) -> Result<bool, ApiError> {
+        let name = format!("{plural}.{}", split_api_version(API_VERSION).0);
         let path = Path::collection("apiextensions.k8s.io", "v1", None, "customresourcedefinitions").join(&name);
         let crd: Value = serde_json::from_str(&self.connection.call(Request::get(path)).await?)?;
         if crd["metadata"]["name"] == name {
@@ -169,18 +177,23 @@ impl Hub {
         record: &MemberRecord,
         status: &fleetsync_model::api::MemberStatus,
     ) -> Result<MemberRecord, ApiError> {
-        let patch = json!({"metadata": {"resourceVersion": record.metadata.resource_version}, "status": status});
-        let request = Request::merge_patch(members().join(&record.metadata.name).join("status"), &patch);
+        let patch = json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": record.metadata.resource_version},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let request = Request::json_patch(members().join(&record.metadata.name).join("status"), &patch);
         Ok(MemberRecord::decode(&self.connection.call(request).await?)?)
     }
 
-    pub async fn secret_value(&self, namespace: &str, name: &str, key: &str) -> Result<Option<Vec<u8>>, ApiError> {
-        let text = self
-            .connection
-            .call(Request::get(Path::collection("", "v1", Some(namespace), "secrets").join(name)))
-            .await?;
-        let secret: Secret = serde_json::from_str(&text)?;
-        Ok(secret.data.unwrap_or_default().remove(key).map(|ByteString(bytes)| bytes))
+    pub async fn set_member_finalizers(&self, record: &MemberRecord, finalizers: &[String]) -> Result<(), ApiError> {
+        let patch =
+            json!({"metadata": {"resourceVersion": record.metadata.resource_version, "finalizers": finalizers}});
+        self.connection.call(Request::merge_patch(members().join(&record.metadata.name), &patch)).await.map(drop)
+    }
+
+    pub async fn secret(&self, namespace: &str, name: &str) -> Result<Secret, ApiError> {
+        let path = Path::collection("", "v1", Some(namespace), "secrets").join(name);
+        Ok(serde_json::from_str(&self.connection.call(Request::get(path)).await?)?)
     }
 
     /// Logs the event too, since a hub may refuse it, as it does in a namespace that is being deleted.

@@ -3,6 +3,7 @@
 //!
 //! This crate has no supported items. The hidden ones serve the `fleetsync` program of the same version.
 
+mod access;
 mod census;
 mod client;
 mod cluster;
@@ -13,6 +14,7 @@ mod metrics;
 mod object;
 mod observer;
 mod operator;
+mod profiles;
 mod supervision;
 mod supervisor;
 mod task;

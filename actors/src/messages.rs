@@ -1,20 +1,24 @@
 //! What the actors say to each other. Each message has a key, and a mailbox keeps the newest per key.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use fleetsync_model::{
     failure::Failure,
-    fleet::{Contact, Fleet},
+    fleet::{Contact, Facts, Fleet},
     identity::{ClusterName, ObjectId},
     object::{HubObject, MemberRecord},
     order::{Order, Report},
+    tenancy::Namespaces,
 };
 
 use crate::{
     cluster::Kind,
     metrics::HubWatch,
     supervision::{Address, Cause, Incarnation, Letter},
-    supervisor::{Source, Supervisor},
+    supervisor::{Shelf, Source, Supervisor},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -68,6 +72,12 @@ pub enum SupervisorMessage {
         contact: Contact,
         outages: u64,
     },
+    /// The member is being deleted with `onLeave: Delete`, and not because its CRD is.
+    Leaving(ClusterName, Incarnation),
+    NamespacesChanged(Namespaces),
+    ShelfListed(Shelf, HashMap<String, String>),
+    /// The name, and its resource version unless it is gone.
+    ShelfChanged(Shelf, String, Option<String>),
     ChildExited(ChildId, Incarnation, Cause),
     Rebuild(ChildId),
     PublishFleet,
@@ -85,6 +95,9 @@ pub enum SupervisorKey {
     Record(ChildId),
     Readability(HubWatch),
     Health(Incarnation),
+    Leaving(Incarnation),
+    Namespaces,
+    Shelf(Shelf, Option<String>),
     Exit(Incarnation),
     Rebuild(ChildId),
     PublishFleet,
@@ -111,6 +124,10 @@ impl Letter for SupervisorMessage {
             Self::ObjectDeleted(id) => Key::Record(ChildId::Object(id.clone())),
             Self::Readability(list, _) => Key::Readability(list.clone()),
             Self::HealthChanged { from, .. } => Key::Health(*from),
+            Self::Leaving(_, from) => Key::Leaving(*from),
+            Self::NamespacesChanged(_) => Key::Namespaces,
+            Self::ShelfListed(shelf, _) => Key::Shelf(shelf.clone(), None),
+            Self::ShelfChanged(shelf, name, _) => Key::Shelf(shelf.clone(), Some(name.clone())),
             Self::ChildExited(_, incarnation, _) => Key::Exit(*incarnation),
             Self::Rebuild(child) => Key::Rebuild(child.clone()),
             Self::PublishFleet => Key::PublishFleet,
@@ -194,7 +211,11 @@ pub enum ClusterMessage {
     Dispatch(Dispatch),
     /// Drops the object's order, and leaves its copies as they are.
     Withdraw(ObjectId, Incarnation),
-    RecordChanged(Arc<MemberRecord>),
+    RecordChanged(Arc<MemberRecord>, Arc<Facts>),
+    /// Its Secret, or the ClusterProfile that it is reached by, has this resource version now, or is gone.
+    SourceChanged(Option<String>),
+    /// Its finalizer or its ClusterProfile may need attention.
+    Tend,
     Watch(Arc<Kind>),
     Probe,
     Work,
@@ -206,6 +227,8 @@ pub enum ClusterKey {
     /// By sender, so that the last words of a dead actor cannot displace its successor's order.
     Order(Incarnation),
     Record,
+    Source,
+    Tend,
     Watch(Arc<Kind>),
     Probe,
     Work,
@@ -222,7 +245,9 @@ impl Letter for ClusterMessage {
     fn key(&self) -> ClusterKey {
         match self {
             Self::Dispatch(Dispatch { from, .. }) | Self::Withdraw(_, from) => ClusterKey::Order(*from),
-            Self::RecordChanged(_) => ClusterKey::Record,
+            Self::RecordChanged(..) => ClusterKey::Record,
+            Self::SourceChanged(_) => ClusterKey::Source,
+            Self::Tend => ClusterKey::Tend,
             Self::Watch(kind) => ClusterKey::Watch(kind.clone()),
             Self::Probe => ClusterKey::Probe,
             Self::Work => ClusterKey::Work,

@@ -26,6 +26,8 @@ crds:
 rbac:
   # Namespaces other than the release's that hold members' kubeconfig Secrets.
   secretNamespaces: []
+  # Namespaces that hold the ClusterProfiles of members with a clusterProfileRef.
+  profileNamespaces: []
 
 serviceAccount:
   annotations: {}

@@ -17,12 +17,12 @@ metadata:
     app.kubernetes.io/name: fleetsync
     app.kubernetes.io/instance: "fleetsync"
 rules:
-- {apiGroups: [fleetsync.dev], resources: [memberclusters], verbs: [list, watch]}
+- {apiGroups: [fleetsync.dev], resources: [memberclusters], verbs: [list, watch, patch]}
 - {apiGroups: [fleetsync.dev], resources: [memberclusters/status], verbs: [patch]}
 # To tell an uninstall, which deletes no copy, from the deletion of an object.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [federatedobjects.fleetsync.dev, clusterfederatedobjects.fleetsync.dev]
+  resourceNames: [federatedobjects.fleetsync.dev, clusterfederatedobjects.fleetsync.dev, memberclusters.fleetsync.dev]
   verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -82,7 +82,7 @@ metadata:
     app.kubernetes.io/name: fleetsync
     app.kubernetes.io/instance: "fleetsync"
 rules:
-- {apiGroups: [""], resources: [secrets], verbs: [get]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -16,6 +16,7 @@ pub enum Reason {
     Suspended,
     NoClusterSelected,
     ClusterNotFound,
+    NotAllowed,
     OverrideFailed,
     Conflict,
     ApplyRejected,
@@ -72,6 +73,7 @@ impl Reason {
             | Self::ActorParked
             | Self::NoClusterSelected
             | Self::ClusterNotFound
+            | Self::NotAllowed
             | Self::OverrideFailed
             | Self::Conflict
             | Self::ApplyRejected
@@ -95,6 +97,7 @@ impl Reason {
                 "correct what the cause names"
             }
             Self::NoClusterSelected | Self::ClusterNotFound => "correct spec.placement, or register the member",
+            Self::NotAllowed => "leave the member out of spec.placement, or have an administrator admit the namespace",
             Self::ActorParked => "read the operator's log, and report the failure",
             Self::Suspended => "run `fleetsync resume` on the object or the member",
             Self::Conflict => "adopt the resource, make its owners agree, or omit it for this cluster",

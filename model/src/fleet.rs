@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::identity::ClusterName;
+use crate::{api::Taint, identity::ClusterName, mapping::NamespaceTemplate, tenancy::Admission};
 
 pub type Fleet = BTreeMap<ClusterName, Member>;
 
@@ -15,7 +15,7 @@ pub struct Member {
 }
 
 /// What placement and overrides read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
     pub name: ClusterName,
     pub labels: BTreeMap<String, String>,
@@ -23,6 +23,12 @@ pub struct Facts {
     pub values: Option<BTreeMap<String, String>>,
     pub suspended: bool,
     pub approvals: Vec<String>,
+    pub taints: Vec<Taint>,
+    /// It is being deleted, and its copies go first.
+    pub leaving: bool,
+    pub namespace_template: Option<NamespaceTemplate>,
+    /// `None` unless tenancy is enforced.
+    pub admission: Option<Admission>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,10 +43,13 @@ pub enum Contact {
 pub enum MemberReason {
     Connected,
     Unreachable,
+    TlsFailed,
     Unauthorized,
     Forbidden,
     Unhealthy,
     CredentialsInvalid,
+    DuplicateCluster,
+    IdentityChanged,
     InvalidSpec,
     ActorParked,
 }

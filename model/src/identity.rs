@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 /// The name of a `MemberCluster`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClusterName(Arc<str>);
 
 impl ClusterName {
@@ -118,6 +118,10 @@ impl ResourceId {
 
     pub fn group_kind(&self) -> (&str, &str) {
         (&self.group, &self.kind)
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.group_kind() == ("", "Namespace")
     }
 
     pub fn is_secret(&self) -> bool {

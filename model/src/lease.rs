@@ -7,13 +7,19 @@ use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 pub const NAME: &str = "fleetsync";
 /// Tells the command line which id the operator runs under.
 pub const HUB_ANNOTATION: &str = "fleetsync.dev/hub";
+/// Tells it the `[tenancy]` settings, as JSON.
+pub const TENANCY_ANNOTATION: &str = "fleetsync.dev/tenancy";
 
 pub fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
+pub fn annotation<'a>(lease: &'a Lease, key: &str) -> Option<&'a str> {
+    lease.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
 pub fn hub_id(lease: &Lease) -> Option<&str> {
-    lease.metadata.annotations.as_ref()?.get(HUB_ANNOTATION).map(String::as_str)
+    annotation(lease, HUB_ANNOTATION)
 }
 
 /// An identity is the host's name, which in a pod is the pod's, and a suffix for the process.

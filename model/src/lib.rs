@@ -24,13 +24,19 @@ pub mod kinds;
 #[doc(hidden)]
 pub mod lease;
 #[doc(hidden)]
+pub mod mapping;
+#[doc(hidden)]
 pub mod object;
 #[doc(hidden)]
 pub mod order;
 #[doc(hidden)]
 pub mod pacing;
 #[doc(hidden)]
+pub mod placement;
+#[doc(hidden)]
 pub mod plan;
+#[doc(hidden)]
+pub mod profile;
 #[doc(hidden)]
 pub mod refusal;
 #[doc(hidden)]
@@ -38,9 +44,10 @@ pub mod render;
 #[doc(hidden)]
 pub mod status;
 #[doc(hidden)]
+pub mod tenancy;
+#[doc(hidden)]
 pub mod view;
 
-mod placement;
 #[cfg(test)]
 mod testing;
 

@@ -9,10 +9,11 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use crate::{
-    api::{Condition, FINALIZER, FederatedSpec, FederatedStatus, MemberSpec, MemberStatus},
+    api::{Condition, FINALIZER, FederatedSpec, FederatedStatus, MemberSpec, MemberStatus, OnLeave},
     failure::Failure,
     fleet::Facts,
     identity::{ObjectId, ObjectKind, ResourceId},
+    mapping::NamespaceTemplate,
     render,
     status::Readiness,
 };
@@ -28,6 +29,21 @@ pub struct Metadata {
     pub labels: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub deletion_timestamp: Option<String>,
+}
+
+impl Metadata {
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    pub fn foreign_finalizers(&self) -> Vec<String> {
+        self.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).cloned().collect()
+    }
+
+    /// Reads the metadata of any resource.
+    pub fn decode(json: &str) -> serde_json::Result<Self> {
+        Ok(serde_json::from_str::<Envelope<'_>>(json)?.metadata)
+    }
 }
 
 /// Leaves spec and status as text: even one nested past the parser's limit yields its metadata.
@@ -111,7 +127,7 @@ impl HubObject {
     }
 
     pub fn has_finalizer(&self) -> bool {
-        self.metadata.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+        self.metadata.has_finalizer()
     }
 }
 
@@ -133,13 +149,25 @@ impl MemberRecord {
         Readiness::of(&self.status.conditions, self.metadata.generation)
     }
 
+    /// What becomes of its copies, once it is being deleted. Only our finalizer gives them time to be removed.
+    pub fn departure(&self) -> Option<OnLeave> {
+        let spec = self.spec.as_ref().ok().filter(|_| self.metadata.has_finalizer());
+        self.metadata.deletion_timestamp.as_ref().map(|_| spec.map(|spec| spec.on_leave).unwrap_or_default())
+    }
+
+    /// Without its admission, which depends on the hub's namespaces.
     pub fn facts(&self) -> Facts {
+        let spec = self.spec.as_ref().ok();
         Facts {
             name: self.metadata.name.as_str().into(),
             labels: self.metadata.labels.clone(),
-            values: self.spec.as_ref().ok().map(|spec| spec.values.clone()),
-            suspended: self.spec.as_ref().is_ok_and(|spec| spec.suspend),
-            approvals: self.spec.as_ref().map(|spec| spec.approvals.clone()).unwrap_or_default(),
+            values: spec.map(|spec| spec.values.clone()),
+            suspended: spec.is_some_and(|spec| spec.suspend),
+            approvals: spec.map(|spec| spec.approvals.clone()).unwrap_or_default(),
+            taints: spec.map(|spec| spec.taints.clone()).unwrap_or_default(),
+            leaving: self.departure() == Some(OnLeave::Delete),
+            namespace_template: spec.and_then(|spec| spec.namespace_template.clone()).map(NamespaceTemplate),
+            admission: None,
         }
     }
 }

@@ -8,7 +8,9 @@ use crate::{
     failure::{Failure, Reason},
     identity::ResourceId,
     kinds,
+    mapping::Sources,
     render::{Rendered, Resource},
+    tenancy::Account,
 };
 
 /// The default order asks for nothing, and so stops an earlier one.
@@ -20,12 +22,26 @@ pub struct Order {
     pub policy: Arc<Policy>,
     /// The runs that the hub has on record. The cluster's own memory of them is newer.
     pub jobs: Vec<JobRun>,
+    pub sources: Sources,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
     pub apply: Apply,
     pub deletion: Deletion,
+    /// Whom to act as, instead of the member's own credential.
+    pub account: Option<Account>,
+    pub author: Author,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Author {
+    #[default]
+    Administrator,
+    /// It creates no namespace.
+    Tenant,
+    /// Its object is being deleted, so a copy that its account may no longer touch is abandoned.
+    DepartingTenant,
 }
 
 impl Order {
@@ -145,8 +161,11 @@ mod tests {
     #[test]
     fn a_crd_is_never_recreated_whatever_the_spec_allows() {
         let named = json!([{"name": "a"}]);
-        let policy =
-            Policy { apply: from_json(json!({"recreate": named})), deletion: from_json(json!({"alsoDelete": named})) };
+        let policy = Policy {
+            apply: from_json(json!({"recreate": named})),
+            deletion: from_json(json!({"alsoDelete": named})),
+            ..Policy::default()
+        };
         for (api_version, kind, expected) in
             [("v1", "PersistentVolume", true), ("apiextensions.k8s.io/v1", "CustomResourceDefinition", false)]
         {

@@ -2,7 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::{api::Placement, failure::Failure, fleet::Fleet, identity::ClusterName};
+use crate::{
+    api::{Effect, Placement, Taint},
+    failure::Failure,
+    fleet::{Facts, Fleet},
+    identity::ClusterName,
+};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Selection {
@@ -11,15 +16,46 @@ pub struct Selection {
     pub unknown: BTreeSet<ClusterName>,
 }
 
+/// Why a member that the placement matches does not get the object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Exclusion {
+    Leaving,
+    Tainted(String),
+    NotAdmitted,
+}
+
+impl std::fmt::Display for Exclusion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Leaving => f.write_str("it is leaving the fleet"),
+            Self::Tainted(key) => write!(f, "spec.placement.tolerations lacks its taint {key}"),
+            Self::NotAdmitted => {
+                f.write_str("its spec.allowedNamespaces does not admit this namespace, and tenancy.enforce is on")
+            }
+        }
+    }
+}
+
+/// What the member itself has against the object, which `is_there` already or not.
+pub fn repels(member: &Facts, placement: &Placement, is_there: bool) -> Option<Exclusion> {
+    let is_tolerated = |taint: &Taint| {
+        let tolerations = &placement.tolerations;
+        tolerations.iter().any(|one| one.key == taint.key && one.effect.is_none_or(|effect| effect == taint.effect))
+    };
+    let taint =
+        member.taints.iter().find(|taint| !is_tolerated(taint) && (taint.effect == Effect::NoExecute || !is_there));
+    member.leaving.then_some(Exclusion::Leaving).or(taint.map(|taint| Exclusion::Tainted(taint.key.clone())))
+}
+
 pub fn select(placement: &Placement, fleet: &Fleet) -> Result<Selection, Failure> {
     let (selected, unknown) = match placement {
-        Placement { all: Some(true), clusters: None, selector: None } => {
+        Placement { all: Some(true), clusters: None, selector: None, .. } => {
             (fleet.keys().cloned().collect(), BTreeSet::new())
         }
-        Placement { all: None, clusters: Some(names), selector: None } => {
+        Placement { all: None, clusters: Some(names), selector: None, .. } => {
             names.iter().map(|name| ClusterName::from(name.as_str())).partition(|name| fleet.contains_key(name))
         }
-        Placement { all: None, clusters: None, selector: Some(selector) } => {
+        Placement { all: None, clusters: None, selector: Some(selector), .. } => {
             selector.check().map_err(|problem| Failure::invalid("spec.placement.selector", problem))?;
             let matching = fleet.iter().filter(|(_, member)| selector.matches(&member.facts.labels));
             (matching.map(|(name, _)| name.clone()).collect(), BTreeSet::new())
@@ -77,6 +113,20 @@ mod tests {
         ] {
             let failure = select(&from_json(placement.clone()), &fleet()).unwrap_err();
             assert!(failure.message.starts_with("spec.placement"), "{placement}");
+        }
+    }
+
+    #[test]
+    fn a_taint_keeps_newcomers_off_and_only_no_execute_evicts() {
+        for (effect, tolerations, repelled) in [
+            ("NoSchedule", json!([]), [true, false]),
+            ("NoExecute", json!([{"key": "other"}]), [true, true]),
+            ("NoExecute", json!([{"key": "k", "effect": "NoSchedule"}]), [true, true]),
+            ("NoExecute", json!([{"key": "k"}]), [false, false]),
+        ] {
+            let member = Facts { taints: from_json(json!([{"key": "k", "effect": effect}])), ..Facts::default() };
+            let placement = from_json(json!({"all": true, "tolerations": tolerations}));
+            assert_eq!([false, true].map(|is_there| repels(&member, &placement, is_there).is_some()), repelled);
         }
     }
 

@@ -14,9 +14,10 @@ use crate::{
     identity::{ClusterName, ObjectId, ResourceId},
     intent::Intent,
     kinds,
-    order::{Disposal, Order, Policy},
-    placement,
+    order::{Author, Disposal, Order, Policy},
+    placement::{self, Exclusion},
     render::{Rendered, Template},
+    tenancy::{Account, Standing},
 };
 
 /// What the object wants of one cluster.
@@ -33,6 +34,8 @@ pub struct Plan {
     pub revision: Option<String>,
     /// The selected clusters, with what they render to. A failure concerns that cluster alone.
     pub selected: BTreeMap<ClusterName, Result<Rendered, Failure>>,
+    /// Clusters that the placement matches, and that are left out all the same.
+    pub excluded: BTreeMap<ClusterName, Exclusion>,
     /// Clusters that the placement names and the fleet lacks.
     pub unknown: BTreeSet<ClusterName>,
     /// Clusters that an override names and the fleet lacks. They may have yet to join.
@@ -47,6 +50,8 @@ pub struct Plan {
     /// Every resource in the manifests, whatever the overrides leave out.
     pub listed: BTreeSet<ResourceId>,
     pub life: Life,
+    /// That of the object.
+    pub namespace: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,10 +64,13 @@ pub enum Life {
 /// Whether this spec puts `resource` on that cluster, so that it can take over from an owner that leaves.
 pub fn wants(id: &ObjectId, spec: &Arc<FederatedSpec>, cluster: &Arc<Facts>, resource: &ResourceId) -> bool {
     let fleet = [(cluster.name.clone(), Member { facts: cluster.clone(), contact: Contact::Ready })].into();
-    let plan = Planner::new(id, spec.clone()).plan(&fleet, Life::Living);
+    let plan = Planner::new(id, spec.clone()).plan(&fleet, Life::Living, &[cluster.name.clone()].into());
     // One that does not render there may still want it, and unknown never deletes.
     let renders_it = |rendered: &Result<Rendered, Failure>| {
-        rendered.as_ref().map_or(true, |all| all.iter().any(|one| one.id == *resource))
+        rendered.as_ref().map_or_else(
+            |failure| failure.reason != Reason::NotAllowed,
+            |all| all.iter().any(|one| one.id == *resource),
+        )
     };
     spec.apply.mode != Mode::ReportDiff && plan.selected.get(&cluster.name).is_some_and(renders_it)
 }
@@ -70,6 +78,7 @@ pub fn wants(id: &ObjectId, spec: &Arc<FederatedSpec>, cluster: &Arc<Facts>, res
 /// Plans one generation of an object. It renders a cluster again only when that cluster's facts change.
 #[derive(Debug)]
 pub struct Planner {
+    id: ObjectId,
     spec: Arc<FederatedSpec>,
     template: Result<Template, Failure>,
     rendered: BTreeMap<ClusterName, (Arc<Facts>, Result<Rendered, Failure>)>,
@@ -77,13 +86,17 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(id: &ObjectId, spec: Arc<FederatedSpec>) -> Self {
-        Self { template: Template::new(id, spec.clone()), spec, rendered: BTreeMap::new() }
+        Self { id: id.clone(), template: Template::new(id, spec.clone()), spec, rendered: BTreeMap::new() }
     }
 
-    pub fn plan(&mut self, fleet: &Fleet, life: Life) -> Plan {
+    /// `reached` are the clusters that may hold copies already.
+    pub fn plan(&mut self, fleet: &Fleet, life: Life, reached: &BTreeSet<ClusterName>) -> Plan {
+        let (apply, deletion) = (self.spec.apply.clone(), self.spec.deletion.clone());
+        let account = apply.service_account_name.as_ref().map(|name| Account::named(name, &self.id)).transpose();
         let mut plan = Plan {
             revision: self.template.as_ref().ok().map(|template| template.revision.clone()),
-            policy: Policy { apply: self.spec.apply.clone(), deletion: self.spec.deletion.clone() }.into(),
+            policy: Policy { apply, deletion, account: account.clone().ok().flatten(), ..Policy::default() }.into(),
+            namespace: self.id.namespace.clone(),
             suspended_on: self.spec.suspend_on.iter().map(|name| name.as_str().into()).collect(),
             approvals: self.spec.approvals.clone(),
             listed: self.template.iter().flat_map(Template::resources).cloned().collect(),
@@ -91,14 +104,15 @@ impl Planner {
             ..Plan::default()
         };
         // Deleting needs only the inventory, so a broken manifest does not stand in its way.
-        let placed = if life == Life::Living { self.place(fleet, &mut plan) } else { Ok(()) };
+        let placed = if life == Life::Living { self.place(fleet, reached, &mut plan) } else { Ok(()) };
         let suspended =
             || Failure::new(Reason::Suspended, "spec.suspend is set: unset it to let changes reach the members");
-        plan.halt = check_policy(&plan.policy, life).and(placed).err().or(self.spec.suspend.then(suspended));
+        plan.halt =
+            check_policy(&plan.policy, life).and(account).and(placed).err().or(self.spec.suspend.then(suspended));
         plan
     }
 
-    fn place(&mut self, fleet: &Fleet, plan: &mut Plan) -> Result<(), Failure> {
+    fn place(&mut self, fleet: &Fleet, reached: &BTreeSet<ClusterName>, plan: &mut Plan) -> Result<(), Failure> {
         let selection = placement::select(&self.spec.placement, fleet)?;
         plan.unknown = selection.unknown;
         let named = self.spec.overrides.iter().flat_map(|rule| rule.clusters.iter().flatten());
@@ -106,7 +120,16 @@ impl Planner {
             named.filter(|name| !fleet.contains_key(name.as_str())).map(|name| name.as_str().into()).collect();
         let mut earlier = std::mem::take(&mut self.rendered);
         for (name, member) in selection.selected.iter().filter_map(|name| fleet.get_key_value(name)) {
+            let is_refused = member.facts.standing(self.id.namespace.as_deref()) == Standing::Refused;
+            // A tenant is told of a member that it names or has copies on. Those copies are left as they are.
+            let is_out_of_sight = is_refused && !reached.contains(name) && self.spec.placement.clusters.is_none();
+            let repelled = placement::repels(&member.facts, &self.spec.placement, reached.contains(name));
+            if let Some(exclusion) = repelled.or(is_out_of_sight.then_some(Exclusion::NotAdmitted)) {
+                plan.excluded.insert(name.clone(), exclusion);
+                continue;
+            }
             let rendered = match earlier.remove(name) {
+                _ if is_refused => Err(Failure::new(Reason::NotAllowed, Exclusion::NotAdmitted.to_string())),
                 Some((facts, rendered)) if facts == member.facts => rendered,
                 _ => self.template.as_ref().map_err(Clone::clone).and_then(|template| template.render(&member.facts)),
             };
@@ -114,7 +137,7 @@ impl Planner {
             self.rendered.insert(name.clone(), (member.facts.clone(), rendered));
         }
         let template = self.template.as_ref().map_err(Clone::clone)?;
-        let per_cluster = 120 + 200 * plan.listed.iter().filter(|id| kinds::is_job(id)).count();
+        let per_cluster = 120 + 230 * plan.listed.iter().filter(|id| kinds::is_job(id)).count();
         check_size(template.bytes + template.inventory_bytes, per_cluster, plan.selected.keys())
     }
 }
@@ -246,8 +269,19 @@ impl Plan {
         if member.suspended {
             Arc::make_mut(&mut policy).apply.mode = Mode::ReportDiff;
         }
+        if let Some(usual) = member.tenant_account(self.namespace.as_ref()) {
+            let policy = Arc::make_mut(&mut policy);
+            policy.account.get_or_insert(usual);
+            policy.author = if self.life == Life::Deleting { Author::DepartingTenant } else { Author::Tenant };
+        }
         let has_jobs = apply.iter().any(|resource| kinds::is_job(&resource.id));
         let entry = has_jobs.then(|| stored.clusters.iter().find(|entry| entry.name == *cluster)).flatten();
-        Some(Order { apply, remove, policy, jobs: entry.map(|entry| entry.jobs.clone()).unwrap_or_default() })
+        Some(Order {
+            apply,
+            remove,
+            policy,
+            jobs: entry.map(|entry| entry.jobs.clone()).unwrap_or_default(),
+            ..Order::default()
+        })
     }
 }

@@ -38,6 +38,11 @@ pub fn explain(resource: &ResourceId, status: &Status, rejected: Reason) -> Fail
     Failure::of(resource, reason, message)
 }
 
+/// Whether RBAC said no, rather than admission.
+pub fn is_unauthorised(status: &Status) -> bool {
+    status.code == 403 && status.message.contains(" is forbidden: User \"")
+}
+
 pub fn is_missing_namespace(status: &Status) -> bool {
     status.code == 404 && status.details.as_ref().is_some_and(|details| details.kind == "namespaces")
 }

@@ -30,13 +30,7 @@ pub fn from_json<T: DeserializeOwned>(value: Value) -> T {
 pub fn member(name: &str, env: Option<&str>, contact: Contact) -> (ClusterName, Member) {
     let labels = env.map(|env| ("env".to_owned(), env.to_owned())).into_iter().collect();
     let values = Some([("domain".to_owned(), format!("{name}.example.com"))].into());
-    (
-        name.into(),
-        Member {
-            facts: Arc::new(Facts { name: name.into(), labels, values, suspended: false, approvals: Vec::new() }),
-            contact,
-        },
-    )
+    (name.into(), Member { facts: Arc::new(Facts { name: name.into(), labels, values, ..Facts::default() }), contact })
 }
 
 pub fn fleet() -> Fleet {

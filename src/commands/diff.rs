@@ -13,6 +13,7 @@ use fleetsync_model::{
     api::{FederatedSpec, FederatedStatus, Mode},
     copy::Difference,
     failure::{name_some, one_line},
+    fleet::{Fleet, Member},
     identity::{ClusterName, ObjectId, ObjectKind, ResourceId},
     intent::Intent,
     kinds,
@@ -21,10 +22,7 @@ use fleetsync_model::{
 };
 use futures::{StreamExt, stream};
 
-use super::{
-    hub::{Scope, fleet},
-    operator::Identity,
-};
+use super::{hub::Scope, operator::Identity};
 use crate::{files::Documents, output};
 
 pub const MEMBERS_AT_ONCE: usize = 16;
@@ -52,6 +50,7 @@ pub enum Forecast {
 pub struct Proposal<'a> {
     pub id: &'a ObjectId,
     pub plan: &'a Plan,
+    pub fleet: &'a Fleet,
     pub stored: &'a FederatedStatus,
     pub listings: &'a [Listing],
 }
@@ -80,8 +79,10 @@ pub fn listings(present: &[HubObject], proposed: &[HubObject]) -> Vec<Listing> {
 
 impl Proposal<'_> {
     pub async fn forecast(&self, inspector: &Inspector, member: &MemberRecord) -> Forecast {
-        let facts = Arc::new(member.facts());
-        let order = match (self.plan.aim(&facts.name), self.plan.eventual_order(&facts, self.stored)) {
+        let Some(Member { facts, .. }) = self.fleet.get(member.metadata.name.as_str()) else {
+            return Forecast::Unchecked("it is not a member".into());
+        };
+        let order = match (self.plan.aim(&facts.name), self.plan.eventual_order(facts, self.stored)) {
             (Aim::Hold(failure), _) => return Forecast::Held(failure.to_string()),
             _ if facts.suspended => return Forecast::Held("the member is suspended".into()),
             (_, order) => order.unwrap_or_default(),
@@ -91,7 +92,7 @@ impl Proposal<'_> {
             let mut listing =
                 self.listings.iter().filter(|listing| listing.resource == *resource && listing.object != *self.id);
             let wants = |listing: &&Listing| {
-                listing.specs.iter().all(|spec| plan::wants(&listing.object, spec, &facts, resource))
+                listing.specs.iter().all(|spec| plan::wants(&listing.object, spec, facts, resource))
             };
             listing.find(wants).map(|listing| listing.object.clone())
         };
@@ -135,15 +136,6 @@ impl Forecast {
     }
 }
 
-fn coloured(line: &str) -> String {
-    match line.as_bytes() {
-        [b'-' | b'!', ..] => output::paint(output::BAD, line),
-        [b'~' | b'?', ..] => output::paint(output::DOUBTFUL, line),
-        [b'+', ..] => output::paint(output::GOOD, line),
-        _ => line.into(),
-    }
-}
-
 /// Exits as `kubectl diff` does: 0 for no difference, 1 for some, and 2 when it cannot tell.
 pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let hub = options.scope.connect().await?;
@@ -153,18 +145,18 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     }
     let (members, present) = (hub.members().await?, hub.objects(&ObjectKind::ALL, None, None).await?);
     let inspector = hub.inspector(&options.identity).await?;
-    let listings = listings(&present, &proposed.objects);
+    let (listings, fleet) = (listings(&present, &proposed.objects), hub.fleet(&members, &inspector.config).await?);
 
     let mut exit = 0;
     for object in &proposed.objects {
         let Ok(spec) = &object.spec else { continue };
-        let plan = Planner::new(&object.id, spec.clone()).plan(&fleet(&members), Life::Living);
+        let stored = present.iter().find(|old| old.id == object.id).map(|old| old.status.clone()).unwrap_or_default();
+        let plan = Planner::new(&object.id, spec.clone()).plan(&fleet, Life::Living, &Intent::of(&stored).clusters);
         if let Some(failure) = plan.defect() {
             return Err(anyhow!("{}: {failure}", object.id));
         }
-        let stored = present.iter().find(|old| old.id == object.id).map(|old| old.status.clone()).unwrap_or_default();
         let (before, after): (_, BTreeSet<_>) = (Intent::of(&stored).clusters, plan.selected.keys().cloned().collect());
-        let proposal = Proposal { id: &object.id, plan: &plan, stored: &stored, listings: &listings };
+        let proposal = Proposal { id: &object.id, plan: &plan, fleet: &fleet, stored: &stored, listings: &listings };
         let concerned = members
             .iter()
             .filter(|member| [&before, &after].iter().any(|names| names.contains(member.metadata.name.as_str())));
@@ -189,7 +181,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         mention("not members", &plan.unknown);
         for (forecast, names) in &groups {
             lines.push(format!("  on {}:", name_some(names, usize::MAX)));
-            lines.extend(forecast.lines().iter().map(|line| format!("    {}", coloured(line))));
+            lines.extend(forecast.lines().iter().map(|line| format!("    {}", output::change(line))));
             exit = exit.max(if matches!(forecast, Forecast::Unchecked(_)) { 2 } else { 1 });
         }
         if !lines.is_empty() {

@@ -5,11 +5,13 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use fleetsync_model::{
     api::API_VERSION,
+    config::Config,
     failure::one_line,
-    fleet::{Contact, Fleet, Member},
+    fleet::{Contact, Facts, Fleet, Member},
     identity::ObjectKind,
     object::{HubObject, MemberRecord, Metadata},
     render::is_dns_label,
+    tenancy,
 };
 use kube::{
     Client,
@@ -76,7 +78,7 @@ pub fn refusal_code(error: &anyhow::Error) -> Option<u16> {
 }
 
 pub struct Hub {
-    client: Client,
+    pub client: Client,
     pub access: Option<kube::Config>,
     selector: Option<String>,
     /// `None` is every namespace.
@@ -90,10 +92,9 @@ impl Scope {
     }
 }
 
-pub fn fleet(members: &[MemberRecord]) -> Fleet {
+pub fn fleet(members: impl IntoIterator<Item = Facts>) -> Fleet {
     members
-        .iter()
-        .map(MemberRecord::facts)
+        .into_iter()
         .map(|facts| (facts.name.clone(), Member { facts: facts.into(), contact: Contact::Ready }))
         .collect()
 }
@@ -157,7 +158,7 @@ impl Hub {
         let mut items = Vec::new();
         let mut params = ListParams {
             field_selector: name.map(|name| format!("metadata.name={name}")),
-            label_selector: self.selector.clone().filter(|_| !collection.url_path.ends_with(MEMBERS)),
+            label_selector: self.selector.clone().filter(|_| collection.url_path.ends_with("federatedobjects")),
             limit: Some(500),
             ..ListParams::default()
         };
@@ -177,8 +178,22 @@ impl Hub {
         self.list(collection(None, MEMBERS)?, None, MemberRecord::decode).await
     }
 
+    /// The members as an operator with these settings sees them.
+    pub async fn fleet(&self, members: &[MemberRecord], settings: &Config) -> anyhow::Result<Fleet> {
+        let mut namespaces = tenancy::Namespaces::new();
+        if settings.tenancy.enforce {
+            let listed = self.list(Request::new("/api/v1/namespaces"), None, Metadata::decode).await?;
+            namespaces.extend(listed.into_iter().map(|namespace| (namespace.name, namespace.labels)));
+        }
+        Ok(fleet(members.iter().map(|member| tenancy::facts(member, &settings.tenancy, &namespaces))))
+    }
+
+    pub async fn member_if_any(&self, name: &str) -> anyhow::Result<Option<MemberRecord>> {
+        Ok(self.list(collection(None, MEMBERS)?, Some(name), MemberRecord::decode).await?.pop())
+    }
+
     pub async fn member(&self, name: &str) -> anyhow::Result<MemberRecord> {
-        let found = self.list(collection(None, MEMBERS)?, Some(name), MemberRecord::decode).await?.pop();
+        let found = self.member_if_any(name).await?;
         found.with_context(|| format!("no MemberCluster is named {name:?}; `fleetsync status` lists them"))
     }
 

@@ -2,6 +2,7 @@ pub mod act;
 pub mod actors;
 pub mod diff;
 mod hub;
+pub mod member;
 mod operator;
 pub mod render;
 pub mod run;

@@ -21,7 +21,7 @@ pub const NO_LEADER: &str =
 /// For the commands that read members too.
 #[derive(clap::Args)]
 pub struct Identity {
-    /// The operator's settings [default: hub.id and hub.namespace are read from its Lease]
+    /// The operator's settings [default: hub.id, hub.namespace and [tenancy] are read from its Lease]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -76,6 +76,10 @@ impl Hub {
             let unusable = "the operator's Lease does not give its id; give its settings with --config";
             config.hub.id =
                 lease::hub_id(lease).and_then(|id| ConfiguredId::try_from(id.to_owned()).ok()).context(unusable)?;
+            if let Some(tenancy) = lease::annotation(lease, lease::TENANCY_ANNOTATION) {
+                config.tenancy = serde_json::from_str(tenancy)
+                    .context("the operator's [tenancy] cannot be read; use its release")?;
+            }
             config.hub.namespace = lease.metadata.namespace.clone().map(Namespace).context(unusable)?;
         }
         Ok(config)

@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::{anyhow, ensure};
-use fleetsync_model::plan::{Life, Planner};
+use fleetsync_model::{
+    object::MemberRecord,
+    plan::{Life, Planner},
+};
 
 use super::hub::fleet;
 use crate::files::Documents;
@@ -26,7 +29,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let documents = Documents::read(&options.files, &options.namespace)?;
-    let mut fleet = fleet(&documents.members);
+    let mut fleet = fleet(documents.members.iter().map(MemberRecord::facts));
     fleet.retain(|name, _| options.cluster.as_ref().is_none_or(|wanted| wanted == name.as_str()));
     let named = options.cluster.as_ref().map(|name| format!(" named {name:?}")).unwrap_or_default();
     ensure!(
@@ -38,7 +41,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let mut text = String::new();
     for object in &documents.objects {
         let Ok(spec) = &object.spec else { continue };
-        let plan = Planner::new(&object.id, spec.clone()).plan(&fleet, Life::Living);
+        let plan = Planner::new(&object.id, spec.clone()).plan(&fleet, Life::Living, &Default::default());
         if let Some(failure) = plan.defect() {
             return Err(anyhow!("{}: {failure}", object.id));
         }
@@ -49,8 +52,10 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             for resource in
                 rendered.as_ref().map_err(|failure| anyhow!("{} on {cluster}: {failure}", object.id))?.iter()
             {
+                let template = fleet.get(cluster).and_then(|member| member.facts.namespace_template.as_ref());
+                let body = template.map_or_else(|| resource.body.clone(), |template| template.resource(resource).body);
                 let origin = fleetsync_model::failure::one_line(&format!("{} on {cluster}", object.id), 1024);
-                text += &format!("---\n# {origin}\n{}", serde_saphyr::to_string(&resource.body)?);
+                text += &format!("---\n# {origin}\n{}", serde_saphyr::to_string(&body)?);
             }
         }
     }

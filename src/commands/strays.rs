@@ -49,15 +49,19 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         objects.iter().map(|object| (object.id.to_string(), Intent::of(&object.status))).collect();
 
     let (mut rows, mut unchecked) = (Vec::new(), 0);
-    for (name, found) in members.iter().map(|member| &member.metadata.name).zip(found) {
+    for (member, found) in members.iter().zip(found) {
+        let (name, template) = (&member.metadata.name, member.facts().namespace_template);
+        let lists = |intent: &Intent, id: &ResourceId| match &template {
+            Some(template) => intent.resources.iter().any(|listed| template.id(listed) == *id),
+            None => intent.resources.contains(id),
+        };
         let (copies, problems) = found.unwrap_or_else(|problem| (Vec::new(), vec![problem]));
         unchecked += usize::from(!problems.is_empty());
         problems.iter().for_each(|problem| eprintln!("{name}: unchecked: {}", one_line(problem, 1024)));
         for copy in copies {
             let known: Vec<_> = copy.marks.owners.iter().filter_map(|owner| intents.get(owner)).collect();
-            let is_listed = known
-                .iter()
-                .any(|intent| intent.clusters.contains(name.as_str()) && intent.resources.contains(&copy.id));
+            let is_listed =
+                known.iter().any(|intent| intent.clusters.contains(name.as_str()) && lists(intent, &copy.id));
             let why = match (known.len(), copy.marks.owners.len()) {
                 // A copy without an owner was kept on purpose.
                 (_, 0) => continue,

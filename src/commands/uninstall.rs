@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use fleetsync_model::{api::FINALIZER, identity::ObjectKind, object::HubObject};
+use fleetsync_model::{identity::ObjectKind, object::Metadata};
 use kube::{api::DeleteParams, core::Request};
 use serde_json::json;
 
-use super::hub::{Hub, NotInstalled, refusal_code};
+use super::hub::{Hub, MEMBERS, NotInstalled, refusal_code};
 use crate::{cli::HubAccess, confirm::Consent, output::print};
 
 /// An object that changes under its patch is taken up in the next round.
@@ -41,9 +41,12 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         );
         for object in &held {
             if options.consent.dry_run || release(&hub, object).await? {
-                let left =
-                    if object.is_deleting() { "; it was being deleted, so its copies are now strays" } else { "" };
-                print(&format!("{} released{left}{note}\n", object.id))?;
+                let left = if object.metadata.deletion_timestamp.is_some() {
+                    "; it was being deleted, so its copies are now strays"
+                } else {
+                    ""
+                };
+                print(&format!("{} released{left}{note}\n", object.title))?;
             }
         }
         if held.is_empty() || options.consent.dry_run {
@@ -81,23 +84,41 @@ async fn until_stopped(hub: &Hub) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn with_finalizer(hub: &Hub) -> anyhow::Result<Vec<HubObject>> {
-    let mut objects = Vec::new();
-    for kind in ObjectKind::ALL {
-        match hub.objects(&[kind], None, None).await {
-            // An earlier run, or `kubectl delete`, has removed this CRD.
-            Err(error) if error.is::<NotInstalled>() => {}
-            listed => objects.extend(listed?.into_iter().filter(HubObject::has_finalizer)),
-        }
-    }
-    Ok(objects)
+/// An object or a member that has our finalizer.
+struct Held {
+    title: String,
+    plural: &'static str,
+    metadata: Metadata,
 }
 
-/// False if the object has changed or gone since it was read.
-async fn release(hub: &Hub, object: &HubObject) -> anyhow::Result<bool> {
-    let others: Vec<_> = object.metadata.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).collect();
-    let patch = json!({"metadata": {"resourceVersion": object.metadata.resource_version, "finalizers": others}});
-    match hub.patch(object.id.kind.plural(), &object.metadata, patch).await {
+async fn with_finalizer(hub: &Hub) -> anyhow::Result<Vec<Held>> {
+    let mut held = Vec::new();
+    for kind in ObjectKind::ALL {
+        let objects = unless_uninstalled(hub.objects(&[kind], None, None).await)?.into_iter();
+        held.extend(objects.map(|object| Held {
+            title: object.id.to_string(),
+            plural: kind.plural(),
+            metadata: object.metadata,
+        }));
+    }
+    held.extend(unless_uninstalled(hub.members().await)?.into_iter().map(|member| Held {
+        title: format!("MemberCluster/{}", member.metadata.name),
+        plural: MEMBERS,
+        metadata: member.metadata,
+    }));
+    held.retain(|held| held.metadata.has_finalizer());
+    Ok(held)
+}
+
+/// An earlier run, or `kubectl delete`, may have removed a CRD.
+fn unless_uninstalled<T>(listed: anyhow::Result<Vec<T>>) -> anyhow::Result<Vec<T>> {
+    listed.or_else(|error| if error.is::<NotInstalled>() { Ok(Vec::new()) } else { Err(error) })
+}
+
+/// False if it has changed or gone since it was read.
+async fn release(hub: &Hub, Held { plural, metadata, .. }: &Held) -> anyhow::Result<bool> {
+    let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": metadata.foreign_finalizers()}});
+    match hub.patch(plural, metadata, patch).await {
         Err(error) if matches!(refusal_code(&error), Some(404 | 409)) => Ok(false),
         patched => patched.map(|()| true),
     }

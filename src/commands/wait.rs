@@ -100,9 +100,7 @@ async fn look(hub: &Hub, options: &Options) -> anyhow::Result<BTreeMap<String, S
         match (member_named(reference), options.goal) {
             (Some(name), Goal::Ready) => found.extend([Standing::of_member(&hub.member(name).await?)]),
             (Some(name), Goal::Delete) => {
-                found.extend(
-                    hub.members().await?.iter().filter(|member| member.metadata.name == name).map(Standing::of_member),
-                );
+                found.extend(hub.member_if_any(name).await?.iter().map(Standing::of_member));
             }
             (None, Goal::Ready) => found.extend(hub.find(reference).await?.iter().map(Standing::of_object)),
             (None, Goal::Delete) => found.extend(hub.look_up(reference).await?.iter().map(Standing::of_object)),

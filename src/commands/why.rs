@@ -6,6 +6,7 @@ use fleetsync_model::{
     api::{ClusterState, FederatedSpec},
     failure::{Reason, one_line},
     identity::ObjectKind,
+    intent::Intent,
     object::MemberRecord,
     plan::{Life, Planner},
     status::find,
@@ -13,7 +14,7 @@ use fleetsync_model::{
 
 use super::{
     diff::{Proposal, listings},
-    hub::{Scope, fleet},
+    hub::Scope,
     operator::Identity,
 };
 
@@ -38,7 +39,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         .as_ref()
         .map_err(|failure| anyhow::anyhow!("{} is left as it is everywhere: {failure}", object.id))?;
     let life = if object.is_deleting() { Life::Deleting } else { Life::Living };
-    let plan = Planner::new(&object.id, spec.clone()).plan(&fleet(std::slice::from_ref(&member)), life);
+    let fleet = hub.fleet(std::slice::from_ref(&member), &hub.settings(&options.identity).await?).await?;
+    let plan = Planner::new(&object.id, spec.clone()).plan(&fleet, life, &Intent::of(&object.status).clusters);
     let status = &object.status;
     let entry = status.clusters.iter().find(|entry| entry.name.as_str() == options.cluster);
     let reason = entry.and_then(|entry| Reason::parse(entry.reason.as_deref()?));
@@ -49,6 +51,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             format!("{} resources, at revision {}", rendered.len(), plan.revision.as_deref().unwrap_or_default())
         }
         Some(Err(failure)) => format!("unknown: {failure}"),
+        None if let Some(exclusion) = plan.excluded.get(options.cluster.as_str()) => format!("nothing: {exclusion}"),
         None => plan.defect().map_or_else(
             || format!("nothing: {}", not_selected(spec, &member)),
             |failure| format!("unknown: {failure}"),
@@ -88,7 +91,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         _ if status.observed_generation != object.metadata.generation => {
             "the operator has not seen this generation: check that it is running"
         }
-        None if entry.is_none() => "to send it there, change spec.placement or the member's labels",
+        None if entry.is_none() => "to send it there, change spec.placement or the MemberCluster",
         None => "nothing",
         Some(reason) => reason.next_step(),
     };
@@ -102,10 +105,11 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     if entry.is_some() {
         let (inspector, others) =
             (hub.inspector(&options.identity).await?, hub.objects(&ObjectKind::ALL, None, None).await?);
-        let lines = Proposal { id: &object.id, plan: &plan, stored: status, listings: &listings(&others, &[]) }
-            .forecast(&inspector, &member)
-            .await
-            .lines();
+        let lines =
+            Proposal { id: &object.id, plan: &plan, fleet: &fleet, stored: status, listings: &listings(&others, &[]) }
+                .forecast(&inspector, &member)
+                .await
+                .lines();
         let still = if lines.is_empty() { "nothing".into() } else { format!("\n  {}", lines.join("\n  ")) };
         writeln!(stdout(), "\nLeft to do, by the member's own account: {still}")?;
     }

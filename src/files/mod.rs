@@ -76,7 +76,8 @@ impl Documents {
                     (kind == ObjectKind::Namespaced).then(|| written.unwrap_or(namespace).to_owned()).into();
                 let object = HubObject::decode(kind, &value.to_string()).map_err(unreadable)?;
                 let spec = object.spec.as_ref().map_err(invalid)?;
-                let plan = Planner::new(&object.id, spec.clone()).plan(&Fleet::new(), Life::Living);
+                let plan =
+                    Planner::new(&object.id, spec.clone()).plan(&Fleet::new(), Life::Living, &Default::default());
                 plan.defect().map(invalid).map_or(Ok(()), Err)?;
                 self.objects.retain(|earlier| earlier.id != object.id);
                 self.objects.push(object);

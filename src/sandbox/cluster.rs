@@ -21,7 +21,7 @@ pub struct Cluster {
     /// The process id of its API server.
     pub pid: u32,
     pub client: Client,
-    admin: Admin,
+    pub admin: Admin,
 }
 
 /// A kubeconfig with one context for each name and port. The first is the current one.

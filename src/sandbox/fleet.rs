@@ -177,6 +177,7 @@ fn api_server(programs: &Programs, name: &str, port: u16, etcd_url: &str) -> Com
             format!("--etcd-prefix=/{name}"),
             format!("--tls-cert-file={}", pki::SERVER_CERTIFICATE),
             format!("--tls-private-key-file={}", pki::SERVER_KEY),
+            format!("--client-ca-file={}", pki::CA),
             format!("--token-auth-file={}", pki::TOKENS),
             format!("--service-account-key-file={}", pki::ACCOUNT_PUBLIC_KEY),
             format!("--service-account-signing-key-file={}", pki::ACCOUNT_KEY),

@@ -1,6 +1,6 @@
 //! Keys and a token for one fleet, made afresh at each start.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, sync::Arc};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
@@ -16,6 +16,16 @@ pub const TOKENS: &str = "tokens.csv";
 pub struct Admin {
     pub ca: String,
     pub token: String,
+    authority: Arc<CertifiedIssuer<'static, KeyPair>>,
+}
+
+impl Admin {
+    /// A certificate that every cluster of the fleet takes for `user`, and its key.
+    pub fn client_certificate(&self, user: &str) -> anyhow::Result<[String; 2]> {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate()?);
+        params.distinguished_name.push(DnType::CommonName, user);
+        Ok([params.signed_by(&key, &self.authority)?.pem(), key.serialize_pem()])
+    }
 }
 
 pub fn write(directory: &Path) -> anyhow::Result<Admin> {
@@ -29,7 +39,7 @@ pub fn write(directory: &Path) -> anyhow::Result<Admin> {
 
     let mut secret = [0; 24];
     getrandom::fill(&mut secret)?;
-    let admin = Admin { ca: authority.pem(), token: hex::encode(secret) };
+    let admin = Admin { ca: authority.pem(), token: hex::encode(secret), authority: authority.into() };
     for (name, content) in [
         (CA, admin.ca.clone()),
         (SERVER_CERTIFICATE, server.pem()),

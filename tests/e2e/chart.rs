@@ -42,7 +42,7 @@ async fn as_its_pod(stage: &Stage) -> Operator {
     let settings = stage.hub().cluster.get(&format!("/api/v1/namespaces/{HOME}/configmaps/{name}")).await.unwrap();
     let kubeconfig = stage.kubeconfig_as("hub", HOME, pod["serviceAccountName"].as_str().unwrap()).await;
     let settings = settings["data"]["fleetsync.toml"].as_str().unwrap().parse().unwrap();
-    Operator::start_with(stage.fleet(), &stage.save("pod.kubeconfig", kubeconfig), settings)
+    Operator::start_with(stage.fleet(), &stage.save("pod.kubeconfig", kubeconfig), settings, &[])
 }
 
 async fn whole_life(stage: &Stage, object: Value) {
@@ -70,9 +70,15 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
         stage.hub().apply(&resource("v1", "Namespace", HOME, restricted)).await;
         let id = format!("hub.id={}", stage.namespace);
         // It waits for the pods, which exist only if they were admitted.
-        install(&stage, &format!("{id},networkPolicy.enabled=true,dashboard.enabled=true")).await;
+        install(
+            &stage,
+            &format!("{id},networkPolicy.enabled=true,dashboard.enabled=true,settings.cluster_profiles.enabled=true"),
+        )
+        .await;
+        stage.install_profile_crd("v1alpha1").await;
         let operator = as_its_pod(&stage).await;
         stage.join("a").await;
+        stage.hub().until(&stage.member("a"), |live| verdict(live, "ProfilePublished") == "True/Published").await;
         stage.until_verdict(&stage.member("a"), "True/Connected").await;
         whole_life(&stage, stage.object("web", json!({}))).await;
         whole_life(&stage, resource("fleetsync.dev/v1", "ClusterFederatedObject", "base", json!({}))).await;
@@ -101,7 +107,9 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
         assert_eq!(stage.hub().get(&object).await["metadata"]["finalizers"], Value::Null);
 
         // A new install takes the object back, in only the namespaces that it is given.
-        install(&stage, &format!("{id},hub.watchNamespaces={{{},kube-public}}", stage.namespace)).await;
+        let tenancy =
+            format!("settings.tenancy.enforce=true,settings.tenancy.trusted_namespaces={{{}}}", stage.namespace);
+        install(&stage, &format!("{id},{tenancy},hub.watchNamespaces={{{},kube-public}}", stage.namespace)).await;
         let elsewhere = with(object.clone(), json!({"metadata": {"namespace": "default"}}));
         stage.hub().apply(&elsewhere).await;
         let operator = as_its_pod(&stage).await;
@@ -128,7 +136,12 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
             stage.fleetsync(&["uninstall", "--delete-crds", "--yes"]).await.ok(),
             "its copies are now strays",
         );
-        until("the CRDs to go", async || stage.kubectl(&["get", "crd", "-o=name"]).await.ok(), String::is_empty).await;
+        until(
+            "the CRDs to go",
+            async || stage.kubectl(&["get", "crd", "-o=name"]).await.ok(),
+            |crds| !crds.contains("fleetsync"),
+        )
+        .await;
         stage.fleetsync(&["uninstall", "--delete-crds", "--yes"]).await.ok();
         assert_eq!(stage.on("a").get(&copy).await, copy);
     });
@@ -173,7 +186,14 @@ fn the_values_carry_every_setting_roll_the_pods_and_refuse_mistakes() {
             .as_object_mut()
             .unwrap()
             .retain(|key, _| !["id", "namespace", "watch_namespaces"].contains(&key.as_str()));
-        let (base, mut expected) = (json!({"hub": {"id": "h1"}}), Config::parse("hub.id = 'h1'").unwrap());
+        let (base, mut expected) = (
+            json!({"hub": {"id": "h1"}}),
+            Config::parse(
+                "hub.id = 'h1'\n[credential_providers.'my.eks']\ncommand = 'aws'\nargs = ['\"<a>']\nenv.A = '1'",
+            )
+            .unwrap(),
+        );
+        settings["credential_providers"] = json!(expected.credential_providers);
         (settings["members"]["qps"], expected.members.qps) = (json!(2_000_000), 2_000_000.try_into().unwrap());
         let tuned = with(base.clone(), json!({"settings": settings}));
         let stored = rendered(tuned.clone(), "ConfigMap").await;

@@ -25,6 +25,9 @@ pub enum ApiError {
     /// The request was not sent.
     #[error("cannot connect: {0}")]
     Connect(String),
+    /// The request was not sent either.
+    #[error("the TLS handshake failed: {0}")]
+    Tls(String),
     #[error("no answer within {0:?}")]
     Timeout(Duration),
     #[error("the connection failed: {0}")]
@@ -42,7 +45,7 @@ impl ApiError {
     /// Whether the server may have carried out the request, or may yet do so.
     pub fn is_ambiguous(&self) -> bool {
         match self {
-            Self::Connect(_) => false,
+            Self::Connect(_) | Self::Tls(_) => false,
             Self::Refused(status) => status.code >= 500 && !fleetsync_model::refusal::is_malformed(status),
             Self::Timeout(_) | Self::Broken(_) | Self::Malformed => true,
         }
@@ -64,8 +67,18 @@ impl From<kube::Error> for ApiError {
         let root = causes().last().map_or_else(|| error.to_string(), ToString::to_string);
         let unsent =
             causes().filter_map(|cause| cause.downcast_ref()).any(hyper_util::client::legacy::Error::is_connect);
-        if unsent { Self::Connect(root) } else { Self::Broken(root) }
+        match (unsent, causes().any(is_tls)) {
+            (true, true) => Self::Tls(root),
+            (true, false) => Self::Connect(root),
+            (false, _) => Self::Broken(root),
+        }
     }
+}
+
+/// An I/O error does not list what it wraps among its sources.
+fn is_tls(error: &(dyn std::error::Error + 'static)) -> bool {
+    let wrapped = error.downcast_ref().and_then(std::io::Error::get_ref);
+    error.is::<rustls::Error>() || wrapped.is_some_and(|inner| is_tls(inner))
 }
 
 #[derive(Clone, Copy)]
@@ -81,7 +94,7 @@ pub struct Limits {
 pub struct Connection(Arc<Inner>);
 
 struct Inner {
-    config: kube::Config,
+    config: Mutex<kube::Config>,
     client: Mutex<Arc<Client>>,
     /// Sockets are driven here, so that a caller whose thread is stuck holds up no other caller.
     home: Handle,
@@ -98,7 +111,7 @@ impl Connection {
         config.connect_timeout = Some(limits.timeout / 2);
         Ok(Self(Arc::new(Inner {
             client: Mutex::new(Arc::new(Client::try_from(config.clone())?)),
-            config,
+            config: config.into(),
             home: Handle::current(),
             limits,
             limiter: Limiter::new(limits.qps, limits.burst),
@@ -106,6 +119,21 @@ impl Connection {
             meters,
             fence,
         })))
+    }
+
+    /// Uses another credential from now on. Open watches keep the old one until they are renewed.
+    pub fn renew(&self, credential: kube::config::AuthInfo) -> kube::Result<()> {
+        let mut config = self.0.config.lock().clone();
+        config.auth_info = credential;
+        *self.0.client.lock() = Arc::new(Client::try_from(config.clone())?);
+        *self.0.config.lock() = config;
+        Ok(())
+    }
+
+    /// Such a credential would lend its own user and groups to an account that we act as.
+    fn impersonates(&self) -> bool {
+        let user = &self.0.config.lock().auth_info;
+        user.impersonate.is_some() || user.impersonate_groups.is_some() || user.impersonate_user_extra.is_some()
     }
 
     pub fn fence(&self) -> &Fence {
@@ -162,6 +190,9 @@ impl Connection {
         if request.is_write() && self.0.fence.remaining().is_zero() {
             return Err(ApiError::Connect("this operator no longer leads".into()));
         }
+        if request.user.is_some() && self.impersonates() {
+            return Err(ApiError::Connect("its kubeconfig impersonates already: remove `as` from it".into()));
+        }
         let meters = &self.0.meters;
         if request.is_write() { &meters.writes } else { &meters.reads }.inc();
         let request = request.build().map_err(|error| ApiError::Connect(error.to_string()))?;
@@ -177,7 +208,7 @@ impl Connection {
 
     /// Whatever silenced one socket has probably silenced the pooled ones, and each would cost a timeout.
     fn drop_idle_sockets(&self) {
-        if let Ok(fresh) = Client::try_from(self.0.config.clone()) {
+        if let Ok(fresh) = Client::try_from(self.0.config.lock().clone()) {
             *self.0.client.lock() = Arc::new(fresh);
         }
     }

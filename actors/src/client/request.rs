@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use fleetsync_model::api::FIELD_MANAGER;
+use fleetsync_model::{api::FIELD_MANAGER, tenancy::Account};
 use http::{Method, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -59,11 +59,12 @@ pub struct Request {
     accept: &'static str,
     content_type: &'static str,
     body: Vec<u8>,
+    pub(super) user: Option<String>,
 }
 
 impl Request {
     pub fn get(path: Path) -> Self {
-        Self { method: Method::GET, url: path.0, accept: JSON, content_type: JSON, body: Vec::new() }
+        Self { method: Method::GET, url: path.0, accept: JSON, content_type: JSON, body: Vec::new(), user: None }
     }
 
     fn write(method: Method, path: Path, content_type: &'static str, body: &Value) -> Self {
@@ -99,6 +100,11 @@ impl Request {
         self
     }
 
+    /// The member's RBAC then judges the account, and not our credential.
+    pub fn acting_as(self, account: Option<&Account>) -> Self {
+        Self { user: account.map(Account::user), ..self }
+    }
+
     pub fn dry_run(self) -> Self {
         self.with("dryRun", "All")
     }
@@ -121,7 +127,10 @@ impl Request {
     }
 
     pub(super) fn build(self) -> http::Result<http::Request<Vec<u8>>> {
-        http::Request::builder()
+        let builder = http::Request::builder();
+        self.user
+            .iter()
+            .fold(builder, |builder, user| builder.header("impersonate-user", user))
             .method(self.method)
             .uri(self.url)
             .header(header::ACCEPT, self.accept)

@@ -19,10 +19,7 @@ use super::{
     pass::{ATTEMPTS, Pass, Setback},
 };
 use crate::{
-    client::{
-        ApiError,
-        request::{Path, Request},
-    },
+    client::{ApiError, request::Request},
     messages::ClusterMessage,
 };
 
@@ -197,6 +194,7 @@ impl Pass {
 
     async fn join(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, Setback> {
         subject.wait_for_lower_waves()?;
+        self.check_namespace(subject).await?;
         self.outcome.memory.touched = true;
         match self
             .call(Request::merge_patch(subject.kind.path(&seen.id), &marks::join_patch(self.owner(), seen, whole)))
@@ -253,6 +251,7 @@ impl Pass {
 
     /// `None` when the member has changed, or been changed, so that the decision must be made again.
     async fn write(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Result<Option<Rc<Observed>>, Setback> {
+        self.check_namespace(subject).await?;
         let kind = &subject.kind;
         let error = match self.call(Request::apply(kind.path(&subject.wanted.id), &self.body(subject, live))).await {
             Ok(written) => {
@@ -266,7 +265,7 @@ impl Pass {
             (ApiError::Refused(status), _)
                 if refusal::is_missing_namespace(status) && self.object.namespace.is_some() =>
             {
-                return self.create_namespace().await.map(|()| None).map_err(|error| subject.refused(&error));
+                return self.create_namespace(subject).await.map(|()| None);
             }
             (ApiError::Refused(status), _) if refusal::is_stale(status) => return Ok(None),
             (ApiError::Refused(status), Some(live))
@@ -283,18 +282,6 @@ impl Pass {
             _ => {}
         }
         Err(subject.refused(&error))
-    }
-
-    async fn create_namespace(&self) -> Result<(), ApiError> {
-        let name = self.object.namespace.as_deref().unwrap_or_default();
-        let request = Request::create(
-            Path::collection("", "v1", None, "namespaces"),
-            &marks::implicit_namespace(&self.shared.hub_id, name),
-        );
-        match self.call(request).await {
-            Err(error) if error.code() != Some(409) => Err(error),
-            _ => Ok(()),
-        }
     }
 
     async fn kind_for(&mut self, wanted: &Resource) -> Result<Arc<Kind>, Setback> {

@@ -10,6 +10,7 @@ use fleetsync_model::{
     identity::ResourceId,
     order::Order,
     render::Resource,
+    tenancy::Account,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
 use serde_json::Value;
@@ -143,8 +144,14 @@ impl Discovery {
     }
 
     /// A live read. `None` only when the API server itself says that this resource does not exist.
-    pub async fn read(&self, connection: &Connection, kind: &Kind, id: &ResourceId) -> Result<Option<Value>, ApiError> {
-        match connection.call(Request::get(kind.path(id))).await {
+    pub async fn read(
+        &self,
+        connection: &Connection,
+        kind: &Kind,
+        id: &ResourceId,
+        account: Option<&Account>,
+    ) -> Result<Option<Value>, ApiError> {
+        match connection.call(Request::get(kind.path(id)).acting_as(account)).await {
             Err(ApiError::Refused(status)) if status.code == 404 => {
                 if status.details.as_ref().is_some_and(|details| details.name == *id.name) {
                     return Ok(None);

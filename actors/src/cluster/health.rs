@@ -4,20 +4,21 @@ use std::{rc::Rc, sync::Arc, time::Instant};
 
 use actix::{ActorFutureExt, AsyncContext, Context, SpawnHandle, WrapFuture};
 use fleetsync_model::{
-    fleet::{Contact, MemberReason},
+    fleet::{Contact, Facts, MemberReason},
     object::MemberRecord,
     pacing::{Backoff, Thresholds},
-    status::MemberVerdict,
+    status::{Learned, MemberVerdict, check_identity},
 };
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
     ClusterActor, Session,
-    probe::{Access, Probe, connect, probe},
+    probe::{Probe, probe},
     queue::Lane,
     slots::Doubt,
 };
 use crate::{
+    access::{Access, Standing, connect},
     messages::{ClusterMessage, SupervisorMessage},
     task::Alarm,
 };
@@ -25,15 +26,18 @@ use crate::{
 #[derive(Default)]
 pub struct Health {
     pub first_contact: Option<Instant>,
-    access: Option<Access>,
+    pub access: Option<Access>,
+    standing: Standing,
+    /// What the hub's watch has shown of the Secret or the ClusterProfile, until a probe has read it.
+    announced: Option<Option<String>>,
     /// False after a failed probe or a refusal: the Secret is read again before the next.
     pub access_is_proven: bool,
     probing: Option<SpawnHandle>,
     alarm: Alarm,
     backoff: Backoff,
     thresholds: Thresholds,
-    verdict: Option<MemberVerdict>,
-    version: Option<String>,
+    pub verdict: Option<MemberVerdict>,
+    pub learned: Learned,
     outages: u64,
     /// What the Supervisor last heard.
     told: Option<(Contact, u64)>,
@@ -41,10 +45,16 @@ pub struct Health {
 }
 
 impl ClusterActor {
-    pub(super) fn record_changed(&mut self, record: Arc<MemberRecord>, context: &mut Context<Self>) {
-        let source = |record: &MemberRecord| record.spec.clone().map(|spec| spec.kubeconfig_secret_ref);
+    pub(super) fn record_changed(&mut self, record: Arc<MemberRecord>, facts: Arc<Facts>, context: &mut Context<Self>) {
+        let source = |record: &MemberRecord| {
+            let spec = record.spec.clone();
+            spec.map(|spec| {
+                (spec.kubeconfig_secret_ref, spec.cluster_profile_ref, spec.credential_provider, spec.cluster_id)
+            })
+        };
         let moved = source(&record) != source(&self.record);
-        (self.facts, self.record) = (record.facts().into(), record);
+        (self.facts, self.record) = (facts, record);
+        self.address.send(ClusterMessage::Tend);
         if moved {
             self.health.probing.take().map(|handle| context.cancel_future(handle));
             (self.health.access_is_proven, self.health.thresholds) = (false, Thresholds::default());
@@ -54,18 +64,30 @@ impl ClusterActor {
         }
     }
 
+    pub(super) fn source_changed(&mut self, version: Option<String>, context: &mut Context<Self>) {
+        if self.health.probing.is_some() {
+            self.health.announced = Some(version);
+        } else if version.as_ref() != self.health.access.as_ref().map(|access| &access.version) {
+            self.health.access_is_proven = false;
+            self.probe(context);
+        }
+    }
+
     pub(super) fn probe(&mut self, context: &mut Context<Self>) {
         if self.health.probing.is_some() || self.draining {
             return;
         }
         let (shared, record, meters) = (self.shared.clone(), self.record.clone(), self.meters.requests.clone());
         let (current, proven, started) = (self.health.access.clone(), self.health.access_is_proven, Instant::now());
+        let standing = self.health.standing;
         let attempt = async move {
             let access = match current {
-                Some(access) if proven => access,
-                _ => connect(&shared.hub, &shared.config, &record, current, meters).await?,
+                Some(access) if proven && access.renew_at().is_none_or(|due| due > started) => access,
+                _ => connect(&shared.hub, &shared.config, &record, current.map(|access| (access, standing)), meters)
+                    .await
+                    .map_err(|denied| Probe::denied(&record, denied))?,
             };
-            Ok((probe(&shared.config, &access.connection).await, access))
+            Ok((probe(&shared.config, &record, &access.connection).await, access))
         };
         self.health.probing = Some(context.spawn(attempt.into_actor(self).map(move |attempt, actor, context| {
             actor.health.probing = None;
@@ -73,6 +95,7 @@ impl ClusterActor {
                 attempt.map_or_else(|result| (result, None), |(result, access)| (result, Some(access)));
             if !actor.draining {
                 actor.probed(result, access, started, context);
+                actor.health.announced.take().into_iter().for_each(|version| actor.source_changed(version, context));
             }
         })));
     }
@@ -85,24 +108,42 @@ impl ClusterActor {
             // A Secret that is applied together with its MemberCluster may be a moment late.
             delay = delay.min(self.health.backoff.next(config.retry.min_backoff.0, delay, fastrand::f64()));
         }
+        let renewal = access.as_ref().and_then(Access::renew_at).map(|due| due.saturating_duration_since(now));
+        delay = renewal.map_or(delay, |renewal| delay.min(renewal.max(delay / 10)));
         self.health.alarm.ring_by(now + delay, &self.address, ClusterMessage::Probe);
 
         if let Some(access) = access {
-            if self.health.access.as_ref().is_some_and(|old| old.kubeconfig != access.kubeconfig) {
+            if self.health.access.as_ref().is_some_and(|old| old.identity != access.identity) {
                 self.lose_contact(context);
                 self.health.thresholds = Thresholds::default();
+                self.address.send(ClusterMessage::Tend);
             }
+            let by_secret = self.record.spec.as_ref().is_ok_and(|spec| spec.kubeconfig_secret_ref.is_some());
+            self.health.learned.secret_version = by_secret.then(|| access.version.clone());
             self.health.access = Some(access);
         }
+        let result = match result {
+            Probe::Passed { cluster_id: Some(found), .. } if let Err(refusal) = self.identify(&found) => {
+                // The wrong cluster gets no benefit of the doubt.
+                self.health.thresholds = Thresholds::default();
+                refusal
+            }
+            result => result,
+        };
         let (reason, message) = match result {
             Probe::Inconclusive(error) => {
                 self.address.note_error(&format!("the hub: {error}"), Some(now + delay));
-                return tracing::warn!(%error, "cannot read the member's Secret; trying again");
+                return tracing::warn!(%error, "cannot read the member's credential; trying again");
             }
-            Probe::Passed { version } => {
-                self.health.version = Some(version);
+            Probe::Passed { version, cluster_id } => {
+                if self.session.as_ref().is_some_and(|session| session.cluster_id != cluster_id) {
+                    self.lose_contact(context);
+                }
+                let unpinned = "; to pin its identity, let the credential `get` the namespace kube-system";
+                let message = format!("the API server is ready{}", if cluster_id.is_some() { "" } else { unpinned });
+                (self.health.learned.version, self.health.learned.cluster_id) = (Some(version), cluster_id);
                 self.member_answered(started, now, context);
-                (MemberReason::Connected, "the API server is ready".to_owned())
+                (MemberReason::Connected, message)
             }
             Probe::Failed(reason, message) => {
                 self.meters.probe_failures.inc();
@@ -112,6 +153,8 @@ impl ClusterActor {
         };
         let passed = reason == MemberReason::Connected;
         self.health.access_is_proven = passed;
+        self.health.standing =
+            if reason == MemberReason::Unauthorized { Standing::Refused } else { Standing::Accepted };
         if self.health.thresholds.believes(&config.health, passed) {
             if passed {
                 self.make_contact()
@@ -121,6 +164,16 @@ impl ClusterActor {
             self.judge(reason, &message);
         }
         self.publish_status(context);
+    }
+
+    fn identify(&self, found: &str) -> Result<(), Probe> {
+        check_identity(&self.record, self.health.learned.cluster_id.as_deref(), found)
+            .map_err(|message| Probe::Failed(MemberReason::IdentityChanged, message))?;
+        self.shared.census.claim(found, &self.name).map_err(|other| {
+            let message =
+                format!("this cluster is the member {other} already, so nothing is written: remove one of them");
+            Probe::Failed(MemberReason::DuplicateCluster, message)
+        })
     }
 
     /// A member that answers is also working through the requests that it had not answered.
@@ -147,6 +200,7 @@ impl ClusterActor {
         let (None, Some(access)) = (&self.session, &self.health.access) else { return };
         self.session = Some(Rc::new(Session {
             connection: access.connection.clone(),
+            cluster_id: self.health.learned.cluster_id.clone(),
             discovery: Default::default(),
             cache: Default::default(),
         }));
@@ -189,10 +243,9 @@ impl ClusterActor {
     }
 
     /// A write that fails is tried again at the next probe or change of the record.
-    fn publish_status(&mut self, context: &mut Context<Self>) {
-        let verdict = self.health.verdict.as_ref().filter(|_| !self.health.publishing);
-        let Some(status) = verdict.and_then(|verdict| verdict.status_for(&self.record, self.health.version.as_deref()))
-        else {
+    pub(super) fn publish_status(&mut self, context: &mut Context<Self>) {
+        let verdict = self.health.verdict.as_ref().filter(|_| !self.health.publishing && !self.draining);
+        let Some(status) = verdict.and_then(|verdict| verdict.status_for(&self.record, &self.health.learned)) else {
             return;
         };
         self.health.publishing = true;

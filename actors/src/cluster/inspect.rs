@@ -6,10 +6,12 @@ use fleetsync_model::{
     copy::{ApplyStep, Difference, Observed, Owner, RemovalStep, apply_step, differences, ignore, marks, removal_step},
     failure::{Class, Failure, Reason},
     identity::{HubId, ObjectId, ResourceId},
+    mapping::NamespaceTemplate,
     object::MemberRecord,
     order::{Disposal, Order},
     refusal,
     render::Resource,
+    status::check_identity,
 };
 use futures::StreamExt;
 use serde_json::Value;
@@ -19,6 +21,7 @@ use super::{
     probe::{self, Probe},
 };
 use crate::{
+    access,
     client::{
         ApiError, Connection,
         request::Request,
@@ -46,7 +49,7 @@ pub enum Change {
 
 pub struct Inspector {
     hub: Hub,
-    config: Config,
+    pub config: Config,
     metrics: Metrics,
     pub hub_id: HubId,
 }
@@ -63,16 +66,22 @@ impl Inspector {
     /// Connects with the member's stored credential, as the operator does.
     pub async fn member(&self, record: &MemberRecord) -> Result<MemberView<'_>, String> {
         let meters = self.metrics.member(&record.metadata.name.as_str().into()).requests;
-        let (outcome, access) = match probe::connect(&self.hub, &self.config, record, None, meters).await {
-            Ok(access) => (probe::probe(&self.config, &access.connection).await, Some(access)),
-            Err(outcome) => (outcome, None),
+        let (outcome, access) = match access::connect(&self.hub, &self.config, record, None, meters).await {
+            Ok(access) => (probe::probe(&self.config, record, &access.connection).await, Some(access)),
+            Err(denied) => (Probe::denied(record, denied), None),
         };
         match (outcome, access) {
             (Probe::Failed(_, message), _) => Err(message),
-            (Probe::Inconclusive(error), _) => Err(format!("cannot read its Secret: {error}")),
-            (Probe::Passed { .. }, access) => {
+            (Probe::Inconclusive(error), _) => Err(format!("cannot read its credential: {error}")),
+            (Probe::Passed { cluster_id, .. }, access) => {
+                cluster_id.map_or(Ok(()), |found| check_identity(record, None, &found))?;
                 let connection = access.ok_or("it has no client")?.connection;
-                Ok(MemberView { inspector: self, connection, discovery: Discovery::default() })
+                Ok(MemberView {
+                    inspector: self,
+                    connection,
+                    discovery: Discovery::default(),
+                    template: record.facts().namespace_template,
+                })
             }
         }
     }
@@ -82,6 +91,7 @@ pub struct MemberView<'a> {
     inspector: &'a Inspector,
     connection: Connection,
     discovery: Discovery,
+    template: Option<NamespaceTemplate>,
 }
 
 impl MemberView<'_> {
@@ -94,6 +104,7 @@ impl MemberView<'_> {
         wanted_by_others: &[ResourceId],
     ) -> Result<Vec<Change>, String> {
         let owner = Owner { hub: &self.inspector.hub_id, object };
+        let order = &self.template.as_ref().map_or_else(|| order.clone(), |template| template.order(order));
         let (mut changes, mut lookups) = (Vec::new(), Lookups::default());
         for wanted in order.apply.iter() {
             changes.extend(match self.preview_apply(owner, order, wanted, &mut lookups).await {
@@ -101,16 +112,19 @@ impl MemberView<'_> {
                 Err(error) => Some(refused(&wanted.id, &error)?),
             });
         }
-        let mut spared = wanted_by_others.to_vec();
+        let on_member = |id: &ResourceId| self.template.as_ref().map_or_else(|| id.clone(), |template| template.id(id));
+        let mut spared: Vec<_> = wanted_by_others.iter().map(on_member).collect();
         for (id, disposal) in &order.remove {
             let live = match self.discovery.find(&self.connection, &mut lookups, id, None).await {
                 Ok(Served::Yes(kind)) if kind.namespaced == id.namespace.is_some() => {
-                    self.discovery.read(&self.connection, &kind, id).await
+                    self.discovery.read(&self.connection, &kind, id, order.policy.account.as_ref()).await
                 }
                 other => other.map(|_| None),
             };
             let Some(live) = live.map_err(|error| unchecked(id, &error))? else { continue };
-            let step = removal_step(owner, disposal.sparing(id, spared.iter()), &Observed::new(&live), || heir(id));
+            let step = removal_step(owner, disposal.sparing(id, spared.iter()), &Observed::new(&live), || {
+                heir(&order.sources.id(id))
+            });
             spared.extend((!matches!(step, RemovalStep::Delete | RemovalStep::Wait(_))).then(|| id.clone()));
             changes.extend(match step {
                 RemovalStep::Delete => Some(Change::Delete(id.clone())),
@@ -139,7 +153,7 @@ impl MemberView<'_> {
             }
             Err(failure) => return Ok(Some(Change::Fail(failure))),
         };
-        let whole = self.discovery.read(&self.connection, &kind, id).await?;
+        let whole = self.discovery.read(&self.connection, &kind, id, policy.account.as_ref()).await?;
         let live = whole.as_ref().map(Observed::new);
         let step = live.as_ref().map(|live| apply_step(owner, &policy.apply, wanted, live, None));
         let has_run = |run: &JobRun| run.resource == *id && run.content == wanted.digest.to_string();
@@ -158,7 +172,12 @@ impl MemberView<'_> {
             Some(wanted.digest),
             live.as_ref(),
         );
-        let applied = match (self.connection.call(Request::apply(kind.path(id), &body).dry_run()).await, &live) {
+        let applied = match (
+            self.connection
+                .call(Request::apply(kind.path(id), &body).dry_run().acting_as(policy.account.as_ref()))
+                .await,
+            &live,
+        ) {
             (Err(ApiError::Refused(status)), _) if refusal::is_missing_namespace(&status) => {
                 return Ok(Some(Change::CreateUnchecked(id.clone())));
             }

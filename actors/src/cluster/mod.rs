@@ -2,16 +2,17 @@
 
 mod apply;
 mod cache;
-mod credentials;
 mod discovery;
 mod health;
 mod informers;
 mod inspect;
 mod jobs;
+mod namespaces;
 mod pass;
 mod probe;
 mod queue;
 mod recreate;
+mod registrar;
 mod remove;
 mod slots;
 mod work;
@@ -36,6 +37,7 @@ use crate::{
 /// What is known of a member while it is ready. An outage throws it all away.
 struct Session {
     connection: Connection,
+    cluster_id: Option<String>,
     discovery: discovery::Discovery,
     cache: RefCell<cache::Cache>,
 }
@@ -50,6 +52,7 @@ pub struct ClusterActor {
     record: Arc<MemberRecord>,
     facts: Arc<Facts>,
     health: health::Health,
+    registrar: registrar::Registrar,
     session: Option<Rc<Session>>,
     informers: informers::Informers,
     slots: slots::Slots,
@@ -67,10 +70,11 @@ impl ClusterActor {
         address: Address<ClusterMessage>,
         incarnation: Incarnation,
         record: Arc<MemberRecord>,
+        facts: Arc<Facts>,
     ) -> Self {
         Self {
             name: record.metadata.name.as_str().into(),
-            facts: record.facts().into(),
+            facts,
             retry_budget: Limiter::new(shared.config.retry.qps, shared.config.retry.burst),
             incarnation,
             shared,
@@ -79,6 +83,7 @@ impl ClusterActor {
             address,
             record,
             health: health::Health::default(),
+            registrar: registrar::Registrar::default(),
             session: None,
             informers: informers::Informers::default(),
             slots: slots::Slots::default(),
@@ -102,6 +107,7 @@ impl Actor for ClusterActor {
 
     fn started(&mut self, _: &mut Context<Self>) {
         self.address.send(ClusterMessage::Probe);
+        self.address.send(ClusterMessage::Tend);
     }
 }
 
@@ -113,7 +119,9 @@ impl Handler<ClusterMessage> for ClusterActor {
             ClusterMessage::Work => return self.work(context),
             ClusterMessage::Dispatch(dispatch) => self.dispatched(dispatch),
             ClusterMessage::Withdraw(object, from) => self.slots.withdraw(&object, from),
-            ClusterMessage::RecordChanged(record) => self.record_changed(record, context),
+            ClusterMessage::RecordChanged(record, facts) => self.record_changed(record, facts, context),
+            ClusterMessage::SourceChanged(version) => self.source_changed(version, context),
+            ClusterMessage::Tend => self.tend(context),
             ClusterMessage::Watch(kind) => self.start_informer(kind, context),
             ClusterMessage::Probe => self.probe(context),
             ClusterMessage::Drain => {

@@ -119,6 +119,8 @@ pub struct Outcome {
 pub enum Setback {
     /// It concerns this resource: the pass goes on.
     Resource(Failure),
+    /// The same, because the member's RBAC does not allow it.
+    Unauthorised(Failure),
     /// The member as a whole is in trouble, or the order is out of date: the pass ends.
     Pass(Failure),
 }
@@ -135,6 +137,9 @@ impl Setback {
         match error {
             ApiError::Refused(status) if matches!(status.code, 401 | 429) => {
                 Self::Pass(refusal::explain(id, status, rejected))
+            }
+            ApiError::Refused(status) if refusal::is_unauthorised(status) => {
+                Self::Unauthorised(refusal::explain(id, status, rejected))
             }
             ApiError::Refused(status) => Self::Resource(refusal::explain(id, status, rejected)),
             ApiError::Malformed => Self::Resource(Failure::of(id, Reason::MemberError, error.to_string())),
@@ -157,6 +162,7 @@ pub struct Pass {
     pub superseded: Rc<Cell<bool>>,
     pub absence_is_proof: bool,
     pub lookups: Lookups,
+    pub checked_namespaces: HashSet<Arc<str>>,
     pub outcome: Outcome,
 }
 
@@ -233,7 +239,7 @@ impl Pass {
         let failure = match result {
             Ok(()) => return Ok(()),
             Err(Setback::Pass(failure)) => return Err(failure),
-            Err(Setback::Resource(failure)) => failure,
+            Err(Setback::Resource(failure) | Setback::Unauthorised(failure)) => failure,
         };
         if failure.reason.class() == Class::User
             && !failure.reason.is_about_health()
@@ -273,13 +279,17 @@ impl Pass {
     }
 
     pub async fn call(&self, request: Request) -> Result<Value, ApiError> {
+        self.call_as_operator(request.acting_as(self.order.policy.account.as_ref())).await
+    }
+
+    pub async fn call_as_operator(&self, request: Request) -> Result<Value, ApiError> {
         self.still_wanted()?;
         Ok(serde_json::from_str(&self.session.connection.call(request).await?)?)
     }
 
     pub async fn read(&self, kind: &Kind, id: &ResourceId) -> Result<Option<Value>, ApiError> {
         self.still_wanted()?;
-        self.session.discovery.read(&self.session.connection, kind, id).await
+        self.session.discovery.read(&self.session.connection, kind, id, self.order.policy.account.as_ref()).await
     }
 
     pub async fn observe(&self, kind: &Kind, id: &ResourceId) -> Result<Option<Rc<Observed>>, ApiError> {

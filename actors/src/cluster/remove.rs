@@ -8,7 +8,7 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     identity::ResourceId,
     kinds,
-    order::Disposal,
+    order::{Author, Disposal},
     refusal,
 };
 use serde_json::json;
@@ -29,21 +29,27 @@ impl Pass {
         wait: Option<Failure>,
     ) -> Result<(), Setback> {
         let tenant = (disposal.deletes() && kinds::is_container(id))
-            .then(|| self.shared.census.tenant(&self.object, id, &self.facts))
-            .flatten();
+            .then(|| self.shared.census.tenant(&self.object, &self.order.sources.id(id), &self.facts))
+            .flatten()
+            .map(|inner| self.facts.namespace_template.as_ref().map_or(inner.clone(), |template| template.id(&inner)));
         let disposal = disposal.sparing(id, self.outcome.memory.spared.iter().chain(&tenant));
         match self.dispose(id, disposal, wait).await {
+            // Deleting it with our own credential would give the tenant a right that it was denied.
+            Err(Setback::Unauthorised(_)) if self.order.policy.author == Author::DepartingTenant => self.abandon(id),
             // Leaving a copy in place is the way out of a stuck removal, so the member must not block it.
-            Err(Setback::Resource(failure)) if !disposal.deletes() && failure.reason != Reason::RemovalPending => {
+            Err(Setback::Resource(failure) | Setback::Unauthorised(failure))
+                if !disposal.deletes() && failure.reason != Reason::RemovalPending =>
+            {
                 let tries = self.outcome.memory.failed_unmarks.entry(id.clone()).or_default();
                 *tries += 1;
                 if *tries < ATTEMPTS && failure.reason != Reason::RemovalRejected {
                     return Err(failure.into());
                 }
-                self.outcome.memory.abandoned.insert(id.clone());
-                self.outcome.memory.spared.insert(id.clone());
+                self.abandon(id);
             }
-            Err(Setback::Resource(failure)) if failure.reason == Reason::RemovalRejected => {
+            Err(Setback::Resource(failure) | Setback::Unauthorised(failure))
+                if failure.reason == Reason::RemovalRejected =>
+            {
                 let message = format!("{}. To leave it, list it in spec.deletion.keep", failure.message);
                 return Err(Failure::of(id, failure.reason, message).into());
             }
@@ -55,6 +61,11 @@ impl Pass {
             self.outcome.unconfirmed = true;
         }
         Ok(())
+    }
+
+    fn abandon(&mut self, id: &ResourceId) {
+        self.outcome.memory.abandoned.insert(id.clone());
+        self.outcome.memory.spared.insert(id.clone());
     }
 
     /// `None` if the member cannot hold such a resource.
@@ -78,7 +89,7 @@ impl Pass {
             Ok(live) => Ok(*self.outcome.memory.waves.entry(id.clone()).or_insert(live.map_or(0, |live| live.wave))),
             Err(Setback::Pass(failure)) => Err(failure),
             // Its removal will fail in the same way. Going first, it holds up the rest.
-            Err(Setback::Resource(_)) => Ok(i32::MAX),
+            Err(Setback::Resource(_) | Setback::Unauthorised(_)) => Ok(i32::MAX),
         }
     }
 
@@ -98,8 +109,9 @@ impl Pass {
         let Some(kind) = self.stored_kind(id).await.map_err(refused)? else { return Ok(()) };
         for _ in 0..=ATTEMPTS {
             let Some(live) = self.observe(&kind, id).await.map_err(refused)? else { return Ok(()) };
-            let step =
-                removal_step(self.owner(), disposal, &live, || self.shared.census.heir(&self.object, id, &self.facts));
+            let step = removal_step(self.owner(), disposal, &live, || {
+                self.shared.census.heir(&self.object, &self.order.sources.id(id), &self.facts)
+            });
             let (request, what) = match &step {
                 RemovalStep::Forget => {
                     self.outcome.memory.spared.insert(id.clone());

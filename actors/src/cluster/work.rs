@@ -20,7 +20,10 @@ use super::{
 use crate::messages::{ClusterMessage, Dispatch, History, ObjectMessage};
 
 impl ClusterActor {
-    pub(super) fn dispatched(&mut self, dispatch: Dispatch) {
+    pub(super) fn dispatched(&mut self, mut dispatch: Dispatch) {
+        if let Some(template) = &self.facts.namespace_template {
+            dispatch.order = template.order(&dispatch.order).into();
+        }
         let id = dispatch.object.clone();
         let lane = dispatch.urgency.into();
         let history = dispatch.history;
@@ -112,6 +115,7 @@ impl ClusterActor {
             superseded: superseded.clone(),
             absence_is_proof: slot.doubt.is_over(started),
             lookups: Default::default(),
+            checked_namespaces: Default::default(),
             outcome: Outcome { memory, ..Outcome::default() },
         };
         let pass = pass.run().instrument(tracing::error_span!("object", object = %id));
@@ -179,8 +183,12 @@ impl ClusterActor {
     }
 
     fn report(&mut self, id: &ObjectId, report: Report) {
-        let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.report.as_deref() != Some(&report)) else { return };
+        let Some(slot) = self.slots.get_mut(id) else { return };
         let Some(dispatch) = &slot.dispatch else { return };
+        let report = dispatch.order.sources.report(report);
+        if slot.report.as_deref() == Some(&report) {
+            return;
+        }
         let report = slot.report.insert(Arc::new(report)).clone();
         dispatch.reply_to.send(ObjectMessage::Reported {
             cluster: self.name.clone(),

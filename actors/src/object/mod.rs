@@ -181,15 +181,16 @@ impl ObjectActor {
         let Some(spec) = self.object.spec.as_ref().ok().filter(|_| may_act) else { return self.links.hold_all() };
         let life = if self.object.is_deleting() { Life::Deleting } else { Life::Living };
         let planner = self.planner.get_or_insert_with(|| Planner::new(&self.object.id, spec.clone()));
+        let reached = Intent::of(&self.object.status).clusters;
         let plan = self.plan.get_or_insert_with(|| Plan {
             unread: self.fleet.unread.concerning(&self.object.id).cloned(),
-            ..planner.plan(&self.fleet.members, life)
+            ..planner.plan(&self.fleet.members, life, &reached)
         });
         let seen = self.object.status.observed_generation == self.object.metadata.generation;
         let urgency = if seen { Urgency::Resync } else { Urgency::Edit };
         let (stored, brake) = (&self.object.status, &self.shared.config.brake);
         let order_for = |name: &_| plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, brake);
-        self.links.sync(order_for, &Intent::of(stored).clusters, &self.fleet, urgency);
+        self.links.sync(order_for, &reached, &self.fleet, urgency);
     }
 
     fn next_write(&mut self) -> Option<Write> {

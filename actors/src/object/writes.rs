@@ -87,7 +87,7 @@ impl ObjectActor {
     fn check_definition(&mut self, context: &mut Context<Self>) {
         self.recheck_definition_at = Some(Instant::now() + self.shared.config.retry.rejected.0);
         let (hub, kind) = (self.shared.hub.clone(), self.object.id.kind);
-        let request = async move { hub.is_being_uninstalled(kind).await };
+        let request = async move { hub.is_being_uninstalled(kind.plural()).await };
         context.spawn(request.into_actor(self).map(|outcome, actor, _| {
             actor.hub_line = HubLine::Idle;
             match outcome {

@@ -3,10 +3,12 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use fleetsync_model::{
+    api::OnLeave,
     fleet::{Contact, Facts, Member, MemberReason},
     identity::ClusterName,
     object::MemberRecord,
-    status::MemberVerdict,
+    status::{Learned, MemberVerdict},
+    tenancy::{self, Namespaces},
 };
 use k8s_openapi::jiff::Timestamp;
 use tracing::Instrument;
@@ -24,6 +26,8 @@ pub struct Entry {
     pub record: Arc<MemberRecord>,
     facts: Arc<Facts>,
     contact: Contact,
+    /// Its actor has made sure that its copies are to go.
+    is_leaving: bool,
     pub line: Option<Line>,
 }
 
@@ -36,6 +40,10 @@ impl Supervisor {
         let listed: BTreeSet<_> = records.iter().map(|record| record.metadata.name.as_str()).collect();
         let left: Vec<_> = self.members.keys().filter(|name| !listed.contains(name.as_str())).cloned().collect();
         left.iter().for_each(|name| self.member_deleted(name));
+        // Before any actor starts, so that a duplicate cannot take an identity by being probed first.
+        for record in records.iter().filter(|record| !self.members.contains_key(record.metadata.name.as_str())) {
+            self.pin(record);
+        }
         records.into_iter().for_each(|record| self.member_changed(record.into()));
         if self.fleet.is_none() {
             self.publish_fleet();
@@ -43,24 +51,70 @@ impl Supervisor {
         }
     }
 
+    fn pin(&self, record: &MemberRecord) {
+        if let Some(cluster_id) = &record.status.cluster_id {
+            // The loser's own probe tells it so.
+            _ = self.shared.census.claim(cluster_id, &record.metadata.name.as_str().into());
+        }
+    }
+
+    fn facts(&self, record: &MemberRecord) -> Arc<Facts> {
+        let facts =
+            tenancy::facts(record, &self.shared.config.tenancy, self.namespaces.as_ref().unwrap_or(&Namespaces::new()));
+        let entry = self.members.get(&facts.name).filter(|entry| entry.record.metadata.uid == record.metadata.uid);
+        Facts { leaving: facts.leaving && entry.is_some_and(|entry| entry.is_leaving), ..facts }.into()
+    }
+
+    pub(super) fn namespaces_changed(&mut self, namespaces: Namespaces) {
+        let is_first = self.namespaces.replace(namespaces).is_none();
+        let outdated = self.members.values().filter(|entry| entry.facts != self.facts(&entry.record));
+        for record in outdated.map(|entry| entry.record.clone()).collect::<Vec<_>>() {
+            self.member_changed(record);
+        }
+        if is_first && self.fleet.is_some() {
+            self.publish_fleet();
+            self.start_waiting_objects();
+        }
+    }
+
+    /// Its actor asks again until it hears back, which it does only once every object is counted.
+    pub(super) fn member_leaving(&mut self, name: &ClusterName, from: Incarnation) {
+        let is_counted = self.is_synced() && self.unread.0.is_empty();
+        let entry =
+            self.members.get_mut(name).filter(|entry| entry.line.as_ref().is_some_and(|line| line.incarnation == from));
+        if let Some(entry) = entry.filter(|_| is_counted) {
+            entry.is_leaving = true;
+            let record = entry.record.clone();
+            self.member_changed(record);
+        }
+    }
+
     pub(super) fn member_changed(&mut self, record: Arc<MemberRecord>) {
-        let facts = Arc::new(record.facts());
+        let facts = self.facts(&record);
         let name = facts.name.clone();
         let id = ChildId::Cluster(name.clone());
-        let Some(entry) = self.members.get_mut(&name).filter(|entry| entry.record.metadata.uid == record.metadata.uid)
-        else {
-            self.remove(&id);
-            self.members.insert(name.clone(), Entry { record, facts, contact: Contact::NotProbed, line: None });
+        if self.members.get(&name).is_some_and(|entry| entry.record.metadata.uid != record.metadata.uid) {
+            self.member_deleted(&name);
+        }
+        let Some(entry) = self.members.get_mut(&name) else {
+            self.pin(&record);
+            let entry = Entry { record, facts, contact: Contact::NotProbed, is_leaving: false, line: None };
+            self.members.insert(name.clone(), entry);
             return self.start_member(&name);
         };
         let edited = entry.record.metadata.generation != record.metadata.generation;
-        entry.record = record.clone();
-        if entry.facts != facts {
-            entry.facts = facts;
+        // Only a record that was unreadable gains a template. The orders that its actor holds lack it.
+        let remapped = entry.facts.namespace_template != facts.namespace_template;
+        if entry.facts != facts || entry.record.departure() != record.departure() {
             self.address.send(SupervisorMessage::PublishFleet);
         }
-        match &entry.line {
-            Some(line) => line.address.send(ClusterMessage::RecordChanged(record)),
+        (entry.record, entry.facts) = (record.clone(), facts.clone());
+        if edited {
+            self.watch_shelves();
+        }
+        match self.members.get(&name).and_then(|entry| entry.line.as_ref()) {
+            Some(_) if remapped => self.rebuild(&id),
+            Some(line) => line.address.send(ClusterMessage::RecordChanged(record, facts)),
             None if edited => self.rebuild(&id),
             None => self.announce_if_parked(&id),
         }
@@ -69,6 +123,7 @@ impl Supervisor {
     pub(super) fn member_deleted(&mut self, name: &ClusterName) {
         self.remove(&ChildId::Cluster(name.clone()));
         self.members.remove(name);
+        self.shared.census.forget_member(name);
         self.shared.metrics.forget_member(name);
         self.address.send(SupervisorMessage::PublishFleet);
     }
@@ -79,9 +134,9 @@ impl Supervisor {
         let (shared, supervisor, record) = (self.shared.clone(), self.address.clone(), entry.record.clone());
         let (mailbox_meters, meters) =
             (shared.metrics.mailbox(ActorKind::Cluster, Some(name)), shared.metrics.member(name));
-        let span = id.span();
+        let (span, facts) = (id.span(), entry.facts.clone());
         let (address, incarnation) = self.tree.start(id, mailbox_meters, span, move |address, incarnation| {
-            ClusterActor::new(shared, meters, supervisor, address, incarnation, record)
+            ClusterActor::new(shared, meters, supervisor, address, incarnation, record, facts)
         });
         entry.line = Some(Line { address, incarnation, outages: 0 });
         self.address.send(SupervisorMessage::PublishFleet);
@@ -111,7 +166,7 @@ impl Supervisor {
 
     pub(super) fn announce_parked_member(&self, name: &ClusterName) -> Option<Task<()>> {
         let (hub, record) = (self.shared.hub.clone(), self.members.get(name)?.record.clone());
-        let status = parked(&record).status_for(&record, None)?;
+        let status = parked(&record).status_for(&record, &Learned::default())?;
         let write = async move {
             if let Err(error) = hub.set_member_status(&record, &status).await {
                 tracing::warn!(%error, "cannot write the status");
@@ -122,7 +177,9 @@ impl Supervisor {
 
     pub(super) fn publish_fleet(&mut self) {
         let mut view = FleetView { unread: self.unread.clone(), ..FleetView::default() };
-        for (name, entry) in &self.members {
+        self.watch_shelves();
+        for (name, entry) in self.members.iter().filter(|(_, entry)| entry.record.departure() != Some(OnLeave::Orphan))
+        {
             view.members.insert(name.clone(), Member { facts: entry.facts.clone(), contact: entry.contact.clone() });
             view.lines.extend(entry.line.clone().map(|line| (name.clone(), line)));
         }

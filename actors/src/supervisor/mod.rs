@@ -2,6 +2,7 @@
 
 mod members;
 mod objects;
+mod shelves;
 mod views;
 mod watches;
 
@@ -15,8 +16,10 @@ use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
 use fleetsync_model::{
     identity::{ClusterName, ObjectId},
     pacing::Verdict,
+    tenancy::Namespaces,
 };
 
+pub use shelves::Shelf;
 pub use watches::Source;
 
 use crate::{
@@ -48,6 +51,9 @@ pub struct Supervisor {
     /// `None` until the members have been listed. No object starts before every list is in: it would decide on half a view.
     fleet: Option<Arc<FleetView>>,
     unlisted: Vec<Source>,
+    /// `None` until they have been listed, if tenancy needs them.
+    namespaces: Option<Namespaces>,
+    shelves: HashMap<Shelf, Task<()>>,
     unread: Unread,
     /// The writes that tell of those lists on objects that cannot start.
     unread_notice: Option<Task<()>>,
@@ -63,6 +69,8 @@ impl Supervisor {
             tree: Tree::new(arbiters, shared.config.supervisor.clone(), on_exit),
             object_meters: shared.metrics.mailbox(ActorKind::Object, None),
             unlisted: Source::all(&shared.config.hub),
+            namespaces: (!shared.config.tenancy.enforce).then(Namespaces::new),
+            shelves: HashMap::new(),
             shared,
             address,
             absent: HashMap::new(),
@@ -194,6 +202,12 @@ impl Handler<SupervisorMessage> for Supervisor {
             ObjectDeleted(id) => self.object_deleted(&id),
             Readability(list, failure) => self.readability_changed(list, failure),
             HealthChanged { cluster, from, contact, outages } => self.health_changed(&cluster, from, contact, outages),
+            Leaving(name, from) => self.member_leaving(&name, from),
+            NamespacesChanged(namespaces) => self.namespaces_changed(namespaces),
+            ShelfListed(shelf, versions) => self.shelf_changed(&shelf, |name| Some(versions.get(name).cloned())),
+            ShelfChanged(shelf, changed, version) => {
+                self.shelf_changed(&shelf, |name| (name == changed).then(|| version.clone()))
+            }
             ChildExited(id, incarnation, cause) => self.child_failed(id, incarnation, &cause),
             Rebuild(id) if self.absent.contains_key(&id) => self.rebuild(&id),
             Rebuild(_) => {}

@@ -80,7 +80,7 @@ impl Supervisor {
     }
 
     pub(super) fn is_synced(&self) -> bool {
-        self.fleet.is_some() && self.unlisted.is_empty()
+        self.fleet.is_some() && self.namespaces.is_some() && self.unlisted.is_empty()
     }
 
     pub(super) fn start_waiting_objects(&mut self) {

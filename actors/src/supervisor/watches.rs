@@ -6,7 +6,8 @@ use fleetsync_model::{
     config,
     failure::{Failure, Reason},
     identity::{ObjectId, ObjectKind},
-    object::{HubObject, MemberRecord},
+    object::{HubObject, MemberRecord, Metadata},
+    tenancy::Namespaces,
 };
 use futures::{StreamExt, future};
 
@@ -70,7 +71,24 @@ pub async fn follow_hub(shared: Arc<Shared>, to: Address<SupervisorMessage>) {
             Event::Alive | Event::Failed(_) => {}
         })
     });
-    future::join(members, future::join_all(objects)).await;
+    future::join3(members, future::join_all(objects), follow_namespaces(shared, to)).await;
+}
+
+async fn follow_namespaces(shared: &Shared, to: &Address<SupervisorMessage>) {
+    if !shared.config.tenancy.enforce {
+        return;
+    }
+    let (list, mut all) = (HubWatch { kind: "Namespace", namespace: None }, Namespaces::new());
+    follow(shared, to, list, Path::collection("", "v1", None, "namespaces"), Metadata::decode, |event| {
+        match event {
+            Event::Listed { items, .. } => all = items.into_iter().map(|item| (item.name, item.labels)).collect(),
+            Event::Applied(item) => _ = all.insert(item.name, item.labels),
+            Event::Deleted(item) => _ = all.remove(&item.name),
+            Event::Alive | Event::Failed(_) => return,
+        }
+        to.send(SupervisorMessage::NamespacesChanged(all.clone()));
+    })
+    .await;
 }
 
 async fn follow<T>(
@@ -79,7 +97,7 @@ async fn follow<T>(
     list: HubWatch,
     path: Path,
     decode: impl Fn(&str) -> serde_json::Result<T>,
-    deliver: impl Fn(Event<T>),
+    mut deliver: impl FnMut(Event<T>),
 ) {
     shared.metrics.heard_from_hub(&list);
     let mut events =

@@ -63,5 +63,6 @@ subjects:
 {{- define "fleetsync.toml" }}
 {{- $id := required "hub.id is required: give this hub a name that you will never change, as in --set hub.id=prod-hub" .Values.hub.id }}
 {{- $hub := dict "id" $id "namespace" .Release.Namespace "watch_namespaces" .Values.hub.watchNamespaces }}
-{{- include "fleetsync.table" (dict "path" list "table" (merge (dict "hub" $hub) (deepCopy .Values.settings))) | trim }}
+{{- $defaults := dict "cluster_profiles" (dict "namespace" .Release.Namespace) }}
+{{- include "fleetsync.table" (dict "path" list "table" (merge (dict "hub" $hub) (deepCopy .Values.settings) $defaults)) | trim }}
 {{- end }}

@@ -1,11 +1,14 @@
 {{- define "fleetsync.rules.members" -}}
-- {apiGroups: [fleetsync.dev], resources: [memberclusters], verbs: [list, watch]}
+- {apiGroups: [fleetsync.dev], resources: [memberclusters], verbs: [list, watch, patch]}
 - {apiGroups: [fleetsync.dev], resources: [memberclusters/status], verbs: [patch]}
 # To tell an uninstall, which deletes no copy, from the deletion of an object.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [federatedobjects.fleetsync.dev, clusterfederatedobjects.fleetsync.dev]
+  resourceNames: [federatedobjects.fleetsync.dev, clusterfederatedobjects.fleetsync.dev, memberclusters.fleetsync.dev]
   verbs: [get]
+{{- if dig "tenancy" "enforce" false .Values.settings }}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+{{- end }}
 {{- end }}
 
 {{- define "fleetsync.rules.objects" -}}
@@ -22,7 +25,16 @@
 {{- end }}
 
 {{- define "fleetsync.rules.secrets" -}}
-- {apiGroups: [""], resources: [secrets], verbs: [get]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+{{- end }}
+
+{{- define "fleetsync.rules.inventory" -}}
+- {apiGroups: [multicluster.x-k8s.io], resources: [clusterprofiles], verbs: [get, list, watch]}
+{{- end }}
+
+{{- define "fleetsync.rules.profiles" -}}
+- {apiGroups: [multicluster.x-k8s.io], resources: [clusterprofiles], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [multicluster.x-k8s.io], resources: [clusterprofiles/status], verbs: [patch]}
 {{- end -}}
 
 apiVersion: v1
@@ -35,6 +47,13 @@ kind: ServiceAccount
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-lease" "namespace" .Release.Namespace "rules" (include "fleetsync.rules.lease" .)) }}
 {{- range prepend .Values.rbac.secretNamespaces .Release.Namespace | uniq }}
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-secrets" "namespace" . "rules" (include "fleetsync.rules.secrets" .)) }}
+{{- end }}
+{{- range .Values.rbac.profileNamespaces }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-inventory" "namespace" . "rules" (include "fleetsync.rules.inventory" .)) }}
+{{- end }}
+{{- if dig "cluster_profiles" "enabled" false .Values.settings }}
+{{- $namespace := dig "cluster_profiles" "namespace" .Release.Namespace .Values.settings }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-profiles" "namespace" $namespace "rules" (include "fleetsync.rules.profiles" .)) }}
 {{- end }}
 {{- range .Values.hub.watchNamespaces }}
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-objects" "namespace" . "rules" (include "fleetsync.rules.objects" (list "federatedobjects"))) }}

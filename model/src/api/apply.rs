@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use super::{Target, federated::is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Apply {
     /// `Enforce`, the default, pushes edits and repairs drift. `ReportDrift` pushes edits and only reports drift. `ReportDiff` never writes. `CreateOnly` never changes what exists.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -20,6 +20,10 @@ pub struct Apply {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub recreate: Vec<Target>,
+    /// The service account on the member to act as, in this object's namespace. A ClusterFederatedObject writes NAMESPACE/NAME.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317), pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub service_account_name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

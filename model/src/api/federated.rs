@@ -94,6 +94,21 @@ pub struct Placement {
     /// Members by label.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
+    /// The taints that do not keep this object off a member.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Toleration {
+    /// The taint's key.
+    #[schemars(length(min = 1, max = 317))]
+    pub key: String,
+    /// Only taints with this effect; absent, both.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<super::Effect>,
 }
 
 /// One change, for the clusters that `clusters` or `selector` picks; with neither, for all. In `jsonPatch` and `merge`, `${cluster.name}`, `${cluster.labels.KEY}` and `${cluster.values.KEY}` are expanded.

@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, federated::is_default};
+use super::{Condition, Selector, federated::is_default};
 
 /// How to reach a member, and what overrides may know about it.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,9 +25,45 @@ use super::{Condition, federated::is_default};
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "has(self.kubeconfigSecretRef) != has(self.clusterProfileRef)",
+        "message": "give exactly one of kubeconfigSecretRef and clusterProfileRef",
+    },
+    {
+        "rule": "has(self.namespaceTemplate) ? has(oldSelf.namespaceTemplate) && self.namespaceTemplate == oldSelf.namespaceTemplate : !has(oldSelf.namespaceTemplate)",
+        "message": "namespaceTemplate cannot change, since the copies would be left behind: let the member leave, and join it again",
+    },
+]))]
 pub struct MemberSpec {
-    /// The Secret on the hub that holds the member's kubeconfig, with inline credentials.
-    pub kubeconfig_secret_ref: SecretRef,
+    /// The Secret on the hub that holds the member's kubeconfig. It may name no command and no file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubeconfig_secret_ref: Option<SecretRef>,
+    /// A ClusterProfile on the hub, whose access provider is used with the credential provider of the same name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_profile_ref: Option<ProfileRef>,
+    /// Names a `[credential_providers.NAME]` in the operator's settings, which then supplies the credential.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub credential_provider: Option<String>,
+    /// The UID of the member's kube-system namespace. Absent, it is pinned at first contact. Set it to accept a rebuilt cluster.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub cluster_id: Option<String>,
+    /// Keeps objects off this member unless they tolerate the key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub taints: Vec<Taint>,
+    /// Under `tenancy.enforce`, the hub namespaces whose FederatedObjects may reach this member. Absent, none but the trusted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_namespaces: Option<AllowedNamespaces>,
+    /// What a hub namespace is called on this member, such as `hub1-${namespace}`. It cannot be changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 52), pattern(r"^([a-z0-9][-a-z0-9]*)?\$\{namespace\}([-a-z0-9]*[a-z0-9])?$"))]
+    pub namespace_template: Option<String>,
+    /// What deleting this MemberCluster does to its copies. `Orphan`, the default, leaves them, and contacts nothing. `Delete` removes them first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_leave: OnLeave,
     /// Text for overrides, which read it as `${cluster.values.KEY}`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 256))]
@@ -41,6 +77,54 @@ pub struct MemberSpec {
     pub approvals: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnLeave {
+    #[default]
+    Orphan,
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Taint {
+    /// What a placement has to tolerate.
+    #[schemars(length(min = 1, max = 317))]
+    pub key: String,
+    /// `NoSchedule` keeps new objects off. `NoExecute` evicts those that are there too.
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Effect {
+    NoSchedule,
+    NoExecute,
+}
+
+/// A namespace is admitted if it is named or selected.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AllowedNamespaces {
+    /// Namespaces by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 5000), inner(length(min = 1, max = 63)))]
+    pub names: Vec<String>,
+    /// Namespaces by their labels on the hub.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProfileRef {
+    /// The ClusterProfile's name.
+    #[schemars(length(min = 1, max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub name: String,
+    /// Its namespace. Defaults to the operator's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub namespace: Option<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretRef {
@@ -51,7 +135,7 @@ pub struct SecretRef {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: Option<String>,
-    /// The key that holds the kubeconfig. Defaults to `kubeconfig`.
+    /// The key that holds the kubeconfig. Defaults to `kubeconfig`, or else Cluster API's `value`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub key: Option<String>,
@@ -67,7 +151,13 @@ pub struct MemberStatus {
     /// The version that the member's API server reports.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubernetes_version: Option<String>,
-    /// `Ready` says whether the member answers its health probe.
+    /// The UID of the member's kube-system namespace, which pins its identity.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// The resource version of the kubeconfig Secret that `Ready` speaks of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_version: Option<String>,
+    /// `Ready` says whether the member answers its health probe. `ProfilePublished` is there when ClusterProfiles are published.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::identity::ResourceId;
 
-/// Selects member clusters by their labels. Every term must match.
+/// Selects by labels. Every term must match.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -13,11 +13,11 @@ use crate::identity::ResourceId;
     "message": "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement",
 }]))]
 pub struct Selector {
-    /// Labels that a cluster must carry, with these values.
+    /// Labels that must be there, with these values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 64))]
     pub match_labels: BTreeMap<String, String>,
-    /// Requirements on a cluster's labels.
+    /// Requirements on the labels.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub match_expressions: Vec<Requirement>,

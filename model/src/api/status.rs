@@ -154,6 +154,9 @@ pub struct JobRun {
     pub resource: ResourceId,
     /// The digest of the content that ran. The same content is not run again.
     pub content: String,
+    /// The start of the `clusterID` that it ran on. A rebuilt cluster runs it again.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
     /// Started, Complete or Failed.
     #[schemars(with = "String")]
     pub outcome: JobOutcome,

@@ -4,7 +4,7 @@ mod parse;
 mod values;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroU32,
 };
@@ -12,7 +12,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 pub use parse::ConfigError;
-pub use values::{ConfiguredId, LogFormat, LogLevel, Namespace, Span};
+pub use values::{AccountName, ConfiguredId, LogFormat, LogLevel, Namespace, Span};
 
 /// Declares a table in which every key has a default and an unknown key is an error.
 macro_rules! section {
@@ -44,6 +44,9 @@ section!(Config {
     brake: Brake = Brake::default(),
     leader_election: LeaderElection = LeaderElection::default(),
     http: Http = Http::default(),
+    credential_providers: BTreeMap<String, CredentialProvider> = BTreeMap::new(),
+    cluster_profiles: ClusterProfiles = ClusterProfiles::default(),
+    tenancy: Tenancy = Tenancy::default(),
     log: Log = Log::default(),
 });
 
@@ -105,6 +108,26 @@ section!(LeaderElection { enabled: bool = true, lease_duration: Span = Span::sec
 section!(Http {
     address: SocketAddr = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 8080)),
     ui_address: SocketAddr = SocketAddr::from((Ipv4Addr::LOCALHOST, 8081)),
+});
+
+section!(CredentialProvider {
+    command: String = String::new(),
+    args: Vec<String> = Vec::new(),
+    env: BTreeMap<String, String> = BTreeMap::new(),
+    api_version: String = "client.authentication.k8s.io/v1".into(),
+    timeout: Span = Span::seconds(30),
+});
+
+section!(ClusterProfiles {
+    enabled: bool = false,
+    namespace: Namespace = Namespace("fleetsync-system".into()),
+    access_provider: String = "fleetsync".into(),
+});
+
+section!(Tenancy {
+    enforce: bool = false,
+    trusted_namespaces: BTreeSet<Namespace> = BTreeSet::new(),
+    service_account: AccountName = AccountName("fleetsync".into()),
 });
 
 section!(Log { level: LogLevel = LogLevel::Info, format: LogFormat = LogFormat::Text });

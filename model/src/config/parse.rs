@@ -34,6 +34,11 @@ impl Config {
                     problem.replace("a nonzero u32", "a whole number above 0").replace("u32", "a whole number");
                 error(offset(cause.inner()), &cause.path().to_string(), &problem)
             })?;
+        if let Some((name, _)) = config.credential_providers.iter().find(|(_, provider)| provider.command.is_empty()) {
+            let written = table.get_ref().get("credential_providers").and_then(|all| all.get_ref().get(name.as_str()));
+            let offset = written.map_or(0, |provider| provider.span().start);
+            return Err(error(offset, &format!("credential_providers.{name}"), "command is missing"));
+        }
         let Some((section, keys, problem)) = config.inconsistency() else { return Ok(config) };
         // Blame a key that the file sets.
         let written = keys.iter().find_map(|key| Some((key, table.get_ref().get(section)?.get_ref().get(*key)?)));
@@ -105,6 +110,8 @@ mod tests {
             ("[hub]\nnamespace = 'a/b'", "2: hub.namespace: a namespace is"),
             ("[hub]\nwatch_namespaces = ['a', 'B']", "2: hub.watch_namespaces[1]: a namespace is"),
             ("[leader_election]\nlease_duration = '500ms'", "2: leader_election.lease_duration: a Lease counts"),
+            ("\n[credential_providers.eks]\nargs = []", "2: credential_providers.eks: command is missing"),
+            ("[tenancy]\nservice_account = 'a/b'", "2: tenancy.service_account: a service account"),
             ("[hub]\nqps = 1\nqps = 2", "3: qps: duplicate key"),
             ("[http]\naddress = ':80'", "2: http.address: invalid socket address"),
             ("[log]\nformat = 'xml'", "2: log.format: unknown variant `xml`"),

@@ -51,6 +51,21 @@ impl TryFrom<String> for Namespace {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct AccountName(pub String);
+
+impl TryFrom<String> for AccountName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let is_valid = name.split('.').all(crate::render::is_dns_label);
+        is_valid
+            .then_some(Self(name))
+            .ok_or("a service account's name is lowercase letters, digits, or inner '-' and '.'")
+    }
+}
+
 /// The hub's id, where `""` stands for "not set".
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

@@ -50,6 +50,11 @@ impl Resource {
         Ok(Self { id, version, body, digest, wave, bytes })
     }
 
+    /// The same resource under another identity.
+    pub fn moved(&self, id: ResourceId, body: Value) -> Self {
+        Self { digest: Digest::of(&as_stored(&id, &body)), id, body, version: self.version.clone(), ..*self }
+    }
+
     /// Whether this is the CRD that serves `other`'s kind at its version.
     pub fn defines(&self, other: &Self) -> bool {
         let spec = &self.body["spec"];

@@ -14,6 +14,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::json;
 
 pub use manifest::{Resource, identify, is_dns_label, wave_of};
+pub use variables::expand_text;
 
 use crate::{
     api::FederatedSpec,

@@ -11,6 +11,10 @@ pub fn expand(value: &Value, cluster: &Facts) -> Result<Value, String> {
     Expansion { cluster, bytes: 0 }.value(value)
 }
 
+pub fn expand_text(text: &str, cluster: &Facts) -> Result<String, String> {
+    Expansion { cluster, bytes: 0 }.text(text)
+}
+
 struct Expansion<'a> {
     cluster: &'a Facts,
     bytes: usize,

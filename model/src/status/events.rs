@@ -63,7 +63,7 @@ pub fn between(inputs: &Inputs<'_>, intent: &Intent, next: &FederatedStatus, aba
         events.push(Event::new(EventType::Normal, "Kept", &format!("left in place: {kept}")));
     }
     if let Some(marked) = leaving(|report| &report.abandoned) {
-        events.push(Event::new(EventType::Warning, "Abandoned", &format!("could not check or unmark {marked}")));
+        events.push(Event::new(EventType::Warning, "Abandoned", &format!("could not remove or unmark {marked}")));
     }
     events
 }

@@ -114,7 +114,9 @@ fn unscheduled(plan: &Plan) -> Option<Failure> {
             format!("spec.placement.clusters: no MemberCluster is named {names}"),
         ))
     } else if plan.selected.is_empty() && plan.life == Life::Living {
-        Some(Failure::new(Reason::NoClusterSelected, "spec.placement selects no MemberCluster"))
+        let excluded = plan.excluded.iter().map(|(name, why)| format!("{name} is left out: {why}"));
+        let why = if plan.excluded.is_empty() { String::new() } else { format!("; {}", name_some(excluded, 3)) };
+        Some(Failure::new(Reason::NoClusterSelected, format!("spec.placement selects no MemberCluster{why}")))
     } else {
         None
     }

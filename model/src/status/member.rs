@@ -10,6 +10,39 @@ use crate::{
     object::MemberRecord,
 };
 
+const PUBLISHED: &str = "ProfilePublished";
+
+/// What a member's actor has found out besides its health. Where it has not, the stored status stands.
+#[derive(Clone, Debug, Default)]
+pub struct Learned {
+    pub version: Option<String>,
+    pub cluster_id: Option<String>,
+    pub secret_version: Option<String>,
+    pub publication: Publication,
+    /// When the publication was tried.
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Publication {
+    #[default]
+    Unknown,
+    Off,
+    Tried {
+        reason: ProfileReason,
+        message: String,
+    },
+}
+
+/// The reasons of `ProfilePublished`. Their names are public API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProfileReason {
+    Published,
+    KindNotServed,
+    Conflict,
+    Rejected,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct MemberVerdict {
     pub reason: MemberReason,
@@ -23,7 +56,7 @@ impl MemberVerdict {
         // One outage fails in many wordings. The first is kept.
         if let Some(earlier) = super::find(before, "Ready")
             && earlier.reason == ready.reason
-            && matches!(reason, MemberReason::Unreachable | MemberReason::Unhealthy)
+            && matches!(reason, MemberReason::Unreachable | MemberReason::TlsFailed | MemberReason::Unhealthy)
         {
             ready.message.clone_from(&earlier.message);
         }
@@ -38,15 +71,40 @@ impl MemberVerdict {
     }
 
     /// `None` if the record says this already.
-    pub fn status_for(&self, record: &MemberRecord, version: Option<&str>) -> Option<MemberStatus> {
-        let generation = record.metadata.generation;
+    pub fn status_for(&self, record: &MemberRecord, learned: &Learned) -> Option<MemberStatus> {
+        let (generation, stored) = (record.metadata.generation, &record.status);
+        let published = match &learned.publication {
+            Publication::Unknown => super::find(&stored.conditions, PUBLISHED).cloned(),
+            Publication::Off => None,
+            Publication::Tried { reason, message } => {
+                let truth = if *reason == ProfileReason::Published { Truth::True } else { Truth::False };
+                let finding = (truth, &*format!("{reason:?}"), &*one_line(message, 1024));
+                Some(condition(&stored.conditions, generation, learned.at, PUBLISHED, finding))
+            }
+        };
+        let ready = Condition { observed_generation: Some(generation), ..self.ready.clone() };
         let status = MemberStatus {
             observed_generation: generation,
-            kubernetes_version: version
-                .map(|version| one_line(version, 64))
-                .or(record.status.kubernetes_version.clone()),
-            conditions: vec![Condition { observed_generation: Some(generation), ..self.ready.clone() }],
+            kubernetes_version: learned
+                .version
+                .as_ref()
+                .or(stored.kubernetes_version.as_ref())
+                .map(|text| one_line(text, 64)),
+            cluster_id: learned.cluster_id.clone().or(stored.cluster_id.clone()),
+            secret_version: learned.secret_version.clone().or(stored.secret_version.clone()),
+            conditions: [ready].into_iter().chain(published).collect(),
         };
-        (status != record.status).then_some(status)
+        (status != *stored).then_some(status)
+    }
+}
+
+/// Whether `found` is the cluster that the record stands for. `pinned` is what was last accepted.
+pub fn check_identity(record: &MemberRecord, pinned: Option<&str>, found: &str) -> Result<(), String> {
+    let written = record.spec.as_ref().ok().and_then(|spec| spec.cluster_id.as_deref());
+    match written.or(pinned).or(record.status.cluster_id.as_deref()).filter(|expected| *expected != found) {
+        None => Ok(()),
+        Some(expected) => Err(format!(
+            "this is the cluster {found}, not {expected}, so nothing is written: correct the kubeconfig, or if it was rebuilt, set spec.clusterID to {found}"
+        )),
     }
 }

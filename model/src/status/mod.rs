@@ -15,8 +15,9 @@ use k8s_openapi::jiff::Timestamp;
 
 use cluster::Standing;
 pub use conditions::{Readiness, find, halted};
+pub(crate) use conditions::{Truth, condition};
 pub use events::{Event, EventType};
-pub use member::MemberVerdict;
+pub use member::{Learned, MemberVerdict, ProfileReason, Publication, check_identity};
 
 use crate::{
     api::{ClusterState, ClusterStatus, FailureGroup, FederatedStatus, Summary},

@@ -47,7 +47,11 @@ impl Scene {
     }
 
     fn plan(&self) -> Plan {
-        Planner::new(&web(), from_json(self.spec.clone())).plan(&self.fleet, self.life)
+        Planner::new(&web(), from_json(self.spec.clone())).plan(
+            &self.fleet,
+            self.life,
+            &Intent::of(&self.stored).clusters,
+        )
     }
 
     fn edit(&mut self, patch: Value) {

@@ -1,6 +1,7 @@
 //! What the tests share: the fleets, the operator's process, relays and manifests.
 
 mod browser;
+mod fronts;
 mod manifests;
 mod operator;
 mod relay;
@@ -20,11 +21,13 @@ use fleetsync::sandbox::Programs;
 use tokio::runtime::Runtime;
 
 pub use browser::Browser;
+pub use fronts::{Front, Proxy};
 pub use manifests::*;
 pub use operator::{Operator, signal, sum};
 pub use relay::{Action, Relay};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
+pub use server::Server;
 pub use stage::Stage;
 pub use webhook::Webhook;
 

@@ -53,11 +53,16 @@ impl Operator {
     }
 
     pub fn start(fleet: &Fleet, kubeconfig: &Path, changes: &str) -> Self {
-        Self::start_with(fleet, kubeconfig, Self::settings(changes))
+        Self::start_with(fleet, kubeconfig, Self::settings(changes), &[])
     }
 
     /// Changes nothing in `settings` but the addresses.
-    pub fn start_with(fleet: &Fleet, kubeconfig: &Path, mut settings: toml::Table) -> Self {
+    pub fn start_with(
+        fleet: &Fleet,
+        kubeconfig: &Path,
+        mut settings: toml::Table,
+        environment: &[(&str, &str)],
+    ) -> Self {
         let (port, ui_port) = (free_port().unwrap(), free_port().unwrap());
         let addresses = format!("http = {{address = '127.0.0.1:{port}', ui_address = '127.0.0.1:{ui_port}'}}");
         settings.extend(addresses.parse::<toml::Table>().unwrap());
@@ -65,7 +70,14 @@ impl Operator {
         let file = fleet.directory().join(format!("{name}.toml"));
         std::fs::write(&file, settings.to_string()).unwrap();
         let mut command = Command::new(FLEETSYNC);
-        command.arg("run").arg("--config").arg(file).arg("--kubeconfig").arg(kubeconfig).env("HOSTNAME", &name);
+        command
+            .arg("run")
+            .arg("--config")
+            .arg(file)
+            .arg("--kubeconfig")
+            .arg(kubeconfig)
+            .env("HOSTNAME", &name)
+            .envs(environment.iter().copied());
         Self { child: fleet.spawn_unwatched(&name, command).unwrap().into(), port, ui_port, log: fleet.log(&name) }
     }
 
@@ -97,7 +109,7 @@ impl Operator {
     /// Waits for three probes of a ready member: longer than any delay before a write that is due.
     pub async fn idle_a_while(&self, cluster: &str) {
         let reads = format!(r#"member_requests_total{{cluster="{cluster}",verb="read""#);
-        for _ in 0..6 {
+        for _ in 0..9 {
             let before = self.metric(&reads).await;
             self.until_metric(&reads, |now| now > before).await;
         }

@@ -33,7 +33,7 @@ impl Seen {
     }
 
     pub fn is_probe(&self) -> bool {
-        self.uri.starts_with("/readyz") || self.uri.starts_with("/version")
+        ["/readyz", "/version", "/api/v1/namespaces/kube-system?"].iter().any(|path| self.uri.starts_with(path))
     }
 }
 

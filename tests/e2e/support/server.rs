@@ -22,7 +22,7 @@ impl Server<'_> {
         let mut manifest = manifest.clone();
         let kind = manifest["kind"].as_str().unwrap();
         let cluster_scoped = ["Namespace", "CustomResourceDefinition"].contains(&kind)
-            || kind.contains("Cluster")
+            || (kind.contains("Cluster") && kind != "ClusterProfile")
             || kind.contains("Admission");
         if !cluster_scoped && manifest["metadata"]["namespace"].is_null() {
             manifest["metadata"]["namespace"] = self.namespace.into();
@@ -124,6 +124,17 @@ impl Server<'_> {
         let canary = serde_json::from_value(canary).unwrap();
         until("the policy", async || api.create(&dry_run, &canary).await, Result::is_err).await.unwrap_err();
         binding
+    }
+
+    /// Binds a user, or a service account by its user name, to a ClusterRole. Returns the binding.
+    pub async fn grant(&self, user: &str, role: &str, namespace: Option<&str>) -> Value {
+        let kind = if namespace.is_some() { "RoleBinding" } else { "ClusterRoleBinding" };
+        let binding = json!({
+            "metadata": {"namespace": namespace},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+            "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": user}],
+        });
+        self.apply(&resource("rbac.authorization.k8s.io/v1", kind, &format!("{user}:{role}"), binding)).await
     }
 
     pub async fn writes(&self) -> f64 {

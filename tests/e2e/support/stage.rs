@@ -7,7 +7,10 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::{process::Command, sync::OnceCell};
 
-use super::{FLEETSYNC, Operator, Output, PROGRAMS, Relay, output, resource, server::Server, tool, until, verdict};
+use super::{
+    FLEETSYNC, Operator, Output, PROGRAMS, Relay, output, repository_file, resource, server::Server, tool, until,
+    verdict,
+};
 
 struct SharedFleet {
     fleet: Fleet,
@@ -115,7 +118,31 @@ impl Stage {
     }
 
     pub async fn register(&self, name: &str, kubeconfig: &Value) {
-        self.hub().cluster.register(json!({"metadata": {"name": name}}), kubeconfig).await.unwrap();
+        self.register_with(name, kubeconfig, json!({})).await;
+    }
+
+    pub async fn register_with(&self, name: &str, kubeconfig: &Value, spec: Value) {
+        self.hub().cluster.register(json!({"metadata": {"name": name}, "spec": spec}), kubeconfig).await.unwrap();
+    }
+
+    /// The upstream CRD if it is at hand and has this version, and otherwise one that takes anything.
+    pub async fn install_profile_crd(&self, version: &str) {
+        let upstream =
+            std::fs::read_to_string(repository_file(&format!("../shared/data/clusterprofile/crd-{version}.yaml")));
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let crd = upstream.map(|text| serde_saphyr::from_str(&text).unwrap()).unwrap_or_else(|_| {
+            let spec = json!({
+                "group": "multicluster.x-k8s.io",
+                "scope": "Namespaced",
+                "names": {"kind": "ClusterProfile", "plural": "clusterprofiles"},
+                "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
+            });
+            let name = "clusterprofiles.multicluster.x-k8s.io";
+            resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, json!({"spec": spec}))
+        });
+        self.hub().apply(&crd).await;
+        let path = format!("/apis/multicluster.x-k8s.io/{version}/clusterprofiles");
+        until("ClusterProfiles", async || self.hub().cluster.get(&path).await.is_ok(), |&served| served).await;
     }
 
     pub async fn join(&self, name: &str) {
@@ -208,8 +235,9 @@ impl Stage {
 
     /// A kubeconfig for `cluster` with a token of this service account.
     pub async fn kubeconfig_as(&self, cluster: &str, namespace: &str, account: &str) -> Value {
-        let token = self.kubectl(&["create", "token", account, "-n", namespace, "--context", cluster]).await.ok();
         let mut kubeconfig = self.on(cluster).cluster.kubeconfig();
+        let admin = format!("--kubeconfig={}", self.save("admin.kubeconfig", &kubeconfig).display());
+        let token = self.kubectl(&["create", "token", account, "-n", namespace, &admin]).await.ok();
         kubeconfig["users"][0]["user"] = json!({"token": token.trim()});
         kubeconfig
     }

@@ -1,0 +1,193 @@
+//! From a `MemberCluster` to a client: by its Secret or its ClusterProfile, and by a credential provider.
+
+mod kubeconfig;
+mod provider;
+
+use std::{rc::Rc, time::Instant};
+
+use fleetsync_model::{
+    api::{MemberSpec, ProfileRef, SecretRef},
+    config::Config,
+    identity::Digest,
+    object::MemberRecord,
+    profile,
+};
+use k8s_openapi::ByteString;
+use kube::config::{AuthInfo, Cluster};
+use serde_json::{Value, json};
+
+use crate::{
+    client::{ApiError, Connection, Limits},
+    hub::Hub,
+    metrics::RequestMeters,
+};
+
+#[derive(Clone)]
+pub struct Access {
+    /// Of all that the client was built from, but a provider's credential.
+    pub identity: Digest,
+    /// The resource version of the Secret or the ClusterProfile.
+    pub version: String,
+    /// The `cluster` of its kubeconfig.
+    pub endpoint: Rc<Value>,
+    pub connection: Connection,
+    lifetime: Option<provider::Lifetime>,
+}
+
+pub enum Denied {
+    Invalid(String),
+    /// The hub would not answer, which says nothing about the member.
+    Unknown(ApiError),
+}
+
+/// Whether the member has just refused a provider's credential.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Standing {
+    #[default]
+    Accepted,
+    Refused,
+}
+
+/// What the hub says of the way to a member.
+struct Directions {
+    /// Where they come from, to start an error with.
+    origin: String,
+    version: String,
+    cluster: Cluster,
+    user: AuthInfo,
+    provider: Option<String>,
+}
+
+impl Access {
+    pub fn renew_at(&self) -> Option<Instant> {
+        self.lifetime.map(|lifetime| lifetime.renew_at)
+    }
+}
+
+fn not_read(origin: &str, error: ApiError) -> Denied {
+    match error.code() {
+        Some(404) => Denied::Invalid(format!("{origin}: it does not exist: create it")),
+        Some(403) => Denied::Invalid(format!("{origin}: the operator may not read it: grant it `get`")),
+        _ => Denied::Unknown(error),
+    }
+}
+
+async fn from_secret(
+    hub: &Hub,
+    settings: &Config,
+    spec: &MemberSpec,
+    secret: &SecretRef,
+) -> Result<Directions, Denied> {
+    let namespace = secret.namespace.as_ref().unwrap_or(&settings.hub.namespace.0);
+    let origin = format!("Secret {namespace}/{}", secret.name);
+    let found = hub.secret(namespace, &secret.name).await.map_err(|error| not_read(&origin, error))?;
+    let keys = secret.key.as_deref().map_or(vec!["kubeconfig", "value"], |key| vec![key]);
+    let data = found.data.unwrap_or_default();
+    let (key, ByteString(stored)) = keys.iter().find_map(|&key| data.get_key_value(key)).ok_or_else(|| {
+        Denied::Invalid(format!("{origin}: it has no key {}: add it, or set spec.kubeconfigSecretRef.key", keys[0]))
+    })?;
+    let origin = format!("{origin}, key {key}");
+    let (cluster, user) =
+        kubeconfig::parse(stored).map_err(|problem| Denied::Invalid(format!("{origin}: {problem}")))?;
+    let version = found.metadata.resource_version.unwrap_or_default();
+    Ok(Directions { origin, version, cluster, user, provider: spec.credential_provider.clone() })
+}
+
+async fn from_profile(
+    hub: &Hub,
+    settings: &Config,
+    spec: &MemberSpec,
+    named: &ProfileRef,
+) -> Result<Directions, Denied> {
+    let namespace = named.namespace.as_ref().unwrap_or(&settings.hub.namespace.0);
+    let origin = format!("ClusterProfile {namespace}/{}", named.name);
+    let invalid = |problem: &str| Denied::Invalid(format!("{origin}: {problem}"));
+    let profiles =
+        hub.profiles(namespace).await.map_err(Denied::Unknown)?.ok_or_else(|| invalid(profile::MISSING_CRD))?;
+    let found = profiles.read(&named.name).await.map_err(|error| not_read(&origin, error))?;
+    let (provider, cluster) =
+        profile::access(&found, spec.credential_provider.as_deref(), settings).map_err(|problem| invalid(&problem))?;
+    Ok(Directions {
+        cluster: serde_json::from_value(cluster.clone())
+            .map_err(|_| invalid("its access provider has no valid cluster"))?,
+        version: found["metadata"]["resourceVersion"].as_str().unwrap_or_default().into(),
+        user: AuthInfo::default(),
+        provider: Some(provider.into()),
+        origin,
+    })
+}
+
+/// Reads the way to the member again. It keeps the connection of `current` if that way has not changed.
+pub async fn connect(
+    hub: &Hub,
+    settings: &Config,
+    record: &MemberRecord,
+    current: Option<(Access, Standing)>,
+    meters: RequestMeters,
+) -> Result<Access, Denied> {
+    let spec = record.spec.as_ref().map_err(|failure| Denied::Invalid(failure.message.clone()))?;
+    let directions = match (&spec.kubeconfig_secret_ref, &spec.cluster_profile_ref) {
+        (Some(secret), None) => from_secret(hub, settings, spec, secret).await,
+        (None, Some(profile)) => from_profile(hub, settings, spec, profile).await,
+        _ => Err(Denied::Invalid("give exactly one of spec.kubeconfigSecretRef and spec.clusterProfileRef".into())),
+    };
+    let Directions { origin, version, cluster, mut user, provider } = match (directions, &current) {
+        (Err(Denied::Unknown(_)), Some((current, _))) => return Ok(current.clone()),
+        (directions, _) => directions?,
+    };
+    let invalid = |problem: &str| Denied::Invalid(format!("{origin}: {problem}"));
+    let unusable = |_| invalid("its CA, client certificate, token or proxy-url is not usable");
+    let (endpoint, identity) = (json!(cluster), Digest::of(&json!([cluster, user, provider])));
+    let current = current.filter(|(current, _)| current.identity == identity);
+    let current = current.map(|(current, standing)| (Access { version: version.clone(), ..current }, standing));
+
+    let mut lifetime = None;
+    match (current, provider) {
+        (Some((current, _)), None) => return Ok(current),
+        (Some((current, Standing::Accepted)), _) if current.renew_at().is_none_or(|due| due > Instant::now()) => {
+            return Ok(current);
+        }
+        (Some((current, _)), Some(name)) => {
+            return match provide(settings, &name, record, &cluster).await {
+                Ok(fresh) => {
+                    current.connection.renew(fresh.user).map_err(unusable)?;
+                    Ok(Access { lifetime: fresh.lifetime, ..current })
+                }
+                Err(problem) if current.lifetime.is_some_and(|lifetime| lifetime.ends > Instant::now()) => {
+                    tracing::warn!(problem, "cannot renew the credential yet; trying again");
+                    Ok(current)
+                }
+                Err(problem) => Err(Denied::Invalid(problem)),
+            };
+        }
+        (None, Some(name)) => {
+            let fresh = provide(settings, &name, record, &cluster).await.map_err(Denied::Invalid)?;
+            (user, lifetime) = (fresh.user, fresh.lifetime);
+        }
+        (None, None) => {}
+    }
+    let config = kubeconfig::client_config(cluster, user).await.map_err(|problem| invalid(&problem))?;
+    let members = &settings.members;
+    let limits = Limits {
+        qps: members.qps,
+        burst: members.burst,
+        concurrency: members.concurrency,
+        timeout: members.timeout.0,
+        watch_timeout: members.watch_timeout.0,
+    };
+    let connection = Connection::new(config, limits, meters, hub.connection.fence().clone()).map_err(unusable)?;
+    Ok(Access { identity, version, endpoint: endpoint.into(), connection, lifetime })
+}
+
+async fn provide(
+    settings: &Config,
+    name: &str,
+    record: &MemberRecord,
+    cluster: &Cluster,
+) -> Result<provider::Credential, String> {
+    let provider = settings.credential_providers.get(name);
+    let provider = provider.ok_or_else(|| format!("the settings have no [credential_providers.{name}]: add it"))?;
+    provider::run(provider, &record.facts(), cluster)
+        .await
+        .map_err(|problem| format!("credential provider {name}: {problem}"))
+}

@@ -1,0 +1,169 @@
+//! A member's affairs on the hub: its finalizer, its ClusterProfile and its departure.
+
+use std::{rc::Rc, sync::Arc, time::Instant};
+
+use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
+use fleetsync_model::{
+    api::{FINALIZER, OnLeave},
+    fleet::Facts,
+    object::MemberRecord,
+    pacing::Backoff,
+    profile::{self, Subject},
+    status::{Learned, MemberVerdict, ProfileReason, Publication},
+};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+
+use super::ClusterActor;
+use crate::{
+    client::ApiError,
+    hub,
+    messages::{ClusterMessage, SupervisorMessage},
+    operator::Shared,
+    task::Alarm,
+};
+
+#[derive(Default)]
+pub struct Registrar {
+    activity: Activity,
+    backoff: Backoff,
+    alarm: Alarm,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Activity {
+    #[default]
+    Idle,
+    Busy,
+    /// Something changed while it was busy.
+    Outdated,
+}
+
+enum Outcome {
+    Nothing,
+    Published(ProfileReason),
+    Evacuating,
+}
+
+/// What one round works from.
+struct Round {
+    shared: Arc<Shared>,
+    record: Arc<MemberRecord>,
+    facts: Arc<Facts>,
+    learned: Learned,
+    verdict: Option<MemberVerdict>,
+    endpoint: Option<Rc<Value>>,
+}
+
+impl Round {
+    async fn run(&self) -> Result<Outcome, ApiError> {
+        let (Shared { hub, config, census, .. }, record) = (&*self.shared, &*self.record);
+        let (settings, mut finalizers) = (&config.cluster_profiles, record.metadata.foreign_finalizers());
+        match (record.departure(), &record.spec) {
+            (None, Err(_)) => return Ok(Outcome::Nothing),
+            (None, Ok(spec)) => {
+                match (settings.enabled || spec.on_leave == OnLeave::Delete, record.metadata.has_finalizer()) {
+                    (true, true) if settings.enabled => return self.publish().await.map(Outcome::Published),
+                    (true, true) | (false, false) => return Ok(Outcome::Nothing),
+                    (true, false) => finalizers.push(FINALIZER.into()),
+                    (false, true) => {}
+                }
+            }
+            (Some(_), _) if !record.metadata.has_finalizer() => return Ok(Outcome::Nothing),
+            (Some(departure), _) => {
+                let has_copies = !self.facts.leaving || census.is_reached(&self.facts.name);
+                if departure == OnLeave::Delete && has_copies && !hub.is_being_uninstalled(hub::MEMBERS).await? {
+                    return Ok(Outcome::Evacuating);
+                }
+                if settings.enabled
+                    && let Some(profiles) = hub.profiles(&settings.namespace.0).await?
+                {
+                    profiles.withdraw(&record.metadata.name).await?;
+                }
+            }
+        }
+        hub.set_member_finalizers(record, &finalizers).await.map(|()| Outcome::Nothing)
+    }
+
+    async fn publish(&self) -> Result<ProfileReason, ApiError> {
+        let settings = &self.shared.config.cluster_profiles;
+        let Some(profiles) = self.shared.hub.profiles(&settings.namespace.0).await? else {
+            return Ok(ProfileReason::KindNotServed);
+        };
+        let subject = Subject {
+            record: &self.record,
+            hub: &self.shared.hub_id,
+            learned: &self.learned,
+            verdict: self.verdict.as_ref(),
+            endpoint: self.endpoint.as_deref(),
+            access_provider: &settings.access_provider,
+        };
+        profiles.publish(&subject).await
+    }
+}
+
+impl ClusterActor {
+    pub(super) fn tend(&mut self, context: &mut Context<Self>) {
+        if self.registrar.activity != Activity::Idle || self.draining {
+            return self.registrar.activity = Activity::Outdated;
+        }
+        self.registrar.activity = Activity::Busy;
+        let round = Round {
+            shared: self.shared.clone(),
+            record: self.record.clone(),
+            facts: self.facts.clone(),
+            learned: self.health.learned.clone(),
+            verdict: self.health.verdict.clone(),
+            endpoint: self.health.access.as_ref().map(|access| access.endpoint.clone()),
+        };
+        context.spawn(async move { round.run().await }.into_actor(self).map(|outcome, actor, context| {
+            if std::mem::take(&mut actor.registrar.activity) == Activity::Outdated && !actor.draining {
+                actor.address.send(ClusterMessage::Tend);
+            }
+            actor.tended(outcome);
+            actor.publish_status(context);
+        }));
+    }
+
+    fn tended(&mut self, outcome: Result<Outcome, ApiError>) {
+        let config = &self.shared.config;
+        let place = format!("ClusterProfile {}/{}", config.cluster_profiles.namespace.0, self.name);
+        let tried = match &outcome {
+            Ok(Outcome::Published(reason @ ProfileReason::Published)) => Some((*reason, place)),
+            Ok(Outcome::Published(reason @ ProfileReason::Conflict)) => {
+                Some((*reason, format!("{place} is another manager's: change cluster_profiles.namespace")))
+            }
+            Ok(Outcome::Published(reason)) => Some((*reason, profile::MISSING_CRD.into())),
+            Err(error) if matches!(error.code(), Some(400 | 403 | 404 | 422)) => {
+                Some((ProfileReason::Rejected, error.to_string()))
+            }
+            _ => None,
+        };
+        if !config.cluster_profiles.enabled {
+            self.health.learned.publication = Publication::Off;
+        } else if let Some((reason, message)) = tried {
+            (self.health.learned.publication, self.health.learned.at) =
+                (Publication::Tried { reason, message }, Timestamp::now());
+        }
+
+        if matches!(
+            outcome,
+            Ok(Outcome::Nothing | Outcome::Published(ProfileReason::Published | ProfileReason::Conflict))
+        ) {
+            return self.registrar.backoff = Backoff::default();
+        }
+        let due = Instant::now()
+            + self.registrar.backoff.next(config.retry.min_backoff.0, config.health.interval.0, fastrand::f64());
+        self.registrar.alarm.ring_by(due, &self.address, ClusterMessage::Tend);
+        match outcome {
+            Ok(Outcome::Evacuating) => {
+                self.supervisor.send(SupervisorMessage::Leaving(self.name.clone(), self.incarnation))
+            }
+            Err(error) if error.code() != Some(409) => {
+                tracing::warn!(%error, "cannot update the member's finalizer or ClusterProfile; trying again");
+                self.address.note_error(&format!("the hub: {error}"), Some(due));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! ClusterProfiles on the hub, at whichever version it serves.
+
+use std::time::{Duration, Instant};
+
+use fleetsync_model::{
+    profile::{self, GROUP, PLURAL, Subject},
+    status::ProfileReason,
+};
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList},
+    jiff::Timestamp,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    client::{
+        ApiError, Connection,
+        request::{Path, Request},
+    },
+    hub::Hub,
+};
+
+/// Long enough for a whole fleet to share one lookup.
+const REMEMBERED_FOR: Duration = Duration::from_secs(2);
+
+/// The last answer to "which version?", and when it was given.
+pub type ServedVersion = tokio::sync::Mutex<Option<(Option<String>, Instant)>>;
+
+/// The profiles of one namespace.
+pub struct Profiles {
+    connection: Connection,
+    api_version: String,
+    pub path: Path,
+}
+
+impl Hub {
+    /// `None` if the hub lacks the CRD.
+    pub async fn profiles(&self, namespace: &str) -> Result<Option<Profiles>, ApiError> {
+        let mut known = self.profile_version.lock().await;
+        let version = match &*known {
+            Some((version, asked)) if asked.elapsed() < REMEMBERED_FOR => version.clone(),
+            _ => known.insert((self.find_version().await?, Instant::now())).0.clone(),
+        };
+        Ok(version.map(|version| Profiles {
+            connection: self.connection.clone(),
+            api_version: format!("{GROUP}/{version}"),
+            path: Path::collection(GROUP, &version, Some(namespace), PLURAL),
+        }))
+    }
+
+    /// Other kinds share the group, at versions of their own. The preferred version comes first.
+    async fn find_version(&self) -> Result<Option<String>, ApiError> {
+        let group: APIGroup = match self.connection.call(Request::get(Path::root("apis").join(GROUP))).await {
+            Err(error) if error.code() == Some(404) => return Ok(None),
+            text => serde_json::from_str(&text?)?,
+        };
+        for served in group.versions {
+            let list = self.connection.call(Request::get(Path::group_version(GROUP, &served.version))).await?;
+            if serde_json::from_str::<APIResourceList>(&list)?.resources.iter().any(|kind| kind.name == PLURAL) {
+                return Ok(Some(served.version));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Profiles {
+    async fn call(&self, request: Request) -> Result<Value, ApiError> {
+        Ok(serde_json::from_str(&self.connection.call(request).await?)?)
+    }
+
+    pub async fn read(&self, name: &str) -> Result<Value, ApiError> {
+        self.call(Request::get(self.path.clone().join(name))).await
+    }
+
+    async fn find(&self, name: &str) -> Result<Option<Value>, ApiError> {
+        match self.read(name).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// Changes only the version that was read, and with none it only creates.
+    async fn apply(&self, path: Path, mut body: Value, live: Option<&Value>) -> Result<Value, ApiError> {
+        (body["apiVersion"], body["kind"]) = (self.api_version.as_str().into(), "ClusterProfile".into());
+        body["metadata"]["resourceVersion"] =
+            live.map_or(json!("1"), |live| live["metadata"]["resourceVersion"].clone());
+        self.call(Request::apply(path, &body)).await
+    }
+
+    pub async fn publish(&self, subject: &Subject<'_>) -> Result<ProfileReason, ApiError> {
+        let name = &subject.record.metadata.name;
+        let (path, wanted) = (self.path.clone().join(name), subject.profile());
+        let live = match self.find(name).await? {
+            Some(live) if !profile::is_ours(&live) => return Ok(ProfileReason::Conflict),
+            Some(live) if profile::holds(&live, &wanted) => live,
+            live => self.apply(path.clone(), wanted, live.as_ref()).await?,
+        };
+        if let Some(status) =
+            subject.status(&live, Timestamp::now()).filter(|ours| !profile::holds(&live["status"], ours))
+        {
+            self.apply(path.join("status"), json!({"metadata": {"name": name}, "status": status}), Some(&live)).await?;
+        }
+        Ok(ProfileReason::Published)
+    }
+
+    pub async fn withdraw(&self, name: &str) -> Result<(), ApiError> {
+        let Some(live) = self.find(name).await?.filter(profile::is_ours) else { return Ok(()) };
+        let options = json!({"preconditions": {"uid": live["metadata"]["uid"]}});
+        self.call(Request::delete(self.path.clone().join(name), &options)).await.map(drop)
+    }
+}

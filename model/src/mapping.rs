@@ -1,0 +1,190 @@
+//! `namespaceTemplate`: an order is translated on its way to the member, and its report on the way back.
+//!
+//! The hub's records keep the hub's names. The names that this gives are stored data: never change their form.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::{Value, json};
+
+use crate::{
+    copy::marks::HUB_LABEL,
+    failure::{Failure, Reason},
+    identity::{Digest, HubId, ResourceId},
+    order::{Order, Report},
+    render::Resource,
+};
+
+/// On a mapped namespace: what it is called on its hub.
+const SOURCE: &str = "fleetsync.dev/source-namespace";
+const MAX_NAME: usize = 63;
+const HASH_DIGITS: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamespaceTemplate(pub String);
+
+/// The hub's name for each member namespace of one order. Empty without a template.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sources(BTreeMap<Arc<str>, Arc<str>>);
+
+/// The namespace that `id` is, or is in.
+pub fn namespace_of(id: &ResourceId) -> Option<&Arc<str>> {
+    if id.is_namespace() { Some(&id.name) } else { id.namespace.as_ref() }
+}
+
+fn renamed(id: &ResourceId, rename: impl FnOnce(&Arc<str>) -> Arc<str>) -> ResourceId {
+    let mut id = id.clone();
+    if let Some(namespace) = if id.is_namespace() { Some(&mut id.name) } else { id.namespace.as_mut() } {
+        *namespace = rename(namespace);
+    }
+    id
+}
+
+impl NamespaceTemplate {
+    pub fn name(&self, source: &str) -> Arc<str> {
+        let name = self.0.replace("${namespace}", source);
+        if name.len() <= MAX_NAME {
+            return name.into();
+        }
+        let start = &name[..name.floor_char_boundary(MAX_NAME - HASH_DIGITS - 1)];
+        format!("{start}-{}", &Digest::of(&json!(name)).to_string()[..HASH_DIGITS]).into()
+    }
+
+    pub fn id(&self, id: &ResourceId) -> ResourceId {
+        renamed(id, |namespace| self.name(namespace))
+    }
+
+    pub fn resource(&self, resource: &Resource) -> Resource {
+        let (id, mut body) = (self.id(&resource.id), resource.body.clone());
+        if id.is_namespace() {
+            body["metadata"]["name"] = json!(id.name);
+            body["metadata"]["annotations"][SOURCE] = json!(resource.id.name);
+        } else if id.namespace.is_some() {
+            body["metadata"]["namespace"] = json!(id.namespace);
+        }
+        // Left as they are, these would give the role to whoever has the hub's name on the member.
+        if let (("rbac.authorization.k8s.io", "RoleBinding"), Some(Value::Array(subjects))) =
+            (id.group_kind(), body.get_mut("subjects"))
+        {
+            let own = subjects.iter_mut().filter(|subject| subject["namespace"] == json!(resource.id.namespace));
+            own.filter_map(|subject| subject.get_mut("namespace"))
+                .for_each(|namespace| *namespace = json!(id.namespace));
+        }
+        resource.moved(id, body)
+    }
+
+    pub fn order(&self, order: &Order) -> Order {
+        let mut order = order.clone();
+        let sources = order.resources().filter_map(namespace_of).map(|source| (self.name(source), source.clone()));
+        order.sources = Sources(sources.collect());
+        order.apply = order.apply.iter().map(|resource| self.resource(resource).into()).collect();
+        let ids = order.remove.iter_mut().map(|(id, _)| id).chain(order.jobs.iter_mut().map(|run| &mut run.resource));
+        ids.for_each(|id| *id = self.id(id));
+
+        let policy = Arc::make_mut(&mut order.policy);
+        policy.account.iter_mut().for_each(|account| account.namespace = self.name(&account.namespace));
+        let ignored = policy.apply.ignore.iter_mut().filter_map(|rule| rule.target.as_mut());
+        let disposed = policy.deletion.keep.iter_mut().chain(&mut policy.deletion.also_delete);
+        for target in ignored.chain(&mut policy.apply.recreate).chain(disposed) {
+            let is_namespace = target.kind.as_deref() == Some("Namespace");
+            let name = if is_namespace { &mut target.name } else { &mut target.namespace };
+            *name = name.as_deref().map(|name| self.name(name).to_string());
+        }
+        order
+    }
+}
+
+impl Sources {
+    pub fn of(&self, namespace: &str) -> Option<&Arc<str>> {
+        self.0.get(namespace)
+    }
+
+    /// What the hub calls a resource of the order.
+    pub fn id(&self, id: &ResourceId) -> ResourceId {
+        renamed(id, |namespace| self.of(namespace).unwrap_or(namespace).clone())
+    }
+
+    pub fn report(&self, mut report: Report) -> Report {
+        let failed = report.failures.iter_mut().filter_map(|failure| failure.resource.as_mut());
+        let differing = report.drifted.iter_mut().chain(&mut report.diffed).map(|difference| &mut difference.resource);
+        failed
+            .chain(differing)
+            .chain(report.jobs.iter_mut().map(|run| &mut run.resource))
+            .for_each(|id| *id = self.id(id));
+        for ids in [&mut report.gone, &mut report.kept, &mut report.abandoned] {
+            *ids = ids.iter().map(|id| self.id(id)).collect();
+        }
+        report
+    }
+}
+
+pub fn record_source(namespace: &mut Value, source: &str) {
+    namespace["metadata"]["annotations"][SOURCE] = source.into();
+}
+
+/// Whether `wanted` may be written into `namespace`, which is to stand for this hub's `source`.
+pub fn check_source(wanted: &ResourceId, namespace: &Value, hub: &HubId, source: &str) -> Result<(), Failure> {
+    let metadata = &namespace["metadata"];
+    let problem = match (metadata["labels"][HUB_LABEL].as_str(), metadata["annotations"][SOURCE].as_str()) {
+        (Some(found), Some(recorded)) if (found, recorded) == (hub.as_str(), source) => return Ok(()),
+        (Some(found), Some(recorded)) => {
+            format!("stands for {recorded} of the hub {found}: use another namespaceTemplate")
+        }
+        (Some(found), None) if found != hub.as_str() => {
+            format!("belongs to the hub {found}: use another namespaceTemplate")
+        }
+        // Adoption decides about a Namespace that is in the manifests.
+        _ if wanted.is_namespace() => return Ok(()),
+        _ => format!(
+            "is not this hub's: to use it, label it {HUB_LABEL}={} and annotate it {SOURCE}={source}",
+            hub.as_str()
+        ),
+    };
+    let name = metadata["name"].as_str().unwrap_or_default();
+    Err(Failure::of(wanted, Reason::Conflict, format!("the member's namespace {name} {problem}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{render::is_dns_label, testing::seeded};
+
+    fn template() -> NamespaceTemplate {
+        NamespaceTemplate("hub1-${namespace}".into())
+    }
+
+    #[test]
+    fn a_binding_follows_its_namespace_and_leaves_other_subjects_alone() {
+        let subjects = json!([{"namespace": "shop"}, {"namespace": "monitoring"}, {"kind": "Group"}, 7]);
+        let body = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "b"}, "subjects": subjects});
+        let moved = template().resource(&Resource::new(body, Some("shop")).unwrap());
+        assert_eq!(moved.body["metadata"]["namespace"], "hub1-shop");
+        assert_eq!(
+            moved.body["subjects"],
+            json!([{"namespace": "hub1-shop"}, {"namespace": "monitoring"}, {"kind": "Group"}, 7])
+        );
+    }
+
+    #[test]
+    fn the_name_of_a_long_namespace_never_changes() {
+        assert_eq!(
+            &*template().name(&"n".repeat(63)),
+            "hub1-nnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnn-919e9336f684d689"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn names_are_valid_distinct_and_find_their_way_back(start in "[a-z][-a-z]{0,61}") {
+            let ids = ["a", "b"].map(|end| ResourceId::new("", "ConfigMap", Some(&format!("{start}{end}")), "c"));
+            let remove = ids.iter().map(|id| (id.clone(), crate::order::Disposal::Delete)).collect();
+            let order = template().order(&Order { remove, ..Order::default() });
+            let report = Report { gone: order.resources().cloned().collect(), ..Report::default() };
+            prop_assert!(report.gone.iter().filter_map(namespace_of).all(|name| is_dns_label(name) && name.starts_with("hub1-")));
+            prop_assert_eq!(order.sources.report(report).gone, ids.into());
+        }
+    }
+}

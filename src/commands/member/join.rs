@@ -1,0 +1,172 @@
+//! `fleetsync join`. Every step can be repeated, so an interrupted join is finished by running it again.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+use fleetsync_model::{
+    api::{API_VERSION, MemberCluster},
+    object::MemberRecord,
+};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+
+use super::{
+    JOINED,
+    account::{self, Member, plain},
+    member_name, pair, secret_name, until_done,
+};
+use crate::{
+    cli::HubAccess,
+    commands::{hub::Hub, operator::Identity},
+    output::print,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The name of the MemberCluster
+    #[arg(value_parser = member_name)]
+    name: String,
+    /// The kubeconfig context through which you administer the member
+    #[arg(long, value_name = "NAME")]
+    member_context: String,
+    /// The kubeconfig that has that context [default: the hub's]
+    #[arg(long, value_name = "FILE")]
+    member_kubeconfig: Option<PathBuf>,
+    /// The member's address as the operator reaches it [default: the context's]
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
+    /// The ClusterRole on the member that the hub gets
+    #[arg(long, value_name = "NAME", default_value = "cluster-admin")]
+    cluster_role: String,
+    /// A label for placements; repeat it for more
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair)]
+    labels: Vec<(String, String)>,
+    /// A value for overrides; repeat it for more
+    #[arg(long = "value", value_name = "KEY=VALUE", value_parser = pair)]
+    values: Vec<(String, String)>,
+    /// What a hub namespace is called on the member, such as 'hub1-${namespace}'
+    #[arg(long, value_name = "TEMPLATE")]
+    namespace_template: Option<String>,
+    /// Accept that this name now stands for a rebuilt or another cluster
+    #[arg(long)]
+    accept_new_cluster: bool,
+    /// Only check, and say what would be done
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to wait for the operator to connect
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    identity: Identity,
+    #[command(flatten)]
+    hub: HubAccess,
+}
+
+fn pinned(record: &MemberRecord) -> Option<&String> {
+    record.spec.as_ref().ok().and_then(|spec| spec.cluster_id.as_ref()).or(record.status.cluster_id.as_ref())
+}
+
+fn check_records(options: &Options, members: &[MemberRecord], cluster_id: &String) -> anyhow::Result<()> {
+    let name = &options.name;
+    if let Some(other) = members.iter().find(|other| other.metadata.name != *name && pinned(other) == Some(cluster_id))
+    {
+        bail!("this cluster is the member {} already; let that one leave first", other.metadata.name);
+    }
+    let Some(earlier) = members.iter().find(|member| member.metadata.name == *name) else { return Ok(()) };
+    ensure!(earlier.departure().is_none(), "{name} is still leaving; finish that with `fleetsync leave {name}`");
+    let secret = earlier.spec.as_ref().ok().and_then(|spec| spec.kubeconfig_secret_ref.as_ref());
+    ensure!(
+        secret.is_some_and(|secret| secret.name == secret_name(name)),
+        "MemberCluster {name} exists, and was not made by join; choose another name, or let it leave first"
+    );
+    ensure!(
+        options.accept_new_cluster || pinned(earlier).is_none_or(|pinned| pinned == cluster_id),
+        "{name} stands for another cluster; check --member-context, or if it was rebuilt, add --accept-new-cluster"
+    );
+    Ok(())
+}
+
+/// Adds to a record that exists, so that labels and values given earlier stay.
+async fn store(records: &Api<MemberCluster>, record: &Value, dry_run: bool) -> anyhow::Result<()> {
+    let (name, field_manager) =
+        (record["metadata"]["name"].as_str().unwrap_or_default(), Some("fleetsync-cli".to_owned()));
+    let patching = PatchParams { dry_run, field_manager: field_manager.clone(), ..PatchParams::default() };
+    let stored = match records.patch(name, &patching, &Patch::Merge(record)).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => {
+            records.create(&PostParams { dry_run, field_manager }, &serde_json::from_value(record.clone())?).await
+        }
+        patched => patched,
+    };
+    stored.map(drop).map_err(plain).context("the hub refused the MemberCluster")
+}
+
+pub async fn run(options: &Options) -> anyhow::Result<()> {
+    let (hub, name) = (Hub::connect(&options.hub).await?, &options.name);
+    let (members, inspector) = (hub.members().await?, hub.inspector(&options.identity).await?);
+    let (hub_id, home) = (&inspector.hub_id, &inspector.config.hub.namespace.0);
+    let file = options.member_kubeconfig.as_deref().or(options.hub.file());
+    let mut member = Member::connect(file, &options.member_context).await?;
+    options.server.iter().for_each(|server| member.endpoint["server"] = json!(server));
+    check_records(options, &members, &member.cluster_id)?;
+
+    let (secrets, secret) = (Api::<Secret>::namespaced(hub.client.clone(), home), secret_name(name));
+    let earlier = secrets.get_metadata_opt(&secret).await.map_err(plain).context("cannot read the hub's Secrets")?;
+    ensure!(
+        earlier.is_none_or(|earlier| earlier.metadata.labels.is_some_and(|labels| labels.contains_key(JOINED))),
+        "Secret {home}/{secret} exists on the hub, and was not made by join; choose another name"
+    );
+    let map = |pairs: &[(String, String)]| pairs.iter().cloned().collect::<BTreeMap<_, _>>();
+    let mut record = json!({
+        "apiVersion": API_VERSION,
+        "kind": "MemberCluster",
+        "metadata": {"name": name, "labels": map(&options.labels)},
+        // With the id, the operator proves that it reaches the same cluster as this command did.
+        "spec": {"kubeconfigSecretRef": {"name": secret}, "clusterID": member.cluster_id, "values": map(&options.values)},
+    });
+    options.namespace_template.iter().for_each(|template| record["spec"]["namespaceTemplate"] = json!(template));
+    let records = Api::all(hub.client.clone());
+    store(&records, &record, true).await?;
+
+    let (account, note) = (account::name(hub_id), if options.dry_run { " (dry run)" } else { "" });
+    let (role, server) = (&options.cluster_role, member.endpoint["server"].as_str().unwrap_or_default());
+    print(&format!(
+        "On the member: ServiceAccount {}/{account}, its token, and a binding to {role}{note}\n",
+        account::NAMESPACE
+    ))?;
+    print(&format!("On the hub: Secret {home}/{secret}, and MemberCluster {name} at {server}{note}\n"))?;
+    if options.dry_run {
+        return Ok(());
+    }
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "clusters": [{"name": name, "cluster": member.endpoint}],
+        "users": [{"name": account, "user": {"token": member.grant(hub_id, role).await?}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": account}}],
+    });
+    let data = json!({"kubeconfig": k8s_openapi::ByteString(kubeconfig.to_string().into())});
+    let stored =
+        account::apply(&secrets, &secret, json!({"metadata": {"labels": {JOINED: "true"}}, "data": data})).await?;
+    store(&records, &record, false).await?;
+
+    let obstacle = async || {
+        let record = hub.member(name).await?;
+        let (ready, is_current) =
+            (record.readiness(), record.status.secret_version == stored.metadata.resource_version);
+        Ok(match (is_current, ready.is_true()) {
+            (true, true) => None,
+            (false, true) => Some("the operator has not tried the new credential".into()),
+            (_, false) => Some(format!(
+                "the operator has not connected: {}: {}; if it needs another address, run this again with --server",
+                ready.reason, ready.message
+            )),
+        })
+    };
+    until_done(&hub, options.timeout, obstacle).await?;
+    print(&format!("{name} has joined: the operator is connected to it.\n"))
+}

@@ -1,0 +1,138 @@
+//! `fleetsync label` and `drain`: change what a member attracts, after showing what that does.
+
+use anyhow::{Context, anyhow};
+use fleetsync_model::{
+    api::{Effect, Taint},
+    fleet::Fleet,
+    identity::ObjectKind,
+    intent::Intent,
+    object::{HubObject, MemberRecord},
+    plan::{Aim, Life, Planner},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    cli::HubAccess,
+    commands::{
+        hub::{Hub, MEMBERS},
+        operator::Identity,
+    },
+    confirm::Consent,
+    output::{self, print},
+};
+
+const DRAINED: &str = "fleetsync.dev/drained";
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// The name of the MemberCluster
+    name: String,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    identity: Identity,
+    #[command(flatten)]
+    hub: HubAccess,
+}
+
+#[derive(clap::Args)]
+pub struct Label {
+    #[command(flatten)]
+    common: Common,
+    /// KEY=VALUE sets a label, and KEY- removes one
+    #[arg(value_name = "CHANGE", required = true, value_parser = change)]
+    changes: Vec<(String, Option<String>)>,
+}
+
+#[derive(clap::Args)]
+pub struct Drain {
+    #[command(flatten)]
+    common: Common,
+    /// Let the objects come back
+    #[arg(long)]
+    undo: bool,
+}
+
+fn change(text: &str) -> Result<(String, Option<String>), &'static str> {
+    let set = text.split_once('=').map(|(key, value)| (key.into(), Some(value.into())));
+    set.or(text.strip_suffix('-').map(|key| (key.into(), None))).ok_or("write it as KEY=VALUE or KEY-")
+}
+
+pub async fn label(options: &Label) -> anyhow::Result<()> {
+    let edit = |record: &mut MemberRecord| {
+        for (key, value) in options.changes.iter().cloned() {
+            match value {
+                Some(value) => record.metadata.labels.insert(key, value),
+                None => record.metadata.labels.remove(&key),
+            };
+        }
+        Ok(json!({"metadata": {"labels": Value::from_iter(options.changes.iter().cloned())}}))
+    };
+    carry_out(&options.common, "labelled", edit).await
+}
+
+pub async fn drain(options: &Drain) -> anyhow::Result<()> {
+    let edit = |record: &mut MemberRecord| {
+        let taints = &mut record.spec.as_mut().map_err(|failure| anyhow!("{failure}"))?.taints;
+        taints.retain(|taint| taint.key != DRAINED);
+        taints.extend((!options.undo).then(|| Taint { key: DRAINED.into(), effect: Effect::NoExecute }));
+        Ok(json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}}))
+    };
+    carry_out(&options.common, if options.undo { "is no longer drained" } else { "is being drained" }, edit).await
+}
+
+/// The lines for one object, with `-` before each loss.
+fn consequences(object: &HubObject, name: &str, fleets: [&Fleet; 2]) -> Vec<String> {
+    let Some(spec) = object.spec.as_ref().ok().filter(|_| !object.is_deleting()) else { return Vec::new() };
+    let (id, reached) = (&object.id, Intent::of(&object.status).clusters);
+    let [before, after] = fleets.map(|fleet| {
+        let mut plan = Planner::new(id, spec.clone()).plan(fleet, Life::Living, &reached);
+        // A suspended object follows the change when it is resumed.
+        (plan.halt, plan.suspended_on) = (plan.defect().cloned(), Default::default());
+        plan.aim(&name.into())
+    });
+    match (before, after) {
+        (before, after) if before == after => Vec::new(),
+        (_, Aim::Evacuate) => vec![format!("- loses {id}")],
+        (_, Aim::Hold(failure)) => vec![format!("! {id} stalls: {failure}")],
+        (Aim::Evacuate, Aim::Deliver(_)) => vec![format!("+ gains {id}")],
+        (Aim::Hold(_), Aim::Deliver(_)) => vec![format!("~ {id} renders again")],
+        (Aim::Deliver(before), Aim::Deliver(after)) => {
+            let lost = before.iter().filter(|old| after.iter().all(|new| new.id != old.id));
+            lost.map(|old| format!("- loses {} of {id}", old.id))
+                .chain([format!("~ {id} renders differently")])
+                .collect()
+        }
+    }
+}
+
+/// `edit` changes the record, and gives the patch that does the same on the hub.
+async fn carry_out(
+    options: &Common,
+    done: &str,
+    edit: impl FnOnce(&mut MemberRecord) -> anyhow::Result<Value>,
+) -> anyhow::Result<()> {
+    let (hub, name) = (Hub::connect(&options.hub).await?, &options.name);
+    let (record, settings) = (hub.member(name).await?, hub.settings(&options.identity).await?);
+    let mut edited = record.clone();
+    let mut patch = edit(&mut edited)?;
+    let (before, after) =
+        (hub.fleet(std::slice::from_ref(&record), &settings).await?, hub.fleet(&[edited], &settings).await?);
+    let objects = hub.objects(&ObjectKind::ALL, None, None).await?;
+    let mut lines: Vec<_> = objects.iter().flat_map(|object| consequences(object, name, [&before, &after])).collect();
+    lines.sort_by_key(|line| !line.starts_with('-'));
+    for line in &lines {
+        print(&(output::change(&fleetsync_model::failure::one_line(line, 2048)) + "\n"))?;
+    }
+    if lines.is_empty() {
+        print("No object is affected.\n")?;
+    }
+    if lines.iter().any(|line| line.starts_with('-')) {
+        options.consent.ask(&format!("this removes copies from {name}"))?;
+    }
+    if !options.consent.dry_run {
+        patch["metadata"]["resourceVersion"] = record.metadata.resource_version.as_str().into();
+        hub.patch(MEMBERS, &record.metadata, patch).await.context("nothing was changed")?;
+    }
+    print(&format!("{name} {done}{}\n", options.consent.note()))
+}

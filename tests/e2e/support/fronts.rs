@@ -1,0 +1,132 @@
+//! What stands between an operator and a member in real networks, on loopback.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use axum::{
+    Router,
+    body::{Body, to_bytes},
+    extract::Request,
+    serve::Listener,
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+
+pub struct Tls(TcpListener, TlsAcceptor);
+
+impl Listener for Tls {
+    type Io = TlsStream<TcpStream>;
+    type Addr = std::net::SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, Self::Addr) {
+        loop {
+            let (stream, address) = self.0.accept().await.unwrap();
+            if let Ok(stream) = self.1.accept(stream).await {
+                return (stream, address);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<Self::Addr> {
+        self.0.local_addr()
+    }
+}
+
+impl Tls {
+    /// Also gives its certificate for `name`, as `certificate-authority-data`.
+    pub async fn bind(name: &str) -> (Self, String) {
+        let identity = rcgen::generate_simple_self_signed([name.into()]).unwrap();
+        let key = identity.signing_key.serialize_der().try_into().unwrap();
+        #[expect(deprecated, reason = "the provider is ring, as it is for kube")]
+        let tls = rustls::ServerConfig::builder().with_no_client_auth();
+        let tls = tls.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        (Self(listener, Arc::new(tls).into()), BASE64_STANDARD.encode(identity.cert.pem()))
+    }
+}
+
+/// Serves an API server under a path, with a CA and a server name of its own.
+pub struct Front {
+    /// The `cluster` of a kubeconfig.
+    pub endpoint: Value,
+    _server: JoinSet<()>,
+}
+
+impl Front {
+    pub async fn to(upstream: &kube::Client) -> Self {
+        let ((listener, ca), upstream) = (Tls::bind("front.example.com").await, upstream.clone());
+        let server = format!("https://{}/k8s/clusters/c", listener.local_addr().unwrap());
+        let forward = async move |request: Request| {
+            let (mut parts, body) = request.into_parts();
+            parts.headers.remove("host");
+            parts.headers.remove("authorization");
+            let request = Request::from_parts(parts, to_bytes(body, usize::MAX).await.unwrap().into());
+            upstream.send(request).await.unwrap().map(Body::new)
+        };
+        let routes = Router::new().nest("/k8s/clusters/c", Router::new().fallback(forward));
+        let mut _server = JoinSet::new();
+        _server.spawn(async move { axum::serve(listener, routes).await.unwrap() });
+        Self {
+            endpoint: json!({"server": server, "certificate-authority-data": ca, "tls-server-name": "front.example.com"}),
+            _server,
+        }
+    }
+}
+
+/// Speaks HTTP CONNECT and SOCKS5, and leads only to ports on loopback.
+pub struct Proxy {
+    pub address: SocketAddr,
+    tunnels: Arc<AtomicUsize>,
+    _server: JoinSet<()>,
+}
+
+impl Proxy {
+    pub async fn start() -> Self {
+        let (listener, tunnels) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicUsize::new(0)));
+        let (address, counter, mut _server) = (listener.local_addr().unwrap(), tunnels.clone(), JoinSet::new());
+        _server.spawn(async move {
+            let mut open = JoinSet::new();
+            while let Ok((client, _)) = listener.accept().await {
+                counter.fetch_add(1, Relaxed);
+                open.spawn(tunnel(client));
+            }
+        });
+        Self { address, tunnels, _server }
+    }
+
+    pub fn tunnels(&self) -> usize {
+        self.tunnels.load(Relaxed)
+    }
+}
+
+async fn tunnel(mut client: TcpStream) -> std::io::Result<()> {
+    let (port, granted): (u16, &[u8]) = if client.read_u8().await? == 5 {
+        let methods = client.read_u8().await?;
+        client.read_exact(&mut vec![0; methods.into()]).await?;
+        client.write_all(&[5, 0]).await?;
+        let mut request = [0; 8];
+        client.read_exact(&mut request).await?;
+        assert_eq!(request, [5, 1, 0, 1, 127, 0, 0, 1]);
+        (client.read_u16().await?, &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])
+    } else {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            head.push(client.read_u8().await?.into());
+        }
+        (head.split([' ', ':']).nth(2).unwrap().parse().unwrap(), b"HTTP/1.1 200 OK\r\n\r\n")
+    };
+    let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+    client.write_all(granted).await?;
+    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+}
