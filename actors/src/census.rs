@@ -65,7 +65,7 @@ impl Census {
         let listings = self.listings.lock().get(resource).cloned().unwrap_or_default();
         listings
             .into_iter()
-            .find(|(id, spec)| id != leaving && plan::wants(id, spec, cluster, resource))
+            .find(|(id, spec)| cluster.lets_inherit(id, leaving) && plan::wants(id, spec, cluster, resource))
             .map(|(id, _)| id)
     }
 

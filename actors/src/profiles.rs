@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fleetsync_model::{
+    identity::HubId,
     profile::{self, GROUP, PLURAL, Subject},
     status::ProfileReason,
 };
@@ -92,7 +93,7 @@ impl Profiles {
         let name = &subject.record.metadata.name;
         let (path, wanted) = (self.path.clone().join(name), subject.profile());
         let live = match self.find(name).await? {
-            Some(live) if !profile::is_ours(&live) => return Ok(ProfileReason::Conflict),
+            Some(live) if !profile::is_ours(&live, subject.hub) => return Ok(ProfileReason::Conflict),
             Some(live) if profile::holds(&live, &wanted) => live,
             live => self.apply(path.clone(), wanted, live.as_ref()).await?,
         };
@@ -104,8 +105,8 @@ impl Profiles {
         Ok(ProfileReason::Published)
     }
 
-    pub async fn withdraw(&self, name: &str) -> Result<(), ApiError> {
-        let Some(live) = self.find(name).await?.filter(profile::is_ours) else { return Ok(()) };
+    pub async fn withdraw(&self, name: &str, hub: &HubId) -> Result<(), ApiError> {
+        let Some(live) = self.find(name).await?.filter(|live| profile::is_ours(live, hub)) else { return Ok(()) };
         let options = json!({"preconditions": {"uid": live["metadata"]["uid"]}});
         self.call(Request::delete(self.path.clone().join(name), &options)).await.map(drop)
     }

@@ -39,6 +39,19 @@ fn renamed(id: &ResourceId, rename: impl FnOnce(&Arc<str>) -> Arc<str>) -> Resou
     id
 }
 
+fn move_subject(subject: &mut Value, from: &str, to: &str) {
+    if subject["namespace"] == from {
+        subject["namespace"] = to.into();
+    }
+    let mut parts: Vec<_> = subject["name"].as_str().unwrap_or_default().split(':').collect();
+    if let ["system", "serviceaccount" | "serviceaccounts", namespace, ..] = &mut parts[..]
+        && *namespace == from
+    {
+        *namespace = to;
+        subject["name"] = parts.join(":").into();
+    }
+}
+
 impl NamespaceTemplate {
     pub fn name(&self, source: &str) -> Arc<str> {
         let name = self.0.replace("${namespace}", source);
@@ -65,9 +78,8 @@ impl NamespaceTemplate {
         if let (("rbac.authorization.k8s.io", "RoleBinding"), Some(Value::Array(subjects))) =
             (id.group_kind(), body.get_mut("subjects"))
         {
-            let own = subjects.iter_mut().filter(|subject| subject["namespace"] == json!(resource.id.namespace));
-            own.filter_map(|subject| subject.get_mut("namespace"))
-                .for_each(|namespace| *namespace = json!(id.namespace));
+            let [from, to] = [&resource.id, &id].map(|id| id.namespace.as_deref().unwrap_or_default());
+            subjects.iter_mut().for_each(|subject| move_subject(subject, from, to));
         }
         resource.moved(id, body)
     }
@@ -156,14 +168,11 @@ mod tests {
 
     #[test]
     fn a_binding_follows_its_namespace_and_leaves_other_subjects_alone() {
-        let subjects = json!([{"namespace": "shop"}, {"namespace": "monitoring"}, {"kind": "Group"}, 7]);
-        let body = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "b"}, "subjects": subjects});
+        let subjects = |own| json!([{"namespace": own}, {"namespace": "monitoring"}, {"name": format!("system:serviceaccounts:{own}")}, 7]);
+        let body = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "b"}, "subjects": subjects("shop")});
         let moved = template().resource(&Resource::new(body, Some("shop")).unwrap());
         assert_eq!(moved.body["metadata"]["namespace"], "hub1-shop");
-        assert_eq!(
-            moved.body["subjects"],
-            json!([{"namespace": "hub1-shop"}, {"namespace": "monitoring"}, {"kind": "Group"}, 7])
-        );
+        assert_eq!(moved.body["subjects"], subjects("hub1-shop"));
     }
 
     #[test]

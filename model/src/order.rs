@@ -40,7 +40,7 @@ pub enum Author {
     Administrator,
     /// It creates no namespace.
     Tenant,
-    /// Its object is being deleted, so a copy that its account may no longer touch is abandoned.
+    /// Its object or the member is being deleted, so a copy that its account may no longer touch is abandoned.
     DepartingTenant,
 }
 

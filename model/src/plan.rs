@@ -272,7 +272,8 @@ impl Plan {
         if let Some(usual) = member.tenant_account(self.namespace.as_ref()) {
             let policy = Arc::make_mut(&mut policy);
             policy.account.get_or_insert(usual);
-            policy.author = if self.life == Life::Deleting { Author::DepartingTenant } else { Author::Tenant };
+            policy.author =
+                if self.life == Life::Deleting || member.leaving { Author::DepartingTenant } else { Author::Tenant };
         }
         let has_jobs = apply.iter().any(|resource| kinds::is_job(&resource.id));
         let entry = has_jobs.then(|| stored.clusters.iter().find(|entry| entry.name == *cluster)).flatten();

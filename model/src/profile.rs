@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{API_VERSION, Condition},
     config::Config,
+    copy::marks::HUB_LABEL,
     fleet::MemberReason,
     identity::{Digest, HubId},
     object::MemberRecord,
@@ -26,18 +27,20 @@ pub struct Subject<'a> {
     pub hub: &'a HubId,
     pub learned: &'a Learned,
     pub verdict: Option<&'a MemberVerdict>,
-    /// The `cluster` of its kubeconfig.
+    /// The `cluster` of its kubeconfig, once that has proved to lead to this member.
     pub endpoint: Option<&'a Value>,
     pub access_provider: &'a str,
 }
 
-pub fn is_ours(profile: &Value) -> bool {
-    profile["spec"]["clusterManager"]["name"] == MANAGER
+pub fn is_ours(profile: &Value, hub: &HubId) -> bool {
+    profile["spec"]["clusterManager"]["name"] == MANAGER && profile["metadata"]["labels"][HUB_LABEL] == hub.as_str()
 }
 
 /// Whether applying `wanted` would leave `live` as it is.
 pub fn holds(live: &Value, wanted: &Value) -> bool {
     match wanted {
+        // An access provider is ours whole, so a field that it has lost counts.
+        Value::Object(fields) if fields.contains_key("server") => live == wanted,
         Value::Object(fields) => fields.iter().all(|(key, field)| holds(&live[key], field)),
         Value::Array(items) => {
             items.iter().all(|item| live.as_array().into_iter().flatten().any(|present| holds(present, item)))
@@ -55,7 +58,7 @@ impl Subject<'_> {
     pub fn profile(&self) -> Value {
         let member = &self.record.metadata;
         let mut labels = json!(member.labels);
-        labels["x-k8s.io/cluster-manager"] = MANAGER.into();
+        (labels["x-k8s.io/cluster-manager"], labels[HUB_LABEL]) = (MANAGER.into(), self.hub.as_str().into());
         self.cluster_id().inspect(|id| labels["multicluster.x-k8s.io/inventory-member-id"] = json!(id));
         json!({
             "metadata": {
@@ -92,10 +95,12 @@ impl Subject<'_> {
         if let Some(version) = self.learned.version.as_ref().or(self.record.status.kubernetes_version.as_ref()) {
             status["version"] = json!({"kubernetes": version.trim_start_matches('v')});
         }
-        if let Some(endpoint) = self.endpoint {
-            let provider = self.record.spec.as_ref().ok().and_then(|spec| spec.credential_provider.as_deref());
-            status["accessProviders"] =
-                json!([{"name": provider.unwrap_or(self.access_provider), "cluster": public(endpoint)}]);
+        let name = self.record.spec.as_ref().ok().and_then(|spec| spec.credential_provider.as_deref());
+        let name = name.unwrap_or(self.access_provider);
+        let published =
+            live["status"]["accessProviders"].as_array().into_iter().flatten().find(|one| one["name"] == name);
+        if let Some(endpoint) = self.endpoint.or(published.map(|provider| &provider["cluster"])) {
+            status["accessProviders"] = json!([{"name": name, "cluster": public(endpoint)}]);
         }
         Some(status)
     }

@@ -86,6 +86,12 @@ impl Facts {
         }
     }
 
+    /// A tenant could otherwise keep what an administrator takes away, just by listing it.
+    pub fn lets_inherit(&self, heir: &ObjectId, from: &ObjectId) -> bool {
+        heir != from
+            && (heir.namespace == from.namespace || self.standing(heir.namespace.as_deref()) == Standing::Administrator)
+    }
+
     /// The account of a tenant's object that names none. `None` if it is no tenant's.
     pub fn tenant_account(&self, namespace: Option<&Arc<str>>) -> Option<Account> {
         let name = self.admission.as_ref()?.settings.service_account.0.as_str().into();

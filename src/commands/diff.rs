@@ -89,8 +89,10 @@ impl Proposal<'_> {
         };
         // An heir that is not on the hub yet may arrive too late to prevent the delete.
         let heir = |resource: &ResourceId| {
-            let mut listing =
-                self.listings.iter().filter(|listing| listing.resource == *resource && listing.object != *self.id);
+            let mut listing = self
+                .listings
+                .iter()
+                .filter(|listing| listing.resource == *resource && facts.lets_inherit(&listing.object, self.id));
             let wants = |listing: &&Listing| {
                 listing.specs.iter().all(|spec| plan::wants(&listing.object, spec, facts, resource))
             };

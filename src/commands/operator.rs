@@ -21,7 +21,7 @@ pub const NO_LEADER: &str =
 /// For the commands that read members too.
 #[derive(clap::Args)]
 pub struct Identity {
-    /// The operator's settings [default: hub.id, hub.namespace and [tenancy] are read from its Lease]
+    /// The operator's settings [default: its id, namespace and tenancy are read from its Lease]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }

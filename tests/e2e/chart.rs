@@ -110,6 +110,14 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
         let tenancy =
             format!("settings.tenancy.enforce=true,settings.tenancy.trusted_namespaces={{{}}}", stage.namespace);
         install(&stage, &format!("{id},{tenancy},hub.watchNamespaces={{{},kube-public}}", stage.namespace)).await;
+        stage.hub().grant("tenant", "fleetsync-tenant", Some("default")).await;
+        for (action, allowed) in
+            [("create fo", true), ("patch members", false), ("patch fo --subresource=status", false)]
+        {
+            let question =
+                [&["auth", "can-i", "--as=tenant", "-n=default"], &action.split(' ').collect::<Vec<_>>()[..]].concat();
+            assert_eq!(stage.kubectl(&question).await.success, allowed, "{action}");
+        }
         let elsewhere = with(object.clone(), json!({"metadata": {"namespace": "default"}}));
         stage.hub().apply(&elsewhere).await;
         let operator = as_its_pod(&stage).await;

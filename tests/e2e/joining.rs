@@ -27,6 +27,7 @@ fn join_can_be_repeated_and_succeeds_only_once_the_operator_has_connected() {
         let join = async |more: &[&str]| with_access(&stage, "hub", &[&["join", "self"], more].concat()).await;
         assert_contains(join(&["--dry-run"]).await.ok(), "binding to cluster-admin (dry run)");
         assert_contains(join(&["--namespace-template=fixed"]).await.refused(), "namespaceTemplate");
+        assert_contains(join(&["--cluster-role=typo", "--dry-run"]).await.refused(), "no ClusterRole");
         let access = resource("v1", "Namespace", "fleetsync-access", json!({}));
         assert_eq!((hub.get(&access).await, hub.get(&stage.member("self")).await), (Value::Null, Value::Null));
 
@@ -39,7 +40,11 @@ fn join_can_be_repeated_and_succeeds_only_once_the_operator_has_connected() {
 
         let unheard = format!("--server=https://127.0.0.1:{}", fleetsync::sandbox::free_port().unwrap());
         assert_contains(join(&[&unheard, "--timeout=10s"]).await.refused(), "has not connected: Unreachable");
-        join(&["--label=tier=gold"]).await.ok();
+        stage.until_verdict(&stage.member("self"), "True/Connected").await;
+        let by_name = format!("https://localhost:{}", hub.cluster.port);
+        join(&["--server", &by_name]).await.ok();
+        assert_contains(join(&["--label=tier=gold"]).await.ok(), &by_name);
+        assert_contains(join(&["--cluster-role=view", "--dry-run"]).await.refused(), "has another role");
         assert_eq!(hub.get(&stage.member("self")).await["metadata"]["labels"], json!({"env": "prod", "tier": "gold"}));
         assert_contains(with_access(&stage, "hub", &["join", "twin"]).await.refused(), "is the member self already");
         assert_contains(with_access(&stage, "a", &["join", "self"]).await.refused(), "--accept-new-cluster");

@@ -2,7 +2,7 @@
 
 use crate::{credentials::provider, support::*};
 
-const ENABLED: &str = "cluster_profiles.enabled = true";
+const ENABLED: &str = "cluster_profiles.enabled = true\nhub.id = 'ours'";
 
 fn profile(version: &str, name: &str) -> Value {
     let metadata = json!({"metadata": {"namespace": "fleetsync-system"}});
@@ -35,7 +35,7 @@ fn a_members_profile_follows_its_health_and_leaves_with_it() {
 
         let live = hub.until(&ours, |live| health(live) == "True/Healthy").await;
         let id = stage.until_verdict(&stage.member("a"), "True/Connected").await["status"]["clusterID"].take();
-        let labels = json!({"env": "prod", "x-k8s.io/cluster-manager": "fleetsync", "multicluster.x-k8s.io/inventory-member-id": id});
+        let labels = json!({"env": "prod", "fleetsync.dev/hub": "ours", "x-k8s.io/cluster-manager": "fleetsync", "multicluster.x-k8s.io/inventory-member-id": id});
         assert_eq!((&live["metadata"]["labels"], &live["spec"]["displayName"]), (&labels, &json!("a")));
         assert_eq!(
             live["status"]["accessProviders"],
@@ -53,6 +53,17 @@ fn a_members_profile_follows_its_health_and_leaves_with_it() {
         }
         hub.patch(&stage.member("a"), json!({"metadata": {"labels": {"env": null}}})).await;
         hub.until(&ours, |live| live["metadata"]["labels"]["env"].is_null()).await;
+        let named = json!({"tls-server-name": "localhost"});
+        let mut kubeconfig = relay.kubeconfig();
+        kubeconfig["clusters"][0]["cluster"] = with(kubeconfig["clusters"][0]["cluster"].take(), named);
+        for (kubeconfig, is_named) in [(kubeconfig, true), (relay.kubeconfig(), false)] {
+            stage.register("a", &kubeconfig).await;
+            hub.until(&ours, |live| live["status"].to_string().contains("tls-server-name") == is_named).await;
+        }
+        stage.register("a", &stage.on("c").cluster.kubeconfig()).await;
+        let misled = hub.until(&ours, |live| health(live) == "False/ContactLost").await;
+        assert_eq!(misled["status"]["accessProviders"], live["status"]["accessProviders"]);
+        stage.register("a", &relay.kubeconfig()).await;
         hub.delete(&ours).await;
         let before = hub.until(&ours, |live| health(live) == "True/Healthy").await;
 

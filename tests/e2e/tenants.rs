@@ -61,8 +61,14 @@ fn a_tenant_is_refused_all_but_its_namespace_on_the_members_that_admit_it() {
         let peek = stage.federate("peek", with(acting_as("powerless"), json!({"apply": {"mode": "ReportDiff"}}))).await;
         assert!(!stage.until_verdict(&peek, "False/ApplyRejected").await.to_string().contains("hidden-value"));
 
-        stage.hub().grant("tenant", "cluster-admin", Some(&stage.namespace)).await;
-        assert_contains(stage.kubectl(&["label", "member/b", "env=prod", "--as=tenant"]).await.refused(), "forbidden");
+        let granted = with(binding("RoleBinding"), json!({"metadata": {"namespace": stage.namespace}}));
+        let grant = stage.federate_cluster_wide(spec(&["a"], [granted.clone()])).await;
+        stage.until_ready(&grant).await;
+        stage
+            .until_verdict(&stage.federate("squatter", spec(&["a"], [granted.clone()])).await, "False/ApplyRejected")
+            .await;
+        stage.remove(&grant).await;
+        assert_eq!(a.get(&granted).await, Value::Null, "a tenant kept what an administrator took away");
     });
 }
 

@@ -7,7 +7,7 @@ use std::{rc::Rc, time::Instant};
 
 use fleetsync_model::{
     api::{MemberSpec, ProfileRef, SecretRef},
-    config::Config,
+    config::{self, Config},
     identity::Digest,
     object::MemberRecord,
     profile,
@@ -167,14 +167,8 @@ pub async fn connect(
         (None, None) => {}
     }
     let config = kubeconfig::client_config(cluster, user).await.map_err(|problem| invalid(&problem))?;
-    let members = &settings.members;
-    let limits = Limits {
-        qps: members.qps,
-        burst: members.burst,
-        concurrency: members.concurrency,
-        timeout: members.timeout.0,
-        watch_timeout: members.watch_timeout.0,
-    };
+    let config::Members { qps, burst, concurrency, timeout, watch_timeout } = settings.members;
+    let limits = Limits { qps, burst, concurrency, timeout: timeout.0, watch_timeout: watch_timeout.0 };
     let connection = Connection::new(config, limits, meters, hub.connection.fence().clone()).map_err(unusable)?;
     Ok(Access { identity, version, endpoint: endpoint.into(), connection, lifetime })
 }

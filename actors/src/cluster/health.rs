@@ -26,7 +26,9 @@ use crate::{
 #[derive(Default)]
 pub struct Health {
     pub first_contact: Option<Instant>,
-    pub access: Option<Access>,
+    access: Option<Access>,
+    /// The last one that led to this member.
+    pub proven_endpoint: Option<Rc<serde_json::Value>>,
     standing: Standing,
     /// What the hub's watch has shown of the Secret or the ClusterProfile, until a probe has read it.
     announced: Option<Option<String>>,
@@ -116,7 +118,6 @@ impl ClusterActor {
             if self.health.access.as_ref().is_some_and(|old| old.identity != access.identity) {
                 self.lose_contact(context);
                 self.health.thresholds = Thresholds::default();
-                self.address.send(ClusterMessage::Tend);
             }
             let by_secret = self.record.spec.as_ref().is_ok_and(|spec| spec.kubeconfig_secret_ref.is_some());
             self.health.learned.secret_version = by_secret.then(|| access.version.clone());
@@ -142,6 +143,10 @@ impl ClusterActor {
                 let unpinned = "; to pin its identity, let the credential `get` the namespace kube-system";
                 let message = format!("the API server is ready{}", if cluster_id.is_some() { "" } else { unpinned });
                 (self.health.learned.version, self.health.learned.cluster_id) = (Some(version), cluster_id);
+                let endpoint = self.health.access.as_ref().map(|access| access.endpoint.clone());
+                if std::mem::replace(&mut self.health.proven_endpoint, endpoint) != self.health.proven_endpoint {
+                    self.address.send(ClusterMessage::Tend);
+                }
                 self.member_answered(started, now, context);
                 (MemberReason::Connected, message)
             }

@@ -78,7 +78,7 @@ impl Round {
                 if settings.enabled
                     && let Some(profiles) = hub.profiles(&settings.namespace.0).await?
                 {
-                    profiles.withdraw(&record.metadata.name).await?;
+                    profiles.withdraw(&record.metadata.name, &self.shared.hub_id).await?;
                 }
             }
         }
@@ -114,7 +114,7 @@ impl ClusterActor {
             facts: self.facts.clone(),
             learned: self.health.learned.clone(),
             verdict: self.health.verdict.clone(),
-            endpoint: self.health.access.as_ref().map(|access| access.endpoint.clone()),
+            endpoint: self.health.proven_endpoint.clone(),
         };
         context.spawn(async move { round.run().await }.into_actor(self).map(|outcome, actor, context| {
             if std::mem::take(&mut actor.registrar.activity) == Activity::Outdated && !actor.draining {

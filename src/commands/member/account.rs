@@ -15,7 +15,7 @@ use k8s_openapi::{
     ByteString,
     api::{
         core::v1::{Namespace, Secret, ServiceAccount},
-        rbac::v1::ClusterRoleBinding,
+        rbac::v1::{ClusterRole, ClusterRoleBinding},
     },
 };
 use kube::{
@@ -104,6 +104,22 @@ impl Member {
         Api::namespaced(self.client.clone(), NAMESPACE)
     }
 
+    /// The role to grant: the one that the hub has already, or else `asked`, or else `cluster-admin`.
+    pub async fn role(&self, hub: &HubId, asked: Option<&str>) -> anyhow::Result<String> {
+        let binding = Api::<ClusterRoleBinding>::all(self.client.clone()).get_opt(&name(hub)).await.map_err(plain)?;
+        let held = binding.map(|binding| binding.role_ref.name);
+        let role = asked.or(held.as_deref()).unwrap_or("cluster-admin");
+        ensure!(
+            held.as_ref().is_none_or(|held| held == role),
+            "the hub has another role there; to change it, delete the ClusterRoleBinding {} on the member, and run this again",
+            name(hub)
+        );
+        let found = Api::<ClusterRole>::all(self.client.clone()).get_metadata_opt(role).await.map_err(plain)?;
+        found
+            .map(|_| role.into())
+            .with_context(|| format!("the member has no ClusterRole {role:?}; check --cluster-role"))
+    }
+
     /// Returns the account's token.
     pub async fn grant(&self, hub: &HubId, role: &str) -> anyhow::Result<String> {
         let (name, metadata) = (name(hub), json!({"labels": {HUB_LABEL: hub.as_str()}}));
@@ -115,9 +131,7 @@ impl Member {
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
             "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": name}],
         });
-        apply(&Api::<ClusterRoleBinding>::all(self.client.clone()), &name, binding)
-            .await
-            .context("to change the role, delete that ClusterRoleBinding on the member first")?;
+        apply(&Api::<ClusterRoleBinding>::all(self.client.clone()), &name, binding).await?;
         let mut request = json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"});
         request["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": name});
         let start = Instant::now();

@@ -9,7 +9,7 @@ use fleetsync_model::{
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
-    Api,
+    Api, ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
@@ -25,6 +25,8 @@ use crate::{
     output::print,
 };
 
+const GIVEN_SERVER: &str = "fleetsync.dev/server";
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The name of the MemberCluster
@@ -36,12 +38,12 @@ pub struct Options {
     /// The kubeconfig that has that context [default: the hub's]
     #[arg(long, value_name = "FILE")]
     member_kubeconfig: Option<PathBuf>,
-    /// The member's address as the operator reaches it [default: the context's]
-    #[arg(long, value_name = "URL")]
+    /// The member's address as the operator reaches it [default: the one stored, or else the context's]
+    #[arg(long, value_name = "URL", value_parser = url)]
     server: Option<String>,
-    /// The ClusterRole on the member that the hub gets
-    #[arg(long, value_name = "NAME", default_value = "cluster-admin")]
-    cluster_role: String,
+    /// The ClusterRole on the member that the hub gets [default: the one it has, or else cluster-admin]
+    #[arg(long, value_name = "NAME")]
+    cluster_role: Option<String>,
     /// A label for placements; repeat it for more
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair)]
     labels: Vec<(String, String)>,
@@ -64,6 +66,17 @@ pub struct Options {
     identity: Identity,
     #[command(flatten)]
     hub: HubAccess,
+}
+
+fn url(text: &str) -> Result<String, &'static str> {
+    let uri =
+        text.parse::<axum::http::Uri>().ok().filter(|uri| uri.scheme_str() == Some("https") && uri.host().is_some());
+    uri.map(|_| text.into()).ok_or("write it as https://HOST:PORT")
+}
+
+/// The address that an earlier join was told to use in place of the context's.
+fn given_server(secret: &Secret) -> Option<&String> {
+    secret.metadata.annotations.as_ref()?.get(GIVEN_SERVER)
 }
 
 fn pinned(record: &MemberRecord) -> Option<&String> {
@@ -110,15 +123,18 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let (hub_id, home) = (&inspector.hub_id, &inspector.config.hub.namespace.0);
     let file = options.member_kubeconfig.as_deref().or(options.hub.file());
     let mut member = Member::connect(file, &options.member_context).await?;
-    options.server.iter().for_each(|server| member.endpoint["server"] = json!(server));
     check_records(options, &members, &member.cluster_id)?;
 
     let (secrets, secret) = (Api::<Secret>::namespaced(hub.client.clone(), home), secret_name(name));
-    let earlier = secrets.get_metadata_opt(&secret).await.map_err(plain).context("cannot read the hub's Secrets")?;
+    let earlier = secrets.get_opt(&secret).await.map_err(plain).context("cannot read the hub's Secrets")?;
     ensure!(
-        earlier.is_none_or(|earlier| earlier.metadata.labels.is_some_and(|labels| labels.contains_key(JOINED))),
+        earlier.as_ref().is_none_or(|earlier| earlier.labels().contains_key(JOINED)),
         "Secret {home}/{secret} exists on the hub, and was not made by join; choose another name"
     );
+    let given =
+        options.server.as_ref().or(earlier.as_ref().and_then(given_server).filter(|_| !options.accept_new_cluster));
+    given.inspect(|server| member.endpoint["server"] = json!(server));
+    let role = &member.role(hub_id, options.cluster_role.as_deref()).await?;
     let map = |pairs: &[(String, String)]| pairs.iter().cloned().collect::<BTreeMap<_, _>>();
     let mut record = json!({
         "apiVersion": API_VERSION,
@@ -132,7 +148,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     store(&records, &record, true).await?;
 
     let (account, note) = (account::name(hub_id), if options.dry_run { " (dry run)" } else { "" });
-    let (role, server) = (&options.cluster_role, member.endpoint["server"].as_str().unwrap_or_default());
+    let server = member.endpoint["server"].as_str().unwrap_or_default();
     print(&format!(
         "On the member: ServiceAccount {}/{account}, its token, and a binding to {role}{note}\n",
         account::NAMESPACE
@@ -150,8 +166,16 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         "contexts": [{"name": name, "context": {"cluster": name, "user": account}}],
     });
     let data = json!({"kubeconfig": k8s_openapi::ByteString(kubeconfig.to_string().into())});
-    let stored =
-        account::apply(&secrets, &secret, json!({"metadata": {"labels": {JOINED: "true"}}, "data": data})).await?;
+    let store_secret = async |data: Value, server: Option<&String>| {
+        let annotations = Value::from_iter(server.map(|server| (GIVEN_SERVER, server.as_str())));
+        account::apply(
+            &secrets,
+            &secret,
+            json!({"metadata": {"labels": {JOINED: "true"}, "annotations": annotations}, "data": data}),
+        )
+        .await
+    };
+    let stored = store_secret(data, given).await?;
     store(&records, &record, false).await?;
 
     let obstacle = async || {
@@ -167,6 +191,12 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             )),
         })
     };
-    until_done(&hub, options.timeout, obstacle).await?;
+    let outcome = until_done(&hub, options.timeout, obstacle).await;
+    let was_working = members.iter().any(|member| member.metadata.name == *name && member.readiness().is_true());
+    if let Some(earlier) = earlier.as_ref().filter(|_| outcome.is_err() && was_working && !options.accept_new_cluster) {
+        store_secret(json!(earlier.data), given_server(earlier)).await?;
+        eprintln!("The earlier credential and address are back in place.");
+    }
+    outcome?;
     print(&format!("{name} has joined: the operator is connected to it.\n"))
 }
