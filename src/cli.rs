@@ -78,6 +78,11 @@ enum Command {
         after_help = "It reads the leader's port 8081, so forward that first.\n\nExamples:\n  fleetsync actors --problems\n  fleetsync actors shop/ --kind object -o json"
     )]
     Actors(commands::actors::Options),
+    /// Print federated objects for resources on the hub, a namespace or some files
+    #[command(
+        after_help = "Examples:\n  fleetsync federate web deploy/web svc/web -n shop --with-dependencies --all | kubectl apply -f -\n  fleetsync federate shop --contents -n shop --cluster-label env=prod\n  helm template big ./chart | fleetsync federate big -f - --split --all | kubectl apply --server-side -f -"
+    )]
+    Federate(commands::federate::Options),
     /// Let a held removal go ahead
     #[command(after_help = "Example:\n  fleetsync approve 6b2e51c0-9f3a")]
     Approve(commands::act::Approve),
@@ -175,6 +180,7 @@ pub fn main() -> ExitCode {
         Command::Leave(options) => block_on(member::leave::run(&options)),
         Command::Label(options) => block_on(member::placing::label(&options)),
         Command::Drain(options) => block_on(member::placing::drain(&options)),
+        Command::Federate(options) => block_on(commands::federate::run(&options)),
         Command::Wait(options) => block_on(commands::wait::run(&options)),
         Command::Actors(options) => commands::actors::run(&options),
         Command::Uninstall(options) => block_on(commands::uninstall::run(&options)),

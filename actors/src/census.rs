@@ -1,15 +1,16 @@
-//! What one object's actor must know of the others: who lists a resource, and how much each cluster is losing.
+//! What one object's actor must know of the others: who lists a resource or depends on whom, and how much each cluster is losing.
 //! And one member's of the others: which cluster each stands for.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::Hash,
     sync::Arc,
 };
 
 use fleetsync_model::{
-    api::{Eviction, EvictionState, FederatedSpec, FederatedStatus},
+    api::{Eviction, EvictionState, FederatedStatus},
     brake::Losses,
-    config,
+    config, dependencies,
     fleet::Facts,
     identity::{ClusterName, ObjectId, ResourceId},
     kinds,
@@ -22,57 +23,101 @@ use parking_lot::Mutex;
 /// Per cluster, the object's eviction from it if there is one.
 type Stakes = BTreeMap<ClusterName, Option<Eviction>>;
 
-type Listing = (ObjectId, Arc<FederatedSpec>);
+#[derive(Default)]
+struct Objects {
+    /// Each one's latest version, and the resources that it lists.
+    known: HashMap<ObjectId, (Arc<HubObject>, BTreeSet<ResourceId>)>,
+    listers: Index<ResourceId>,
+    dependants: Index<ObjectId>,
+}
+
+type Index<K> = HashMap<K, BTreeSet<ObjectId>>;
+
+fn reindex<K: Eq + Hash>(
+    index: &mut Index<K>,
+    id: &ObjectId,
+    before: impl IntoIterator<Item = K>,
+    now: impl IntoIterator<Item = K>,
+) {
+    for key in before {
+        if index.get_mut(&key).is_some_and(|ids| ids.remove(id) && ids.is_empty()) {
+            index.remove(&key);
+        }
+    }
+    now.into_iter().for_each(|key| _ = index.entry(key).or_default().insert(id.clone()));
+}
 
 #[derive(Default)]
 pub struct Census {
-    listings: Mutex<HashMap<ResourceId, Vec<Listing>>>,
+    objects: Mutex<Objects>,
     stakes: Mutex<HashMap<ObjectId, Stakes>>,
     /// By `clusterID`.
     identities: Mutex<HashMap<String, ClusterName>>,
 }
 
-fn listed(object: &HubObject) -> impl Iterator<Item = (ResourceId, &Arc<FederatedSpec>)> {
-    object.listed().zip(object.spec.iter().cycle())
-}
-
 impl Census {
     /// The Supervisor calls this for every object before any actor starts, so a restart hides nothing.
-    pub fn replace(&self, before: Option<&HubObject>, now: Option<&HubObject>) {
-        let mut listings = self.listings.lock();
-        for (before, (resource, _)) in
-            before.into_iter().flat_map(|before| listed(before).map(move |listing| (before, listing)))
-        {
-            if listings.get_mut(&resource).is_some_and(|objects| {
-                objects.retain(|(id, _)| *id != before.id);
-                objects.is_empty()
-            }) {
-                listings.remove(&resource);
+    pub fn update(&self, object: &Arc<HubObject>) {
+        let (id, Objects { known, listers, dependants }) = (&object.id, &mut *self.objects.lock());
+        let before = known.remove(id);
+        let listed = match before {
+            Some((before, listed)) if before.metadata.generation == object.metadata.generation => listed,
+            before => {
+                let listed = object.presumably_listed();
+                reindex(
+                    dependants,
+                    id,
+                    before.iter().flat_map(|(before, _)| dependencies::of(before)),
+                    dependencies::of(object),
+                );
+                if before.is_none() {
+                    self.record(id, &object.status);
+                }
+                reindex(listers, id, before.into_iter().flat_map(|(_, listed)| listed), listed.iter().cloned());
+                listed
             }
+        };
+        known.insert(id.clone(), (object.clone(), listed));
+    }
+
+    /// Replaces the guess at what an object selects with what its actor has read for that generation.
+    pub fn relist(&self, id: &ObjectId, generation: i64, now: &BTreeSet<ResourceId>) {
+        let Objects { known, listers, .. } = &mut *self.objects.lock();
+        let entry =
+            known.get_mut(id).filter(|(object, listed)| object.metadata.generation == generation && listed != now);
+        if let Some((_, listed)) = entry {
+            reindex(listers, id, std::mem::replace(listed, now.clone()), now.iter().cloned());
         }
-        for (now, (resource, spec)) in now.into_iter().flat_map(|now| listed(now).map(move |listing| (now, listing))) {
-            listings.entry(resource).or_default().push((now.id.clone(), spec.clone()));
+    }
+
+    pub fn forget(&self, id: &ObjectId) {
+        let Objects { known, listers, dependants } = &mut *self.objects.lock();
+        if let Some((object, listed)) = known.remove(id) {
+            reindex(dependants, id, dependencies::of(&object), []);
+            reindex(listers, id, listed, []);
         }
-        match (before, now) {
-            (None, Some(now)) => self.record(&now.id, &now.status),
-            (Some(before), None) => drop(self.stakes.lock().remove(&before.id)),
-            _ => {}
-        }
+        self.stakes.lock().remove(id);
+    }
+
+    pub fn find(&self, id: &ObjectId) -> Option<Arc<HubObject>> {
+        self.objects.lock().known.get(id).map(|(object, _)| object.clone())
+    }
+
+    pub fn dependants(&self, id: &ObjectId) -> BTreeSet<ObjectId> {
+        self.objects.lock().dependants.get(id).cloned().unwrap_or_default()
     }
 
     /// An object other than `leaving` that wants `resource` on `cluster`.
     pub fn heir(&self, leaving: &ObjectId, resource: &ResourceId, cluster: &Arc<Facts>) -> Option<ObjectId> {
-        let listings = self.listings.lock().get(resource).cloned().unwrap_or_default();
-        listings
-            .into_iter()
-            .find(|(id, spec)| cluster.lets_inherit(id, leaving) && plan::wants(id, spec, cluster, resource))
-            .map(|(id, _)| id)
+        let listers = self.objects.lock().listers.get(resource).cloned().unwrap_or_default();
+        let wants = |id: &ObjectId| self.find(id).is_some_and(|object| plan::wants(&object, cluster, resource));
+        listers.into_iter().find(|id| cluster.lets_inherit(id, leaving) && wants(id))
     }
 
     /// Something in `container` that an object other than `leaving` wants on `cluster`.
     pub fn tenant(&self, leaving: &ObjectId, container: &ResourceId, cluster: &Arc<Facts>) -> Option<ResourceId> {
         let inside: Vec<_> =
-            self.listings.lock().keys().filter(|inner| kinds::may_contain(container, inner)).cloned().collect();
+            self.objects.lock().listers.keys().filter(|inner| kinds::may_contain(container, inner)).cloned().collect();
         inside.into_iter().find(|inner| self.heir(leaving, inner, cluster).is_some())
     }
 

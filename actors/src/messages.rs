@@ -6,6 +6,7 @@ use std::{
 };
 
 use fleetsync_model::{
+    api::FederatedSpec,
     failure::Failure,
     fleet::{Contact, Facts, Fleet},
     identity::{ClusterName, ObjectId},
@@ -16,6 +17,7 @@ use fleetsync_model::{
 
 use crate::{
     cluster::Kind,
+    library::Selection,
     metrics::HubWatch,
     supervision::{Address, Cause, Incarnation, Letter},
     supervisor::{Shelf, Source, Supervisor},
@@ -142,6 +144,10 @@ pub enum ObjectMessage {
     /// What the actor holds may not be what the hub holds: it is to read the object again.
     Reread,
     FleetChanged(Arc<FleetView>),
+    /// An object that it depends on has changed.
+    Replan,
+    /// What its `select` comes to, as read for this spec.
+    Selected(Arc<FederatedSpec>, Result<Arc<Selection>, Failure>),
     Reported {
         cluster: ClusterName,
         from: Incarnation,
@@ -157,6 +163,8 @@ pub enum ObjectKey {
     Object,
     Reread,
     Fleet,
+    Replan,
+    Selected,
     Report(Incarnation),
     Step,
     Drain,
@@ -174,6 +182,8 @@ impl Letter for ObjectMessage {
             Self::ObjectChanged(_) => ObjectKey::Object,
             Self::Reread => ObjectKey::Reread,
             Self::FleetChanged(_) => ObjectKey::Fleet,
+            Self::Replan => ObjectKey::Replan,
+            Self::Selected(..) => ObjectKey::Selected,
             Self::Reported { from, .. } => ObjectKey::Report(*from),
             Self::Step => ObjectKey::Step,
             Self::Drain => ObjectKey::Drain,

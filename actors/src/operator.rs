@@ -10,6 +10,7 @@ use crate::{
     census::Census,
     election::Election,
     hub::Hub,
+    library::Library,
     messages::SupervisorMessage,
     metrics::{ActorKind, Metrics},
     observer::Observer,
@@ -35,6 +36,7 @@ pub struct Shared {
     pub config: Config,
     pub hub: Hub,
     pub hub_id: HubId,
+    pub library: Arc<Library>,
     pub metrics: Arc<Metrics>,
 }
 
@@ -71,7 +73,8 @@ pub async fn run(
             }
         }
         let (config, hub_id, metrics) = (config.clone(), hub_id.clone(), metrics.clone());
-        let shared = Arc::new(Shared { census: Census::default(), config, hub, hub_id, metrics });
+        let library = Library::new(hub.clone(), hub_id.clone(), config.clone());
+        let shared = Arc::new(Shared { census: Census::default(), config, hub, hub_id, library, metrics });
         if lead(shared, election.as_ref(), &observer, &mut shutdown).await?.is_break() {
             tracing::info!("stopped");
             return Ok(());

@@ -29,6 +29,15 @@ rbac:
   # Namespaces that hold the ClusterProfiles of members with a clusterProfileRef.
   profileNamespaces: []
 
+# Rights on the hub's ordinary resources, which only `spec.select` needs.
+select:
+  enabled: false
+  # What may be selected. `contentsOf` passes over the rest.
+  resources:
+  - {apiGroups: ["*"], resources: ["*"]}
+  # Also lets the operator patch them and their status, for `spec.statusBack`.
+  statusBack: false
+
 serviceAccount:
   annotations: {}
 

@@ -16,6 +16,11 @@ pub enum Reason {
     Suspended,
     NoClusterSelected,
     ClusterNotFound,
+    NotEnoughClusters,
+    ReplicasDoNotFit,
+    SelectFailed,
+    DependencyCycle,
+    HealthRuleFailed,
     NotAllowed,
     OverrideFailed,
     Conflict,
@@ -30,6 +35,9 @@ pub enum Reason {
     NamespaceNotReady,
     Terminating,
     Contested,
+    WaitingForSource,
+    WaitingForDependency,
+    WaitingForReplacement,
     WaitingForWave,
     DiffFound,
     RemovalPending,
@@ -61,6 +69,9 @@ impl Reason {
             | Self::NamespaceNotReady
             | Self::Terminating
             | Self::Contested
+            | Self::WaitingForSource
+            | Self::WaitingForDependency
+            | Self::WaitingForReplacement
             | Self::WaitingForWave
             | Self::DiffFound
             | Self::RemovalPending
@@ -73,6 +84,11 @@ impl Reason {
             | Self::ActorParked
             | Self::NoClusterSelected
             | Self::ClusterNotFound
+            | Self::NotEnoughClusters
+            | Self::ReplicasDoNotFit
+            | Self::SelectFailed
+            | Self::DependencyCycle
+            | Self::HealthRuleFailed
             | Self::NotAllowed
             | Self::OverrideFailed
             | Self::Conflict
@@ -88,16 +104,26 @@ impl Reason {
 
     /// True when the copy is as rendered, and only its health is in question.
     pub fn is_about_health(self) -> bool {
-        matches!(self, Self::Unhealthy | Self::OutcomeUnknown | Self::NotAvailable)
+        matches!(self, Self::Unhealthy | Self::HealthRuleFailed | Self::OutcomeUnknown | Self::NotAvailable)
     }
 
     pub fn next_step(self) -> &'static str {
         match self {
-            Self::InvalidSpec | Self::TooLarge | Self::OverrideFailed | Self::WrongScope => {
-                "correct what the cause names"
+            Self::InvalidSpec
+            | Self::TooLarge
+            | Self::OverrideFailed
+            | Self::WrongScope
+            | Self::ReplicasDoNotFit
+            | Self::SelectFailed
+            | Self::DependencyCycle
+            | Self::HealthRuleFailed => "correct what the cause names",
+            Self::NoClusterSelected | Self::ClusterNotFound | Self::NotEnoughClusters => {
+                "correct spec.placement, or register the member"
             }
-            Self::NoClusterSelected | Self::ClusterNotFound => "correct spec.placement, or register the member",
             Self::NotAllowed => "leave the member out of spec.placement, or have an administrator admit the namespace",
+            Self::WaitingForSource => "create the resource on the hub, or take it out of spec.select",
+            Self::WaitingForDependency => "run `fleetsync why` on the object that the cause names",
+            Self::WaitingForReplacement => "look at the clusters that are picked",
             Self::ActorParked => "read the operator's log, and report the failure",
             Self::Suspended => "run `fleetsync resume` on the object or the member",
             Self::Conflict => "adopt the resource, make its owners agree, or omit it for this cluster",

@@ -29,6 +29,7 @@ pub struct Facts {
     pub namespace_template: Option<NamespaceTemplate>,
     /// `None` unless tenancy is enforced.
     pub admission: Option<Admission>,
+    pub cluster_id: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,7 +40,7 @@ pub enum Contact {
 }
 
 /// The reasons of a `MemberCluster`'s `Ready` condition. Their names are public API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub enum MemberReason {
     Connected,
     Unreachable,

@@ -149,7 +149,7 @@ pub fn is_older(a: &str, b: &str) -> bool {
 }
 
 /// The first 128 bits of the SHA-256 of compact JSON with sorted keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Digest([u8; 16]);
 
 impl Digest {
@@ -162,6 +162,10 @@ impl Digest {
     pub fn parse(text: &str) -> Option<Self> {
         let mut digest = [0; 16];
         hex::decode_to_slice(text, &mut digest).ok().map(|()| Self(digest))
+    }
+
+    pub fn bits(self) -> u128 {
+        u128::from_be_bytes(self.0)
     }
 
     pub fn short(self) -> String {

@@ -2,6 +2,8 @@
 
 use crate::identity::ResourceId;
 
+pub const LAST: u8 = 7;
+
 /// Lower ranks are applied first and removed last.
 pub fn rank(id: &ResourceId) -> u8 {
     match id.group_kind() {
@@ -14,7 +16,7 @@ pub fn rank(id: &ResourceId) -> u8 {
         ("", "PersistentVolumeClaim" | "Service") | ("rbac.authorization.k8s.io", _) => 4,
         ("" | "apps" | "batch", _) => 5,
         // These can block other writes until what serves them is running.
-        ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => 7,
+        ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => LAST,
         _ => 6,
     }
 }

@@ -8,9 +8,13 @@ pub mod api;
 #[doc(hidden)]
 pub mod brake;
 #[doc(hidden)]
+pub mod bundle;
+#[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
 pub mod copy;
+#[doc(hidden)]
+pub mod dependencies;
 #[doc(hidden)]
 pub mod failure;
 #[doc(hidden)]
@@ -28,6 +32,8 @@ pub mod mapping;
 #[doc(hidden)]
 pub mod object;
 #[doc(hidden)]
+pub mod observation;
+#[doc(hidden)]
 pub mod order;
 #[doc(hidden)]
 pub mod pacing;
@@ -41,6 +47,8 @@ pub mod profile;
 pub mod refusal;
 #[doc(hidden)]
 pub mod render;
+#[doc(hidden)]
+pub mod select;
 #[doc(hidden)]
 pub mod status;
 #[doc(hidden)]

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use crate::{
     api::{Condition, FINALIZER, FederatedSpec, FederatedStatus, MemberSpec, MemberStatus, OnLeave},
     failure::Failure,
-    fleet::Facts,
+    fleet::{Contact, Facts, MemberReason},
     identity::{ObjectId, ObjectKind, ResourceId},
     mapping::NamespaceTemplate,
     render,
@@ -29,6 +29,13 @@ pub struct Metadata {
     pub labels: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub deletion_timestamp: Option<String>,
+    pub owner_references: Vec<OwnerReference>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct OwnerReference {
+    pub controller: bool,
 }
 
 impl Metadata {
@@ -116,7 +123,7 @@ impl HubObject {
 
     /// The resources in its manifests, unless it is being deleted.
     pub fn listed(&self) -> impl Iterator<Item = ResourceId> {
-        let manifests = self.spec.iter().filter(|_| !self.is_deleting()).flat_map(|spec| &spec.manifests);
+        let manifests = self.spec.iter().filter(|_| !self.is_deleting()).flat_map(|spec| spec.manifests());
         manifests.filter_map(|manifest| Some(render::identify(manifest, self.id.namespace.as_deref()).ok()?.0))
     }
 
@@ -124,6 +131,12 @@ impl HubObject {
     pub fn drops_any_of(&self, before: &Self) -> bool {
         let listed: BTreeSet<_> = self.listed().collect();
         before.listed().any(|resource| !listed.contains(&resource))
+    }
+
+    /// What its copies may be, as far as can be told without reading what it selects.
+    pub fn presumably_listed(&self) -> BTreeSet<ResourceId> {
+        let selects = !self.is_deleting() && self.spec.as_ref().is_ok_and(|spec| !spec.select.is_empty());
+        self.listed().chain(self.status.inventory.iter().filter(|_| selects).cloned()).collect()
     }
 
     pub fn has_finalizer(&self) -> bool {
@@ -155,6 +168,16 @@ impl MemberRecord {
         self.metadata.deletion_timestamp.as_ref().map(|_| spec.map(|spec| spec.on_leave).unwrap_or_default())
     }
 
+    /// What its status says, for those who do not probe it themselves.
+    pub fn contact(&self) -> Contact {
+        let Some(ready) = crate::status::find(&self.status.conditions, "Ready") else { return Contact::NotProbed };
+        match serde_json::from_value(ready.reason.as_str().into()) {
+            Ok(MemberReason::Connected) => Contact::Ready,
+            Ok(reason) => Contact::Lost { reason, since: ready.last_transition_time.0 },
+            Err(_) => Contact::NotProbed,
+        }
+    }
+
     /// Without its admission, which depends on the hub's namespaces.
     pub fn facts(&self) -> Facts {
         let spec = self.spec.as_ref().ok();
@@ -168,6 +191,7 @@ impl MemberRecord {
             leaving: self.departure() == Some(OnLeave::Delete),
             namespace_template: spec.and_then(|spec| spec.namespace_template.clone()).map(NamespaceTemplate),
             admission: None,
+            cluster_id: self.status.cluster_id.clone(),
         }
     }
 }

@@ -1,6 +1,9 @@
 //! What an object asks of one cluster, and what it hears back.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::{
     api::{Apply, Deletion, DeletionPolicy, JobRun, Target},
@@ -9,6 +12,7 @@ use crate::{
     identity::ResourceId,
     kinds,
     mapping::Sources,
+    observation::{CopyStatus, Observation},
     render::{Rendered, Resource},
     tenancy::Account,
 };
@@ -29,6 +33,7 @@ pub struct Order {
 pub struct Policy {
     pub apply: Apply,
     pub deletion: Deletion,
+    pub observation: Arc<Observation>,
     /// Whom to act as, instead of the member's own credential.
     pub account: Option<Account>,
     pub author: Author,
@@ -143,6 +148,9 @@ pub struct Report {
     pub drifted: Vec<Difference>,
     pub diffed: Vec<Difference>,
     pub jobs: Vec<JobRun>,
+    pub feedback: BTreeMap<String, String>,
+    /// For `statusBack`, under the hub's names.
+    pub statuses: BTreeMap<ResourceId, CopyStatus>,
     /// Confirmed by a live read to be absent, or no longer this object's.
     pub gone: BTreeSet<ResourceId>,
     /// The part of `gone` that was left in place on purpose.

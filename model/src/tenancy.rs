@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use crate::{config, failure::Failure, fleet::Facts, identity::ObjectId, object::MemberRecord, render::is_dns_label};
+use crate::{
+    api::FederatedSpec, config, failure::Failure, fleet::Facts, identity::ObjectId, object::MemberRecord,
+    render::is_dns_label,
+};
 
 /// The labels of the hub's namespaces, by name.
 pub type Namespaces = BTreeMap<String, BTreeMap<String, String>>;
@@ -55,6 +58,21 @@ impl Account {
     }
 }
 
+/// Whom a tenant's `select` and `statusBack` act as on the hub. `None` for an administrator's.
+pub fn hub_account(
+    settings: &config::Tenancy,
+    owner: &ObjectId,
+    spec: &FederatedSpec,
+) -> Result<Option<Account>, Failure> {
+    let is_tenant = owner.namespace.as_deref().is_some_and(|own| settings.enforce && !is_trusted(settings, own));
+    let name = spec.apply.service_account_name.as_ref().unwrap_or(&settings.service_account.0);
+    is_tenant.then(|| Account::named(name, owner)).transpose()
+}
+
+fn is_trusted(settings: &config::Tenancy, namespace: &str) -> bool {
+    settings.trusted_namespaces.iter().any(|trusted| trusted.0 == namespace)
+}
+
 pub fn facts(record: &MemberRecord, settings: &config::Tenancy, namespaces: &Namespaces) -> Facts {
     let admission = || {
         let allowed = record.spec.as_ref().ok().and_then(|spec| spec.allowed_namespaces.as_ref());
@@ -77,7 +95,7 @@ impl Facts {
         let Some((admission, namespace)) = self.admission.as_ref().zip(namespace) else {
             return Standing::Administrator;
         };
-        if admission.settings.trusted_namespaces.iter().any(|trusted| trusted.0 == namespace) {
+        if is_trusted(&admission.settings, namespace) {
             Standing::Administrator
         } else if admission.admitted.contains(namespace) {
             Standing::Tenant

@@ -4,13 +4,12 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     process::ExitCode,
-    sync::Arc,
 };
 
 use anyhow::anyhow;
 use fleetsync_actors::{Change, Inspector};
 use fleetsync_model::{
-    api::{FederatedSpec, FederatedStatus, Mode},
+    api::{FederatedStatus, Mode},
     copy::Difference,
     failure::{name_some, one_line},
     fleet::{Fleet, Member},
@@ -18,9 +17,10 @@ use fleetsync_model::{
     intent::Intent,
     kinds,
     object::{HubObject, MemberRecord},
-    plan::{self, Aim, Life, Plan, Planner},
+    plan::{self, Aim, Life, Plan, Planner, Situation},
 };
 use futures::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
 
 use super::{hub::Scope, operator::Identity};
 use crate::{files::Documents, output};
@@ -52,29 +52,32 @@ pub struct Proposal<'a> {
     pub plan: &'a Plan,
     pub fleet: &'a Fleet,
     pub stored: &'a FederatedStatus,
-    pub listings: &'a [Listing],
+    pub listings: &'a [Listing<'a>],
 }
 
 /// A resource that an object on the hub lists, and would go on listing.
-pub struct Listing {
+pub struct Listing<'a> {
     resource: ResourceId,
-    object: ObjectId,
-    /// The present spec, and the proposed one if there is one.
-    specs: Vec<Arc<FederatedSpec>>,
+    /// The present object, and the proposed one if there is one.
+    versions: Vec<&'a HubObject>,
 }
 
-pub fn listings(present: &[HubObject], proposed: &[HubObject]) -> Vec<Listing> {
-    let of_object = |object: &HubObject| {
-        let versions = [object].into_iter().chain(proposed.iter().filter(|next| next.id == object.id));
-        let specs: Vec<_> = versions.clone().filter_map(|version| version.spec.clone().ok()).collect();
-        let listed = versions.map(|version| version.listed().collect::<BTreeSet<_>>()).reduce(|now, next| &now & &next);
-        listed
-            .into_iter()
-            .flatten()
-            .map(|resource| Listing { resource, object: object.id.clone(), specs: specs.clone() })
-            .collect::<Vec<_>>()
+pub fn listings<'a>(present: &'a [HubObject], proposed: &'a [HubObject]) -> Vec<Listing<'a>> {
+    let of_object = |object: &'a HubObject| {
+        let versions: Vec<_> =
+            [object].into_iter().chain(proposed.iter().filter(|next| next.id == object.id)).collect();
+        let listed = versions.iter().map(|version| version.presumably_listed()).reduce(|now, next| &now & &next);
+        listed.into_iter().flatten().map(move |resource| Listing { resource, versions: versions.clone() })
     };
     present.iter().flat_map(of_object).collect()
+}
+
+/// Reads what the object selects, as the operator does.
+pub async fn planner(inspector: &Inspector, object: &HubObject) -> anyhow::Result<Planner> {
+    let spec =
+        object.spec.as_ref().map_err(|failure| anyhow!("{} is left as it is everywhere: {failure}", object.id))?;
+    let selected = inspector.select(&object.id, spec).await.map_err(anyhow::Error::msg)?;
+    Ok(Planner::new(&object.id, spec.clone(), selected.as_ref()))
 }
 
 impl Proposal<'_> {
@@ -89,14 +92,11 @@ impl Proposal<'_> {
         };
         // An heir that is not on the hub yet may arrive too late to prevent the delete.
         let heir = |resource: &ResourceId| {
-            let mut listing = self
-                .listings
-                .iter()
-                .filter(|listing| listing.resource == *resource && facts.lets_inherit(&listing.object, self.id));
-            let wants = |listing: &&Listing| {
-                listing.specs.iter().all(|spec| plan::wants(&listing.object, spec, facts, resource))
+            let inherits = |version: &&HubObject| {
+                facts.lets_inherit(&version.id, self.id) && plan::wants(version, facts, resource)
             };
-            listing.find(wants).map(|listing| listing.object.clone())
+            let mut listings = self.listings.iter().filter(|listing| listing.resource == *resource);
+            Some(listings.find(|listing| listing.versions.iter().all(inherits))?.versions.first()?.id.clone())
         };
         let in_a_removed_container =
             |inner: &&ResourceId| order.remove.iter().any(|(outer, _)| kinds::may_contain(outer, inner));
@@ -153,7 +153,10 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     for object in &proposed.objects {
         let Ok(spec) = &object.spec else { continue };
         let stored = present.iter().find(|old| old.id == object.id).map(|old| old.status.clone()).unwrap_or_default();
-        let plan = Planner::new(&object.id, spec.clone()).plan(&fleet, Life::Living, &Intent::of(&stored).clusters);
+        let situation = Situation { fleet: &fleet, life: Life::Living, stored: &stored, now: Timestamp::now() };
+        let mut plan = planner(&inspector, object).await?.plan(situation);
+        // A diff shows where things end up.
+        plan.gates.clear();
         if let Some(failure) = plan.defect() {
             return Err(anyhow!("{}: {failure}", object.id));
         }

@@ -7,7 +7,7 @@ use fleetsync_model::{
     api::API_VERSION,
     config::Config,
     failure::one_line,
-    fleet::{Contact, Facts, Fleet, Member},
+    fleet::{Facts, Fleet, Member},
     identity::ObjectKind,
     object::{HubObject, MemberRecord, Metadata},
     render::is_dns_label,
@@ -92,11 +92,9 @@ impl Scope {
     }
 }
 
-pub fn fleet(members: impl IntoIterator<Item = Facts>) -> Fleet {
-    members
-        .into_iter()
-        .map(|facts| (facts.name.clone(), Member { facts: facts.into(), contact: Contact::Ready }))
-        .collect()
+pub fn fleet(members: &[MemberRecord], facts: impl Fn(&MemberRecord) -> Facts) -> Fleet {
+    let member = |record: &MemberRecord| Member { facts: facts(record).into(), contact: record.contact() };
+    members.iter().map(|record| (record.metadata.name.as_str().into(), member(record))).collect()
 }
 
 /// The name in `member/NAME`.
@@ -185,7 +183,7 @@ impl Hub {
             let listed = self.list(Request::new("/api/v1/namespaces"), None, Metadata::decode).await?;
             namespaces.extend(listed.into_iter().map(|namespace| (namespace.name, namespace.labels)));
         }
-        Ok(fleet(members.iter().map(|member| tenancy::facts(member, &settings.tenancy, &namespaces))))
+        Ok(fleet(members, |member| tenancy::facts(member, &settings.tenancy, &namespaces)))
     }
 
     pub async fn member_if_any(&self, name: &str) -> anyhow::Result<Option<MemberRecord>> {

@@ -1,6 +1,7 @@
 pub mod act;
 pub mod actors;
 pub mod diff;
+pub mod federate;
 mod hub;
 pub mod member;
 mod operator;

@@ -6,13 +6,10 @@ use std::{
 };
 
 use anyhow::{anyhow, ensure};
-use fleetsync_model::{
-    object::MemberRecord,
-    plan::{Life, Planner},
-};
+use fleetsync_model::{identity::ClusterName, object::MemberRecord};
 
 use super::hub::fleet;
-use crate::files::Documents;
+use crate::files::{Documents, offline_plan};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,11 +26,11 @@ pub struct Options {
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let documents = Documents::read(&options.files, &options.namespace)?;
-    let mut fleet = fleet(documents.members.iter().map(MemberRecord::facts));
-    fleet.retain(|name, _| options.cluster.as_ref().is_none_or(|wanted| wanted == name.as_str()));
+    let fleet = fleet(&documents.members, MemberRecord::facts);
+    let is_shown = |name: &ClusterName| options.cluster.as_ref().is_none_or(|wanted| wanted == name.as_str());
     let named = options.cluster.as_ref().map(|name| format!(" named {name:?}")).unwrap_or_default();
     ensure!(
-        !fleet.is_empty(),
+        fleet.keys().any(is_shown),
         "the files hold no MemberCluster{named}; add one with -f, such as the output of `kubectl get members -o yaml`"
     );
 
@@ -41,14 +38,19 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let mut text = String::new();
     for object in &documents.objects {
         let Ok(spec) = &object.spec else { continue };
-        let plan = Planner::new(&object.id, spec.clone()).plan(&fleet, Life::Living, &Default::default());
+        let plan = offline_plan(object, spec, &fleet);
+        ensure!(
+            spec.select.is_empty(),
+            "{} selects from the hub, which render does not read; use `fleetsync diff`",
+            object.id
+        );
         if let Some(failure) = plan.defect() {
             return Err(anyhow!("{}: {failure}", object.id));
         }
-        if plan.selected.is_empty() {
+        if !plan.selected.keys().any(is_shown) {
             eprintln!("{} selects none of these members", object.id);
         }
-        for (cluster, rendered) in &plan.selected {
+        for (cluster, rendered) in plan.selected.iter().filter(|(name, _)| is_shown(name)) {
             for resource in
                 rendered.as_ref().map_err(|failure| anyhow!("{} on {cluster}: {failure}", object.id))?.iter()
             {

@@ -3,17 +3,17 @@
 use std::io::{Write, stdout};
 
 use fleetsync_model::{
-    api::{ClusterState, FederatedSpec},
+    api::ClusterState,
     failure::{Reason, one_line},
     identity::ObjectKind,
-    intent::Intent,
-    object::MemberRecord,
-    plan::{Life, Planner},
+    object::{HubObject, MemberRecord},
+    plan::{Life, Situation},
     status::find,
 };
+use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    diff::{Proposal, listings},
+    diff::{Proposal, listings, planner},
     hub::Scope,
     operator::Identity,
 };
@@ -34,13 +34,12 @@ pub struct Options {
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let hub = options.scope.connect().await?;
     let (object, member) = (hub.find_one(&options.object).await?, hub.member(&options.cluster).await?);
-    let spec = object
-        .spec
-        .as_ref()
-        .map_err(|failure| anyhow::anyhow!("{} is left as it is everywhere: {failure}", object.id))?;
+    let inspector = hub.inspector(&options.identity).await?;
+    let (mut planner, fleet) =
+        (planner(&inspector, &object).await?, hub.fleet(&hub.members().await?, &inspector.config).await?);
     let life = if object.is_deleting() { Life::Deleting } else { Life::Living };
-    let fleet = hub.fleet(std::slice::from_ref(&member), &hub.settings(&options.identity).await?).await?;
-    let plan = Planner::new(&object.id, spec.clone()).plan(&fleet, life, &Intent::of(&object.status).clusters);
+    let plan = planner.plan(Situation { fleet: &fleet, life, stored: &object.status, now: Timestamp::now() });
+    let ranking = plan.rankings.get(options.cluster.as_str());
     let status = &object.status;
     let entry = status.clusters.iter().find(|entry| entry.name.as_str() == options.cluster);
     let reason = entry.and_then(|entry| Reason::parse(entry.reason.as_deref()?));
@@ -52,12 +51,20 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         }
         Some(Err(failure)) => format!("unknown: {failure}"),
         None if let Some(exclusion) = plan.excluded.get(options.cluster.as_str()) => format!("nothing: {exclusion}"),
+        None if ranking.is_some() => "nothing".into(),
         None => plan.defect().map_or_else(
-            || format!("nothing: {}", not_selected(spec, &member)),
+            || format!("nothing: {}", not_selected(&object, &member)),
             |failure| format!("unknown: {failure}"),
         ),
     };
     let mut rows = vec![("Wanted", wanted)];
+    let paused = if plan.failover_paused { "; failover waits, since too many members are down" } else { "" };
+    rows.extend(ranking.map(|ranking| ("Choice", format!("{ranking}{paused}"))));
+    let total: i64 = plan.replicas.values().sum();
+    let share = plan.replicas.get(options.cluster.as_str());
+    rows.extend(
+        share.map(|share| ("Share", format!("{share} of {total} replicas, by {}", share_rule(&object, &member)))),
+    );
     match entry {
         Some(entry) => {
             let revision = entry
@@ -103,8 +110,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
 
     // The status is capped, so the member is asked for the rest.
     if entry.is_some() {
-        let (inspector, others) =
-            (hub.inspector(&options.identity).await?, hub.objects(&ObjectKind::ALL, None, None).await?);
+        let others = hub.objects(&ObjectKind::ALL, None, None).await?;
         let lines =
             Proposal { id: &object.id, plan: &plan, fleet: &fleet, stored: status, listings: &listings(&others, &[]) }
                 .forecast(&inspector, &member)
@@ -116,8 +122,21 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn not_selected(spec: &FederatedSpec, member: &MemberRecord) -> String {
-    match spec.placement.selector.as_ref().and_then(|selector| selector.first_miss(&member.metadata.labels)) {
+fn share_rule(object: &HubObject, member: &MemberRecord) -> String {
+    let mut rules = object.spec.iter().flat_map(|spec| spec.placement.divide_replicas.iter().enumerate());
+    match rules.find(|(_, rule)| rule.covers(&member.metadata.labels)) {
+        Some((index, rule)) => format!("spec.placement.divideReplicas[{index}], {}", serde_json::json!(rule)),
+        None => "matching no entry of spec.placement.divideReplicas".into(),
+    }
+}
+
+fn not_selected(object: &HubObject, member: &MemberRecord) -> String {
+    match object
+        .spec
+        .iter()
+        .find_map(|spec| spec.placement.selector.as_ref())
+        .and_then(|selector| selector.first_miss(&member.metadata.labels))
+    {
         Some(miss) => format!("spec.placement.selector {miss}"),
         None => "spec.placement.clusters does not name it".into(),
     }

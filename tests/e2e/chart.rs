@@ -84,6 +84,16 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
         whole_life(&stage, resource("fleetsync.dev/v1", "ClusterFederatedObject", "base", json!({}))).await;
         assert!(!operator.log().contains("HTTP 403"), "{}", operator.log());
         assert!(may(&stage, "patch federatedobjects -n default").await);
+        assert!(!may(&stage, "list configmaps -n default").await);
+        let narrowed = "select.enabled=true,select.statusBack=true,select.resources[0].apiGroups={*},select.resources[0].resources={configmaps}";
+        install(&stage, &format!("{id},settings.cluster_profiles.enabled=true,{narrowed}")).await;
+        for manifest in [config_map("selected", "1"), resource("v1", "Secret", "unseen", json!({}))] {
+            stage.hub().apply(&manifest).await;
+        }
+        let contents = stage.federate("contents", selecting(&["a"], json!([{"contentsOf": stage.namespace}]))).await;
+        assert_eq!(names(&stage.until_ready(&contents).await["status"]["inventory"]), ["selected"]);
+        stage.remove(&contents).await;
+        assert!(may(&stage, "patch configmaps --subresource=status -n default").await);
         for action in
             ["get secrets -n default", "create pods -A", "delete federatedobjects -A", "patch leases -n kube-system"]
         {

@@ -136,6 +136,11 @@ impl Connection {
         user.impersonate.is_some() || user.impersonate_groups.is_some() || user.impersonate_user_extra.is_some()
     }
 
+    /// Runs `work` where this connection's sockets are driven.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task<()> {
+        Task(self.0.home.spawn(work))
+    }
+
     pub fn fence(&self) -> &Fence {
         &self.0.fence
     }
@@ -174,11 +179,9 @@ impl Connection {
         .await
     }
 
-    async fn open(&self, request: Request) -> Result<impl AsyncBufRead + use<>, ApiError> {
-        self.exchange(request, self.0.limits.timeout, async |client, request| {
-            Ok(client.request_stream(request).await?)
-        })
-        .await
+    async fn open(&self, request: Request) -> Result<impl AsyncBufRead + Send + use<>, ApiError> {
+        let open = |client: Arc<Client>, request| async move { Ok(client.request_stream(request).await?) };
+        self.exchange(request, self.0.limits.timeout, open).await
     }
 
     async fn exchange<T, F: Future<Output = Result<T, ApiError>>>(

@@ -76,9 +76,13 @@ impl Request {
     }
 
     pub fn apply(path: Path, body: &Value) -> Self {
+        Self::apply_as(FIELD_MANAGER, path, body).with("fieldValidation", "Strict")
+    }
+
+    pub fn apply_as(manager: &str, path: Path, body: &Value) -> Self {
         let mut request = Self::write(Method::PATCH, path, "application/apply-patch+yaml", &Value::Null);
         request.body = as_yaml(body).into();
-        request.with("fieldManager", FIELD_MANAGER).with("force", "true").with("fieldValidation", "Strict")
+        request.with("fieldManager", manager).with("force", "true")
     }
 
     pub fn merge_patch(path: Path, patch: &Value) -> Self {

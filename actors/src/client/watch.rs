@@ -58,6 +58,8 @@ struct Watcher<D> {
     retry: config::Retry,
     decode: D,
     page_size: u32,
+    /// False to learn only where the collection stands, and what changes from there.
+    lists_items: bool,
     /// Where to resume; `None` means list.
     version: Option<String>,
     open: Option<Open>,
@@ -66,7 +68,7 @@ struct Watcher<D> {
 }
 
 struct Open {
-    body: Pin<Box<dyn AsyncBufRead>>,
+    body: Pin<Box<dyn AsyncBufRead + Send>>,
     since: Instant,
 }
 
@@ -79,18 +81,45 @@ pub fn watch<T, D>(
 where
     D: Fn(&str) -> serde_json::Result<T>,
 {
+    follow(connection, request, retry, decode, true)
+}
+
+/// The same, but a `Listed` is empty. It costs nothing however large the collection is.
+pub fn watch_changes<T, D>(
+    connection: Connection,
+    request: Request,
+    retry: config::Retry,
+    decode: D,
+) -> impl Stream<Item = Event<T>>
+where
+    D: Fn(&str) -> serde_json::Result<T>,
+{
+    follow(connection, request, retry, decode, false)
+}
+
+fn follow<T, D>(
+    connection: Connection,
+    request: Request,
+    retry: config::Retry,
+    decode: D,
+    lists_items: bool,
+) -> impl Stream<Item = Event<T>>
+where
+    D: Fn(&str) -> serde_json::Result<T>,
+{
     let watcher = Watcher {
         connection,
         request,
         retry,
         decode,
-        page_size: PAGE_SIZE,
+        lists_items,
+        page_size: if lists_items { PAGE_SIZE } else { 1 },
         version: None,
         open: None,
         backoff: Backoff::default(),
         not_before: Instant::now(),
     };
-    futures::stream::unfold(watcher, async |mut watcher| {
+    futures::stream::unfold(watcher, |mut watcher| async move {
         let event = watcher.next().await.unwrap_or_else(|error| watcher.fail(error));
         Some((event, watcher))
     })
@@ -132,11 +161,11 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
             if page.metadata.resource_version.is_empty() {
                 return Err(ApiError::Malformed);
             }
-            for item in page.items.into_iter().flatten() {
+            for item in page.items.into_iter().flatten().filter(|_| self.lists_items) {
                 items.push((self.decode)(item.get())?);
             }
             token = page.metadata.r#continue;
-            if token.is_empty() {
+            if token.is_empty() || !self.lists_items {
                 self.version = Some(page.metadata.resource_version.clone());
                 return Ok(Event::Listed { items, version: page.metadata.resource_version });
             }

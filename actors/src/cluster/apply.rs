@@ -284,7 +284,7 @@ impl Pass {
         Err(subject.refused(&error))
     }
 
-    async fn kind_for(&mut self, wanted: &Resource) -> Result<Arc<Kind>, Setback> {
+    pub(super) async fn kind_for(&mut self, wanted: &Resource) -> Result<Arc<Kind>, Setback> {
         let Resource { id, version, .. } = wanted;
         let served = self.session.discovery.find(&self.session.connection, &mut self.lookups, id, Some(version)).await;
         Ok(served

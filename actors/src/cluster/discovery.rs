@@ -2,7 +2,7 @@
 //!
 //! A hit is remembered. A miss is asked again on the next pass, since a CRD may have arrived.
 
-use std::{cell::RefCell, collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use fleetsync_model::{
     copy::Observed,
@@ -13,6 +13,7 @@ use fleetsync_model::{
     tenancy::Account,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::client::{
@@ -27,16 +28,32 @@ pub struct Kind {
     pub version: String,
     pub name: String,
     plural: String,
+    short_names: Vec<String>,
     pub namespaced: bool,
 }
 
 impl Kind {
     pub fn everywhere(&self) -> Path {
-        Path::collection(&self.group, &self.version, None, &self.plural)
+        self.within(None)
+    }
+
+    pub fn within(&self, namespace: Option<&str>) -> Path {
+        Path::collection(&self.group, &self.version, namespace, &self.plural)
+    }
+
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    /// Whether a user's word means this kind, as `deploy`, `deployments` or `Deployment.apps` would.
+    pub fn is_called(&self, word: &str) -> bool {
+        let (name, group) = word.split_once('.').map_or((word, None), |(name, group)| (name, Some(group)));
+        let mut names = [&self.name, &self.plural].into_iter().chain(&self.short_names);
+        group.is_none_or(|group| group == self.group) && names.any(|known| known.eq_ignore_ascii_case(name))
     }
 
     pub fn collection(&self, id: &ResourceId) -> Path {
-        Path::collection(&self.group, &self.version, id.namespace.as_deref(), &self.plural)
+        self.within(id.namespace.as_deref())
     }
 
     pub fn path(&self, id: &ResourceId) -> Path {
@@ -47,9 +64,7 @@ impl Kind {
     /// worst leads to a create that is refused.
     pub fn observe(&self, json: &str) -> Option<Observed> {
         let mut live = serde_json::from_str(json).ok().filter(Value::is_object)?;
-        let api_version =
-            if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) };
-        (live["apiVersion"], live["kind"]) = (api_version.into(), self.name.as_str().into());
+        (live["apiVersion"], live["kind"]) = (self.api_version().into(), self.name.as_str().into());
         Some(Observed::new(&live))
     }
 
@@ -102,7 +117,7 @@ pub struct Lookups(HashMap<GroupKindVersion, Served>);
 
 #[derive(Default)]
 pub struct Discovery {
-    by_group: RefCell<HashMap<String, Vec<Arc<Kind>>>>,
+    by_group: Mutex<HashMap<String, Vec<Arc<Kind>>>>,
 }
 
 impl Discovery {
@@ -165,16 +180,16 @@ impl Discovery {
 
     /// Each kind that has been found, at one of its versions.
     pub fn kinds(&self) -> Vec<Arc<Kind>> {
-        let (by_group, mut seen) = (self.by_group.borrow(), std::collections::HashSet::new());
+        let (by_group, mut seen) = (self.by_group.lock(), std::collections::HashSet::new());
         by_group.values().flatten().filter(|kind| seen.insert((&kind.group, &kind.name))).cloned().collect()
     }
 
     pub fn forget(&self, group: &str) {
-        self.by_group.borrow_mut().remove(group);
+        self.by_group.lock().remove(group);
     }
 
     fn known(&self, id: &ResourceId, version: Option<&str>) -> Option<Arc<Kind>> {
-        let by_group = self.by_group.borrow();
+        let by_group = self.by_group.lock();
         by_group
             .get(&*id.group)?
             .iter()
@@ -188,7 +203,7 @@ impl Discovery {
         if list.group_version.is_empty() {
             return Err(ApiError::Malformed);
         }
-        let mut by_group = self.by_group.borrow_mut();
+        let mut by_group = self.by_group.lock();
         let kinds = by_group.entry(group.into()).or_default();
         kinds.retain(|kind| kind.version != version);
         // Subresources, and kinds such as Binding, store nothing that could be read back or removed.
@@ -200,6 +215,7 @@ impl Discovery {
                 version: version.into(),
                 name: resource.kind,
                 plural: resource.name,
+                short_names: resource.short_names.unwrap_or_default(),
                 namespaced: resource.namespaced,
             })
         }));

@@ -68,7 +68,10 @@ impl ClusterActor {
             Event::Applied(Some(copy)) => {
                 let copy = Rc::new(copy);
                 // The echo of one object's write is still news to another that wants the resource.
-                if cache.applied(kind, copy.clone()) || self.slots.users_of(&copy.id).len() > 1 {
+                if cache.applied(kind, copy.clone())
+                    || self.slots.users_of(&copy.id).len() > 1
+                    || self.slots.is_examined(&copy.id)
+                {
                     self.wake_users(&copy);
                 }
             }

@@ -1,7 +1,9 @@
 //! Looks at a member for the command line. It sends only reads and dry runs.
 
+use std::sync::Arc;
+
 use fleetsync_model::{
-    api::{JobRun, Mode},
+    api::{FederatedSpec, JobRun, Mode},
     config::Config,
     copy::{ApplyStep, Difference, Observed, Owner, RemovalStep, apply_step, differences, ignore, marks, removal_step},
     failure::{Class, Failure, Reason},
@@ -11,6 +13,7 @@ use fleetsync_model::{
     order::{Disposal, Order},
     refusal,
     render::Resource,
+    select::Selected,
     status::check_identity,
 };
 use futures::StreamExt;
@@ -28,6 +31,7 @@ use crate::{
         watch::{Event, watch},
     },
     hub::Hub,
+    library::{Library, Reader, Trouble},
     metrics::Metrics,
 };
 
@@ -49,6 +53,7 @@ pub enum Change {
 
 pub struct Inspector {
     hub: Hub,
+    library: Arc<Library>,
     pub config: Config,
     metrics: Metrics,
     pub hub_id: HubId,
@@ -60,7 +65,31 @@ impl Inspector {
         let hub = Hub::connect(access, &config, &metrics)
             .map_err(|error| format!("cannot build a client for the hub: {error}"))?;
         let hub_id = hub.known_id(&config).await?;
-        Ok(Self { hub, config, metrics, hub_id })
+        Ok(Self { library: Library::new(hub.clone(), hub_id.clone(), config.clone()), hub, config, metrics, hub_id })
+    }
+
+    /// What `spec.select` comes to now. The outer error means that the hub did not answer.
+    pub async fn select(
+        &self,
+        owner: &ObjectId,
+        spec: &Arc<FederatedSpec>,
+    ) -> Result<Result<Selected, Failure>, String> {
+        if spec.select.is_empty() {
+            return Ok(Ok(Selected::default()));
+        }
+        match Reader::once(self.library.clone(), owner.clone(), spec.clone()).read().await {
+            Ok(selection) => Ok(Ok(selection.selected)),
+            Err(Trouble::Failed(failure)) => Ok(Err(failure)),
+            Err(Trouble::Unanswered(error)) => Err(format!("cannot read what {owner} selects: {error}")),
+        }
+    }
+
+    /// The `apiVersion` and the name of the hub's kind that `word` means, and whether it is namespaced.
+    pub async fn kind(&self, word: &str) -> Result<(String, String, bool), String> {
+        let survey = self.library.survey().await.map_err(|error| format!("cannot read the hub's kinds: {error}"))?;
+        let kind = survey.kinds.iter().find(|kind| kind.is_called(word));
+        let kind = kind.ok_or_else(|| format!("the hub has no kind {word:?}; `kubectl api-resources` lists them"))?;
+        Ok((kind.api_version(), kind.name.clone(), kind.namespaced))
     }
 
     /// Connects with the member's stored credential, as the operator does.

@@ -2,7 +2,8 @@
 
 mod apply;
 mod cache;
-mod discovery;
+pub mod discovery;
+mod examine;
 mod health;
 mod informers;
 mod inspect;

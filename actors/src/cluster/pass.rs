@@ -16,6 +16,7 @@ use fleetsync_model::{
     fleet::Facts,
     identity::{Digest, ObjectId, ResourceId},
     kinds,
+    observation::Reading,
     order::{Disposal, Order, Policy, Report, deletion_waits},
     pacing::{Backoff, RepairBudget},
     refusal,
@@ -58,6 +59,8 @@ pub struct Memory {
     pub failed_unmarks: HashMap<ResourceId, usize>,
     /// The policy under which the rest was learned.
     policy: Arc<Policy>,
+    /// What each copy showed, and at which resource version.
+    pub readings: HashMap<ResourceId, (String, Reading)>,
     pub jobs: BTreeMap<ResourceId, JobRun>,
     /// The wave that each resource was last known to be in.
     pub waves: HashMap<ResourceId, i32>,
@@ -79,6 +82,7 @@ impl Memory {
             self.policy = order.policy.clone();
             self.refusals.clear();
             self.accepted.clear();
+            self.readings.clear();
         }
         for run in &order.jobs {
             self.jobs.entry(run.resource.clone()).or_insert_with(|| run.clone());
@@ -93,6 +97,7 @@ impl Memory {
         self.waves.retain(|id, _| unwanted.contains(id));
         self.waves.extend(order.apply.iter().map(|resource| (resource.id.clone(), resource.wave)));
         self.accepted.retain(|id, _| wanted.contains(id));
+        self.readings.retain(|id, _| wanted.contains(id));
         self.repairs.retain(|id, _| wanted.contains(id));
         self.failed_unmarks.retain(|id, _| unwanted.contains(id));
         self.refusals.retain(|id, _| (wanted.contains(id) || unwanted.contains(id)) && !changed.contains_key(id));
@@ -192,6 +197,7 @@ impl Pass {
                 let ask = Ask::Apply(resource.digest);
                 if !self.refusal_stands(&resource.id, ask) {
                     let result = self.apply(resource, behind.as_ref()).await;
+                    let result = self.examine(resource, result).await;
                     self.note(&resource.id, ask, result)?;
                 }
             }

@@ -129,6 +129,13 @@ impl Slots {
         self.users.get(resource).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether an object reads more of this copy than the cache keeps, so that any change may matter.
+    pub fn is_examined(&self, resource: &ResourceId) -> bool {
+        let mut orders =
+            self.users_of(resource).iter().filter_map(|id| Some(&self.slots.get(id)?.dispatch.as_ref()?.order));
+        orders.any(|order| order.policy.observation.concerns(&order.sources.id(resource)))
+    }
+
     pub fn resources(&self) -> impl Iterator<Item = &ResourceId> {
         self.users.keys()
     }

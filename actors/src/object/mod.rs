@@ -4,28 +4,34 @@
 //! only when the finalizer and an intent that covers the order are sure to be on the hub.
 
 mod links;
+mod planning;
+mod returning;
+mod selecting;
 mod writes;
 
 use std::{sync::Arc, time::Instant};
 
 use actix::{Actor, ActorContext, Context, Handler};
 use fleetsync_model::{
+    api::StatusBack,
     brake::Brake,
     failure::{Failure, Reason},
     identity::is_older,
     intent::Intent,
     object::HubObject,
     pacing::Backoff,
-    plan::{Life, Plan, Planner},
+    plan::{Plan, Planner},
     status::{self, Event, EventType, Inputs},
 };
 use k8s_openapi::jiff::Timestamp;
 
 use links::Links;
+use returning::{Backlog, Returning};
+use selecting::Selecting;
 use writes::Write;
 
 use crate::{
-    messages::{FleetView, ObjectMessage, Urgency},
+    messages::{FleetView, ObjectMessage},
     operator::Shared,
     supervision::{Address, Incarnation},
     task::Alarm,
@@ -67,7 +73,11 @@ pub struct ObjectActor {
     planner: Option<Planner>,
     /// `None` when the object or the fleet has changed since it was made.
     plan: Option<Plan>,
+    /// Rings when the plan runs out.
+    expiry: Alarm,
     links: Links,
+    selecting: Selecting,
+    returning: Returning,
     definition: Definition,
     /// A deletion that is held or stuck must not block an uninstall that begins later.
     recheck_definition_at: Option<Instant>,
@@ -103,6 +113,9 @@ impl ObjectActor {
             recheck_definition_at: None,
             planner: None,
             plan: None,
+            expiry: Alarm::default(),
+            selecting: Selecting::default(),
+            returning: Returning::default(),
             hub_line: HubLine::Idle,
             in_doubt: None,
             backoff: Backoff::default(),
@@ -134,9 +147,13 @@ impl ObjectActor {
             self.planner = None;
         }
         if old.generation != new.generation && object.drops_any_of(&self.object) {
-            self.settled_at = Some(Instant::now() + self.shared.config.brake.settle.0);
+            self.begin_settling();
         }
         self.object = object;
+    }
+
+    fn begin_settling(&mut self) {
+        self.settled_at = Some(Instant::now() + self.shared.config.brake.settle.0);
     }
 
     fn durable_intent(&self) -> Intent {
@@ -155,6 +172,7 @@ impl ObjectActor {
             }
             return;
         }
+        self.follow_selection(context);
         if let Some(settled_at) = self.settled_at.filter(|&settled_at| settled_at > Instant::now()) {
             self.links.hold_all();
             return self.alarm.ring_by(settled_at, &self.address, ObjectMessage::Step);
@@ -162,35 +180,23 @@ impl ObjectActor {
         if !self.must_reread {
             self.dispatch();
         }
+        let backlog = self.return_status(context);
         match self.hub_line {
             HubLine::Busy | HubLine::Finished => {}
             HubLine::BackingOff(until) if until > Instant::now() => {
                 self.alarm.ring_by(until, &self.address, ObjectMessage::Step)
             }
             HubLine::Idle | HubLine::BackingOff(_) => {
-                if let Some(write) = self.next_write() {
+                // What statusBack wrote is taken back before the object goes.
+                let may_go = backlog == Backlog::Clear
+                    || self.object.spec.as_ref().is_ok_and(|spec| spec.status_back == StatusBack::None);
+                if let Some(write) =
+                    self.next_write().filter(|write| may_go || !matches!(write, Write::RemoveFinalizer(_)))
+                {
                     self.send(write, context);
                 }
             }
         }
-    }
-
-    fn dispatch(&mut self) {
-        let durable = self.durable_intent();
-        let may_act = !self.object.is_deleting() || self.definition == Definition::Present;
-        let Some(spec) = self.object.spec.as_ref().ok().filter(|_| may_act) else { return self.links.hold_all() };
-        let life = if self.object.is_deleting() { Life::Deleting } else { Life::Living };
-        let planner = self.planner.get_or_insert_with(|| Planner::new(&self.object.id, spec.clone()));
-        let reached = Intent::of(&self.object.status).clusters;
-        let plan = self.plan.get_or_insert_with(|| Plan {
-            unread: self.fleet.unread.concerning(&self.object.id).cloned(),
-            ..planner.plan(&self.fleet.members, life, &reached)
-        });
-        let seen = self.object.status.observed_generation == self.object.metadata.generation;
-        let urgency = if seen { Urgency::Resync } else { Urgency::Edit };
-        let (stored, brake) = (&self.object.status, &self.shared.config.brake);
-        let order_for = |name: &_| plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, brake);
-        self.links.sync(order_for, &reached, &self.fleet, urgency);
     }
 
     fn next_write(&mut self) -> Option<Write> {
@@ -300,6 +306,8 @@ impl Handler<ObjectMessage> for ObjectActor {
         match message {
             ObjectMessage::Step => return self.step(context),
             ObjectMessage::ObjectChanged(object) => self.accept_if_newer(object),
+            ObjectMessage::Replan => self.plan = None,
+            ObjectMessage::Selected(spec, result) => self.selected(&spec, result),
             ObjectMessage::Reread => self.must_reread = true,
             ObjectMessage::FleetChanged(fleet) => (self.fleet, self.plan) = (fleet, None),
             ObjectMessage::Reported { cluster, serial, report, .. } => {

@@ -47,17 +47,18 @@ impl Supervisor {
         let Some(entry) = self.objects.get_mut(&id).filter(|entry| entry.object.metadata.uid == object.metadata.uid)
         else {
             self.object_deleted(&id);
-            self.shared.census.replace(None, Some(&object));
+            self.shared.census.update(&object);
+            self.tell_dependants(&id);
             self.shared.metrics.removals_held.inc_by(held(&object));
             self.objects.insert(id.clone(), Entry { object, address: None });
             return self.start_object(&id, Start::Fresh);
         };
         let before = std::mem::replace(&mut entry.object, object.clone());
         self.shared.metrics.removals_held.inc_by(held(&object) - held(&before));
-        if before.metadata.generation != object.metadata.generation {
-            self.shared.census.replace(Some(&before), Some(&object));
-        }
-        match &entry.address {
+        let address = entry.address.clone();
+        self.shared.census.update(&object);
+        self.tell_dependants(&id);
+        match address {
             Some(_) if !self.tree.is_running(&child) && before.metadata.generation != object.metadata.generation => {
                 self.rebuild(&child)
             }
@@ -74,9 +75,16 @@ impl Supervisor {
     pub(super) fn object_deleted(&mut self, id: &ObjectId) {
         self.remove(&ChildId::Object(id.clone()));
         if let Some(entry) = self.objects.remove(id) {
-            self.shared.census.replace(Some(&entry.object), None);
+            self.shared.census.forget(id);
+            self.tell_dependants(id);
             self.shared.metrics.removals_held.dec_by(held(&entry.object));
         }
+    }
+
+    fn tell_dependants(&self, id: &ObjectId) {
+        let dependants = self.shared.census.dependants(id);
+        let addresses = dependants.iter().filter_map(|dependant| self.objects.get(dependant)?.address.as_ref());
+        addresses.for_each(|address| address.send(ObjectMessage::Replan));
     }
 
     pub(super) fn is_synced(&self) -> bool {

@@ -567,6 +567,137 @@ spec:
                     - Orphan
                     type: string
                 type: object
+              dependsOn:
+                description: >-
+                  Objects that must be Available on a cluster before a new revision of this one
+                  goes there.
+                items:
+                  properties:
+                    kind:
+                      description: Defaults to this object's kind.
+                      enum:
+                      - FederatedObject
+                      - ClusterFederatedObject
+                      - null
+                      nullable: true
+                      type: string
+                    name:
+                      description: The federated object's name.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    namespace:
+                      description: For a ClusterFederatedObject that depends on a FederatedObject.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 100
+                type: array
+              feedback:
+                description: Values to copy from each cluster into `status.clusters[].feedback`.
+                items:
+                  properties:
+                    name:
+                      description: The key in `status.clusters[].feedback`.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    path:
+                      description: A JSON Pointer under `/status`.
+                      maxLength: 1024
+                      pattern: ^/status(/|$)
+                      type: string
+                    target:
+                      description: The resource. If several match, the first that has the value gives it.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                  required:
+                  - name
+                  - path
+                  - target
+                  type: object
+                maxItems: 20
+                type: array
+              health:
+                description: When a copy counts as available or failed.
+                items:
+                  description: >-
+                    Replaces the built-in rule. The expressions are CEL over a copy's `status`,
+                    `spec` and `metadata`.
+                  properties:
+                    failed:
+                      description: True when the copy has failed. It is checked first.
+                      maxLength: 1024
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    healthy:
+                      description: True when the copy is available.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    target:
+                      description: The resources. The first rule that matches one counts.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                  required:
+                  - healthy
+                  - target
+                  type: object
+                maxItems: 32
+                type: array
               manifests:
                 description: >-
                   Whole resources of any kind; the hub need not know the kind. One that is
@@ -753,6 +884,188 @@ spec:
                     maxItems: 5000
                     nullable: true
                     type: array
+                  divideReplicas:
+                    description: >-
+                      Divides each workload's `spec.replicas` among the clusters. Absent, each gets
+                      the full count.
+                    items:
+                      properties:
+                        max:
+                          description: The most.
+                          format: int32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        min:
+                          description: The fewest replicas that each gets.
+                          format: int32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        selector:
+                          description: The clusters; absent, all. The first entry that matches a cluster counts.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements on the labels.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    minLength: 1
+                                    type: string
+                                  operator:
+                                    description: How the label relates to `values`.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for `In` and `NotIn`.
+                                    items:
+                                      maxLength: 63
+                                      type: string
+                                    maxItems: 1000
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                    size(self.values) > 0)
+                              maxItems: 64
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must be there, with these values.
+                              maxProperties: 64
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                            rule: >-
+                              (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                              (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                        weight:
+                          description: Each such cluster's weight. Defaults to 1.
+                          format: int32
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      type: object
+                    maxItems: 100
+                    type: array
+                  failover:
+                    description: Replaces a picked member that stays down. Absent, health never moves anything.
+                    nullable: true
+                    properties:
+                      after:
+                        description: >-
+                          How long a picked member may be unreachable or unhealthy before another is
+                          picked, such as `5m`.
+                        maxLength: 32
+                        pattern: ^([0-9]+(s|m|h))+$
+                        type: string
+                    required:
+                    - after
+                    type: object
+                  pick:
+                    description: >-
+                      Takes only some of the clusters that match. A cluster that is picked stays
+                      picked while it matches.
+                    nullable: true
+                    properties:
+                      count:
+                        description: How many clusters.
+                        format: int32
+                        maximum: 5000.0
+                        minimum: 1.0
+                        type: integer
+                      prefer:
+                        description: Among equals, the member with the highest sum of weights is picked.
+                        items:
+                          properties:
+                            selector:
+                              description: The members that get the weight.
+                              properties:
+                                matchExpressions:
+                                  description: Requirements on the labels.
+                                  items:
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        maxLength: 317
+                                        minLength: 1
+                                        type: string
+                                      operator:
+                                        description: How the label relates to `values`.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values for `In` and `NotIn`.
+                                        items:
+                                          maxLength: 63
+                                          type: string
+                                        maxItems: 1000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values; Exists and DoesNotExist take none
+                                      rule: >-
+                                        (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                        size(self.values) > 0)
+                                  maxItems: 64
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must be there, with these values.
+                                  maxProperties: 64
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                                rule: >-
+                                  (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                                  (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                            weight:
+                              description: Negative to avoid.
+                              format: int32
+                              maximum: 100.0
+                              minimum: -100.0
+                              type: integer
+                          required:
+                          - selector
+                          - weight
+                          type: object
+                        maxItems: 32
+                        type: array
+                      spreadBy:
+                        description: >-
+                          A label of the members. Picks are spread over its values, and a member without
+                          it is left out.
+                        maxLength: 317
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    required:
+                    - count
+                    type: object
                   selector:
                     description: Members by label.
                     nullable: true
@@ -828,10 +1141,121 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-validations:
+                - message: failover needs pick, which chooses the replacement
+                  rule: "!has(self.failover) || has(self.pick)"
                 - message: give exactly one of all, clusters and selector
                   rule: "(has(self.all) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1"
                 - message: "all can only be true: for no cluster, say `clusters: []`"
                   rule: "!has(self.all) || self.all"
+              select:
+                description: Ordinary resources on the hub, which are followed as they change.
+                items:
+                  description: "Resources on the hub: one by `name`, some by `selector`, or the `contentsOf` a namespace."
+                  properties:
+                    apiVersion:
+                      description: Such as `apps/v1`.
+                      maxLength: 317
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    contentsOf:
+                      description: Everything that a user put in this namespace.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    kind:
+                      description: Such as `Deployment`.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    name:
+                      description: One resource. While it is missing, nothing is changed on any member.
+                      maxLength: 253
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    namespace:
+                      description: For a ClusterFederatedObject. Without it, a selector looks in every namespace.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    selector:
+                      description: The resources of this kind with these labels.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Requirements on the labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                minLength: 1
+                                type: string
+                              operator:
+                                description: How the label relates to `values`.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for `In` and `NotIn`.
+                                items:
+                                  maxLength: 63
+                                  type: string
+                                maxItems: 1000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                size(self.values) > 0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must be there, with these values.
+                          maxProperties: 64
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                        rule: >-
+                          (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                          (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                    withDependencies:
+                      description: >-
+                        Also takes the ConfigMaps, Secrets, service account and claims that these
+                        resources refer to.
+                      type: boolean
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give exactly one of name, selector and contentsOf
+                    rule: "(has(self.name) ? 1 : 0) + (has(self.selector) ? 1 : 0) + (has(self.contentsOf) ? 1 : 0) == 1"
+                  - message: name and selector need apiVersion and kind, and contentsOf takes neither
+                    rule: >-
+                      has(self.apiVersion) != has(self.contentsOf) && has(self.kind) !=
+                      has(self.contentsOf)
+                maxItems: 100
+                minItems: 1
+                type: array
+              statusBack:
+                description: "Writes the copies' status onto the selected resources: per cluster as an `Annotation`, or summed as their `Status`. Defaults to `None`."
+                enum:
+                - None
+                - Annotation
+                - Status
+                type: string
               suspend:
                 description: >-
                   Stops every write and delete on the members, deletion of this object included,
@@ -846,9 +1270,11 @@ spec:
                 maxItems: 5000
                 type: array
             required:
-            - manifests
             - placement
             type: object
+            x-kubernetes-validations:
+            - message: manifests is required, unless select is given
+              rule: has(self.manifests) || has(self.select)
           status:
             default:
               observedGeneration: -1
@@ -859,6 +1285,11 @@ spec:
                 description: Every cluster that is selected or may still hold a copy.
                 items:
                   properties:
+                    feedback:
+                      additionalProperties:
+                        type: string
+                      description: "The values that `spec.feedback` asks for: text as it is, and anything else as JSON."
+                      type: object
                     jobs:
                       description: The Jobs that have been started here.
                       items:
@@ -907,6 +1338,9 @@ spec:
                     name:
                       description: The MemberCluster's name.
                       type: string
+                    picked:
+                      description: Whether `placement.pick` has chosen this cluster.
+                      type: boolean
                     reached:
                       description: >-
                         Whether fleetsync may have written to this cluster. Only a reached cluster can
@@ -916,6 +1350,11 @@ spec:
                       description: The cause of the state, unless all is well.
                       nullable: true
                       type: string
+                    replicas:
+                      description: Its share under `placement.divideReplicas`, over all workloads.
+                      format: int64
+                      nullable: true
+                      type: integer
                     revision:
                       description: The revision that was last applied here in full.
                       nullable: true
@@ -929,7 +1368,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted` and `RemovalHeld` are there when they apply."
+                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted`, `StatusReturned` and `RemovalHeld` are there when they apply."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1232,7 +1671,7 @@ spec:
                 format: int64
                 type: integer
               revision:
-                description: A hash of the manifests and overrides.
+                description: A hash of the manifests, the selected resources and the overrides.
                 nullable: true
                 type: string
               summary:
@@ -1527,6 +1966,137 @@ spec:
                     - Orphan
                     type: string
                 type: object
+              dependsOn:
+                description: >-
+                  Objects that must be Available on a cluster before a new revision of this one
+                  goes there.
+                items:
+                  properties:
+                    kind:
+                      description: Defaults to this object's kind.
+                      enum:
+                      - FederatedObject
+                      - ClusterFederatedObject
+                      - null
+                      nullable: true
+                      type: string
+                    name:
+                      description: The federated object's name.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    namespace:
+                      description: For a ClusterFederatedObject that depends on a FederatedObject.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 100
+                type: array
+              feedback:
+                description: Values to copy from each cluster into `status.clusters[].feedback`.
+                items:
+                  properties:
+                    name:
+                      description: The key in `status.clusters[].feedback`.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    path:
+                      description: A JSON Pointer under `/status`.
+                      maxLength: 1024
+                      pattern: ^/status(/|$)
+                      type: string
+                    target:
+                      description: The resource. If several match, the first that has the value gives it.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                  required:
+                  - name
+                  - path
+                  - target
+                  type: object
+                maxItems: 20
+                type: array
+              health:
+                description: When a copy counts as available or failed.
+                items:
+                  description: >-
+                    Replaces the built-in rule. The expressions are CEL over a copy's `status`,
+                    `spec` and `metadata`.
+                  properties:
+                    failed:
+                      description: True when the copy has failed. It is checked first.
+                      maxLength: 1024
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    healthy:
+                      description: True when the copy is available.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    target:
+                      description: The resources. The first rule that matches one counts.
+                      minProperties: 1
+                      properties:
+                        group:
+                          description: The API group; `""` is the core group.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        name:
+                          description: The name.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: The namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                  required:
+                  - healthy
+                  - target
+                  type: object
+                maxItems: 32
+                type: array
               manifests:
                 description: >-
                   Whole resources of any kind; the hub need not know the kind. One that is
@@ -1713,6 +2283,188 @@ spec:
                     maxItems: 5000
                     nullable: true
                     type: array
+                  divideReplicas:
+                    description: >-
+                      Divides each workload's `spec.replicas` among the clusters. Absent, each gets
+                      the full count.
+                    items:
+                      properties:
+                        max:
+                          description: The most.
+                          format: int32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        min:
+                          description: The fewest replicas that each gets.
+                          format: int32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        selector:
+                          description: The clusters; absent, all. The first entry that matches a cluster counts.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements on the labels.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    minLength: 1
+                                    type: string
+                                  operator:
+                                    description: How the label relates to `values`.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for `In` and `NotIn`.
+                                    items:
+                                      maxLength: 63
+                                      type: string
+                                    maxItems: 1000
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                    size(self.values) > 0)
+                              maxItems: 64
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must be there, with these values.
+                              maxProperties: 64
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                            rule: >-
+                              (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                              (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                        weight:
+                          description: Each such cluster's weight. Defaults to 1.
+                          format: int32
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      type: object
+                    maxItems: 100
+                    type: array
+                  failover:
+                    description: Replaces a picked member that stays down. Absent, health never moves anything.
+                    nullable: true
+                    properties:
+                      after:
+                        description: >-
+                          How long a picked member may be unreachable or unhealthy before another is
+                          picked, such as `5m`.
+                        maxLength: 32
+                        pattern: ^([0-9]+(s|m|h))+$
+                        type: string
+                    required:
+                    - after
+                    type: object
+                  pick:
+                    description: >-
+                      Takes only some of the clusters that match. A cluster that is picked stays
+                      picked while it matches.
+                    nullable: true
+                    properties:
+                      count:
+                        description: How many clusters.
+                        format: int32
+                        maximum: 5000.0
+                        minimum: 1.0
+                        type: integer
+                      prefer:
+                        description: Among equals, the member with the highest sum of weights is picked.
+                        items:
+                          properties:
+                            selector:
+                              description: The members that get the weight.
+                              properties:
+                                matchExpressions:
+                                  description: Requirements on the labels.
+                                  items:
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        maxLength: 317
+                                        minLength: 1
+                                        type: string
+                                      operator:
+                                        description: How the label relates to `values`.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values for `In` and `NotIn`.
+                                        items:
+                                          maxLength: 63
+                                          type: string
+                                        maxItems: 1000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values; Exists and DoesNotExist take none
+                                      rule: >-
+                                        (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                        size(self.values) > 0)
+                                  maxItems: 64
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must be there, with these values.
+                                  maxProperties: 64
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                                rule: >-
+                                  (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                                  (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                            weight:
+                              description: Negative to avoid.
+                              format: int32
+                              maximum: 100.0
+                              minimum: -100.0
+                              type: integer
+                          required:
+                          - selector
+                          - weight
+                          type: object
+                        maxItems: 32
+                        type: array
+                      spreadBy:
+                        description: >-
+                          A label of the members. Picks are spread over its values, and a member without
+                          it is left out.
+                        maxLength: 317
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    required:
+                    - count
+                    type: object
                   selector:
                     description: Members by label.
                     nullable: true
@@ -1788,10 +2540,121 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-validations:
+                - message: failover needs pick, which chooses the replacement
+                  rule: "!has(self.failover) || has(self.pick)"
                 - message: give exactly one of all, clusters and selector
                   rule: "(has(self.all) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1"
                 - message: "all can only be true: for no cluster, say `clusters: []`"
                   rule: "!has(self.all) || self.all"
+              select:
+                description: Ordinary resources on the hub, which are followed as they change.
+                items:
+                  description: "Resources on the hub: one by `name`, some by `selector`, or the `contentsOf` a namespace."
+                  properties:
+                    apiVersion:
+                      description: Such as `apps/v1`.
+                      maxLength: 317
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    contentsOf:
+                      description: Everything that a user put in this namespace.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    kind:
+                      description: Such as `Deployment`.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    name:
+                      description: One resource. While it is missing, nothing is changed on any member.
+                      maxLength: 253
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    namespace:
+                      description: For a ClusterFederatedObject. Without it, a selector looks in every namespace.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    selector:
+                      description: The resources of this kind with these labels.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Requirements on the labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                minLength: 1
+                                type: string
+                              operator:
+                                description: How the label relates to `values`.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for `In` and `NotIn`.
+                                items:
+                                  maxLength: 63
+                                  type: string
+                                maxItems: 1000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                size(self.values) > 0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must be there, with these values.
+                          maxProperties: 64
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                        rule: >-
+                          (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                          (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                    withDependencies:
+                      description: >-
+                        Also takes the ConfigMaps, Secrets, service account and claims that these
+                        resources refer to.
+                      type: boolean
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give exactly one of name, selector and contentsOf
+                    rule: "(has(self.name) ? 1 : 0) + (has(self.selector) ? 1 : 0) + (has(self.contentsOf) ? 1 : 0) == 1"
+                  - message: name and selector need apiVersion and kind, and contentsOf takes neither
+                    rule: >-
+                      has(self.apiVersion) != has(self.contentsOf) && has(self.kind) !=
+                      has(self.contentsOf)
+                maxItems: 100
+                minItems: 1
+                type: array
+              statusBack:
+                description: "Writes the copies' status onto the selected resources: per cluster as an `Annotation`, or summed as their `Status`. Defaults to `None`."
+                enum:
+                - None
+                - Annotation
+                - Status
+                type: string
               suspend:
                 description: >-
                   Stops every write and delete on the members, deletion of this object included,
@@ -1806,9 +2669,11 @@ spec:
                 maxItems: 5000
                 type: array
             required:
-            - manifests
             - placement
             type: object
+            x-kubernetes-validations:
+            - message: manifests is required, unless select is given
+              rule: has(self.manifests) || has(self.select)
           status:
             default:
               observedGeneration: -1
@@ -1819,6 +2684,11 @@ spec:
                 description: Every cluster that is selected or may still hold a copy.
                 items:
                   properties:
+                    feedback:
+                      additionalProperties:
+                        type: string
+                      description: "The values that `spec.feedback` asks for: text as it is, and anything else as JSON."
+                      type: object
                     jobs:
                       description: The Jobs that have been started here.
                       items:
@@ -1867,6 +2737,9 @@ spec:
                     name:
                       description: The MemberCluster's name.
                       type: string
+                    picked:
+                      description: Whether `placement.pick` has chosen this cluster.
+                      type: boolean
                     reached:
                       description: >-
                         Whether fleetsync may have written to this cluster. Only a reached cluster can
@@ -1876,6 +2749,11 @@ spec:
                       description: The cause of the state, unless all is well.
                       nullable: true
                       type: string
+                    replicas:
+                      description: Its share under `placement.divideReplicas`, over all workloads.
+                      format: int64
+                      nullable: true
+                      type: integer
                     revision:
                       description: The revision that was last applied here in full.
                       nullable: true
@@ -1889,7 +2767,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted` and `RemovalHeld` are there when they apply."
+                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted`, `StatusReturned` and `RemovalHeld` are there when they apply."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2192,7 +3070,7 @@ spec:
                 format: int64
                 type: integer
               revision:
-                description: A hash of the manifests and overrides.
+                description: A hash of the manifests, the selected resources and the overrides.
                 nullable: true
                 type: string
               summary:

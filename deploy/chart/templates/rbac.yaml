@@ -6,8 +6,8 @@
   resources: [customresourcedefinitions]
   resourceNames: [federatedobjects.fleetsync.dev, clusterfederatedobjects.fleetsync.dev, memberclusters.fleetsync.dev]
   verbs: [get]
-{{- if dig "tenancy" "enforce" false .Values.settings }}
-- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+{{- if or .Values.select.enabled (dig "tenancy" "enforce" false .Values.settings) }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
 {{- end }}
 {{- end }}
 
@@ -17,6 +17,19 @@
 - {apiGroups: [fleetsync.dev], resources: [{{ . }}/status], verbs: [patch]}
 {{ end -}}
 - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+
+{{- define "fleetsync.rules.select" -}}
+{{- range .Values.select.resources }}
+- {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [list, watch{{ if $.Values.select.statusBack }}, patch{{ end }}]}
+{{- if $.Values.select.statusBack }}
+- {apiGroups: {{ toJson .apiGroups }}, resources: [{{ range .resources }}"{{ . }}/status", {{ end }}], verbs: [patch]}
+{{- end }}
+{{- end }}
+{{- if dig "tenancy" "enforce" false .Values.settings }}
+# A tenant's object selects as its own account.
+- {apiGroups: [""], resources: [serviceaccounts], verbs: [impersonate]}
+{{- end }}
 {{- end }}
 
 {{- define "fleetsync.rules.lease" -}}
@@ -47,6 +60,11 @@ kind: ServiceAccount
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-lease" "namespace" .Release.Namespace "rules" (include "fleetsync.rules.lease" .)) }}
 {{- range prepend .Values.rbac.secretNamespaces .Release.Namespace | uniq }}
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-secrets" "namespace" . "rules" (include "fleetsync.rules.secrets" .)) }}
+{{- end }}
+{{- if .Values.select.enabled }}
+{{- range .Values.hub.watchNamespaces | default (list "") }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-select" "namespace" . "rules" (include "fleetsync.rules.select" $)) }}
+{{- end }}
 {{- end }}
 {{- range .Values.rbac.profileNamespaces }}
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-inventory" "namespace" . "rules" (include "fleetsync.rules.inventory" .)) }}

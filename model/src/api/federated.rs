@@ -3,7 +3,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Apply, FederatedStatus, Selector, Target};
+use super::{
+    Apply, Dependency, FederatedStatus, Feedback, HealthRule, Placement, Select, Selector, StatusBack, Target,
+};
 
 /// The two kinds differ in scope alone.
 macro_rules! federated_kind {
@@ -45,10 +47,18 @@ federated_kind!(
 /// What goes where.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.manifests) || has(self.select)", "message": "manifests is required, unless select is given"},
+]))]
 pub struct FederatedSpec {
     /// Whole resources of any kind; the hub need not know the kind. One that is dropped from this list is removed from the members.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "manifests_schema")]
-    pub manifests: Vec<Value>,
+    pub manifests: Option<Vec<Value>>,
+    /// Ordinary resources on the hub, which are followed as they change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 100))]
+    pub select: Vec<Select>,
     /// The clusters that get the resources. Give exactly one of `all`, `clusters` and `selector`.
     pub placement: Placement,
     /// Per-cluster changes to the manifests, applied in order.
@@ -58,6 +68,21 @@ pub struct FederatedSpec {
     /// How copies are written, and how they live with the member's own controllers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub apply: Apply,
+    /// When a copy counts as available or failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub health: Vec<HealthRule>,
+    /// Objects that must be Available on a cluster before a new revision of this one goes there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub depends_on: Vec<Dependency>,
+    /// Values to copy from each cluster into `status.clusters[].feedback`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20))]
+    pub feedback: Vec<Feedback>,
+    /// Writes the copies' status onto the selected resources: per cluster as an `Annotation`, or summed as their `Status`. Defaults to `None`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub status_back: StatusBack,
     /// What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deletion: Deletion,
@@ -72,43 +97,6 @@ pub struct FederatedSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), inner(length(max = 128)))]
     pub approvals: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(extend("x-kubernetes-validations" = [
-    {
-        "rule": "(has(self.all) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1",
-        "message": "give exactly one of all, clusters and selector",
-    },
-    {"rule": "!has(self.all) || self.all", "message": "all can only be true: for no cluster, say `clusters: []`"},
-]))]
-pub struct Placement {
-    /// Every member, including those that join later. Can only be true.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub all: Option<bool>,
-    /// Members by name. An empty list is no cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 5000), inner(length(min = 1, max = 253)))]
-    pub clusters: Option<Vec<String>>,
-    /// Members by label.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub selector: Option<Selector>,
-    /// The taints that do not keep this object off a member.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64))]
-    pub tolerations: Vec<Toleration>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Toleration {
-    /// The taint's key.
-    #[schemars(length(min = 1, max = 317))]
-    pub key: String,
-    /// Only taints with this effect; absent, both.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub effect: Option<super::Effect>,
 }
 
 /// One change, for the clusters that `clusters` or `selector` picks; with neither, for all. In `jsonPatch` and `merge`, `${cluster.name}`, `${cluster.labels.KEY}` and `${cluster.values.KEY}` are expanded.
@@ -213,6 +201,12 @@ pub enum Propagation {
     Background,
     Foreground,
     Orphan,
+}
+
+impl FederatedSpec {
+    pub fn manifests(&self) -> &[Value] {
+        self.manifests.as_deref().unwrap_or_default()
+    }
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

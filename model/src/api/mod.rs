@@ -3,6 +3,8 @@
 mod apply;
 mod federated;
 mod member;
+mod placement;
+mod select;
 mod selector;
 mod status;
 
@@ -13,6 +15,8 @@ pub use apply::*;
 pub use federated::*;
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 pub use member::*;
+pub use placement::*;
+pub use select::*;
 pub use selector::*;
 pub use status::*;
 

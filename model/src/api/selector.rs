@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::identity::ResourceId;
 
 /// Selects by labels. Every term must match.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "(has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions) && size(self.matchExpressions) > 0)",
@@ -23,7 +23,7 @@ pub struct Selector {
     pub match_expressions: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "(self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) && size(self.values) > 0)",
@@ -41,7 +41,7 @@ pub struct Requirement {
     pub values: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Operator {
     In,
     NotIn,
@@ -63,6 +63,17 @@ impl Requirement {
 }
 
 impl Selector {
+    /// As an API server takes it.
+    pub fn to_query(&self) -> String {
+        let terms = self.match_expressions.iter().map(|Requirement { key, operator, values }| match operator {
+            Operator::In => format!("{key} in ({})", values.join(",")),
+            Operator::NotIn => format!("{key} notin ({})", values.join(",")),
+            Operator::Exists => key.clone(),
+            Operator::DoesNotExist => format!("!{key}"),
+        });
+        self.match_labels.iter().map(|(key, value)| format!("{key}={value}")).chain(terms).collect::<Vec<_>>().join(",")
+    }
+
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| requirement.is_met(labels))
@@ -119,6 +130,11 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn of(id: &ResourceId) -> Self {
+        let [group, kind, name] = [&id.group, &id.kind, &id.name].map(|text| Some(text.to_string()));
+        Self { group, kind, name, namespace: id.namespace.as_deref().map(Into::into) }
+    }
+
     pub fn matches(&self, id: &ResourceId) -> bool {
         let agrees = |wanted: &Option<String>, actual: Option<&str>| wanted.is_none() || wanted.as_deref() == actual;
         agrees(&self.group, Some(&id.group))

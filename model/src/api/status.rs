@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,10 +14,10 @@ pub struct FederatedStatus {
     /// The generation that this status describes; -1 until the operator has looked.
     #[serde(default)]
     pub observed_generation: i64,
-    /// A hash of the manifests and overrides.
+    /// A hash of the manifests, the selected resources and the overrides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
-    /// `Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted` and `RemovalHeld` are there when they apply.
+    /// `Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted`, `StatusReturned` and `RemovalHeld` are there when they apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -79,6 +81,15 @@ pub struct ClusterStatus {
     /// The revision that was last applied here in full.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// Whether `placement.pick` has chosen this cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub picked: bool,
+    /// Its share under `placement.divideReplicas`, over all workloads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<i64>,
+    /// The values that `spec.feedback` asks for: text as it is, and anything else as JSON.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub feedback: BTreeMap<String, String>,
     /// The Jobs that have been started here.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<JobRun>,

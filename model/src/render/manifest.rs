@@ -50,7 +50,7 @@ impl Resource {
         Ok(Self { id, version, body, digest, wave, bytes })
     }
 
-    /// The same resource under another identity.
+    /// The same resource with another identity or body.
     pub fn moved(&self, id: ResourceId, body: Value) -> Self {
         Self { digest: Digest::of(&as_stored(&id, &body)), id, body, version: self.version.clone(), ..*self }
     }

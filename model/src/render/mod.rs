@@ -9,12 +9,15 @@ mod overrides;
 mod tests;
 mod variables;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use manifest::{Resource, identify, is_dns_label, wave_of};
-pub use variables::expand_text;
+pub use {limits::measure, variables::expand_text};
 
 use crate::{
     api::FederatedSpec,
@@ -34,16 +37,21 @@ pub struct Template {
     /// What the manifests and overrides, and their inventory, take up on the hub.
     pub bytes: usize,
     pub inventory_bytes: usize,
+    /// The resources that come from the hub, and not from the manifests.
+    pub selected: BTreeSet<ResourceId>,
     spec: Arc<FederatedSpec>,
     /// Shared by all the clusters that no override applies to.
     base: Rendered,
 }
 
 impl Template {
-    pub fn new(owner: &ObjectId, spec: Arc<FederatedSpec>) -> Result<Self, Failure> {
+    pub fn new(owner: &ObjectId, spec: Arc<FederatedSpec>, from_hub: &[Value]) -> Result<Self, Failure> {
+        if spec.manifests.is_none() && spec.select.is_empty() {
+            return Err(Failure::invalid("spec", "give manifests or select"));
+        }
         let mut seen = BTreeMap::new();
-        let mut base = Vec::with_capacity(spec.manifests.len());
-        for (index, manifest) in spec.manifests.iter().enumerate() {
+        let mut base = Vec::with_capacity(spec.manifests().len());
+        for (index, manifest) in spec.manifests().iter().enumerate() {
             let field = format!("spec.manifests[{index}]");
             let resource = Resource::new(manifest.clone(), owner.namespace.as_deref())
                 .map_err(|problem| Failure::invalid(&field, problem))?;
@@ -53,23 +61,35 @@ impl Template {
             }
             base.push(Arc::new(resource));
         }
+        let mut selected = BTreeSet::new();
+        for manifest in from_hub {
+            let resource = Resource::new(manifest.clone(), owner.namespace.as_deref()).map_err(|problem| {
+                Failure::new(
+                    Reason::SelectFailed,
+                    format!("{} {}: {problem}", manifest["kind"], manifest["metadata"]["name"]),
+                )
+            })?;
+            // A manifest of the same name stands in for it.
+            if !seen.contains_key(&resource.id) {
+                selected.insert(resource.id.clone());
+                base.push(Arc::new(resource));
+            }
+        }
         base.sort_by_key(|resource| (resource.wave, kinds::rank(&resource.id)));
         for (index, rule) in spec.overrides.iter().enumerate() {
             overrides::check(rule).map_err(|problem| Failure::invalid(format!("spec.overrides[{index}]"), problem))?;
         }
-        let content = json!({"manifests": spec.manifests, "overrides": spec.overrides});
-        let inventory_bytes = json!(seen.keys().collect::<Vec<_>>()).to_string().len();
-        Ok(Self {
-            revision: Digest::of(&content).short(),
-            bytes: content.to_string().len(),
-            inventory_bytes,
-            spec,
-            base: base.into(),
-        })
+        let mut content = json!({"manifests": spec.manifests(), "overrides": spec.overrides});
+        let bytes = content.to_string().len();
+        if !from_hub.is_empty() {
+            content["selected"] = from_hub.into();
+        }
+        let inventory_bytes = json!(seen.keys().chain(&selected).collect::<Vec<_>>()).to_string().len();
+        Ok(Self { revision: Digest::of(&content).short(), bytes, selected, inventory_bytes, spec, base: base.into() })
     }
 
-    pub fn resources(&self) -> impl Iterator<Item = &ResourceId> {
-        self.base.iter().map(|resource| &resource.id)
+    pub fn resources(&self) -> impl Iterator<Item = &Resource> {
+        self.base.iter().map(|resource| &**resource)
     }
 
     /// All or nothing: after an error, the cluster is to be left as it is.

@@ -8,7 +8,11 @@ use crate::{
 };
 
 fn template(owner: &ObjectId, manifests: Value, overrides: Value) -> Result<Template, Failure> {
-    Template::new(owner, from_json(json!({"manifests": manifests, "overrides": overrides, "placement": {"all": true}})))
+    Template::new(
+        owner,
+        from_json(json!({"manifests": manifests, "overrides": overrides, "placement": {"all": true}})),
+        &[],
+    )
 }
 
 fn render(cluster: &str, manifests: Value, overrides: Value) -> Result<Vec<Value>, Failure> {

@@ -14,6 +14,7 @@ use crate::{
 
 const MAX_MESSAGE_BYTES: usize = 256;
 
+#[expect(clippy::large_enum_variant, reason = "it is taken apart as soon as it is returned")]
 pub enum Fate {
     Listed {
         standing: Standing,
@@ -122,6 +123,13 @@ pub fn assess(
             Progress::Reported(report) => report.jobs.clone(),
             Progress::Awaited | Progress::Resumed => before.map(|entry| entry.jobs.clone()).unwrap_or_default(),
         },
+        picked: inputs.plan.is_picked(name),
+        replicas: inputs.plan.replicas.get(name).copied(),
+        feedback: match progress {
+            _ if !inputs.plan.policy.observation.has_feedback() => Default::default(),
+            Progress::Reported(report) if matches!(aim, Aim::Deliver(_)) => report.feedback.clone(),
+            _ => before.map(|entry| entry.feedback.clone()).unwrap_or_default(),
+        },
         reason: failures.first().map(|failure| failure.reason.to_string()),
         message: failures.first().map(|failure| one_line(&failure.to_string(), MAX_MESSAGE_BYTES)),
     };
@@ -175,6 +183,8 @@ fn carry(
     let same_work = stored.observed_generation == inputs.generation
         && stored.revision == inputs.plan.revision
         && entry.reached == reached
+        && (entry.picked, entry.replicas.as_ref())
+            == (inputs.plan.is_picked(&entry.name), inputs.plan.replicas.get(&entry.name))
         && braked.is_some_and(|failure| failure.reason == Reason::RemovalHeld)
             == (entry.reason == Some(Reason::RemovalHeld.to_string()))
         && (entry.state == ClusterState::Removing) != selected;

@@ -32,10 +32,11 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedS
         names => format!("spec.overrides: no MemberCluster is named {names}"),
     };
 
+    let paused = if plan.failover_paused { "; failover waits, since too many members are down" } else { "" };
     let mut rungs = [
         rung(
             plan.unread.clone().or(unscheduled.clone()),
-            Finding::met("Selected", format!("selected clusters: {total}")),
+            Finding::met("Selected", format!("selected clusters: {total}{paused}")),
         ),
         rung(plan.halt.clone(), Finding::met("Started", "")),
         rung(worst(standings, |reason| reason == Reason::OverrideFailed), Finding::met("Rendered", unmatched)),
@@ -86,6 +87,16 @@ fn occasional(plan: &Plan, standings: &[Standing], next: &FederatedStatus) -> Ve
     } else if plan.policy.apply.mode == Mode::ReportDrift {
         found.push(("Drifted", Finding { truth: Truth::False, reason: "NoDriftFound".into(), message: String::new() }));
     }
+    match &plan.status_back {
+        Some(Ok(())) => found.push(("StatusReturned", Finding::met("Returned", ""))),
+        Some(Err((hindrance, message))) => {
+            found.push((
+                "StatusReturned",
+                Finding { truth: Truth::False, reason: format!("{hindrance:?}"), message: message.clone() },
+            ));
+        }
+        None => {}
+    }
     let held = || next.evictions.iter().filter(|eviction| eviction.state == EvictionState::Held);
     if held().next().is_some() {
         let ids: std::collections::BTreeSet<_> = held().filter_map(|eviction| eviction.id.as_ref()).collect();
@@ -113,12 +124,8 @@ fn unscheduled(plan: &Plan) -> Option<Failure> {
             Reason::ClusterNotFound,
             format!("spec.placement.clusters: no MemberCluster is named {names}"),
         ))
-    } else if plan.selected.is_empty() && plan.life == Life::Living {
-        let excluded = plan.excluded.iter().map(|(name, why)| format!("{name} is left out: {why}"));
-        let why = if plan.excluded.is_empty() { String::new() } else { format!("; {}", name_some(excluded, 3)) };
-        Some(Failure::new(Reason::NoClusterSelected, format!("spec.placement selects no MemberCluster{why}")))
     } else {
-        None
+        plan.shortfall.clone()
     }
 }
 

@@ -6,7 +6,7 @@ use crate::{
     config,
     fleet::Contact,
     identity::ResourceId,
-    plan::{Life, Planner},
+    plan::{Life, Planner, Situation},
     testing::{LOST, any_fleet, config_map, fleet, from_json, member, seeded, web},
 };
 
@@ -47,11 +47,9 @@ impl Scene {
     }
 
     fn plan(&self) -> Plan {
-        Planner::new(&web(), from_json(self.spec.clone())).plan(
-            &self.fleet,
-            self.life,
-            &Intent::of(&self.stored).clusters,
-        )
+        let situation =
+            Situation { fleet: &self.fleet, life: self.life, stored: &self.stored, now: Timestamp::UNIX_EPOCH };
+        Planner::new(&web(), from_json(self.spec.clone()), Ok(&Default::default())).plan(situation)
     }
 
     fn edit(&mut self, patch: Value) {

@@ -25,7 +25,7 @@ fn member_name(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.into()).ok_or("a member's name is up to 240 lowercase letters, digits, or inner '-' and '.'")
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 

@@ -4,16 +4,17 @@ use anyhow::{Context, anyhow};
 use fleetsync_model::{
     api::{Effect, Taint},
     fleet::Fleet,
-    identity::ObjectKind,
-    intent::Intent,
+    identity::{ClusterName, ObjectId, ObjectKind},
     object::{HubObject, MemberRecord},
-    plan::{Aim, Life, Planner},
+    plan::{Aim, Life, Planner, Situation},
 };
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
     cli::HubAccess,
     commands::{
+        diff::planner,
         hub::{Hub, MEMBERS},
         operator::Identity,
     },
@@ -81,16 +82,23 @@ pub async fn drain(options: &Drain) -> anyhow::Result<()> {
     carry_out(&options.common, if options.undo { "is no longer drained" } else { "is being drained" }, edit).await
 }
 
-/// The lines for one object, with `-` before each loss.
-fn consequences(object: &HubObject, name: &str, fleets: [&Fleet; 2]) -> Vec<String> {
-    let Some(spec) = object.spec.as_ref().ok().filter(|_| !object.is_deleting()) else { return Vec::new() };
-    let (id, reached) = (&object.id, Intent::of(&object.status).clusters);
+/// The lines for one object, with `-` before each loss. A pick or a share may move to another member.
+fn consequences(object: &HubObject, mut planner: Planner, name: &str, fleets: [&Fleet; 2]) -> Vec<String> {
     let [before, after] = fleets.map(|fleet| {
-        let mut plan = Planner::new(id, spec.clone()).plan(fleet, Life::Living, &reached);
-        // A suspended object follows the change when it is resumed.
-        (plan.halt, plan.suspended_on) = (plan.defect().cloned(), Default::default());
-        plan.aim(&name.into())
+        let mut plan =
+            planner.plan(Situation { fleet, life: Life::Living, stored: &object.status, now: Timestamp::now() });
+        // An object that is suspended or waiting follows the change later.
+        (plan.halt, plan.suspended_on, plan.gates) = (plan.defect().cloned(), Default::default(), Default::default());
+        plan
     });
+    let on = |cluster: &ClusterName| {
+        let place = if cluster.as_str() == name { String::new() } else { format!(" (on {cluster})") };
+        describe(&object.id, before.aim(cluster), after.aim(cluster)).into_iter().map(move |line| line + &place)
+    };
+    fleets[0].keys().flat_map(on).collect()
+}
+
+fn describe(id: &ObjectId, before: Aim, after: Aim) -> Vec<String> {
     match (before, after) {
         (before, after) if before == after => Vec::new(),
         (_, Aim::Evacuate) => vec![format!("- loses {id}")],
@@ -113,13 +121,21 @@ async fn carry_out(
     edit: impl FnOnce(&mut MemberRecord) -> anyhow::Result<Value>,
 ) -> anyhow::Result<()> {
     let (hub, name) = (Hub::connect(&options.hub).await?, &options.name);
-    let (record, settings) = (hub.member(name).await?, hub.settings(&options.identity).await?);
+    let (record, inspector) = (hub.member(name).await?, hub.inspector(&options.identity).await?);
+    let mut members = hub.members().await?;
+    let before = hub.fleet(&members, &inspector.config).await?;
     let mut edited = record.clone();
     let mut patch = edit(&mut edited)?;
-    let (before, after) =
-        (hub.fleet(std::slice::from_ref(&record), &settings).await?, hub.fleet(&[edited], &settings).await?);
-    let objects = hub.objects(&ObjectKind::ALL, None, None).await?;
-    let mut lines: Vec<_> = objects.iter().flat_map(|object| consequences(object, name, [&before, &after])).collect();
+    members.push(edited);
+    let (after, mut lines) = (hub.fleet(&members, &inspector.config).await?, Vec::new());
+    for object in hub
+        .objects(&ObjectKind::ALL, None, None)
+        .await?
+        .iter()
+        .filter(|object| object.spec.is_ok() && !object.is_deleting())
+    {
+        lines.extend(consequences(object, planner(&inspector, object).await?, name, [&before, &after]));
+    }
     lines.sort_by_key(|line| !line.starts_with('-'));
     for line in &lines {
         print(&(output::change(&fleetsync_model::failure::one_line(line, 2048)) + "\n"))?;

@@ -64,6 +64,15 @@ pub fn spec(clusters: &[&str], manifests: impl IntoIterator<Item = Value>) -> Va
     json!({"placement": {"clusters": clusters}, "manifests": Value::from_iter(manifests)})
 }
 
+pub fn selecting(clusters: &[&str], select: Value) -> Value {
+    json!({"placement": {"clusters": clusters}, "select": select})
+}
+
+/// The entry of `select` that names this manifest.
+pub fn by_name(manifest: &Value) -> Value {
+    json!({"apiVersion": manifest["apiVersion"], "kind": manifest["kind"], "name": manifest["metadata"]["name"]})
+}
+
 fn find<'a>(list: &'a Value, field: &str, value: &str) -> &'a Value {
     list.as_array().into_iter().flatten().find(|item| item[field] == value).unwrap_or(&Value::Null)
 }

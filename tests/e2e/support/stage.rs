@@ -242,6 +242,14 @@ impl Stage {
         kubeconfig
     }
 
+    /// Applies a file of `examples/`, and waits until its last object is ready. Returns that.
+    pub async fn example(&self, name: &str) -> Value {
+        let file = repository_file(&format!("examples/{name}.yaml"));
+        self.kubectl(&["apply", "-f", &file]).await.ok();
+        let documents = serde_saphyr::from_multiple::<Value>(&std::fs::read_to_string(file).unwrap()).unwrap();
+        self.until_ready(documents.last().unwrap()).await
+    }
+
     /// Writes a file in the fleet's folder.
     pub fn save(&self, name: &str, content: impl ToString) -> std::path::PathBuf {
         let path = self.fleet().directory().join(format!("{}-{name}", self.namespace));

@@ -1,9 +1,12 @@
-//! Which clusters an object goes to. Health plays no part.
+//! Which clusters an object goes to. Health plays no part, unless the placement asks for failover.
+
+pub mod divide;
+pub mod pick;
 
 use std::collections::BTreeSet;
 
 use crate::{
-    api::{Effect, Placement, Taint},
+    api::{Effect, Placement, Share, Taint},
     failure::Failure,
     fleet::{Facts, Fleet},
     identity::ClusterName,
@@ -22,6 +25,8 @@ pub enum Exclusion {
     Leaving,
     Tainted(String),
     NotAdmitted,
+    /// It lacks the label that `pick.spreadBy` names.
+    Unlabelled(String),
 }
 
 impl std::fmt::Display for Exclusion {
@@ -29,6 +34,7 @@ impl std::fmt::Display for Exclusion {
         match self {
             Self::Leaving => f.write_str("it is leaving the fleet"),
             Self::Tainted(key) => write!(f, "spec.placement.tolerations lacks its taint {key}"),
+            Self::Unlabelled(key) => write!(f, "it lacks the label {key}, which spec.placement.pick.spreadBy names"),
             Self::NotAdmitted => {
                 f.write_str("its spec.allowedNamespaces does not admit this namespace, and tenancy.enforce is on")
             }
@@ -45,6 +51,13 @@ pub fn repels(member: &Facts, placement: &Placement, is_there: bool) -> Option<E
     let taint =
         member.taints.iter().find(|taint| !is_tolerated(taint) && (taint.effect == Effect::NoExecute || !is_there));
     member.leaving.then_some(Exclusion::Leaving).or(taint.map(|taint| Exclusion::Tainted(taint.key.clone())))
+}
+
+pub fn check_shares(rules: &[Share]) -> Result<(), Failure> {
+    match rules.iter().position(|rule| rule.min.zip(rule.max).is_some_and(|(min, max)| min > max)) {
+        Some(index) => Err(Failure::invalid(format!("spec.placement.divideReplicas[{index}]"), "min is above max")),
+        None => Ok(()),
+    }
 }
 
 pub fn select(placement: &Placement, fleet: &Fleet) -> Result<Selection, Failure> {

@@ -1,0 +1,350 @@
+//! Reads what one object selects, and reads again only the parts that have changed.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use fleetsync_model::{
+    api::{FederatedSpec, Target},
+    copy::marks::Marks,
+    failure::{Failure, Reason},
+    identity::{ObjectId, ResourceId},
+    render::measure,
+    select::{self, MAX_MEBIBYTES, MAX_RESOURCES, Request as Wish, Selected, status_back::Original},
+    tenancy::{self, Account},
+};
+use serde_json::Value;
+
+use super::{
+    Library,
+    feed::{Feed, Filter, Health, Listener, Query},
+};
+use crate::{
+    client::{ApiError, request::Request},
+    cluster::{
+        Kind,
+        discovery::{Lookups, Served},
+    },
+};
+
+const PAGE_SIZE: &str = "100";
+
+/// A selected resource, as `statusBack` needs it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub kind: Arc<Kind>,
+    pub original: Original,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Selection {
+    pub selected: Selected,
+    pub sources: BTreeMap<ResourceId, Source>,
+}
+
+pub enum Trouble {
+    Failed(Failure),
+    /// The hub did not answer, so what was selected before stands.
+    Unanswered(ApiError),
+}
+
+impl From<Failure> for Trouble {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<ApiError> for Trouble {
+    fn from(error: ApiError) -> Self {
+        match error.code() {
+            Some(400 | 403 | 405 | 422) => unreadable(&error.to_string()).into(),
+            _ => Self::Unanswered(error),
+        }
+    }
+}
+
+fn unreadable(cause: &str) -> Failure {
+    Failure::new(Reason::SelectFailed, format!("spec.select: the hub refuses: {cause}"))
+}
+
+fn too_large() -> Failure {
+    let limits = format!("{MAX_RESOURCES} resources or {MAX_MEBIBYTES} MiB");
+    Failure::new(Reason::TooLarge, format!("spec.select finds more than {limits}: split it over several objects"))
+}
+
+fn missing(what: impl std::fmt::Display) -> Trouble {
+    Failure::new(Reason::WaitingForSource, format!("spec.select: {what}; until then the members are left as they are"))
+        .into()
+}
+
+#[derive(Clone)]
+struct Item {
+    id: ResourceId,
+    manifest: Arc<Value>,
+    bytes: usize,
+    is_generated: bool,
+    source: Source,
+}
+
+/// What a query found, or the hub's words if it may not be read.
+type Answer = Result<Vec<Item>, String>;
+
+pub struct Reader {
+    library: Arc<Library>,
+    owner: ObjectId,
+    spec: Arc<FederatedSpec>,
+    /// `None` for one read, with no watch.
+    listener: Option<Arc<Listener>>,
+    answers: HashMap<Query, Answer>,
+    feeds: HashMap<Query, Arc<Feed>>,
+    used: HashSet<Query>,
+}
+
+impl Reader {
+    pub fn once(library: Arc<Library>, owner: ObjectId, spec: Arc<FederatedSpec>) -> Self {
+        Self {
+            library,
+            owner,
+            spec,
+            listener: None,
+            answers: HashMap::new(),
+            feeds: HashMap::new(),
+            used: HashSet::new(),
+        }
+    }
+
+    pub fn following(library: Arc<Library>, owner: ObjectId, spec: Arc<FederatedSpec>) -> Self {
+        Self { listener: Some(Arc::default()), ..Self::once(library, owner, spec) }
+    }
+
+    /// Returns when a read may give something else. No watch shows a new kind or a new right, so those are polled.
+    pub async fn until_outdated(&mut self) {
+        let Some(listener) = &self.listener else { return };
+        if tokio::time::timeout(self.library.config.retry.rejected.0, listener.changed.notified()).await.is_err() {
+            self.answers.retain(|_, answer| answer.is_ok());
+        }
+    }
+
+    pub async fn read(&mut self) -> Result<Selection, Trouble> {
+        self.used.clear();
+        let outcome = self.gather().await;
+        if outcome.is_ok() {
+            self.answers.retain(|query, _| self.used.contains(query));
+            self.feeds.retain(|query, _| self.used.contains(query));
+            self.listener.iter().for_each(|listener| listener.retain(|query| self.used.contains(query)));
+        }
+        outcome
+    }
+
+    async fn gather(&mut self) -> Result<Selection, Trouble> {
+        let (owner, spec) = (self.owner.clone(), self.spec.clone());
+        let (mut items, mut retained, mut followed) = (BTreeMap::new(), Vec::new(), HashSet::new());
+        for (index, entry) in spec.select.iter().enumerate() {
+            let mut found = match select::request(&owner, index, entry)? {
+                Wish::Named(wanted, name) => vec![self.named(wanted, name).await?],
+                Wish::Labelled(wanted, selector) => {
+                    let query = self.locate(wanted, Filter::Labels(selector.clone())).await?;
+                    self.ask(query).await?.map_err(|cause| unreadable(&cause))?
+                }
+                Wish::ContentsOf(namespace) => self.contents(namespace, &mut retained).await?,
+            };
+            while let Some(item) = found.pop() {
+                let needs = entry.with_dependencies.then(|| select::references(&item.id, &item.manifest));
+                for id in needs.into_iter().flatten().filter(|id| followed.insert(id.clone())) {
+                    let wanted =
+                        select::Kind { group: "", version: "v1", name: &id.kind, namespace: id.namespace.as_deref() };
+                    let query = self.locate(wanted, Filter::Name(id.name.clone())).await?;
+                    match self.ask(query).await?.map_err(|cause| unreadable(&cause))?.pop() {
+                        Some(needed) => found.extend((!needed.is_generated).then_some(needed)),
+                        // The members may have their own. One that came from here stays.
+                        None => retained.push(Target::of(&id)),
+                    }
+                }
+                items.insert(item.id.clone(), item);
+                check_size(items.values())?;
+            }
+        }
+        let manifests = items.values().map(|item| Value::clone(&item.manifest)).collect();
+        let hub_cluster_id = Some(self.library.cluster_id().await?.clone());
+        let sources = items.into_iter().map(|(id, item)| (id, item.source)).collect();
+        Ok(Selection { selected: Selected { manifests, retained, hub_cluster_id }, sources })
+    }
+
+    async fn locate(&self, wanted: select::Kind<'_>, filter: Filter) -> Result<Query, Trouble> {
+        let Library { discovery, hub, .. } = &*self.library;
+        let id = ResourceId::new(wanted.group, wanted.name, None, "");
+        let Served::Yes(kind) =
+            discovery.find(&hub.connection, &mut Lookups::default(), &id, Some(wanted.version)).await?
+        else {
+            return Err(missing(format_args!(
+                "the hub does not serve {} at {}: install its CRD, or correct the entry",
+                wanted.name, wanted.version
+            )));
+        };
+        let invalid = |problem| Err(Failure::invalid(format!("spec.select: {}", kind.name), problem).into());
+        match (kind.namespaced, wanted.namespace, &filter) {
+            (false, Some(_), _) => {
+                invalid("it is cluster-scoped: select it, with no namespace, in a ClusterFederatedObject")
+            }
+            (true, None, Filter::Name(_)) => invalid("it is namespaced: give its namespace"),
+            _ => Ok(Query { kind, namespace: wanted.namespace.map(Into::into), filter }),
+        }
+    }
+
+    async fn named(&mut self, wanted: select::Kind<'_>, name: &str) -> Result<Item, Trouble> {
+        let query = self.locate(wanted, Filter::Name(name.into())).await?;
+        let id = ResourceId::new(wanted.group, wanted.name, wanted.namespace, name);
+        let found = self.ask(query).await?.map_err(|cause| unreadable(&cause))?.pop();
+        found.ok_or_else(|| missing(format_args!("{id} is not on the hub, other than as a copy: create it")))
+    }
+
+    async fn contents(&mut self, namespace: &str, retained: &mut Vec<Target>) -> Result<Vec<Item>, Trouble> {
+        let (survey, mut found) = (self.library.survey().await?, Vec::new());
+        let within = |group: &str, kind: Option<&str>| Target {
+            group: Some(group.into()),
+            kind: kind.map(Into::into),
+            namespace: Some(namespace.into()),
+            name: None,
+        };
+        retained.extend(survey.unknown_groups.iter().map(|group| within(group, None)));
+        let (mut refusal, mut readable) = (None, 0);
+        for kind in
+            survey.kinds.iter().filter(|kind| kind.namespaced && !select::is_never_content(&kind.group, &kind.name))
+        {
+            match self.ask(Query { kind: kind.clone(), namespace: Some(namespace.into()), filter: Filter::All }).await?
+            {
+                Ok(items) => {
+                    readable += 1;
+                    found.extend(items);
+                }
+                // The operator's rights may be narrowed to some kinds.
+                Err(cause) => {
+                    refusal = Some(cause);
+                    retained.push(within(&kind.group, Some(&kind.name)));
+                }
+            }
+            check_size(found.iter())?;
+        }
+        refusal.filter(|_| readable == 0).map_or(Ok(()), |cause| Err(unreadable(&cause)))?;
+        // Read last and afresh: a namespace that is being deleted empties, and that must not reach the members.
+        let live: Value = match self.library.namespace(namespace).await {
+            Err(error) if error.code() == Some(404) => Value::Null,
+            text => serde_json::from_str(&text?).map_err(ApiError::from)?,
+        };
+        if live.is_null() || !live["metadata"]["deletionTimestamp"].is_null() {
+            return Err(missing(format_args!(
+                "the namespace {namespace} is missing or being deleted on the hub: create it"
+            )));
+        }
+        if self.owner.namespace.is_none() {
+            let wanted = select::Kind { group: "", version: "v1", name: "Namespace", namespace: None };
+            let query = self.locate(wanted, Filter::Name(namespace.into())).await?;
+            found.extend(self.ask(query).await?.map_err(|cause| unreadable(&cause))?);
+        }
+        Ok(found)
+    }
+
+    async fn ask(&mut self, query: Query) -> Result<Answer, Trouble> {
+        self.used.insert(query.clone());
+        let is_current = self.listener.as_ref().is_none_or(|listener| !listener.is_outdated(&query));
+        if let Some(answer) = self.answers.get(&query).filter(|_| is_current) {
+            return Ok(answer.clone());
+        }
+        let feed =
+            self.listener.as_ref().map(|listener| self.library.feed(&query.kind, query.namespace.as_deref(), listener));
+        self.answers.remove(&query);
+        self.feeds.extend(feed.clone().map(|feed| (query.clone(), feed)));
+        self.listener.iter().for_each(|listener| listener.begin(&query));
+        let patience = self.library.config.hub.timeout.0;
+        let health = match &feed {
+            Some(feed) => {
+                tokio::time::timeout(patience, feed.health()).await.map_err(|_| ApiError::Timeout(patience))?
+            }
+            None => Health::Watching,
+        };
+        let answer = match health {
+            Health::Refused(code, cause) => {
+                if code == 404 {
+                    self.library.discovery.forget(&query.kind.group);
+                }
+                Err(cause)
+            }
+            Health::Starting | Health::Watching => self.list(&query).await?,
+        };
+        self.answers.insert(query, answer.clone());
+        Ok(answer)
+    }
+
+    fn account(&self) -> Result<Option<Account>, Failure> {
+        tenancy::hub_account(&self.library.config.tenancy, &self.owner, &self.spec)
+    }
+
+    async fn list(&self, query: &Query) -> Result<Answer, Trouble> {
+        let Query { kind, namespace, filter } = query;
+        let request = Request::get(kind.within(namespace.as_deref()))
+            .acting_as(self.account()?.as_ref())
+            .with("limit", PAGE_SIZE);
+        let request = match filter {
+            Filter::Name(name) => request.with("fieldSelector", format!("metadata.name={}", escaped(name))),
+            Filter::Labels(selector) => request.with("labelSelector", selector.to_query()),
+            Filter::All if (&*kind.group, &*kind.name) == ("", "Secret") => {
+                request.with("fieldSelector", "type!=helm.sh/release.v1")
+            }
+            Filter::All => request,
+        };
+        let (mut items, mut uids, mut token) = (Vec::new(), HashSet::new(), String::new());
+        loop {
+            let mut page: Value = match self.library.hub.connection.call(request.clone().with("continue", &token)).await
+            {
+                Err(error) if matches!(error.code(), Some(403..=405)) => return Ok(Err(error.to_string())),
+                text => serde_json::from_str(&text?).map_err(ApiError::from)?,
+            };
+            if !page["metadata"]["resourceVersion"].is_string() {
+                return Err(ApiError::Malformed.into());
+            }
+            for live in page["items"].as_array_mut().into_iter().flatten().filter(|live| live.is_object()) {
+                (live["apiVersion"], live["kind"]) = (kind.api_version().into(), kind.name.as_str().into());
+                if let Some(item) =
+                    self.item(kind, live).filter(|item| !item.is_generated || matches!(filter, Filter::Name(_)))
+                {
+                    uids.extend(live["metadata"]["uid"].as_str().map(String::from));
+                    items.push(item);
+                }
+            }
+            check_size(items.iter())?;
+            token = page["metadata"]["continue"].as_str().unwrap_or_default().into();
+            if token.is_empty() {
+                self.listener.iter().for_each(|listener| listener.found(query, uids.clone()));
+                return Ok(Ok(items));
+            }
+        }
+    }
+
+    /// `None` for one that is being deleted, or is a copy that this hub made as its own member.
+    fn item(&self, kind: &Arc<Kind>, live: &Value) -> Option<Item> {
+        let metadata = &live["metadata"];
+        let id = ResourceId::new(&kind.group, &kind.name, metadata["namespace"].as_str(), metadata["name"].as_str()?);
+        if !metadata["deletionTimestamp"].is_null() || Marks::read(&id, metadata).is_of(&self.library.hub_id) {
+            return None;
+        }
+        let manifest = select::export(&id, live);
+        Some(Item {
+            bytes: measure(&manifest).unwrap_or(MAX_MEBIBYTES << 20),
+            manifest: manifest.into(),
+            is_generated: select::is_generated(&id, live),
+            source: Source { kind: kind.clone(), original: Original::new(live) },
+            id,
+        })
+    }
+}
+
+/// A field selector gives these a meaning.
+fn escaped(name: &str) -> String {
+    name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=")
+}
+
+fn check_size<'a>(items: impl ExactSizeIterator<Item = &'a Item>) -> Result<(), Failure> {
+    let fits = items.len() <= MAX_RESOURCES && items.map(|item| item.bytes).sum::<usize>() <= MAX_MEBIBYTES << 20;
+    if fits { Ok(()) } else { Err(too_large()) }
+}

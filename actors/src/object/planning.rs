@@ -1,0 +1,68 @@
+//! Brings an ObjectActor's plan up to date, and gives the clusters their orders.
+
+use std::time::Instant;
+
+use fleetsync_model::{
+    dependencies,
+    intent::Intent,
+    plan::{Life, Plan, Planner, Situation},
+};
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Definition, ObjectActor};
+use crate::messages::{ObjectMessage, Urgency};
+
+impl ObjectActor {
+    fn make_plan(&mut self, now: Timestamp) -> Option<Plan> {
+        let (object, census) = (&self.object, &self.shared.census);
+        let (spec, nothing) = (object.spec.as_ref().ok()?, Ok(Default::default()));
+        // Deleting needs only the inventory.
+        let (life, selection) = if object.is_deleting() {
+            (Life::Deleting, &nothing)
+        } else {
+            (Life::Living, self.selecting.result.as_ref()?)
+        };
+        let selected = selection.as_ref().map(|selection| &selection.selected);
+        let planner = self.planner.get_or_insert_with(|| Planner::new(&object.id, spec.clone(), selected));
+        let mut plan = planner.plan(Situation { fleet: &self.fleet.members, life, stored: &object.status, now });
+        plan.unread = self.fleet.unread.concerning(&object.id).cloned();
+        if life == Life::Living && !spec.select.is_empty() && plan.defect().is_none() {
+            let retained = object.status.inventory.iter().filter(|id| plan.retains(id));
+            census.relist(
+                &object.id,
+                object.metadata.generation,
+                &plan.listed.iter().chain(retained).cloned().collect(),
+            );
+        }
+        dependencies::gate(&mut plan, object, |id| census.find(id));
+        Some(plan)
+    }
+
+    pub(super) fn dispatch(&mut self) {
+        if self.object.is_deleting() && self.definition != Definition::Present {
+            return self.links.hold_all();
+        }
+        let now = Timestamp::now();
+        if self.plan.as_ref().is_none_or(|plan| plan.expires.is_some_and(|end| end <= now)) {
+            self.plan = self.make_plan(now);
+        }
+        let durable = self.durable_intent();
+        let Some(plan) = &self.plan else { return self.links.hold_all() };
+        if let Some(end) = plan.expires {
+            self.expiry.ring_by(
+                Instant::now() + end.duration_since(now).unsigned_abs(),
+                &self.address,
+                ObjectMessage::Step,
+            );
+        }
+        let (stored, brake) = (&self.object.status, &self.shared.config.brake);
+        let is_seen = stored.observed_generation == self.object.metadata.generation && stored.revision == plan.revision;
+        let order_for = |name: &_| plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, brake);
+        self.links.sync(
+            order_for,
+            &Intent::of(stored).clusters,
+            &self.fleet,
+            if is_seen { Urgency::Resync } else { Urgency::Edit },
+        );
+    }
+}

@@ -1,0 +1,198 @@
+//! From an object and the fleet to what each cluster should do.
+
+mod checks;
+mod planner;
+mod schedule;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use k8s_openapi::jiff::Timestamp;
+
+pub use planner::{Planner, Situation, wants};
+
+use crate::{
+    api::{Cause, DeletionPolicy, EvictionState, FederatedStatus, Mode, Target},
+    config,
+    failure::{Failure, Reason},
+    fleet::Facts,
+    identity::{ClusterName, ResourceId},
+    intent::Intent,
+    kinds,
+    order::{Author, Disposal, Order, Policy},
+    placement::{Exclusion, pick::Ranking},
+    render::Rendered,
+};
+
+/// What the object wants of one cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Aim {
+    Deliver(Rendered),
+    Evacuate,
+    /// Leave the cluster as it is, for this reason.
+    Hold(Failure),
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub revision: Option<String>,
+    /// The selected clusters, with what they render to. A failure concerns that cluster alone.
+    pub selected: BTreeMap<ClusterName, Result<Rendered, Failure>>,
+    /// Clusters that the placement matches, and that are left out all the same.
+    pub excluded: BTreeMap<ClusterName, Exclusion>,
+    /// How each candidate of `placement.pick` fared.
+    pub rankings: BTreeMap<ClusterName, Ranking>,
+    /// Each cluster's replicas under `placement.divideReplicas`.
+    pub replicas: BTreeMap<ClusterName, i64>,
+    /// How the selected clusters fall short of the placement. They are served all the same.
+    pub shortfall: Option<Failure>,
+    /// Whether failover is standing still, because too many members are down.
+    pub failover_paused: bool,
+    /// When failover may come out differently, with no other change.
+    pub expires: Option<Timestamp>,
+    /// Clusters whose turn has not come: they wait for a dependency, or keep their copies until a replacement works.
+    pub gates: BTreeMap<ClusterName, Failure>,
+    /// Selected resources that could not be read, whose copies are neither written nor removed.
+    pub retained: Vec<Target>,
+    /// How `statusBack` is doing, if it is on.
+    pub status_back: Option<Result<(), (crate::select::Hindrance, String)>>,
+    /// Clusters that the placement names and the fleet lacks.
+    pub unknown: BTreeSet<ClusterName>,
+    /// Clusters that an override names and the fleet lacks. They may have yet to join.
+    pub unknown_in_overrides: BTreeSet<ClusterName>,
+    /// Why nothing at all may be done.
+    pub halt: Option<Failure>,
+    /// A read of the hub that keeps failing. What it would show may save a copy, so nothing is removed.
+    pub unread: Option<Failure>,
+    pub policy: Arc<Policy>,
+    pub suspended_on: BTreeSet<ClusterName>,
+    pub approvals: Vec<String>,
+    /// Every resource in the manifests, whatever the overrides leave out.
+    pub listed: BTreeSet<ResourceId>,
+    pub life: Life,
+    /// That of the object.
+    pub namespace: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Life {
+    #[default]
+    Living,
+    Deleting,
+}
+
+impl Plan {
+    pub fn aim(&self, cluster: &ClusterName) -> Aim {
+        match (&self.halt, self.selected.get(cluster)) {
+            (None, _) if self.suspended_on.contains(cluster) => {
+                Aim::Hold(Failure::new(Reason::Suspended, "spec.suspendOn names this cluster"))
+            }
+            (Some(failure), _) | (None, Some(Err(failure))) => Aim::Hold(failure.clone()),
+            (None, _) if let Some(gate) = self.gates.get(cluster) => Aim::Hold(gate.clone()),
+            (None, Some(Ok(rendered))) => Aim::Deliver(rendered.clone()),
+            (None, None) => self.unread.clone().map_or(Aim::Evacuate, Aim::Hold),
+        }
+    }
+
+    /// Whether the removals from `cluster` have to pass through the brake. Orphaning deletes nothing, so it does not.
+    pub fn eviction(&self, cluster: &ClusterName, intent: &Intent, brake: &config::Brake) -> Option<Cause> {
+        if !intent.clusters.contains(cluster)
+            || intent.resources.is_empty()
+            || self.policy.deletion.policy == DeletionPolicy::Orphan
+        {
+            return None;
+        }
+        let explicit = brake.deletions.then_some(Cause::Explicit);
+        match self.aim(cluster) {
+            Aim::Hold(_) => None,
+            Aim::Evacuate if self.life == Life::Deleting => explicit,
+            Aim::Deliver(rendered) if !rendered.is_empty() => {
+                explicit.filter(|_| intent.resources.difference(&self.listed).any(|id| !self.retains(id)))
+            }
+            Aim::Evacuate | Aim::Deliver(_) => Some(Cause::Displaced),
+        }
+    }
+
+    pub fn retains(&self, id: &ResourceId) -> bool {
+        self.retained.iter().any(|target| target.matches(id))
+    }
+
+    pub fn is_picked(&self, cluster: &ClusterName) -> bool {
+        self.rankings.get(cluster).is_some_and(|ranking| ranking.is_picked)
+    }
+
+    /// What is wrong with the spec itself.
+    pub fn defect(&self) -> Option<&Failure> {
+        self.halt.as_ref().filter(|halt| halt.reason != Reason::Suspended)
+    }
+
+    /// The order that `member` would get once the intent is stored and the brake has let go.
+    pub fn eventual_order(&self, member: &Facts, stored: &FederatedStatus) -> Option<Order> {
+        let mut intent = Intent::of(stored);
+        if intent.clusters.insert(member.name.clone()) {
+            intent.resources.clear();
+        }
+        intent.resources.extend(self.listed.iter().cloned());
+        self.order_if(true, member, &intent, stored)
+    }
+
+    /// The order for `member`. `None` means that it must be left alone: it is held, or `durable`,
+    /// the intent that is sure to be on the hub, does not yet cover what would be written.
+    pub fn order(
+        &self,
+        member: &Facts,
+        durable: &Intent,
+        stored: &FederatedStatus,
+        brake: &config::Brake,
+    ) -> Option<Order> {
+        let is_released = |cause| {
+            stored.evictions.iter().any(|eviction| {
+                (&eviction.cluster, eviction.cause, eviction.state) == (&member.name, cause, EvictionState::Released)
+            })
+        };
+        let may_remove = self.unread.is_none() && self.eviction(&member.name, durable, brake).is_none_or(is_released);
+        self.order_if(may_remove, member, durable, stored)
+    }
+
+    fn order_if(&self, may_remove: bool, member: &Facts, durable: &Intent, stored: &FederatedStatus) -> Option<Order> {
+        let cluster = &member.name;
+        let apply = match self.aim(cluster) {
+            Aim::Deliver(rendered) => rendered,
+            Aim::Evacuate => Rendered::default(),
+            Aim::Hold(_) => return None,
+        };
+        let wanted: BTreeSet<_> = apply.iter().map(|resource| &resource.id).collect();
+        if !durable.clusters.contains(cluster) || !wanted.iter().all(|id| durable.resources.contains(id)) {
+            return None;
+        }
+        let stays = |id: &ResourceId| wanted.contains(id) || (self.selected.contains_key(cluster) && self.retains(id));
+        let unwanted = durable.resources.iter().filter(|id| may_remove && !stays(id));
+        let mut remove: Vec<_> = unwanted.map(|id| (id.clone(), Disposal::of(id, &self.policy.deletion))).collect();
+        for (id, disposal) in &mut remove {
+            *disposal = disposal.sparing(id, durable.resources.iter().filter(|inner| stays(inner)));
+        }
+        remove.sort_by_key(|(id, _)| Reverse(kinds::rank(id)));
+        let mut policy = self.policy.clone();
+        if member.suspended {
+            Arc::make_mut(&mut policy).apply.mode = Mode::ReportDiff;
+        }
+        if let Some(usual) = member.tenant_account(self.namespace.as_ref()) {
+            let policy = Arc::make_mut(&mut policy);
+            policy.account.get_or_insert(usual);
+            policy.author =
+                if self.life == Life::Deleting || member.leaving { Author::DepartingTenant } else { Author::Tenant };
+        }
+        let has_jobs = apply.iter().any(|resource| kinds::is_job(&resource.id));
+        let entry = has_jobs.then(|| stored.clusters.iter().find(|entry| entry.name == *cluster)).flatten();
+        Some(Order {
+            apply,
+            remove,
+            policy,
+            jobs: entry.map(|entry| entry.jobs.clone()).unwrap_or_default(),
+            ..Order::default()
+        })
+    }
+}

@@ -1,0 +1,233 @@
+//! Makes the plans of one generation of an object.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{
+    Life, Plan,
+    checks::{check_policy, check_size},
+    schedule,
+};
+use crate::{
+    api::{FederatedSpec, FederatedStatus, Mode, StatusBack},
+    failure::{Failure, Reason},
+    fleet::{Contact, Facts, Fleet, Member},
+    identity::{ClusterName, ObjectId, ResourceId},
+    kinds,
+    object::HubObject,
+    observation::{self, Observation},
+    order::Policy,
+    placement::{self, Exclusion, divide},
+    render::{Rendered, Resource, Template},
+    select::Selected,
+    tenancy::{Account, Standing},
+};
+
+/// All that a plan depends on, besides the spec and what it selects.
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub fleet: &'a Fleet,
+    pub life: Life,
+    pub stored: &'a FederatedStatus,
+    pub now: Timestamp,
+}
+
+/// Whether `object`, which lists `resource`, puts it on that cluster, so that it can take over from an owner that leaves.
+pub fn wants(object: &HubObject, cluster: &Arc<Facts>, resource: &ResourceId) -> bool {
+    let Ok(spec) = &object.spec else { return false };
+    let entry = object.status.clusters.iter().find(|entry| entry.name == cluster.name);
+    let is_scheduled = object.status.observed_generation == object.metadata.generation;
+    if spec.apply.mode == Mode::ReportDiff
+        || (spec.placement.pick.is_some() && is_scheduled && !entry.is_some_and(|entry| entry.picked))
+    {
+        return false;
+    }
+    let fleet = [(cluster.name.clone(), Member { facts: cluster.clone(), contact: Contact::Ready })].into();
+    let situation = Situation { fleet: &fleet, life: Life::Living, stored: &object.status, now: Timestamp::UNIX_EPOCH };
+    let plan = Planner::new(&object.id, spec.clone(), Ok(&Selected::default())).plan(situation);
+    // One that does not render there may still want it, and unknown never deletes.
+    plan.selected.get(&cluster.name).is_some_and(|rendered| match rendered {
+        Ok(all) => !plan.listed.contains(resource) || all.iter().any(|one| one.id == *resource),
+        Err(failure) => failure.reason != Reason::NotAllowed,
+    })
+}
+
+/// The replicas of each divided workload on one cluster.
+type Shares = BTreeMap<ResourceId, i64>;
+
+/// It renders a cluster again only when that cluster's facts or its share of the replicas change.
+#[derive(Debug)]
+pub struct Planner {
+    id: ObjectId,
+    spec: Arc<FederatedSpec>,
+    template: Result<Template, Failure>,
+    observation: Result<Arc<Observation>, Failure>,
+    retained: Vec<crate::api::Target>,
+    hub_cluster_id: Option<String>,
+    rendered: BTreeMap<ClusterName, (Arc<Facts>, Result<Rendered, Failure>)>,
+    divided: BTreeMap<ClusterName, (Rendered, Shares, Rendered)>,
+}
+
+impl Planner {
+    pub fn new(id: &ObjectId, spec: Arc<FederatedSpec>, selected: Result<&Selected, &Failure>) -> Self {
+        let template =
+            selected.map_err(Clone::clone).and_then(|selected| Template::new(id, spec.clone(), &selected.manifests));
+        let returned =
+            template.iter().filter(|_| spec.status_back != StatusBack::None).flat_map(|template| &template.selected);
+        Self {
+            id: id.clone(),
+            observation: Observation::new(&spec, returned.cloned().collect()).map(Arc::new),
+            retained: selected.map(|selected| selected.retained.clone()).unwrap_or_default(),
+            hub_cluster_id: selected.ok().and_then(|selected| selected.hub_cluster_id.clone()),
+            template,
+            spec,
+            rendered: BTreeMap::new(),
+            divided: BTreeMap::new(),
+        }
+    }
+
+    pub fn plan(&mut self, situation: Situation<'_>) -> Plan {
+        let (apply, deletion, life) = (self.spec.apply.clone(), self.spec.deletion.clone(), situation.life);
+        let account = apply.service_account_name.as_ref().map(|name| Account::named(name, &self.id)).transpose();
+        let observation = self.observation.clone().unwrap_or_default();
+        let mut plan = Plan {
+            revision: self.template.as_ref().ok().map(|template| template.revision.clone()),
+            policy: Policy {
+                apply,
+                deletion,
+                observation,
+                account: account.clone().ok().flatten(),
+                ..Policy::default()
+            }
+            .into(),
+            namespace: self.id.namespace.clone(),
+            suspended_on: self.spec.suspend_on.iter().map(|name| name.as_str().into()).collect(),
+            approvals: self.spec.approvals.clone(),
+            listed: self.template.iter().flat_map(Template::resources).map(|resource| resource.id.clone()).collect(),
+            retained: self.retained.clone(),
+            life,
+            ..Plan::default()
+        };
+        // Deleting needs only the inventory, so a broken manifest does not stand in its way.
+        let placed = if life == Life::Living { self.place(situation, &mut plan) } else { Ok(()) };
+        let suspended =
+            || Failure::new(Reason::Suspended, "spec.suspend is set: unset it to let changes reach the members");
+        plan.halt =
+            check_policy(&plan.policy, life).and(account).and(placed).err().or(self.spec.suspend.then(suspended));
+        plan
+    }
+
+    fn place(&mut self, situation: Situation<'_>, plan: &mut Plan) -> Result<(), Failure> {
+        let members = schedule::choose(&self.id, &self.spec.placement, situation, plan)?;
+        let named = self.spec.overrides.iter().flat_map(|rule| rule.clusters.iter().flatten());
+        plan.unknown_in_overrides = named
+            .filter(|name| !situation.fleet.contains_key(name.as_str()))
+            .map(|name| name.as_str().into())
+            .collect();
+        let mut earlier = std::mem::take(&mut self.rendered);
+        for Member { facts, .. } in &members {
+            let rendered = match earlier.remove(&facts.name) {
+                Some((known, rendered)) if known == *facts => rendered,
+                _ => self.render(facts),
+            };
+            plan.selected.insert(facts.name.clone(), rendered.clone());
+            self.rendered.insert(facts.name.clone(), (facts.clone(), rendered));
+        }
+        self.divide(&members, plan)?;
+        if self.spec.placement.failover.is_some() {
+            schedule::await_replacements(situation.stored, plan);
+        }
+
+        let template = self.template.as_ref().map_err(Clone::clone)?;
+        self.observation.as_ref().map_err(Clone::clone)?;
+        self.spec
+            .depends_on
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, named)| crate::dependencies::resolve(&self.id, index, named).map(drop))?;
+        let jobs = plan.listed.iter().filter(|id| kinds::is_job(id)).count();
+        let feedback: usize =
+            self.spec.feedback.iter().map(|asked| asked.name.len() + observation::MAX_FEEDBACK_BYTES + 8).sum();
+        let scheduling = if self.spec.placement.pick.is_some() || !plan.replicas.is_empty() { 32 } else { 0 };
+        check_size(
+            template.bytes + template.inventory_bytes,
+            120 + 230 * jobs + feedback + scheduling,
+            plan.selected.keys(),
+        )
+    }
+
+    fn render(&self, member: &Facts) -> Result<Rendered, Failure> {
+        if member.standing(self.id.namespace.as_deref()) == Standing::Refused {
+            return Err(Failure::new(Reason::NotAllowed, Exclusion::NotAdmitted.to_string()));
+        }
+        let template = self.template.as_ref().map_err(Clone::clone)?;
+        let rendered = template.render(member)?;
+        match &member.cluster_id {
+            _ if template.selected.is_empty() => Ok(rendered),
+            None => Err(Failure::new(Reason::Pending, "it has shown no clusterID yet, so it may be the hub itself")),
+            // On the hub a selected resource would be its own copy, unless its namespace has another name there.
+            found if *found == self.hub_cluster_id => {
+                let is_moved = |id| member.namespace_template.is_some() && crate::mapping::namespace_of(id).is_some();
+                Ok(rendered
+                    .iter()
+                    .filter(|one| !template.selected.contains(&one.id) || is_moved(&one.id))
+                    .cloned()
+                    .collect())
+            }
+            Some(_) => Ok(rendered),
+        }
+    }
+
+    fn divide(&mut self, members: &[&Member], plan: &mut Plan) -> Result<(), Failure> {
+        let rules = &self.spec.placement.divide_replicas;
+        let Some(template) = self.template.as_ref().ok().filter(|_| !rules.is_empty()) else { return Ok(()) };
+        placement::check_shares(rules)?;
+        let mut shares = BTreeMap::<_, Shares>::new();
+        for (id, total) in template.resources().filter_map(|resource| Some((&resource.id, divide::total(resource)?))) {
+            if !(0..=divide::MAX_REPLICAS).contains(&total) {
+                return Err(Failure::invalid(
+                    id,
+                    format!("only 0 to {} replicas can be divided", divide::MAX_REPLICAS),
+                ));
+            }
+            // One that does not render keeps its share, since it keeps its copies.
+            let omits = |member: &Facts| {
+                plan.selected
+                    .get(&member.name)
+                    .is_some_and(|all| all.as_ref().is_ok_and(|all| all.iter().all(|one| one.id != *id)))
+            };
+            let clusters: Vec<_> =
+                members.iter().map(|member| &*member.facts).filter(|member| !omits(member)).collect();
+            let division = divide::divide(&self.id, rules, &clusters, total);
+            for (cluster, share) in division.shares {
+                *plan.replicas.entry(cluster.clone()).or_default() += share;
+                shares.entry(cluster).or_default().insert(id.clone(), share);
+            }
+            let misfit = division.misfit.map(|misfit| format!("spec.placement.divideReplicas: {id}: {misfit}"));
+            plan.shortfall =
+                plan.shortfall.take().or(misfit.map(|misfit| Failure::new(Reason::ReplicasDoNotFit, misfit)));
+        }
+        let mut earlier = std::mem::take(&mut self.divided);
+        for (cluster, shares) in shares {
+            let Some(Ok(rendered)) = plan.selected.get_mut(&cluster) else { continue };
+            let divided = match earlier.remove(&cluster) {
+                Some((whole, known, divided)) if Arc::ptr_eq(&whole, rendered) && known == shares => divided,
+                _ => rendered
+                    .iter()
+                    .map(|one| shares.get(&one.id).map_or(one.clone(), |&share| scaled(one, share)))
+                    .collect(),
+            };
+            self.divided.insert(cluster, (std::mem::replace(rendered, divided.clone()), shares, divided));
+        }
+        Ok(())
+    }
+}
+
+fn scaled(workload: &Resource, replicas: i64) -> Arc<Resource> {
+    let mut body = workload.body.clone();
+    body.get_mut("spec")
+        .and_then(|spec| spec.as_object_mut())
+        .map(|spec| spec.insert("replicas".into(), replicas.into()));
+    workload.moved(workload.id.clone(), body).into()
+}

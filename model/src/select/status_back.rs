@@ -1,0 +1,249 @@
+//! `statusBack`: what to write onto a selected resource, from its copies' statuses.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::{Hindrance, sum};
+use crate::{
+    api::StatusBack,
+    identity::{ClusterName, Digest, ObjectId, ResourceId, is_older},
+    observation::CopyStatus,
+};
+
+pub const ANNOTATION: &str = "fleetsync.dev/status";
+const MAX_ANNOTATION_BYTES: usize = 64 << 10;
+
+/// One for each object, so that two which select the same resource see each other.
+pub fn field_manager(owner: &ObjectId) -> String {
+    format!("fleetsync-status-{}", Digest::of(&json!(owner.to_string())).short())
+}
+
+/// What a selected resource holds on the hub, besides its manifest.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Original {
+    pub resource_version: String,
+    generation: i64,
+    annotation: Value,
+    status: Value,
+    /// The field managers that write its status.
+    writers: Vec<String>,
+}
+
+/// What one cluster says of one resource.
+#[derive(Clone, Copy)]
+pub enum Word<'a> {
+    Has(&'a CopyStatus),
+    /// It is to have a copy, and has none yet.
+    Lacks,
+    /// It cannot say now.
+    Silent,
+    /// It is about to say.
+    Awaited,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    /// `None` removes it.
+    Annotate(Option<String>),
+    /// An empty one gives up the fields that we wrote.
+    Status(Value),
+}
+
+/// The API server leaves out zeros and empty lists, so they make no difference.
+fn significant(value: &Value) -> Option<Value> {
+    match value {
+        Value::Object(fields) => {
+            let fields: Map<_, _> =
+                fields.iter().filter_map(|(key, field)| Some((key.clone(), significant(field)?))).collect();
+            (!fields.is_empty()).then_some(fields.into())
+        }
+        Value::Array(items) => (!items.is_empty()).then(|| items.iter().map(significant).collect()),
+        _ => (!value.is_null() && *value != 0).then(|| value.clone()),
+    }
+}
+
+impl Original {
+    pub fn new(live: &Value) -> Self {
+        let metadata = &live["metadata"];
+        let entries = metadata["managedFields"].as_array().into_iter().flatten();
+        let writers =
+            entries.filter(|entry| entry["subresource"] == "status" && entry["fieldsV1"]["f:status"].is_object());
+        Self {
+            resource_version: metadata["resourceVersion"].as_str().unwrap_or_default().into(),
+            generation: metadata["generation"].as_i64().unwrap_or(0),
+            annotation: metadata["annotations"][ANNOTATION]
+                .as_str()
+                .and_then(|text| serde_json::from_str(text).ok())
+                .unwrap_or_default(),
+            status: live["status"].clone(),
+            writers: writers.filter_map(|entry| entry["manager"].as_str()).map(Into::into).collect(),
+        }
+    }
+
+    pub fn is_older_than(&self, other: &Self) -> bool {
+        is_older(&self.resource_version, &other.resource_version)
+    }
+
+    /// Why `mode` cannot be followed on so many clusters.
+    pub fn hindrance(
+        &self,
+        owner: &ObjectId,
+        id: &ResourceId,
+        mode: StatusBack,
+        clusters: usize,
+    ) -> Option<(Hindrance, String)> {
+        let (other, ours) =
+            (self.annotation["owner"].as_str().filter(|other| *other != owner.to_string()), field_manager(owner));
+        match (mode, other, self.writers.iter().find(|writer| **writer != ours)) {
+            (StatusBack::Annotation, Some(other), _) => Some((
+                Hindrance::Conflict,
+                format!("{id}: {other} writes its {ANNOTATION}: turn statusBack off in one of them"),
+            )),
+            (StatusBack::Status, _, Some(rival)) => Some((
+                Hindrance::Conflict,
+                format!("{id}: {rival} writes its status on the hub, so fleetsync does not: use Annotation"),
+            )),
+            (StatusBack::Status, ..) if clusters > 1 && !sum::is_built_in(id) => Some((
+                Hindrance::NotSummable,
+                format!("{id}: the statuses of this kind cannot be added up: use Annotation"),
+            )),
+            _ => None,
+        }
+    }
+
+    /// The next write that this resource needs, if any. With `StatusBack::None` it takes back what was written.
+    pub fn change(
+        &self,
+        owner: &ObjectId,
+        id: &ResourceId,
+        mode: StatusBack,
+        words: &BTreeMap<&ClusterName, Word<'_>>,
+    ) -> Option<Change> {
+        let has_annotation = self.annotation["owner"] == owner.to_string();
+        let has_status = self.writers.contains(&field_manager(owner));
+        match mode {
+            StatusBack::None | StatusBack::Status if has_annotation => Some(Change::Annotate(None)),
+            StatusBack::None | StatusBack::Annotation if has_status => Some(Change::Status(json!({}))),
+            StatusBack::None => None,
+            _ if self.hindrance(owner, id, mode, words.len()).is_some() => None,
+            StatusBack::Annotation => {
+                let next = self.annotation(owner, words);
+                (next != self.annotation).then(|| Change::Annotate((!next.is_null()).then(|| next.to_string())))
+            }
+            StatusBack::Status => {
+                let next = self.status(words)?;
+                let is_news =
+                    significant(&next) != significant(&self.status) && (has_status || significant(&next).is_some());
+                is_news.then_some(Change::Status(next))
+            }
+        }
+    }
+
+    fn annotation(&self, owner: &ObjectId, words: &BTreeMap<&ClusterName, Word<'_>>) -> Value {
+        let (mut clusters, mut room, mut omitted) = (Map::new(), MAX_ANNOTATION_BYTES - 1024, 0);
+        for (cluster, word) in words {
+            let status = match word {
+                Word::Has(copy) => &copy.status,
+                Word::Silent | Word::Awaited => &self.annotation["clusters"][cluster.as_str()],
+                Word::Lacks => continue,
+            };
+            match room.checked_sub(cluster.as_str().len() + status.to_string().len() + 4) {
+                _ if status.is_null() => {}
+                Some(left) => (room, _) = (left, clusters.insert(cluster.to_string(), status.clone())),
+                None => omitted += 1,
+            }
+        }
+        // Those that were left out before are not known again until they speak.
+        if words.values().any(|word| matches!(word, Word::Awaited)) {
+            omitted = self.annotation["omitted"].as_i64().unwrap_or(0).max(omitted);
+        }
+        if clusters.is_empty() && omitted == 0 {
+            Value::Null
+        } else {
+            json!({"owner": owner.to_string(), "clusters": clusters, "omitted": omitted})
+        }
+    }
+
+    /// `None` while a sum would dip only because an answer is on its way.
+    fn status(&self, words: &BTreeMap<&ClusterName, Word<'_>>) -> Option<Value> {
+        if words.values().any(|word| matches!(word, Word::Awaited)) {
+            return None;
+        }
+        let copies: Vec<_> =
+            words.values().filter_map(|word| if let Word::Has(copy) = word { Some(copy) } else { None }).collect();
+        let nothing = json!({});
+        let statuses: Vec<_> =
+            words.values().map(|word| if let Word::Has(copy) = word { &*copy.status } else { &nothing }).collect();
+        let mut status = match statuses[..] {
+            [only] if only.is_object() => only.clone(),
+            _ => sum::sum(&statuses),
+        };
+        // The copies count their generations for themselves.
+        let has_caught_up = copies.len() == words.len() && copies.iter().all(|copy| copy.is_current);
+        let observed = if has_caught_up { json!(self.generation) } else { self.status["observedGeneration"].clone() };
+        if let Some(Value::Array(conditions)) = status.get_mut("conditions") {
+            for generation in conditions.iter_mut().filter_map(|condition| condition.get_mut("observedGeneration")) {
+                *generation = if has_caught_up { self.generation } else { observed.as_i64().unwrap_or(0) }.into();
+            }
+        }
+        status.as_object_mut()?.remove("observedGeneration");
+        let is_counted = copies
+            .iter()
+            .map(|copy| &*copy.status)
+            .chain([&self.status])
+            .any(|one| !one["observedGeneration"].is_null());
+        if is_counted && !observed.is_null() && !words.is_empty() {
+            status["observedGeneration"] = observed;
+        }
+        Some(status)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::web;
+
+    fn change(mode: StatusBack, live: Value, words: &[Word<'_>]) -> Option<Change> {
+        let names: Vec<ClusterName> = (0..words.len()).map(|n| n.to_string().as_str().into()).collect();
+        let id = ResourceId::new("apps", "Deployment", Some("shop"), "web");
+        Original::new(&live).change(&web(), &id, mode, &names.iter().zip(words.iter().copied()).collect())
+    }
+
+    #[test]
+    fn the_generation_advances_only_when_every_member_has_caught_up() {
+        let copy =
+            |is_current| CopyStatus { status: json!({"replicas": 2, "observedGeneration": 9}).into(), is_current };
+        let (current, behind) = (copy(true), copy(false));
+        for (other, expected) in [
+            (Word::Has(&current), Some((4, 5))),
+            (Word::Has(&behind), Some((4, 3))),
+            (Word::Silent, Some((2, 3))),
+            (Word::Lacks, Some((2, 3))),
+            (Word::Awaited, None),
+        ] {
+            let live = json!({"metadata": {"generation": 5}, "status": {"observedGeneration": 3}});
+            let expected = expected.map(|(replicas, observed)| {
+                Change::Status(json!({"replicas": replicas, "observedGeneration": observed}))
+            });
+            assert_eq!(change(StatusBack::Status, live, &[Word::Has(&current), other]), expected);
+        }
+    }
+
+    #[test]
+    fn the_annotation_of_a_thousand_clusters_is_capped_and_written_once() {
+        let copy = CopyStatus { status: json!({"message": "x".repeat(1000)}).into(), is_current: true };
+        let words = [Word::Has(&copy); 1000];
+        let Some(Change::Annotate(Some(text))) = change(StatusBack::Annotation, json!({}), &words) else { panic!() };
+        let written: Value = serde_json::from_str(&text).unwrap();
+        assert!(text.len() <= MAX_ANNOTATION_BYTES);
+        assert_eq!(written["omitted"], 1000 - written["clusters"].as_object().unwrap().len());
+        for words in [words, [Word::Awaited; 1000]] {
+            assert_eq!(
+                change(StatusBack::Annotation, json!({"metadata": {"annotations": {ANNOTATION: text}}}), &words),
+                None
+            );
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! `fleetsync federate`: prints federated objects for live resources, a namespace or some files. It changes nothing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use anyhow::{Context, anyhow, ensure};
+use fleetsync_model::{
+    api::{API_VERSION, FederatedSpec},
+    bundle,
+    fleet::Fleet,
+    identity::{ObjectId, ObjectKind},
+    kinds,
+    object::HubObject,
+    render::{Resource, is_dns_label},
+};
+use serde_json::{Value, json};
+
+use super::{hub::Hub, member::pair, operator::Identity};
+use crate::{cli::HubAccess, files, output::print};
+
+/// On every chunk, so that one which a later split no longer has can be pruned.
+const BUNDLE: &str = "fleetsync.dev/bundle";
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("what").required(true).args(["resources", "contents", "files"])))]
+#[command(group(clap::ArgGroup::new("where").required(true).args(["all", "clusters", "labels"])))]
+pub struct Options {
+    /// The name of the federated object
+    #[arg(value_parser = label)]
+    name: String,
+    /// Resources on the hub, such as deploy/web
+    #[arg(value_name = "KIND/NAME")]
+    resources: Vec<String>,
+    /// Everything that a user put in the namespace on the hub
+    #[arg(long)]
+    contents: bool,
+    /// Manifests, such as the output of `helm template`; - is standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Place it on every member
+    #[arg(long)]
+    all: bool,
+    /// Place it on this member; repeat it for more
+    #[arg(long = "cluster", value_name = "NAME")]
+    clusters: Vec<String>,
+    /// Place it on the members with this label; repeat it for more
+    #[arg(long = "cluster-label", value_name = "KEY=VALUE", value_parser = pair)]
+    labels: Vec<(String, String)>,
+    /// Also take what the resources refer to
+    #[arg(long, conflicts_with_all = ["files", "contents"])]
+    with_dependencies: bool,
+    /// Copy the resources into the object as they are now, instead of following them
+    #[arg(long, conflicts_with = "files")]
+    inline: bool,
+    /// Make several objects that each fit on the hub, joined by dependsOn
+    #[arg(long)]
+    split: bool,
+    /// Add the namespace to the manifests
+    #[arg(long, requires = "files")]
+    create_namespace: bool,
+    /// The namespace of resources that name none [default: the context's, or with -f, default]
+    #[arg(short, long, value_parser = label)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    identity: Identity,
+    #[command(flatten)]
+    hub: HubAccess,
+}
+
+fn label(text: &str) -> Result<String, &'static str> {
+    is_dns_label(text).then(|| text.into()).ok_or("it is 1 to 63 lowercase letters, digits or inner '-'")
+}
+
+impl Options {
+    fn object(&self, name: &str, namespace: Option<&str>, mut spec: Value) -> Value {
+        spec["placement"] = match (self.all, self.clusters.is_empty()) {
+            (true, _) => json!({"all": true}),
+            (_, false) => json!({"clusters": self.clusters}),
+            _ => json!({"selector": {"matchLabels": Value::from_iter(self.labels.iter().cloned())}}),
+        };
+        let mut metadata = json!({"name": name});
+        namespace.inspect(|namespace| metadata["namespace"] = json!(namespace));
+        json!({"apiVersion": API_VERSION, "kind": kind_for(namespace).name(), "metadata": metadata, "spec": spec})
+    }
+}
+
+fn kind_for(namespace: Option<&str>) -> ObjectKind {
+    if namespace.is_some() { ObjectKind::Namespaced } else { ObjectKind::Cluster }
+}
+
+pub async fn run(options: &Options) -> anyhow::Result<()> {
+    ensure!(!options.split || options.inline || !options.files.is_empty(), "--split goes with -f or --inline");
+    let objects =
+        if options.files.is_empty() { from_hub(options).await? } else { wrap(options, &from_files(options)?) };
+    let mut text = String::new();
+    for object in &objects {
+        let decoded = HubObject::decode(kind_for(object["metadata"]["namespace"].as_str()), &object.to_string())?;
+        let spec = decoded.spec.as_ref().map_err(|failure| anyhow!("{}: {failure}", decoded.id))?;
+        let hint = if options.split { "" } else { "; --split does that" };
+        ensure!(spec.manifests().len() <= 1000, "an object takes 1,000 manifests: split it into several{hint}");
+        ensure!(
+            spec.depends_on.len() <= 100,
+            "{} would depend on more than 100 objects: divide the bundle",
+            decoded.id
+        );
+        if let Some(failure) = files::offline_plan(&decoded, spec, &Fleet::new()).defect() {
+            return Err(anyhow!("{}: {failure}{hint}", decoded.id));
+        }
+        text += &format!("---\n{}", serde_saphyr::to_string(object)?);
+    }
+    print(&text)
+}
+
+async fn from_hub(options: &Options) -> anyhow::Result<Vec<Value>> {
+    let hub = Hub::connect(&options.hub).await?;
+    let inspector = hub.inspector(&options.identity).await?;
+    let namespace = options.namespace.as_ref().or(hub.namespace.as_ref()).context("name the namespace with -n")?;
+    let mut entries = Vec::from_iter(options.contents.then(|| (true, json!({"contentsOf": namespace}))));
+    for resource in &options.resources {
+        let (word, name) = resource.split_once('/').with_context(|| format!("write {resource:?} as KIND/NAME"))?;
+        let (api_version, kind, is_namespaced) = inspector.kind(word).await.map_err(anyhow::Error::msg)?;
+        let mut entry = json!({"apiVersion": api_version, "kind": kind, "name": name});
+        options.with_dependencies.then(|| entry["withDependencies"] = true.into());
+        entries.push((is_namespaced, entry));
+    }
+    let own = entries.iter().all(|(is_namespaced, _)| *is_namespaced).then_some(namespace.as_str());
+    for (_, entry) in entries.iter_mut().filter(|(is_namespaced, _)| *is_namespaced && own.is_none()) {
+        entry["namespace"] = json!(namespace);
+    }
+    let object = options.object(
+        &options.name,
+        own,
+        json!({"select": Value::from_iter(entries.into_iter().map(|(_, entry)| entry))}),
+    );
+
+    let id = ObjectId { kind: kind_for(own), namespace: own.map(Into::into), name: options.name.as_str().into() };
+    let spec: Arc<FederatedSpec> = serde_json::from_value(object["spec"].clone())?;
+    let selected =
+        inspector.select(&id, &spec).await.map_err(anyhow::Error::msg)?.map_err(|failure| anyhow!("{failure}"))?;
+    eprintln!("{id} takes {} resources", selected.manifests.len());
+    if !options.inline {
+        return Ok(vec![object]);
+    }
+    let resources: Result<Vec<_>, _> =
+        selected.manifests.into_iter().map(|manifest| Resource::new(manifest, None)).collect();
+    Ok(wrap(options, &resources.map_err(anyhow::Error::msg)?))
+}
+
+/// Gives each namespaced resource its namespace. As with kubectl, a later one replaces an earlier of the same name.
+fn from_files(options: &Options) -> anyhow::Result<Vec<Resource>> {
+    let (mut all, namespace) = (files::resources(&options.files)?, options.namespace.as_deref().unwrap_or("default"));
+    let hook =
+        |resource: &Resource| resource.body["metadata"]["annotations"]["helm.sh/hook"].as_str().map(String::from);
+    // These would run at once, and not when Helm means them to.
+    all.retain(|resource| {
+        let is_for_later = hook(resource).is_some_and(|hooks| !hooks.contains("install") && !hooks.contains("upgrade"));
+        is_for_later.then(|| eprintln!("passed over the Helm hook {}", resource.id)).is_none()
+    });
+    ensure!(!all.is_empty(), "there is no resource in the files");
+    if options.create_namespace {
+        let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+        all.insert(0, Resource::new(body, None).map_err(anyhow::Error::msg)?);
+    }
+    let definitions = all.iter().map(|one| &one.body["spec"]).filter(|spec| spec["scope"] == "Cluster");
+    let cluster_scoped: BTreeSet<_> =
+        definitions.filter_map(|spec| spec["group"].as_str().zip(spec["names"]["kind"].as_str())).collect();
+    let mut placed = BTreeMap::new();
+    for resource in &all {
+        let (group, kind) = resource.id.group_kind();
+        let mut body = resource.body.clone();
+        let is_namespaced = !kinds::is_known_cluster_scoped(group, kind) && !cluster_scoped.contains(&(group, kind));
+        body["metadata"]["namespace"] =
+            json!(is_namespaced.then(|| resource.id.namespace.as_deref().unwrap_or(namespace)));
+        let resource = Resource::new(body, None).map_err(anyhow::Error::msg)?;
+        placed.insert(resource.id.clone(), resource);
+    }
+    Ok(placed.into_values().collect())
+}
+
+fn wrap(options: &Options, resources: &[Resource]) -> Vec<Value> {
+    let namespace = resources.first().and_then(|first| first.id.namespace.as_deref());
+    let namespace = namespace.filter(|only| resources.iter().all(|other| other.id.namespace.as_deref() == Some(only)));
+    let manifests = |resources: Vec<&Resource>| json!({"manifests": Value::from_iter(resources.into_iter().map(|one| one.body.clone()))});
+    if !options.split {
+        return vec![options.object(&options.name, namespace, manifests(resources.iter().collect()))];
+    }
+    let chunks = bundle::split(&options.name, resources).into_iter().map(|chunk| {
+        let mut object = options.object(&chunk.name, namespace, manifests(chunk.resources));
+        object["metadata"]["labels"] = json!({BUNDLE: options.name});
+        if !chunk.depends_on.is_empty() {
+            object["spec"]["dependsOn"] = chunk.depends_on.iter().map(|name| json!({"name": name})).collect();
+        }
+        object
+    });
+    chunks.collect()
+}

@@ -1,0 +1,204 @@
+//! `select` and `withDependencies`.
+
+use futures::{StreamExt, stream};
+
+use crate::support::*;
+
+fn labelled(manifest: Value, app: &str) -> Value {
+    with(manifest, json!({"metadata": {"labels": {"app": app}}}))
+}
+
+fn by_label(kind: &str, app: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": kind, "selector": {"matchLabels": {"app": app}}})
+}
+
+#[test]
+fn selected_resources_are_followed_and_a_missing_one_deletes_nothing() {
+    run(async {
+        let stage = Stage::shared().await;
+        let (hub, a) = (stage.hub(), stage.on("a"));
+        let ports = json!([{"name": "auto", "port": 80}, {"name": "chosen", "port": 81, "nodePort": 30007}]);
+        let service = resource("v1", "Service", "web", json!({"spec": {"type": "NodePort", "ports": ports}}));
+        let headless = labelled(resource("v1", "Service", "peers", json!({"spec": {"clusterIP": "None"}})), "web");
+        let tracked = json!({"metadata": {"annotations": {"argocd.argoproj.io/tracking-id": "x", "note": "mine"}}});
+        let entries = json!([by_name(&service), by_label("Service", "web"), by_label("ConfigMap", "web")]);
+        let object = stage.federate("web", selecting(&["a"], entries)).await;
+        stage.until_verdict(&object, "False/WaitingForSource").await;
+        for manifest in
+            [&headless, &with(labelled(config_map("one", "1"), "web"), tracked), &config_map("other", "1"), &service]
+        {
+            hub.apply(manifest).await;
+        }
+        assert_eq!(names(&stage.until_ready(&object).await["status"]["inventory"]), ["one", "peers", "web"]);
+        let copy = a.get(&service).await;
+        let sent = copy["metadata"]["managedFields"].to_string();
+        assert_eq!((sent.matches("f:nodePort").count(), sent.contains("f:clusterIP")), (1, false), "{sent}");
+        assert_eq!(
+            (&copy["spec"]["ports"][1]["nodePort"], &a.get(&headless).await["spec"]["clusterIP"]),
+            (&json!(30007), &json!("None"))
+        );
+        let annotations = a.get(&config_map("one", "")).await["metadata"]["annotations"].to_string();
+        assert!(annotations.contains("mine") && !annotations.contains("argocd"));
+
+        hub.apply(&labelled(config_map("one", "2"), "web")).await;
+        a.until_holds(&config_map("one", "2")).await;
+        hub.apply(&labelled(config_map("other", "1"), "web")).await;
+        a.until_holds(&config_map("other", "1")).await;
+        hub.apply(&config_map("one", "2")).await;
+        a.until_gone(&config_map("one", "")).await;
+        stage.until_ready(&object).await;
+        stage.fleetsync(&["diff", "-f", &stage.file(&[&object])]).await.ok();
+
+        hub.delete(&service).await;
+        stage.until_verdict(&object, "False/WaitingForSource").await;
+        stage.shared_operator().idle_a_while("a").await;
+        assert_eq!(a.get(&service).await, copy);
+        stage.remove(&object).await;
+        assert_eq!(a.get(&service).await, Value::Null);
+    });
+}
+
+#[test]
+fn dependencies_arrive_first_are_shared_and_stay_when_they_go_missing() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (hub, a, relay, _operator) =
+            (stage.hub(), stage.on("a"), stage.join_behind_relay("a").await, stage.operator(""));
+        let secret = |name| resource("v1", "Secret", name, json!({"stringData": {"key": "1"}}));
+        let volumes = json!([{"name": "a", "configMap": {"name": "settings"}}, {"name": "b", "secret": {"secretName": "absent", "optional": true}}]);
+        let needy = |name| {
+            with(
+                deployment(name, "app"),
+                json!({"spec": {"template": {"spec": {"serviceAccountName": "runner", "volumes": volumes}}}}),
+            )
+        };
+        let account = resource("v1", "ServiceAccount", "runner", json!({"imagePullSecrets": [{"name": "pull"}]}));
+        let rules = json!({"tls": [{"secretName": "tls"}], "rules": [{"host": "a.example.com"}]});
+        let ingress = resource("networking.k8s.io/v1", "Ingress", "front", json!({"spec": rules}));
+        for manifest in [
+            config_map("settings", "1"),
+            secret("pull"),
+            secret("tls"),
+            secret("unrelated"),
+            account,
+            needy("one"),
+            needy("two"),
+            ingress.clone(),
+        ] {
+            hub.apply(&manifest).await;
+        }
+        let deep = |manifest: &Value| with(by_name(manifest), json!({"withDependencies": true}));
+        let one = stage.federate("one", selecting(&["a"], json!([deep(&needy("one")), deep(&ingress)]))).await;
+        assert_eq!(
+            names(&stage.until_ready(&one).await["status"]["inventory"]),
+            ["settings", "pull", "tls", "runner", "one", "front"]
+        );
+        let writes = relay.writes();
+        let last = |name: &str| writes.iter().rposition(|write| write.uri.contains(name)).unwrap();
+        assert!(["/settings", "/pull", "/runner"].iter().all(|name| last(name) < last("/deployments/")));
+
+        let two = stage.federate("two", selecting(&["a"], json!([deep(&needy("two"))]))).await;
+        stage.until_ready(&two).await;
+        let shared = a.get(&config_map("settings", "")).await;
+        stage.remove(&one).await;
+        hub.apply(&config_map("settings", "2")).await;
+        assert_eq!(uid(&a.until_holds(&config_map("settings", "2")).await), uid(&shared));
+
+        let revision = stage.until_ready(&two).await["status"]["revision"].take();
+        hub.delete(&shared).await;
+        hub.apply(&secret("absent")).await;
+        a.until(&secret("absent"), |live| !live.is_null()).await;
+        hub.until(&two, |live| live["status"]["revision"] != revision && verdict(live, "Ready") == "True/Available")
+            .await;
+        assert_eq!(uid(&a.get(&shared).await), uid(&shared));
+    });
+}
+
+#[test]
+fn on_a_hub_that_is_a_member_a_selected_resource_is_never_its_own_copy() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (hub, operator) = (stage.hub(), stage.operator(""));
+        stage.join("hub").await;
+        stage.join("a").await;
+        let original = hub.apply(&config_map("original", "1")).await;
+        stage.until_ready(&stage.federate("inline", spec(&["hub"], [config_map("a-copy", "1")])).await).await;
+        let greedy = json!({"apply": {"adopt": "Always"}, "deletion": {"alsoDelete": [{"kind": "ConfigMap"}]}});
+        let object = stage
+            .federate("all", with(selecting(&["hub", "a"], json!([{"contentsOf": stage.namespace}])), greedy))
+            .await;
+        let before = stage.until_ready(&object).await;
+        assert_eq!(names(&before["status"]["inventory"]), ["original"]);
+
+        operator.end(Signal::KILL).await;
+        let operator = stage.operator("");
+        operator.until_metric("dispatches_total", |passes| passes >= 2.0).await;
+        operator.idle_a_while("a").await;
+        assert_eq!(hub.get(&object).await, before);
+        stage.remove(&object).await;
+        assert_eq!((hub.get(&original).await, stage.on("a").get(&original).await), (original, Value::Null));
+    });
+}
+
+#[test]
+fn a_tenant_selects_only_what_its_account_may_read_in_its_namespace() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (hub, a, account) =
+            (stage.hub(), stage.on("a"), format!("system:serviceaccount:{}:fleetsync", stage.namespace));
+        stage
+            .register_with("a", &a.cluster.kubeconfig(), json!({"allowedNamespaces": {"names": [stage.namespace]}}))
+            .await;
+        a.create_namespace().await;
+        a.grant(&account, "edit", Some(&stage.namespace)).await;
+        let (_operator, own) = (stage.operator("tenancy.enforce = true"), hub.apply(&config_map("own", "1")).await);
+        let theirs = json!({"apiVersion": "v1", "kind": "Secret", "namespace": "fleetsync-system", "name": "a"});
+        for (name, entry) in [("named", theirs), ("whole", json!({"contentsOf": "fleetsync-system"}))] {
+            stage
+                .until_verdict(&stage.federate(name, selecting(&["a"], json!([entry]))).await, "False/InvalidSpec")
+                .await;
+        }
+        let object = stage.federate("own", selecting(&["a"], json!([by_name(&own)]))).await;
+        assert_contains(condition(&stage.until_verdict(&object, "False/SelectFailed").await, "Ready"), &account);
+        hub.grant(&account, "cluster-admin", Some(&stage.namespace)).await;
+        stage.until_ready(&object).await;
+    });
+}
+
+#[test]
+fn twenty_thousand_unrelated_secrets_are_not_held_in_memory() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (hub, operator) = (stage.hub(), stage.operator("log.level = 'warn'"));
+        stage.join("a").await;
+        let secret = |name: &str, value: &str| resource("v1", "Secret", name, json!({"stringData": {"key": value}}));
+        hub.apply(&labelled(secret("wanted", "1"), "web")).await;
+        let object = stage.federate("web", selecting(&["a"], json!([by_label("Secret", "web")]))).await;
+        stage.until_ready(&object).await;
+        let before = operator.peak_kibibytes();
+
+        // 40 MiB, half of it in the metadata, first as events and then as what a new operator finds.
+        let filler = "x".repeat(1024);
+        let unrelated = |n| {
+            with(
+                secret(&format!("n{n}"), &filler),
+                json!({"metadata": {"labels": {"filler": &filler[..63]}, "annotations": {"note": filler}}}),
+            )
+        };
+        stream::iter(0..20_000).for_each_concurrent(16, async |n| hub.create(&unrelated(n)).await).await;
+        let mut operator = operator;
+        for (value, stored) in [("2", "Mg=="), ("3", "Mw==")] {
+            hub.apply(&labelled(secret("wanted", value), "web")).await;
+            stage.on("a").until(&secret("wanted", ""), |live| live["data"]["key"] == stored).await;
+            assert!(
+                operator.peak_kibibytes() < before + (8 << 10),
+                "{before} KiB grew to {}",
+                operator.peak_kibibytes()
+            );
+            operator.end(Signal::KILL).await;
+            operator = stage.operator("log.level = 'warn'");
+        }
+        stage.edit(&object, json!({"select": [{"contentsOf": stage.namespace}]})).await;
+        stage.until_verdict(&object, "False/TooLarge").await;
+    });
+}
