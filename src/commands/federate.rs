@@ -92,6 +92,11 @@ fn kind_for(namespace: Option<&str>) -> ObjectKind {
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
+    let keys: BTreeSet<_> = options.labels.iter().map(|(key, _)| key).collect();
+    ensure!(
+        keys.len() == options.labels.len(),
+        "--cluster-label repeats a key, and a member has one value for each: give it once"
+    );
     ensure!(!options.split || options.inline || !options.files.is_empty(), "--split goes with -f or --inline");
     let objects =
         if options.files.is_empty() { from_hub(options).await? } else { wrap(options, &from_files(options)?) };
@@ -171,6 +176,9 @@ fn from_files(options: &Options) -> anyhow::Result<Vec<Resource>> {
     for resource in &all {
         let (group, kind) = resource.id.group_kind();
         let mut body = resource.body.clone();
+        if body["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep" {
+            body["metadata"]["annotations"]["fleetsync.dev/keep"] = "true".into();
+        }
         let is_namespaced = !kinds::is_known_cluster_scoped(group, kind) && !cluster_scoped.contains(&(group, kind));
         body["metadata"]["namespace"] =
             json!(is_namespaced.then(|| resource.id.namespace.as_deref().unwrap_or(namespace)));

@@ -23,7 +23,7 @@ fn the_schema_refuses_what_it_can() {
                 json!({"selector": {"matchExpressions": [{"key": "env", "operator": "NotIn"}]}}),
                 "need values",
             ),
-            ("manifests", Value::Null, "spec.manifests: Required"),
+            ("manifests", Value::Null, "manifests is required, unless select is given"),
             ("manifests", json!([{"apiVersion": "v1", "metadata": {"name": "x"}}]), "spec.manifests[0].kind: Required"),
             ("manifests", json!([{"apiVersion": "v1", "kind": "ConfigMap"}]), "needs metadata.name"),
             ("overrides", json!([{"clusters": ["a"]}]), "exactly one of jsonPatch, merge and omit"),

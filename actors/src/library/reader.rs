@@ -145,7 +145,12 @@ impl Reader {
                 Wish::Named(wanted, name) => vec![self.named(wanted, name).await?],
                 Wish::Labelled(wanted, selector) => {
                     let query = self.locate(wanted, Filter::Labels(selector.clone())).await?;
-                    self.ask(query).await?.map_err(|cause| unreadable(&cause))?
+                    let namespace = query.namespace.clone().filter(|_| owner.namespace.is_none());
+                    let found = self.ask(query).await?.map_err(|cause| unreadable(&cause))?;
+                    if let Some(namespace) = namespace {
+                        self.check_living(&namespace).await?;
+                    }
+                    found
                 }
                 Wish::ContentsOf(namespace) => self.contents(namespace, &mut retained).await?,
             };
@@ -156,9 +161,9 @@ impl Reader {
                         select::Kind { group: "", version: "v1", name: &id.kind, namespace: id.namespace.as_deref() };
                     let query = self.locate(wanted, Filter::Name(id.name.clone())).await?;
                     match self.ask(query).await?.map_err(|cause| unreadable(&cause))?.pop() {
-                        Some(needed) => found.extend((!needed.is_generated).then_some(needed)),
-                        // The members may have their own. One that came from here stays.
-                        None => retained.push(Target::of(&id)),
+                        Some(needed) if !needed.is_generated => found.push(needed),
+                        // The members may have or make their own. One that came from here stays.
+                        _ => retained.push(Target::of(&id)),
                     }
                 }
                 items.insert(item.id.clone(), item);
@@ -227,7 +232,17 @@ impl Reader {
             check_size(found.iter())?;
         }
         refusal.filter(|_| readable == 0).map_or(Ok(()), |cause| Err(unreadable(&cause)))?;
-        // Read last and afresh: a namespace that is being deleted empties, and that must not reach the members.
+        self.check_living(namespace).await?;
+        if self.owner.namespace.is_none() {
+            let wanted = select::Kind { group: "", version: "v1", name: "Namespace", namespace: None };
+            let query = self.locate(wanted, Filter::Name(namespace.into())).await?;
+            found.extend(self.ask(query).await?.map_err(|cause| unreadable(&cause))?);
+        }
+        Ok(found)
+    }
+
+    /// Asked afresh after a list: a namespace that is being deleted empties, and that must not reach the members.
+    async fn check_living(&self, namespace: &str) -> Result<(), Trouble> {
         let live: Value = match self.library.namespace(namespace).await {
             Err(error) if error.code() == Some(404) => Value::Null,
             text => serde_json::from_str(&text?).map_err(ApiError::from)?,
@@ -237,12 +252,7 @@ impl Reader {
                 "the namespace {namespace} is missing or being deleted on the hub: create it"
             )));
         }
-        if self.owner.namespace.is_none() {
-            let wanted = select::Kind { group: "", version: "v1", name: "Namespace", namespace: None };
-            let query = self.locate(wanted, Filter::Name(namespace.into())).await?;
-            found.extend(self.ask(query).await?.map_err(|cause| unreadable(&cause))?);
-        }
-        Ok(found)
+        Ok(())
     }
 
     async fn ask(&mut self, query: Query) -> Result<Answer, Trouble> {

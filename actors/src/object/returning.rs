@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use super::ObjectActor;
 use crate::{
     client::{ApiError, request::Request},
-    library::Source,
+    library::{Selection, Source},
     messages::ObjectMessage,
     task::Alarm,
 };
@@ -87,8 +87,11 @@ impl ObjectActor {
 
     /// Starts the writes that are due, and notes in the plan what hinders the others.
     pub(super) fn return_status(&mut self, context: &mut Context<Self>) -> Backlog {
+        let nothing = Selection::default();
         let (plan, selection) = match (&self.plan, &self.selecting.result) {
-            (Some(plan), Some(Ok(selection))) => (plan, selection),
+            (Some(plan), Some(Ok(selection))) => (plan, &**selection),
+            // What was written is taken back, even if a source has gone since.
+            (Some(plan), Some(Err(_))) if self.mode() == StatusBack::None => (plan, &nothing),
             (_, None) => return Backlog::Pending,
             _ => return Backlog::Clear,
         };

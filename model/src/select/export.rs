@@ -36,6 +36,13 @@ pub fn is_generated(id: &ResourceId, live: &Value) -> bool {
         || match id.group_kind() {
             ("", "ConfigMap") => &*id.name == "kube-root-ca.crt",
             ("", "ServiceAccount") => &*id.name == "default",
+            // A StatefulSet's claims have no owner by default.
+            ("", "PersistentVolumeClaim") => {
+                live["metadata"]["managedFields"].as_array().into_iter().flatten().any(|entry| {
+                    entry["manager"] == "kube-controller-manager"
+                        && entry["fieldsV1"]["f:spec"]["f:accessModes"].is_object()
+                })
+            }
             ("", "Secret") => {
                 live["type"] == "kubernetes.io/service-account-token" || live["type"] == "helm.sh/release.v1"
             }
