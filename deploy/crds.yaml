@@ -470,7 +470,7 @@ spec:
                     type: string
                 type: object
               approvals:
-                description: The ids of held removals that may go ahead.
+                description: The ids of held removals, and of stages as STAGE@REVISION, that may go ahead.
                 items:
                   maxLength: 128
                   type: string
@@ -1147,6 +1147,114 @@ spec:
                   rule: "(has(self.all) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1"
                 - message: "all can only be true: for no cluster, say `clusters: []`"
                   rule: "!has(self.all) || self.all"
+              rollout:
+                description: >-
+                  Sends a change out in stages and batches, gated on health. Absent, it goes
+                  everywhere at once, and no history is kept.
+                nullable: true
+                properties:
+                  maxUnavailable:
+                    description: "How many clusters are updated at a time: a count, or a percentage of those selected. Defaults to 25%, and is at least 1."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  onFailure:
+                    description: "`Halt`, the default, leaves the clusters as they are. `Rollback` returns them to the last good revision."
+                    enum:
+                    - Halt
+                    - Rollback
+                    type: string
+                  pin:
+                    description: >-
+                      Holds the fleet at this earlier revision, as long as the rest of the spec is
+                      valid.
+                    nullable: true
+                    pattern: ^[0-9a-f]{8}$
+                    type: string
+                  stages:
+                    description: >-
+                      In order. A cluster belongs to the first that matches it, and the unmatched go
+                      last.
+                    items:
+                      properties:
+                        approval:
+                          description: Whether it starts only once `approvals` has NAME@REVISION.
+                          type: boolean
+                        name:
+                          description: The stage's name.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        selector:
+                          description: Its clusters; absent, all that no earlier stage has.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements on the labels.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    minLength: 1
+                                    type: string
+                                  operator:
+                                    description: How the label relates to `values`.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for `In` and `NotIn`.
+                                    items:
+                                      maxLength: 63
+                                      type: string
+                                    maxItems: 1000
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                    size(self.values) > 0)
+                              maxItems: 64
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must be there, with these values.
+                              maxProperties: 64
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                            rule: >-
+                              (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                              (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                        soak:
+                          description: >-
+                            How long its clusters must stay Available before the next stage starts, such as
+                            10m.
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^([0-9]+(s|m|h))+$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                  timeout:
+                    description: How long an updated cluster may take to be Available. Defaults to 10m.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(s|m|h))+$
+                    type: string
+                type: object
               select:
                 description: Ordinary resources on the hub, which are followed as they change.
                 items:
@@ -1674,6 +1782,124 @@ spec:
                 description: A hash of the manifests, the selected resources and the overrides.
                 nullable: true
                 type: string
+              rollout:
+                description: The progress of `spec.rollout`.
+                nullable: true
+                properties:
+                  assigned:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: >-
+                      The clusters that are to hold each revision. It is stored before any of them is
+                      written to.
+                    type: object
+                  awaits:
+                    description: The id that would let it go on, if it is put in `approvals`.
+                    nullable: true
+                    type: string
+                  failure:
+                    description: Where and why the target failed.
+                    nullable: true
+                    properties:
+                      cluster:
+                        description: The cluster.
+                        type: string
+                      message:
+                        description: The cause.
+                        type: string
+                      time:
+                        description: When it failed.
+                        format: date-time
+                        type: string
+                    required:
+                    - cluster
+                    - message
+                    - time
+                    type: object
+                  history:
+                    description: "The revisions that are kept, oldest first: the last ten, and any in use."
+                    items:
+                      properties:
+                        good:
+                          description: Whether it has passed every stage.
+                          type: boolean
+                        revision:
+                          description: The revision.
+                          type: string
+                        time:
+                          description: When it last became the target.
+                          format: date-time
+                          type: string
+                      required:
+                      - revision
+                      - time
+                      type: object
+                    type: array
+                  lastGood:
+                    description: The last revision that passed every stage.
+                    nullable: true
+                    type: string
+                  message:
+                    description: What it is doing or waiting for.
+                    type: string
+                  phase:
+                    description: Progressing, Soaking, AwaitingApproval, Halted, RolledBack or Complete.
+                    type: string
+                  soakingSince:
+                    description: Since when the present stage has been soaking.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  stages:
+                    description: The stages, in order.
+                    items:
+                      properties:
+                        available:
+                          description: How many of those are Available.
+                          format: int32
+                          type: integer
+                        clusters:
+                          description: How many clusters it has.
+                          format: int32
+                          type: integer
+                        name:
+                          description: The stage's name; `*` for the clusters that match none.
+                          type: string
+                        passed:
+                          description: Whether the target has passed it.
+                          type: boolean
+                        revision:
+                          description: The revision that it has reached, which a new member of it gets.
+                          nullable: true
+                          type: string
+                        updated:
+                          description: How many of them have been given the target.
+                          format: int32
+                          type: integer
+                      required:
+                      - available
+                      - clusters
+                      - name
+                      - updated
+                      type: object
+                    type: array
+                  target:
+                    description: The revision that is being rolled out.
+                    type: string
+                  waitingSince:
+                    description: >-
+                      Since when an updated cluster has not been Available. `timeout` counts from
+                      here.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - message
+                - phase
+                - target
+                type: object
               summary:
                 description: Counts of clusters.
                 nullable: true
@@ -1869,7 +2095,7 @@ spec:
                     type: string
                 type: object
               approvals:
-                description: The ids of held removals that may go ahead.
+                description: The ids of held removals, and of stages as STAGE@REVISION, that may go ahead.
                 items:
                   maxLength: 128
                   type: string
@@ -2546,6 +2772,114 @@ spec:
                   rule: "(has(self.all) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1"
                 - message: "all can only be true: for no cluster, say `clusters: []`"
                   rule: "!has(self.all) || self.all"
+              rollout:
+                description: >-
+                  Sends a change out in stages and batches, gated on health. Absent, it goes
+                  everywhere at once, and no history is kept.
+                nullable: true
+                properties:
+                  maxUnavailable:
+                    description: "How many clusters are updated at a time: a count, or a percentage of those selected. Defaults to 25%, and is at least 1."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  onFailure:
+                    description: "`Halt`, the default, leaves the clusters as they are. `Rollback` returns them to the last good revision."
+                    enum:
+                    - Halt
+                    - Rollback
+                    type: string
+                  pin:
+                    description: >-
+                      Holds the fleet at this earlier revision, as long as the rest of the spec is
+                      valid.
+                    nullable: true
+                    pattern: ^[0-9a-f]{8}$
+                    type: string
+                  stages:
+                    description: >-
+                      In order. A cluster belongs to the first that matches it, and the unmatched go
+                      last.
+                    items:
+                      properties:
+                        approval:
+                          description: Whether it starts only once `approvals` has NAME@REVISION.
+                          type: boolean
+                        name:
+                          description: The stage's name.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        selector:
+                          description: Its clusters; absent, all that no earlier stage has.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements on the labels.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    minLength: 1
+                                    type: string
+                                  operator:
+                                    description: How the label relates to `values`.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for `In` and `NotIn`.
+                                    items:
+                                      maxLength: 63
+                                      type: string
+                                    maxItems: 1000
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                    size(self.values) > 0)
+                              maxItems: 64
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must be there, with these values.
+                              maxProperties: 64
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "an empty selector is refused: give matchLabels or matchExpressions, or say `all: true` in a placement"
+                            rule: >-
+                              (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                              (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                        soak:
+                          description: >-
+                            How long its clusters must stay Available before the next stage starts, such as
+                            10m.
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^([0-9]+(s|m|h))+$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                  timeout:
+                    description: How long an updated cluster may take to be Available. Defaults to 10m.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(s|m|h))+$
+                    type: string
+                type: object
               select:
                 description: Ordinary resources on the hub, which are followed as they change.
                 items:
@@ -3073,6 +3407,124 @@ spec:
                 description: A hash of the manifests, the selected resources and the overrides.
                 nullable: true
                 type: string
+              rollout:
+                description: The progress of `spec.rollout`.
+                nullable: true
+                properties:
+                  assigned:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: >-
+                      The clusters that are to hold each revision. It is stored before any of them is
+                      written to.
+                    type: object
+                  awaits:
+                    description: The id that would let it go on, if it is put in `approvals`.
+                    nullable: true
+                    type: string
+                  failure:
+                    description: Where and why the target failed.
+                    nullable: true
+                    properties:
+                      cluster:
+                        description: The cluster.
+                        type: string
+                      message:
+                        description: The cause.
+                        type: string
+                      time:
+                        description: When it failed.
+                        format: date-time
+                        type: string
+                    required:
+                    - cluster
+                    - message
+                    - time
+                    type: object
+                  history:
+                    description: "The revisions that are kept, oldest first: the last ten, and any in use."
+                    items:
+                      properties:
+                        good:
+                          description: Whether it has passed every stage.
+                          type: boolean
+                        revision:
+                          description: The revision.
+                          type: string
+                        time:
+                          description: When it last became the target.
+                          format: date-time
+                          type: string
+                      required:
+                      - revision
+                      - time
+                      type: object
+                    type: array
+                  lastGood:
+                    description: The last revision that passed every stage.
+                    nullable: true
+                    type: string
+                  message:
+                    description: What it is doing or waiting for.
+                    type: string
+                  phase:
+                    description: Progressing, Soaking, AwaitingApproval, Halted, RolledBack or Complete.
+                    type: string
+                  soakingSince:
+                    description: Since when the present stage has been soaking.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  stages:
+                    description: The stages, in order.
+                    items:
+                      properties:
+                        available:
+                          description: How many of those are Available.
+                          format: int32
+                          type: integer
+                        clusters:
+                          description: How many clusters it has.
+                          format: int32
+                          type: integer
+                        name:
+                          description: The stage's name; `*` for the clusters that match none.
+                          type: string
+                        passed:
+                          description: Whether the target has passed it.
+                          type: boolean
+                        revision:
+                          description: The revision that it has reached, which a new member of it gets.
+                          nullable: true
+                          type: string
+                        updated:
+                          description: How many of them have been given the target.
+                          format: int32
+                          type: integer
+                      required:
+                      - available
+                      - clusters
+                      - name
+                      - updated
+                      type: object
+                    type: array
+                  target:
+                    description: The revision that is being rolled out.
+                    type: string
+                  waitingSince:
+                    description: >-
+                      Since when an updated cluster has not been Available. `timeout` counts from
+                      here.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - message
+                - phase
+                - target
+                type: object
               summary:
                 description: Counts of clusters.
                 nullable: true

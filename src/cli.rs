@@ -83,8 +83,16 @@ enum Command {
         after_help = "Examples:\n  fleetsync federate web deploy/web svc/web -n shop --with-dependencies --all | kubectl apply -f -\n  fleetsync federate shop --contents -n shop --cluster-label env=prod\n  helm template big ./chart | fleetsync federate big -f - --split --all | kubectl apply --server-side -f -"
     )]
     Federate(commands::federate::Options),
-    /// Let a held removal go ahead
-    #[command(after_help = "Example:\n  fleetsync approve 6b2e51c0-9f3a")]
+    /// List an object's revisions, or show what changes between two
+    #[command(
+        after_help = "Examples:\n  fleetsync history web -n shop\n  fleetsync history web -n shop 2b1a40c7 3f9c81d2"
+    )]
+    History(commands::history::History),
+    /// Pin an object to an earlier revision
+    #[command(after_help = "Examples:\n  fleetsync rollback web -n shop\n  fleetsync rollback web -n shop --undo")]
+    Rollback(commands::history::Rollback),
+    /// Let a held removal or a stage of a rollout go ahead
+    #[command(after_help = "Examples:\n  fleetsync approve 6b2e51c0-9f3a\n  fleetsync approve prod@3f9c81d2 -n shop")]
     Approve(commands::act::Approve),
     /// Stop all writes for an object, an object on one member, or a member
     #[command(
@@ -181,6 +189,8 @@ pub fn main() -> ExitCode {
         Command::Label(options) => block_on(member::placing::label(&options)),
         Command::Drain(options) => block_on(member::placing::drain(&options)),
         Command::Federate(options) => block_on(commands::federate::run(&options)),
+        Command::History(options) => block_on(commands::history::history(&options)),
+        Command::Rollback(options) => block_on(commands::history::rollback(&options)),
         Command::Wait(options) => block_on(commands::wait::run(&options)),
         Command::Actors(options) => commands::actors::run(&options),
         Command::Uninstall(options) => block_on(commands::uninstall::run(&options)),

@@ -16,6 +16,7 @@ mod object;
 mod observer;
 mod operator;
 mod profiles;
+mod revisions;
 mod supervision;
 mod supervisor;
 mod task;

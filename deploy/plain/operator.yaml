@@ -76,6 +76,17 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: fleetsync-revisions
+  namespace: "fleetsync-system"
+  labels:
+    app.kubernetes.io/name: fleetsync
+    app.kubernetes.io/instance: "fleetsync"
+rules:
+- {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: fleetsync-secrets
   namespace: "fleetsync-system"
   labels:
@@ -93,6 +104,18 @@ metadata:
     app.kubernetes.io/name: fleetsync
     app.kubernetes.io/instance: "fleetsync"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fleetsync-lease}
+subjects:
+- {kind: ServiceAccount, name: fleetsync, namespace: "fleetsync-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fleetsync-revisions
+  namespace: "fleetsync-system"
+  labels:
+    app.kubernetes.io/name: fleetsync
+    app.kubernetes.io/instance: "fleetsync"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fleetsync-revisions}
 subjects:
 - {kind: ServiceAccount, name: fleetsync, namespace: "fleetsync-system"}
 ---

@@ -64,14 +64,19 @@ pub fn gate(plan: &mut Plan, object: &HubObject, find: impl Fn(&ObjectId) -> Opt
         let message = format!("spec.dependsOn goes round: {}; take one step out", name_some(way, 12));
         return plan.halt = Some(Failure::new(Reason::DependencyCycle, message));
     }
-    let served = object.status.clusters.iter().filter(|entry| entry.reached && entry.revision == plan.revision);
+    let served = object
+        .status
+        .clusters
+        .iter()
+        .filter(|entry| entry.reached && entry.revision.as_ref() == plan.revision_of(&entry.name));
     let served: HashSet<_> = served.map(|entry| &entry.name).collect();
     for id in of(object) {
         let found = find(&id);
         let current = found
             .iter()
             .filter(|found| found.status.observed_generation == found.metadata.generation && !found.is_deleting());
-        let entries = current.flat_map(|found| &found.status.clusters);
+        let entries = current
+            .flat_map(|found| found.status.clusters.iter().filter(|entry| entry.revision == found.status.revision));
         let available: HashSet<_> =
             entries.filter(|entry| entry.state == ClusterState::Available).map(|entry| &entry.name).collect();
         let problem = if found.is_some() { "is not Available there" } else { "does not exist" };

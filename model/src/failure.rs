@@ -21,6 +21,9 @@ pub enum Reason {
     SelectFailed,
     DependencyCycle,
     HealthRuleFailed,
+    RolloutFailed,
+    RolledBack,
+    RevisionUnavailable,
     NotAllowed,
     OverrideFailed,
     Conflict,
@@ -38,6 +41,10 @@ pub enum Reason {
     WaitingForSource,
     WaitingForDependency,
     WaitingForReplacement,
+    WaitingForRollout,
+    RollingOut,
+    Soaking,
+    AwaitingApproval,
     WaitingForWave,
     DiffFound,
     RemovalPending,
@@ -72,6 +79,10 @@ impl Reason {
             | Self::WaitingForSource
             | Self::WaitingForDependency
             | Self::WaitingForReplacement
+            | Self::WaitingForRollout
+            | Self::RollingOut
+            | Self::Soaking
+            | Self::AwaitingApproval
             | Self::WaitingForWave
             | Self::DiffFound
             | Self::RemovalPending
@@ -89,6 +100,9 @@ impl Reason {
             | Self::SelectFailed
             | Self::DependencyCycle
             | Self::HealthRuleFailed
+            | Self::RolloutFailed
+            | Self::RolledBack
+            | Self::RevisionUnavailable
             | Self::NotAllowed
             | Self::OverrideFailed
             | Self::Conflict
@@ -124,6 +138,16 @@ impl Reason {
             Self::WaitingForSource => "create the resource on the hub, or take it out of spec.select",
             Self::WaitingForDependency => "run `fleetsync why` on the object that the cause names",
             Self::WaitingForReplacement => "look at the clusters that are picked",
+            Self::RolloutFailed | Self::RolledBack => {
+                "correct the spec, undo the edit, or approve the id that the cause gives"
+            }
+            Self::RevisionUnavailable => {
+                "let the operator create, list and delete Secrets in its namespace, or roll out anew"
+            }
+            Self::AwaitingApproval => "approve the id that the cause gives",
+            Self::WaitingForRollout | Self::RollingOut | Self::Soaking => {
+                "wait for the rollout; `fleetsync status` shows its stages"
+            }
             Self::ActorParked => "read the operator's log, and report the failure",
             Self::Suspended => "run `fleetsync resume` on the object or the member",
             Self::Conflict => "adopt the resource, make its owners agree, or omit it for this cluster",

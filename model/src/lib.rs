@@ -48,6 +48,8 @@ pub mod refusal;
 #[doc(hidden)]
 pub mod render;
 #[doc(hidden)]
+pub mod rollout;
+#[doc(hidden)]
 pub mod select;
 #[doc(hidden)]
 pub mod status;

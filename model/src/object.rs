@@ -133,9 +133,10 @@ impl HubObject {
         before.listed().any(|resource| !listed.contains(&resource))
     }
 
-    /// What its copies may be, as far as can be told without reading what it selects.
+    /// What its copies may be, as far as can be told without reading what it selects or its revisions.
     pub fn presumably_listed(&self) -> BTreeSet<ResourceId> {
-        let selects = !self.is_deleting() && self.spec.as_ref().is_ok_and(|spec| !spec.select.is_empty());
+        let selects = !self.is_deleting()
+            && self.spec.as_ref().is_ok_and(|spec| !spec.select.is_empty() || spec.rollout.is_some());
         self.listed().chain(self.status.inventory.iter().filter(|_| selects).cloned()).collect()
     }
 

@@ -16,12 +16,14 @@ use serde_json::{Value, json};
 use super::hub::{Hub, MEMBERS, Scope, member_named};
 
 /// An older approval has done its work, and the list has a limit.
-const APPROVALS_KEPT: usize = 20;
+const APPROVALS_KEPT: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Approve {
-    /// The id that the RemovalHeld condition gives
+    /// The id that the status gives: that of a held removal, or STAGE@REVISION
     id: String,
+    /// For a stage, the object, if several wait for the same id
+    object: Option<String>,
     #[command(flatten)]
     scope: Scope,
 }
@@ -60,22 +62,42 @@ fn list_patch(read_from: &Metadata, field: &str, items: &[String]) -> Value {
     json!({"metadata": {"resourceVersion": read_from.resource_version}, "spec": {field: (!items.is_empty()).then_some(items)}})
 }
 
+fn with_id(earlier: &[String], id: &String) -> Vec<String> {
+    [&earlier[earlier.len().saturating_sub(APPROVALS_KEPT - 1)..], std::slice::from_ref(id)].concat()
+}
+
+async fn approve_stage(hub: &Hub, Approve { id, object, .. }: &Approve) -> anyhow::Result<()> {
+    let mut waiting = match object {
+        Some(object) => hub.find(object).await?,
+        None => hub.objects(&ObjectKind::ALL, hub.namespace.as_deref(), None).await?,
+    };
+    waiting.retain(|object| object.status.rollout.as_ref().is_some_and(|rollout| rollout.awaits.as_ref() == Some(id)));
+    let object = match &waiting[..] {
+        [object] => object,
+        [] => bail!("no rollout in this namespace waits for {id:?}; check -n, or see `fleetsync status -A`"),
+        _ => bail!("several rollouts wait for {id:?}; name the object after the id"),
+    };
+    let patch = list_patch(&object.metadata, "approvals", &with_id(&spec(object)?.approvals, id));
+    hub.patch(object.id.kind.plural(), &object.metadata, patch).await?;
+    Ok(writeln!(stdout(), "{} may go on with {id}", object.id)?)
+}
+
 pub async fn approve(options: &Approve) -> anyhow::Result<()> {
     let (hub, id) = (options.scope.connect().await?, &options.id);
+    if id.contains('@') {
+        return approve_stage(&hub, options).await;
+    }
     let objects = hub.objects(&ObjectKind::ALL, None, None).await?;
     let held = objects.iter().flat_map(|object| object.status.evictions.iter().map(move |eviction| (object, eviction)));
     let Some((object, eviction)) = held.clone().find(|(_, eviction)| eviction.id.as_ref() == Some(id)) else {
         bail!("no removal is held under the id {id:?}; `fleetsync status -A` shows what is");
     };
-    let with_id = |earlier: &[String]| {
-        [&earlier[earlier.len().saturating_sub(APPROVALS_KEPT - 1)..], std::slice::from_ref(id)].concat()
-    };
     if brake::is_cluster_hold(id, eviction) {
         let member = hub.member(eviction.cluster.as_str()).await?;
-        let approvals = with_id(&member.facts().approvals);
+        let approvals = with_id(&member.facts().approvals, id);
         hub.patch(MEMBERS, &member.metadata, list_patch(&member.metadata, "approvals", &approvals)).await?;
     } else {
-        let approvals = with_id(&spec(object)?.approvals);
+        let approvals = with_id(&spec(object)?.approvals, id);
         hub.patch(object.id.kind.plural(), &object.metadata, list_patch(&object.metadata, "approvals", &approvals))
             .await?;
     }

@@ -72,12 +72,21 @@ pub fn listings<'a>(present: &'a [HubObject], proposed: &'a [HubObject]) -> Vec<
     present.iter().flat_map(of_object).collect()
 }
 
-/// Reads what the object selects, as the operator does.
+/// Reads what the object selects or is pinned to, as the operator does.
 pub async fn planner(inspector: &Inspector, object: &HubObject) -> anyhow::Result<Planner> {
     let spec =
         object.spec.as_ref().map_err(|failure| anyhow!("{} is left as it is everywhere: {failure}", object.id))?;
-    let selected = inspector.select(&object.id, spec).await.map_err(anyhow::Error::msg)?;
-    Ok(Planner::new(&object.id, spec.clone(), selected.as_ref()))
+    let (mut spec, mut selected) =
+        (spec.clone(), inspector.select(&object.id, spec).await.map_err(anyhow::Error::msg)?);
+    if let Some((pin, selected)) =
+        spec.rollout.as_ref().and_then(|rollout| rollout.pin.as_ref()).zip(selected.as_mut().ok())
+    {
+        let pinned = inspector.revision(&object.id, pin).await.map_err(anyhow::Error::msg)?;
+        selected.manifests = pinned.selected_with(&selected.manifests);
+        let spec = std::sync::Arc::make_mut(&mut spec);
+        (spec.manifests, spec.overrides) = (Some(pinned.manifests), pinned.overrides);
+    }
+    Ok(Planner::new(&object.id, spec, selected.as_ref()))
 }
 
 impl Proposal<'_> {

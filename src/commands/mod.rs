@@ -2,6 +2,7 @@ pub mod act;
 pub mod actors;
 pub mod diff;
 pub mod federate;
+pub mod history;
 mod hub;
 pub mod member;
 mod operator;

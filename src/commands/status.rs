@@ -135,6 +135,14 @@ fn describe(object: &HubObject) -> String {
     let status = &object.status;
     let Readiness { status: ready, reason, message } = object.readiness();
     let mut sections = vec![one_line(&format!("{}: Ready is {ready} ({reason}): {message}", object.id), 2048) + "\n"];
+    if let Some(rollout) = &status.rollout {
+        let rows = rollout.stages.iter().map(|stage| {
+            let of_all = |count| format!("{count}/{}", stage.clusters);
+            let passed = if stage.passed { "Yes" } else { "No" };
+            [stage.name.clone(), of_all(stage.updated), of_all(stage.available), passed.into()]
+        });
+        sections.push(table(["STAGE", "UPDATED", "AVAILABLE", "PASSED"], rows));
+    }
     if !status.clusters.is_empty() {
         let rows = status.clusters.iter().map(|entry| {
             let [revision, reason, message] =

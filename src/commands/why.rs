@@ -5,7 +5,7 @@ use std::io::{Write, stdout};
 use fleetsync_model::{
     api::ClusterState,
     failure::{Reason, one_line},
-    identity::ObjectKind,
+    identity::{ClusterName, ObjectKind},
     object::{HubObject, MemberRecord},
     plan::{Life, Situation},
     status::find,
@@ -60,6 +60,14 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let mut rows = vec![("Wanted", wanted)];
     let paused = if plan.failover_paused { "; failover waits, since too many members are down" } else { "" };
     rows.extend(ranking.map(|ranking| ("Choice", format!("{ranking}{paused}"))));
+    rows.extend(status.rollout.iter().map(|rollout| {
+        let given = rollout
+            .assignments()
+            .get(&ClusterName::from(options.cluster.as_str()))
+            .map_or("no revision", |id| id)
+            .to_owned();
+        ("Stage", format!("it has been given {given}; {}", rollout.message))
+    }));
     let total: i64 = plan.replicas.values().sum();
     let share = plan.replicas.get(options.cluster.as_str());
     rows.extend(

@@ -6,11 +6,12 @@ import { node, show, showPager, table } from "./dom.js";
  * @typedef {{status: string, reason: string, message: string}} Readiness
  * @typedef {{name: string, ready: Readiness, version: string | null}} Column
  * @typedef {{name: string, ready: Readiness, summary: {available: number, selected: number},
+ *   stages: {name: string, passed?: boolean, clusters: number, available: number}[],
  *   cells: (string | null)[], differs: number[]}} Row
  * @typedef {{rows: import("./dom.js").Page<Row>, columns: import("./dom.js").Page<Column>}} Grid
  * @typedef {{kind: string, namespace?: string, name: string}} Resource
  * @typedef {{entry: {state: string, reason?: string, message?: string, revision?: string} | null,
- *   nextStep: string | null, capped: boolean, failed: {reason: string, resource?: Resource, message: string}[],
+ *   rollout: string | null, nextStep: string | null, capped: boolean, failed: {reason: string, resource?: Resource, message: string}[],
  *   differences: {resource: Resource, path: string, hubValue?: string, memberValue?: string, manager?: string}[]}} Cell
  * @typedef {{object: string, cluster: string}} Place
  */
@@ -53,11 +54,12 @@ function gridRow(row, columns, chosen) {
     };
     return node("td", { class: "slot" }, node("button", attributes, SIGNS[state] ?? "?"));
   });
+  const stages = row.stages.map((stage) => `${stage.name} ${stage.passed ? "✓" : `${stage.available}/${stage.clusters}`}`);
   return node(
     "tr",
     { class: row.ready.reason === "NotObserved" ? "NotObserved" : "" },
     node("th", { scope: "row" }, row.name.replace(/^FederatedObject\//, "").replace(/^ClusterFederatedObject/, "cfo")),
-    node("td", {}, verdict(row.ready)),
+    node("td", {}, verdict(row.ready), node("div", { class: "stages quiet" }, stages.join(" → "))),
     node("td", {}, `${row.summary.available}/${row.summary.selected}`),
     ...cells,
   );
@@ -102,6 +104,7 @@ export function showCell(place, cell) {
       manager ?? "",
     ]);
     if (differences.length) parts.push(table(["Resource", "Path", "Hub", "Member", "Set by"], differences));
+    if (cell.rollout) say(`Rollout: ${cell.rollout}`);
     if (cell.nextStep) say(`Next: ${cell.nextStep}.`);
     if (cell.capped) say("The status is capped. For all of it: ", node("code", {}, `fleetsync why ${place.object} --cluster ${place.cluster}`));
   }

@@ -31,6 +31,7 @@ mod page;
 mod preview;
 mod profiles;
 mod recovery;
+mod rollouts;
 mod sandbox;
 mod scheduling;
 mod selecting;

@@ -97,7 +97,7 @@ fn it_downloads_checked_programs_does_the_main_job_and_leaves_nothing() {
         assert_contains(refused.stderr, "kubectl has the checksum");
         assert!(!machine.0.path().join(".cache/fleetsync/kubernetes-1.34.3/bin/kubectl").exists());
 
-        let done = output(machine.sandbox().arg("--once").envs(mirror(releases()).await)).await;
+        let done = output(machine.sandbox().args(["--once", "--rollout"]).envs(mirror(releases()).await)).await;
         assert!(done.success, "{done:?}");
         assert_contains(&done.stderr, "kube-apiserver: 0 of 0 MiB");
         let readme = fs::read_to_string(repository_file("README.md")).unwrap();
@@ -110,6 +110,8 @@ fn it_downloads_checked_programs_does_the_main_job_and_leaves_nothing() {
             assert_contains(&done.stdout, line);
             assert_contains(&readme, line);
         }
+        assert_contains(&done.stdout, "lab-1  checkout:1, rolled back");
+        assert_eq!(done.stdout.matches("never touched").count(), 2, "{}", done.stdout);
         assert_eq!(machine.leftovers(), [""; 0]);
     });
 }

@@ -202,3 +202,50 @@ fn twenty_thousand_unrelated_secrets_are_not_held_in_memory() {
         stage.until_verdict(&object, "False/TooLarge").await;
     });
 }
+
+#[test]
+fn neither_a_controller_that_adopts_a_dependency_nor_a_deleted_namespace_removes_a_copy() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (hub, a, relay, operator) =
+            (stage.hub(), stage.on("a"), stage.join_behind_relay("a").await, stage.operator(""));
+        let volumes = json!([{"name": "a", "configMap": {"name": "settings"}}]);
+        let needy = with(deployment("web", "app"), json!({"spec": {"template": {"spec": {"volumes": volumes}}}}));
+        let settings = config_map("settings", "1");
+        a.create_namespace().await;
+        hub.apply(&settings).await;
+        let owner = hub.apply(&labelled(needy, "web")).await;
+        let entry = json!({"apiVersion": "apps/v1", "namespace": stage.namespace, "withDependencies": true});
+        let object =
+            stage.federate_cluster_wide(selecting(&["a"], json!([with(by_label("Deployment", "web"), entry)]))).await;
+        let revision = stage.until_ready(&object).await["status"]["revision"].take();
+
+        let reference = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": uid(&owner), "controller": true});
+        hub.patch(&settings, json!({"metadata": {"ownerReferences": [reference]}})).await;
+        hub.until(&object, |object| object["status"]["revision"] != revision).await;
+        assert_eq!(names(&stage.until_ready(&object).await["status"]["inventory"]).len(), 2);
+
+        hub.delete(&hub.namespace()).await;
+        hub.delete(&owner).await;
+        stage.until_verdict(&object, "False/WaitingForSource").await;
+        operator.idle_a_while("a").await;
+        a.until_holds(&settings).await;
+        assert_eq!(relay.deletes().len(), 0);
+    });
+}
+
+#[test]
+fn emptying_a_selected_namespace_goes_through_the_brake() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (relay, operator) = (stage.join_behind_relay("a").await, stage.operator("brake.grace = '1h'"));
+        stage.hub().patch(&stage.member("a"), json!({"metadata": {"labels": {"env": "prod"}}})).await;
+        let object = stage.example("namespace").await;
+        assert_eq!(verdict(&object, "StatusReturned"), "True/Returned");
+        let service = resource("v1", "Service", "wiki", json!({"metadata": {"namespace": "wiki"}}));
+        stage.hub().delete(&service).await;
+        stage.hub().until(&object, |object| object["status"]["evictions"][0]["cluster"] == "a").await;
+        operator.idle_a_while("a").await;
+        assert_eq!((stage.on("a").get(&service).await.is_null(), relay.deletes().len()), (false, 0));
+    });
+}

@@ -13,6 +13,7 @@ use fleetsync_model::{
     order::{Disposal, Order},
     refusal,
     render::Resource,
+    rollout::Revision,
     select::Selected,
     status::check_identity,
 };
@@ -33,6 +34,7 @@ use crate::{
     hub::Hub,
     library::{Library, Reader, Trouble},
     metrics::Metrics,
+    revisions::Archive,
 };
 
 /// What the operator would do to one resource. Deletions sort first.
@@ -82,6 +84,12 @@ impl Inspector {
             Err(Trouble::Failed(failure)) => Ok(Err(failure)),
             Err(Trouble::Unanswered(error)) => Err(format!("cannot read what {owner} selects: {error}")),
         }
+    }
+
+    pub async fn revision(&self, owner: &ObjectId, id: &str) -> Result<Revision, String> {
+        let loaded = Archive::of(&self.hub, &self.config, owner).load(id).await;
+        let loaded = loaded.map_err(|error| format!("cannot read revision {id}: {error}"))?;
+        loaded.ok_or_else(|| format!("{owner} has no revision {id:?}; `fleetsync history` lists those that it has"))
     }
 
     /// The `apiVersion` and the name of the hub's kind that `word` means, and whether it is namespaced.

@@ -3,6 +3,7 @@
 //! It waits on no cluster. It has at most one hub request in flight, and gives a cluster an order
 //! only when the finalizer and an intent that covers the order are sure to be on the hub.
 
+mod archiving;
 mod links;
 mod planning;
 mod returning;
@@ -25,6 +26,7 @@ use fleetsync_model::{
 };
 use k8s_openapi::jiff::Timestamp;
 
+use archiving::Archiving;
 use links::Links;
 use returning::{Backlog, Returning};
 use selecting::Selecting;
@@ -76,6 +78,7 @@ pub struct ObjectActor {
     /// Rings when the plan runs out.
     expiry: Alarm,
     links: Links,
+    archiving: Archiving,
     selecting: Selecting,
     returning: Returning,
     definition: Definition,
@@ -114,6 +117,7 @@ impl ObjectActor {
             planner: None,
             plan: None,
             expiry: Alarm::default(),
+            archiving: Archiving::default(),
             selecting: Selecting::default(),
             returning: Returning::default(),
             hub_line: HubLine::Idle,
@@ -180,6 +184,7 @@ impl ObjectActor {
         if !self.must_reread {
             self.dispatch();
         }
+        self.tend_revisions(context);
         let backlog = self.return_status(context);
         match self.hub_line {
             HubLine::Busy | HubLine::Finished => {}
@@ -190,9 +195,13 @@ impl ObjectActor {
                 // What statusBack wrote is taken back before the object goes.
                 let may_go = backlog == Backlog::Clear
                     || self.object.spec.as_ref().is_ok_and(|spec| spec.status_back == StatusBack::None);
-                if let Some(write) =
-                    self.next_write().filter(|write| may_go || !matches!(write, Write::RemoveFinalizer(_)))
-                {
+                let has_revisions = self.has_revisions_to_clear();
+                let is_due = |write: &Write| match write {
+                    Write::RemoveFinalizer(_) => may_go && !has_revisions,
+                    Write::Status(status, _) => status.rollout.is_some() || !has_revisions,
+                    _ => true,
+                };
+                if let Some(write) = self.next_write().filter(is_due) {
                     self.send(write, context);
                 }
             }
@@ -256,8 +265,8 @@ impl ObjectActor {
             now,
         });
         census.record(&object.id, &assessment.status);
-        if let Some(due) = assessment.status.evictions.iter().filter_map(|eviction| eviction.grace_ends(settings)).min()
-        {
+        let graces = assessment.status.evictions.iter().filter_map(|eviction| eviction.grace_ends(settings));
+        if let Some(due) = graces.chain(assessment.wake_at).min() {
             self.alarm.ring_by(
                 Instant::now() + due.duration_since(now).unsigned_abs(),
                 &self.address,

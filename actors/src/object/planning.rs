@@ -23,10 +23,15 @@ impl ObjectActor {
             (Life::Living, self.selecting.result.as_ref()?)
         };
         let selected = selection.as_ref().map(|selection| &selection.selected);
-        let planner = self.planner.get_or_insert_with(|| Planner::new(&object.id, spec.clone(), selected));
+        self.planner.get_or_insert_with(|| Planner::staged(&object.id, spec.clone(), selected));
+        if self.lacks_revisions() {
+            return None;
+        }
+        let planner = self.planner.as_mut()?;
+        self.archiving.known.iter().for_each(|(id, revision)| planner.learn(id, revision.as_deref()));
         let mut plan = planner.plan(Situation { fleet: &self.fleet.members, life, stored: &object.status, now });
         plan.unread = self.fleet.unread.concerning(&object.id).cloned();
-        if life == Life::Living && !spec.select.is_empty() && plan.defect().is_none() {
+        if life == Life::Living && (!spec.select.is_empty() || spec.rollout.is_some()) && plan.defect().is_none() {
             let retained = object.status.inventory.iter().filter(|id| plan.retains(id));
             census.relist(
                 &object.id,
@@ -47,7 +52,14 @@ impl ObjectActor {
             self.plan = self.make_plan(now);
         }
         let durable = self.durable_intent();
-        let Some(plan) = &self.plan else { return self.links.hold_all() };
+        let Some(plan) = &self.plan else {
+            // Reading a revision takes a moment, and the orders that stand are still right unless the spec has changed.
+            let is_seen = self.object.status.observed_generation == self.object.metadata.generation;
+            if !(is_seen && self.lacks_revisions()) {
+                self.links.hold_all();
+            }
+            return;
+        };
         if let Some(end) = plan.expires {
             self.expiry.ring_by(
                 Instant::now() + end.duration_since(now).unsigned_abs(),

@@ -37,6 +37,10 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fleetsync], verbs: [get, list, watch, patch]}
 {{- end }}
 
+{{- define "fleetsync.rules.revisions" -}}
+- {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
+{{- end }}
+
 {{- define "fleetsync.rules.secrets" -}}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
 {{- end }}
@@ -58,6 +62,7 @@ kind: ServiceAccount
   {{- end }}
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-members" "namespace" "" "rules" (include "fleetsync.rules.members" .)) }}
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-lease" "namespace" .Release.Namespace "rules" (include "fleetsync.rules.lease" .)) }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-revisions" "namespace" .Release.Namespace "rules" (include "fleetsync.rules.revisions" .)) }}
 {{- range prepend .Values.rbac.secretNamespaces .Release.Namespace | uniq }}
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-secrets" "namespace" . "rules" (include "fleetsync.rules.secrets" .)) }}
 {{- end }}

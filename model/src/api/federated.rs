@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Apply, Dependency, FederatedStatus, Feedback, HealthRule, Placement, Select, Selector, StatusBack, Target,
+    Apply, Dependency, FederatedStatus, Feedback, HealthRule, Placement, Rollout, Select, Selector, StatusBack, Target,
 };
 
 /// The two kinds differ in scope alone.
@@ -68,6 +68,9 @@ pub struct FederatedSpec {
     /// How copies are written, and how they live with the member's own controllers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub apply: Apply,
+    /// Sends a change out in stages and batches, gated on health. Absent, it goes everywhere at once, and no history is kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
     /// When a copy counts as available or failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
@@ -93,7 +96,7 @@ pub struct FederatedSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 5000), inner(length(min = 1, max = 253)))]
     pub suspend_on: Vec<String>,
-    /// The ids of held removals that may go ahead.
+    /// The ids of held removals, and of stages as STAGE@REVISION, that may go ahead.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), inner(length(max = 128)))]
     pub approvals: Vec<String>,

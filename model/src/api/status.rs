@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, federated::is_default};
+use super::{Condition, RolloutStatus, federated::is_default};
 use crate::identity::{ClusterName, ResourceId};
 
 /// How far the spec has reached the fleet.
@@ -21,6 +21,9 @@ pub struct FederatedStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// The progress of `spec.rollout`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutStatus>,
     /// Counts of clusters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,

@@ -3,6 +3,7 @@
 mod checks;
 mod planner;
 mod schedule;
+mod staging;
 
 use std::{
     cmp::Reverse,
@@ -13,9 +14,10 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 
 pub use planner::{Planner, Situation, wants};
+pub use staging::Staging;
 
 use crate::{
-    api::{Cause, DeletionPolicy, EvictionState, FederatedStatus, Mode, Target},
+    api::{Cause, DeletionPolicy, EvictionState, FederatedStatus, Mode, Phase, Target},
     config,
     failure::{Failure, Reason},
     fleet::Facts,
@@ -38,7 +40,11 @@ pub enum Aim {
 
 #[derive(Debug, Default)]
 pub struct Plan {
+    /// The revision that every cluster is to end up with.
     pub revision: Option<String>,
+    pub staging: Staging,
+    /// Under a rollout, the revision that each cluster is rendered at.
+    pub assigned: BTreeMap<ClusterName, String>,
     /// The selected clusters, with what they render to. A failure concerns that cluster alone.
     pub selected: BTreeMap<ClusterName, Result<Rendered, Failure>>,
     /// Clusters that the placement matches, and that are left out all the same.
@@ -55,6 +61,8 @@ pub struct Plan {
     pub expires: Option<Timestamp>,
     /// Clusters whose turn has not come: they wait for a dependency, or keep their copies until a replacement works.
     pub gates: BTreeMap<ClusterName, Failure>,
+    /// Whether resources come from `select`, and so can go with no edit to the object.
+    pub selects: bool,
     /// Selected resources that could not be read, whose copies are neither written nor removed.
     pub retained: Vec<Target>,
     /// How `statusBack` is doing, if it is on.
@@ -72,6 +80,8 @@ pub struct Plan {
     pub approvals: Vec<String>,
     /// Every resource in the manifests, whatever the overrides leave out.
     pub listed: BTreeSet<ResourceId>,
+    /// Under a rollout, those of `listed` that the target revision has.
+    pub in_target: BTreeSet<ResourceId>,
     pub life: Life,
     /// That of the object.
     pub namespace: Option<Arc<str>>,
@@ -110,14 +120,26 @@ impl Plan {
             Aim::Hold(_) => None,
             Aim::Evacuate if self.life == Life::Deleting => explicit,
             Aim::Deliver(rendered) if !rendered.is_empty() => {
-                explicit.filter(|_| intent.resources.difference(&self.listed).any(|id| !self.retains(id)))
+                let listed = if self.is_at_target(cluster) { &self.in_target } else { &self.listed };
+                let drops = || intent.resources.difference(listed).any(|id| !self.retains(id));
+                // A selection that has emptied still has its Namespace.
+                let is_emptied = self.selects && rendered.iter().all(|one| one.id.group_kind() == ("", "Namespace"));
+                is_emptied.then_some(Cause::Displaced).or(explicit).filter(|_| drops())
             }
             Aim::Evacuate | Aim::Deliver(_) => Some(Cause::Displaced),
         }
     }
 
+    fn is_at_target(&self, cluster: &ClusterName) -> bool {
+        self.assigned.get(cluster).is_some_and(|given| Some(given) == self.revision.as_ref())
+    }
+
     pub fn retains(&self, id: &ResourceId) -> bool {
         self.retained.iter().any(|target| target.matches(id))
+    }
+
+    pub fn revision_of(&self, cluster: &ClusterName) -> Option<&String> {
+        self.assigned.get(cluster).or(self.revision.as_ref())
     }
 
     pub fn is_picked(&self, cluster: &ClusterName) -> bool {
@@ -168,7 +190,11 @@ impl Plan {
         if !durable.clusters.contains(cluster) || !wanted.iter().all(|id| durable.resources.contains(id)) {
             return None;
         }
-        let stays = |id: &ResourceId| wanted.contains(id) || (self.selected.contains_key(cluster) && self.retains(id));
+        // A copy may be handed to this object before the rollout brings its revision here.
+        let is_behind = !self.is_at_target(cluster)
+            && stored.rollout.as_ref().is_some_and(|rollout| rollout.phase != Phase::RolledBack);
+        let is_spared = |id: &ResourceId| self.retains(id) || (is_behind && self.in_target.contains(id));
+        let stays = |id: &ResourceId| wanted.contains(id) || (self.selected.contains_key(cluster) && is_spared(id));
         let unwanted = durable.resources.iter().filter(|id| may_remove && !stays(id));
         let mut remove: Vec<_> = unwanted.map(|id| (id.clone(), Disposal::of(id, &self.policy.deletion))).collect();
         for (id, disposal) in &mut remove {

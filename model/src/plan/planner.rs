@@ -8,6 +8,7 @@ use super::{
     Life, Plan,
     checks::{check_policy, check_size},
     schedule,
+    staging::{Revisions, Staging},
 };
 use crate::{
     api::{FederatedSpec, FederatedStatus, Mode, StatusBack},
@@ -20,6 +21,7 @@ use crate::{
     order::Policy,
     placement::{self, Exclusion, divide},
     render::{Rendered, Resource, Template},
+    rollout::Revision,
     select::Selected,
     tenancy::{Account, Standing},
 };
@@ -53,6 +55,11 @@ pub fn wants(object: &HubObject, cluster: &Arc<Facts>, resource: &ResourceId) ->
     })
 }
 
+/// What a cluster was rendered from: its facts and a revision.
+type Basis = (Arc<Facts>, Result<String, Failure>);
+
+type Templates = BTreeMap<ClusterName, Result<Arc<Template>, Failure>>;
+
 /// The replicas of each divided workload on one cluster.
 type Shares = BTreeMap<ResourceId, i64>;
 
@@ -61,18 +68,22 @@ type Shares = BTreeMap<ResourceId, i64>;
 pub struct Planner {
     id: ObjectId,
     spec: Arc<FederatedSpec>,
-    template: Result<Template, Failure>,
+    template: Result<Arc<Template>, Failure>,
+    /// `None` if the plan is to show where things end up, with no regard to a rollout.
+    revisions: Option<Revisions>,
     observation: Result<Arc<Observation>, Failure>,
     retained: Vec<crate::api::Target>,
     hub_cluster_id: Option<String>,
-    rendered: BTreeMap<ClusterName, (Arc<Facts>, Result<Rendered, Failure>)>,
+    rendered: BTreeMap<ClusterName, (Basis, Result<Rendered, Failure>)>,
     divided: BTreeMap<ClusterName, (Rendered, Shares, Rendered)>,
 }
 
 impl Planner {
     pub fn new(id: &ObjectId, spec: Arc<FederatedSpec>, selected: Result<&Selected, &Failure>) -> Self {
-        let template =
-            selected.map_err(Clone::clone).and_then(|selected| Template::new(id, spec.clone(), &selected.manifests));
+        let template = selected
+            .map_err(Clone::clone)
+            .and_then(|selected| Template::new(id, spec.clone(), &selected.manifests))
+            .map(Arc::new);
         let returned =
             template.iter().filter(|_| spec.status_back != StatusBack::None).flat_map(|template| &template.selected);
         Self {
@@ -81,9 +92,30 @@ impl Planner {
             retained: selected.map(|selected| selected.retained.clone()).unwrap_or_default(),
             hub_cluster_id: selected.ok().and_then(|selected| selected.hub_cluster_id.clone()),
             template,
+            revisions: None,
             spec,
             rendered: BTreeMap::new(),
             divided: BTreeMap::new(),
+        }
+    }
+
+    /// The same, but it follows `spec.rollout`. It must then be taught the revisions that are in use.
+    pub fn staged(id: &ObjectId, spec: Arc<FederatedSpec>, selected: Result<&Selected, &Failure>) -> Self {
+        let mut planner = Self::new(id, spec.clone(), selected);
+        let is_staged = spec.rollout.is_some() && spec.apply.mode != Mode::ReportDiff && planner.template.is_ok();
+        planner.revisions =
+            selected.ok().filter(|_| is_staged).map(|selected| Revisions::new(&spec, &selected.manifests));
+        planner
+    }
+
+    /// The spec's own revision, which has to be stored before it is used.
+    pub fn newest(&self) -> Option<(&String, &Arc<Revision>)> {
+        self.revisions.as_ref().map(|revisions| (&revisions.newest_id, &revisions.newest))
+    }
+
+    pub fn learn(&mut self, id: &str, revision: Result<&Revision, &Failure>) {
+        if let Some(revisions) = self.revisions.as_mut().filter(|revisions| !revisions.knows(id)) {
+            revisions.learn(&self.id, &self.spec, id, revision);
         }
     }
 
@@ -104,8 +136,15 @@ impl Planner {
             namespace: self.id.namespace.clone(),
             suspended_on: self.spec.suspend_on.iter().map(|name| name.as_str().into()).collect(),
             approvals: self.spec.approvals.clone(),
-            listed: self.template.iter().flat_map(Template::resources).map(|resource| resource.id.clone()).collect(),
+            listed: self
+                .template
+                .iter()
+                .flat_map(|template| template.resources())
+                .map(|resource| resource.id.clone())
+                .collect(),
             retained: self.retained.clone(),
+            selects: !self.spec.select.is_empty(),
+            staging: if self.spec.rollout.is_some() { Staging::Paused } else { Staging::Off },
             life,
             ..Plan::default()
         };
@@ -115,6 +154,9 @@ impl Planner {
             || Failure::new(Reason::Suspended, "spec.suspend is set: unset it to let changes reach the members");
         plan.halt =
             check_policy(&plan.policy, life).and(account).and(placed).err().or(self.spec.suspend.then(suspended));
+        if plan.halt.is_some() && self.spec.rollout.is_some() {
+            plan.staging = Staging::Paused;
+        }
         plan
     }
 
@@ -125,16 +167,24 @@ impl Planner {
             .filter(|name| !situation.fleet.contains_key(name.as_str()))
             .map(|name| name.as_str().into())
             .collect();
+        let clusters: Vec<_> = members.iter().map(|member| &*member.facts).collect();
+        let templates: Templates = match self.revisions.as_ref().zip(self.spec.rollout.as_ref()) {
+            Some((revisions, rollout)) => revisions.stage(rollout, &clusters, situation.stored, plan)?,
+            None => clusters.iter().map(|cluster| (cluster.name.clone(), self.template.clone())).collect(),
+        };
         let mut earlier = std::mem::take(&mut self.rendered);
-        for Member { facts, .. } in &members {
+        for (Member { facts, .. }, template) in
+            members.iter().filter_map(|member| Some((member, templates.get(&member.facts.name)?)))
+        {
+            let basis = (facts.clone(), template.clone().map(|template| template.revision.clone()));
             let rendered = match earlier.remove(&facts.name) {
-                Some((known, rendered)) if known == *facts => rendered,
-                _ => self.render(facts),
+                Some((known, rendered)) if known == basis => rendered,
+                _ => self.render(facts, template),
             };
             plan.selected.insert(facts.name.clone(), rendered.clone());
-            self.rendered.insert(facts.name.clone(), (facts.clone(), rendered));
+            self.rendered.insert(facts.name.clone(), (basis, rendered));
         }
-        self.divide(&members, plan)?;
+        self.divide(&clusters, &templates, plan)?;
         if self.spec.placement.failover.is_some() {
             schedule::await_replacements(situation.stored, plan);
         }
@@ -150,18 +200,20 @@ impl Planner {
         let feedback: usize =
             self.spec.feedback.iter().map(|asked| asked.name.len() + observation::MAX_FEEDBACK_BYTES + 8).sum();
         let scheduling = if self.spec.placement.pick.is_some() || !plan.replicas.is_empty() { 32 } else { 0 };
+        let assignment =
+            plan.selected.keys().filter(|_| self.revisions.is_some()).map(|name| name.as_str().len() + 3).max();
         check_size(
             template.bytes + template.inventory_bytes,
-            120 + 230 * jobs + feedback + scheduling,
+            120 + 230 * jobs + feedback + scheduling + assignment.unwrap_or(0),
             plan.selected.keys(),
         )
     }
 
-    fn render(&self, member: &Facts) -> Result<Rendered, Failure> {
+    fn render(&self, member: &Facts, template: &Result<Arc<Template>, Failure>) -> Result<Rendered, Failure> {
         if member.standing(self.id.namespace.as_deref()) == Standing::Refused {
             return Err(Failure::new(Reason::NotAllowed, Exclusion::NotAdmitted.to_string()));
         }
-        let template = self.template.as_ref().map_err(Clone::clone)?;
+        let template = template.as_ref().map_err(Clone::clone)?;
         let rendered = template.render(member)?;
         match &member.cluster_id {
             _ if template.selected.is_empty() => Ok(rendered),
@@ -179,12 +231,25 @@ impl Planner {
         }
     }
 
-    fn divide(&mut self, members: &[&Member], plan: &mut Plan) -> Result<(), Failure> {
+    fn divide(&mut self, members: &[&Facts], templates: &Templates, plan: &mut Plan) -> Result<(), Failure> {
         let rules = &self.spec.placement.divide_replicas;
-        let Some(template) = self.template.as_ref().ok().filter(|_| !rules.is_empty()) else { return Ok(()) };
+        if rules.is_empty() {
+            return Ok(());
+        }
+        // Each revision's total is divided over all the clusters, and a cluster takes its share of its own.
+        let revisions: BTreeMap<_, _> =
+            templates.values().flatten().map(|template| (&template.revision, template)).collect();
+        let workloads = revisions.values().flat_map(|template| {
+            template
+                .resources()
+                .filter_map(|resource| Some((&template.revision, &resource.id, divide::total(resource)?)))
+        });
         placement::check_shares(rules)?;
         let mut shares = BTreeMap::<_, Shares>::new();
-        for (id, total) in template.resources().filter_map(|resource| Some((&resource.id, divide::total(resource)?))) {
+        for (revision, id, total) in workloads {
+            let has_it = |name: &ClusterName| {
+                templates.get(name).is_some_and(|its| its.as_ref().is_ok_and(|its| its.revision == *revision))
+            };
             if !(0..=divide::MAX_REPLICAS).contains(&total) {
                 return Err(Failure::invalid(
                     id,
@@ -193,14 +258,15 @@ impl Planner {
             }
             // One that does not render keeps its share, since it keeps its copies.
             let omits = |member: &Facts| {
-                plan.selected
-                    .get(&member.name)
-                    .is_some_and(|all| all.as_ref().is_ok_and(|all| all.iter().all(|one| one.id != *id)))
+                has_it(&member.name)
+                    && plan
+                        .selected
+                        .get(&member.name)
+                        .is_some_and(|all| all.as_ref().is_ok_and(|all| all.iter().all(|one| one.id != *id)))
             };
-            let clusters: Vec<_> =
-                members.iter().map(|member| &*member.facts).filter(|member| !omits(member)).collect();
+            let clusters: Vec<_> = members.iter().copied().filter(|member| !omits(member)).collect();
             let division = divide::divide(&self.id, rules, &clusters, total);
-            for (cluster, share) in division.shares {
+            for (cluster, share) in division.shares.into_iter().filter(|(cluster, _)| has_it(cluster)) {
                 *plan.replicas.entry(cluster.clone()).or_default() += share;
                 shares.entry(cluster).or_default().insert(id.clone(), share);
             }

@@ -135,7 +135,7 @@ pub fn assess(
     };
     let mut standing = Standing { entry, selected, failures, carried: false };
     if standing.is_applied() {
-        standing.entry.revision.clone_from(&inputs.plan.revision);
+        standing.entry.revision = inputs.plan.revision_of(name).cloned();
     }
     Fate::Listed { standing, may_hold }
 }

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     api::{Condition, EvictionState, FederatedStatus, Mode},
     failure::{Class, Failure, Reason, name_some},
-    plan::{Life, Plan},
+    plan::{Life, Plan, Staging},
 };
 
 pub const RUNGS: [&str; 5] = ["Scheduled", "RolloutStarted", "Overridden", "Applied", "Available"];
@@ -32,6 +32,8 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedS
         names => format!("spec.overrides: no MemberCluster is named {names}"),
     };
 
+    let rollout =
+        next.rollout.as_ref().filter(|_| matches!(plan.staging, Staging::On(_))).and_then(|rollout| rollout.blocker());
     let paused = if plan.failover_paused { "; failover waits, since too many members are down" } else { "" };
     let mut rungs = [
         rung(
@@ -41,10 +43,13 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedS
         rung(plan.halt.clone(), Finding::met("Started", "")),
         rung(worst(standings, |reason| reason == Reason::OverrideFailed), Finding::met("Rendered", unmatched)),
         rung(
-            worst(standings, |reason| !reason.is_about_health()).or_else(nowhere),
+            rollout.clone().or_else(|| worst(standings, |reason| !reason.is_about_health())).or_else(nowhere),
             Finding::met("Applied", of_all("applied to")),
         ),
-        rung(worst(standings, |_| true).or_else(nowhere), Finding::met("Available", of_all("available on"))),
+        rung(
+            rollout.clone().or_else(|| worst(standings, |_| true)).or_else(nowhere),
+            Finding::met("Available", of_all("available on")),
+        ),
     ];
     let [.., top] = &rungs;
     let mut ready =
@@ -56,6 +61,7 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedS
         rungs.fill(ready.clone());
     }
     let blocker = worst(standings, |reason| reason == Reason::RemovalHeld)
+        .or(rollout.filter(|blocker| blocker.reason.class() == Class::User))
         .or(unscheduled.filter(|_| plan.unread.is_none()))
         .or_else(|| worst(standings, |reason| reason.class() == Class::User));
     stamp(

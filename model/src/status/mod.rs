@@ -6,6 +6,7 @@ mod differences;
 mod events;
 mod ladder;
 mod member;
+mod staged;
 #[cfg(test)]
 mod tests;
 
@@ -65,6 +66,8 @@ pub struct Assessment {
     pub is_news: bool,
     /// Whether it records something that work waits for, or that a restart must not lose.
     pub is_urgent: bool,
+    /// When a soak or a timeout of the rollout ends.
+    pub wake_at: Option<Timestamp>,
 }
 
 pub fn assess(inputs: &Inputs<'_>) -> Assessment {
@@ -97,7 +100,9 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let (failed, more_failed) = group_failures(&standings);
     let (drifted, more_drifted) = differences::group(inputs, &standings, &stored.drifted, |report| &report.drifted);
     let (diffed, more_diffed) = differences::group(inputs, &standings, &stored.diffed, |report| &report.diffed);
+    let (rollout, wake_at) = staged::advance(inputs, &standings);
     let mut status = FederatedStatus {
+        rollout,
         observed_generation: inputs.generation,
         revision: plan.revision.clone(),
         conditions: Vec::new(),
@@ -122,6 +127,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     if standings.iter().any(|standing| standing.carried)
         && (&status.clusters, &status.inventory, &status.evictions)
             == (&stored.clusters, &stored.inventory, &stored.evictions)
+        && status.rollout == stored.rollout
         && ladder::same_verdicts(&status.conditions, &stored.conditions)
     {
         status = (*stored).clone();
@@ -130,12 +136,15 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let awaited =
         standings.iter().any(|standing| standing.failures.iter().any(|failure| failure.reason == Reason::Pending));
     let reconciling = find(&status.conditions, "Reconciling").is_some_and(|condition| condition.status == "True");
-    let events = events::between(inputs, &intent, &status, &abandoned);
+    let mut events = events::between(inputs, &intent, &status, &abandoned);
+    events.extend(status.rollout.iter().flat_map(|now| staged::events(stored.rollout.as_ref(), now)));
     let ready = |conditions| find(conditions, "Ready").map(|ready| (&ready.reason, ready.observed_generation));
     let is_news = !awaited && !reconciling && ready(&status.conditions) != ready(&stored.conditions);
     let has_new_run = |entry: &ClusterStatus| before.get(&entry.name).map_or(&[][..], |old| &old.jobs) != entry.jobs;
-    let is_urgent = status.evictions != stored.evictions || status.clusters.iter().any(has_new_run);
-    Assessment { status, events, is_news, is_urgent }
+    let is_urgent = status.evictions != stored.evictions
+        || status.clusters.iter().any(has_new_run)
+        || staged::is_decision(stored.rollout.as_ref(), status.rollout.as_ref());
+    Assessment { status, events, is_news, is_urgent, wake_at }
 }
 
 fn count(n: usize) -> i32 {

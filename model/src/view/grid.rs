@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Page;
 use crate::{
-    api::{ClusterState, ClusterStatus, DifferenceGroup, FailureGroup, Summary},
+    api::{ClusterState, ClusterStatus, DifferenceGroup, FailureGroup, Phase, StageStatus, Summary},
     failure::Reason,
     identity::ClusterName,
     object::{HubObject, MemberRecord},
@@ -38,6 +38,8 @@ pub struct Row {
     pub name: String,
     pub ready: Readiness,
     pub summary: Summary,
+    /// Its stages, while a rollout is under way or has failed.
+    pub stages: Vec<StageStatus>,
     /// One for each column; `None` where the object is not placed.
     pub cells: Vec<Option<ClusterState>>,
     /// The columns where a difference is reported.
@@ -91,6 +93,13 @@ pub fn grid<'a>(
             name: object.id.to_string(),
             ready: object.readiness(),
             summary: object.status.summary.clone().unwrap_or_default(),
+            stages: object
+                .status
+                .rollout
+                .iter()
+                .filter(|rollout| rollout.phase != Phase::Complete)
+                .flat_map(|rollout| rollout.stages.clone())
+                .collect(),
             cells,
             differs: differing.filter_map(|name| places.get(name.as_str()).copied()).collect(),
         }
@@ -109,6 +118,7 @@ pub struct CellQuery {
 #[serde(rename_all = "camelCase")]
 pub struct Cell {
     pub entry: Option<ClusterStatus>,
+    pub rollout: Option<String>,
     pub next_step: Option<&'static str>,
     pub failed: Vec<FailureGroup>,
     pub differences: Vec<DifferenceGroup>,
@@ -126,6 +136,7 @@ pub fn cell(object: &HubObject, cluster: &ClusterName) -> Cell {
         .chain(differences(object).map(|group| group.more_clusters));
     Cell {
         entry: entry.cloned(),
+        rollout: status.rollout.as_ref().map(|rollout| rollout.message.clone()),
         next_step: entry.and_then(|entry| Reason::parse(entry.reason.as_deref()?)).map(Reason::next_step),
         failed: status.failed.iter().filter(|group| group.clusters.contains(cluster)).cloned().collect(),
         differences: differences(object).filter(|group| group.clusters.contains(cluster)).cloned().collect(),

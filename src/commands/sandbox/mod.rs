@@ -1,5 +1,7 @@
 //! `fleetsync sandbox`: the main job, end to end, on this machine.
 
+mod second_act;
+
 use std::{
     net::{Ipv4Addr, SocketAddr},
     path::Path,
@@ -22,7 +24,7 @@ It needs etcd, kube-apiserver, kube-controller-manager and kubectl. It looks in 
 FLEETSYNC_KUBE_BIN and on PATH. Failing that, it installs them into ~/.cache/fleetsync: from
 conda-forge if micromamba, mamba or conda is on PATH, and otherwise from the upstream releases.";
 
-const EXAMPLE: &str = include_str!("../../examples/web.yaml");
+const EXAMPLE: &str = include_str!("../../../examples/web.yaml");
 const MEMBERS: [(&str, &str, &str); 3] = [("eu-1", "prod", "eu"), ("us-1", "prod", "us"), ("lab-1", "test", "eu")];
 
 #[derive(clap::Args)]
@@ -30,6 +32,9 @@ pub struct Options {
     /// Exit once the example has reached every member
     #[arg(long)]
     once: bool,
+    /// Then roll out a broken image, and watch it stop at the canary
+    #[arg(long)]
+    rollout: bool,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
@@ -69,7 +74,7 @@ async fn demonstrate(programs: &Programs, options: &Options) -> anyhow::Result<(
         hub.register(member, &fleet.cluster(name)?.kubeconfig()).await?;
     }
     eprintln!("Applying examples/web.yaml to the hub");
-    apply_example(&fleet, programs)?;
+    apply_example(&fleet, programs, "web.yaml", EXAMPLE)?;
     let everywhere = async || {
         let object = hub.get("/apis/fleetsync.dev/v1/namespaces/shop/federatedobjects/web").await.ok()?;
         (object["status"]["summary"]["available"] == MEMBERS.len()).then_some(())
@@ -82,19 +87,22 @@ async fn demonstrate(programs: &Programs, options: &Options) -> anyhow::Result<(
     for (name, ..) in MEMBERS {
         text += &read_back(fleet.cluster(name)?).await?;
     }
-    if !options.once {
-        text += &directions(&fleet, programs, &this_program, metrics, page);
+    output::print(&text)?;
+    if options.rollout {
+        second_act::play(&fleet, programs).await?;
     }
-    output::print(&(text + "\n"))?;
+    if !options.once {
+        output::print(&(directions(&fleet, programs, &this_program, metrics, page) + "\n"))?;
+    }
     if options.once { Ok(()) } else { Err(fleet.first_exit().await) }
 }
 
 /// With kubectl, so that a later `kubectl apply` of an edited example knows which fields were dropped.
-fn apply_example(fleet: &Fleet, programs: &Programs) -> anyhow::Result<()> {
-    std::fs::write(fleet.directory().join("web.yaml"), EXAMPLE)?;
+fn apply_example(fleet: &Fleet, programs: &Programs, name: &str, content: &str) -> anyhow::Result<()> {
+    std::fs::write(fleet.directory().join(name), content)?;
     let mut kubectl = Command::new(&programs.kubectl);
     kubectl
-        .args(["apply", "--filename=web.yaml", "--cache-dir=kubectl-cache", "--request-timeout=1m", "--kubeconfig"])
+        .args(["apply", "--filename", name, "--cache-dir=kubectl-cache", "--request-timeout=1m", "--kubeconfig"])
         .arg(fleet.kubeconfig());
     let applied = fleet.spawn_unwatched("kubectl", kubectl)?.wait()?.success();
     ensure!(applied, "kubectl could not apply the example: {}", std::fs::read_to_string(fleet.log("kubectl"))?);
@@ -131,7 +139,7 @@ In another terminal:
 Web page: http://{page}/
 Metrics:  http://{metrics}/metrics
 Log:      {log}
-Ctrl-C stops everything.",
+Ctrl-C stops everything. For a second act, a bad change that is rolled back, run `fleetsync sandbox --rollout`.",
         kubeconfig = fleet.kubeconfig().display(),
         own = folder(this_program),
         kubectl = folder(&programs.kubectl),

@@ -1,0 +1,140 @@
+//! `fleetsync history` and `rollback`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Context;
+use fleetsync_model::{
+    api::RolloutStatus,
+    copy::differences,
+    failure::{name_some, one_line},
+    identity::ResourceId,
+    object::HubObject,
+    render::Resource,
+    rollout::Revision,
+};
+use serde_json::{Value, json};
+
+use super::{hub::Scope, operator::Identity};
+use crate::output::{self, Output, print, table};
+
+#[derive(clap::Args)]
+pub struct History {
+    /// NAME, fo/NAME or cfo/NAME
+    object: String,
+    /// Show what changes from this revision
+    from: Option<String>,
+    /// The revision to compare it with [default: the one being rolled out]
+    to: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    identity: Identity,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(clap::Args)]
+pub struct Rollback {
+    /// NAME, fo/NAME or cfo/NAME
+    object: String,
+    /// The revision [default: the latest good one before the present]
+    #[arg(long, value_name = "REVISION", conflicts_with = "undo")]
+    to: Option<String>,
+    /// Remove the pin, so that the spec is rolled out again
+    #[arg(long)]
+    undo: bool,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+fn progress(object: &HubObject) -> anyhow::Result<&RolloutStatus> {
+    object.status.rollout.as_ref().with_context(|| format!("{} keeps no history; give it a spec.rollout", object.id))
+}
+
+pub async fn history(options: &History) -> anyhow::Result<()> {
+    let hub = options.scope.connect().await?;
+    let object = hub.find_one(&options.object).await?;
+    let rollout = progress(&object)?;
+    let Some(from) = &options.from else { return options.output.print(&rollout.history, |_| list(rollout)) };
+    let inspector = hub.inspector(&options.identity).await?;
+    let read = async |id| inspector.revision(&object.id, id).await.map_err(anyhow::Error::msg);
+    let lines = compare(&object, &read(from).await?, &read(options.to.as_ref().unwrap_or(&rollout.target)).await?);
+    options.output.print(&lines, |_| lines.iter().map(|line| output::change(&one_line(line, 2048)) + "\n").collect())
+}
+
+fn list(rollout: &RolloutStatus) -> String {
+    let rows = rollout.history.iter().map(|entry| {
+        let revision = &entry.revision;
+        let state = match () {
+            () if *revision == rollout.target => format!("{:?}", rollout.phase),
+            () if rollout.last_good.as_ref() == Some(revision) => "LastGood".into(),
+            () if entry.good => "Good".into(),
+            () => "Superseded".into(),
+        };
+        [
+            revision.clone(),
+            entry.time.0.to_string(),
+            state,
+            name_some(rollout.assigned.get(revision).into_iter().flatten(), 8),
+        ]
+    });
+    table(["REVISION", "STARTED", "STATE", "CLUSTERS"], rows)
+}
+
+/// A Secret's values are hidden, and so are those of overrides, which may be meant for one.
+fn compare(object: &HubObject, from: &Revision, to: &Revision) -> Vec<String> {
+    let resources = |revision: &Revision| -> BTreeMap<ResourceId, Value> {
+        let manifests = revision.selected.iter().chain(&revision.manifests);
+        let resources =
+            manifests.filter_map(|manifest| Resource::new(manifest.clone(), object.id.namespace.as_deref()).ok());
+        let secrets = revision.secrets.iter().map(|id| (id.clone(), json!({})));
+        secrets.chain(resources.map(|resource| (resource.id.clone(), resource.stored_form()))).collect()
+    };
+    let (before, after, mut lines) = (resources(from), resources(to), Vec::new());
+    for id in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+        match (before.get(id), after.get(id)) {
+            (Some(old), Some(new)) if old != new => {
+                let show = |value: Option<String>| value.unwrap_or("(none)".into());
+                let fields = differences(id, old, new).into_iter();
+                lines.push(format!("~ {id}"));
+                lines.extend(
+                    fields.map(|field| format!("    {}: {} -> {}", field.path, show(field.member), show(field.hub))),
+                );
+            }
+            (Some(_), None) => lines.push(format!("- {id}")),
+            (None, _) => lines.push(format!("+ {id}")),
+            _ => {}
+        }
+    }
+    let changed =
+        (0..from.overrides.len().max(to.overrides.len())).filter(|&n| from.overrides.get(n) != to.overrides.get(n));
+    lines.extend(changed.map(|index| format!("~ spec.overrides[{index}]")));
+    lines
+}
+
+pub async fn rollback(options: &Rollback) -> anyhow::Result<()> {
+    let hub = options.scope.connect().await?;
+    let object = hub.find_one(&options.object).await?;
+    let rollout = progress(&object)?;
+    let mut kept = rollout.history.iter().rev();
+    let pin = match &options.to {
+        _ if options.undo => None,
+        Some(to) => Some(
+            kept.find(|entry| entry.revision == *to)
+                .context("there is no such revision; `fleetsync history` lists them")?,
+        ),
+        None => {
+            let earlier = kept.skip_while(|entry| entry.revision != rollout.target).skip(1).find(|entry| entry.good);
+            Some(earlier.context("no earlier revision has passed every stage; name one with --to")?)
+        }
+    };
+    let pin = pin.map(|entry| &entry.revision);
+    let patch = json!({"spec": {"rollout": {"pin": pin}}});
+    hub.patch(object.id.kind.plural(), &object.metadata, patch).await?;
+    print(&match pin {
+        Some(pin) => {
+            format!("{} is pinned to revision {pin}: edits wait until `fleetsync rollback --undo`\n", object.id)
+        }
+        None => format!("{} follows its spec again\n", object.id),
+    })
+}
