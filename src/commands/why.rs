@@ -125,7 +125,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
                 .await
                 .lines();
         let still = if lines.is_empty() { "nothing".into() } else { format!("\n  {}", lines.join("\n  ")) };
-        writeln!(stdout(), "\nLeft to do, by the member's own account: {still}")?;
+        let when = if status.rollout.is_some() { " to reach the spec's own revision" } else { "" };
+        writeln!(stdout(), "\nLeft to do{when}, by the member's own account: {still}")?;
     }
     Ok(())
 }
