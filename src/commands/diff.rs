@@ -77,7 +77,7 @@ pub async fn planner(inspector: &Inspector, object: &HubObject) -> anyhow::Resul
     let spec =
         object.spec.as_ref().map_err(|failure| anyhow!("{} is left as it is everywhere: {failure}", object.id))?;
     let (mut spec, mut selected) =
-        (spec.clone(), inspector.select(&object.id, spec).await.map_err(anyhow::Error::msg)?);
+        (spec.clone(), inspector.select(&object.id, spec, &object.status.inventory).await.map_err(anyhow::Error::msg)?);
     if let Some((pin, selected)) =
         spec.rollout.as_ref().and_then(|rollout| rollout.pin.as_ref()).zip(selected.as_mut().ok())
     {

@@ -144,7 +144,7 @@ async fn from_hub(options: &Options) -> anyhow::Result<Vec<Value>> {
     let id = ObjectId { kind: kind_for(own), namespace: own.map(Into::into), name: options.name.as_str().into() };
     let spec: Arc<FederatedSpec> = serde_json::from_value(object["spec"].clone())?;
     let selected =
-        inspector.select(&id, &spec).await.map_err(anyhow::Error::msg)?.map_err(|failure| anyhow!("{failure}"))?;
+        inspector.select(&id, &spec, &[]).await.map_err(anyhow::Error::msg)?.map_err(|failure| anyhow!("{failure}"))?;
     eprintln!("{id} takes {} resources", selected.manifests.len());
     if !options.inline {
         return Ok(vec![object]);

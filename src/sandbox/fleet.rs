@@ -34,6 +34,9 @@ pub struct Fleet {
 }
 
 impl Fleet {
+    /// If the folder is prepared with this file, each API server keeps the audit log `NAME.audit` by it.
+    pub const AUDIT_POLICY: &str = "audit-policy.json";
+
     /// Returns once every API server is ready.
     pub async fn start(programs: &Programs, names: &[&str], controllers: Controllers) -> anyhow::Result<Self> {
         Self::start_prepared(programs, names, controllers, |_| Ok(())).await
@@ -55,7 +58,13 @@ impl Fleet {
         let mut fleet = Self { clusters: Vec::new(), etcd, kubelets: JoinSet::new(), processes };
         for &name in names {
             let port = free_port()?;
-            let pid = fleet.spawn(&format!("{name}-apiserver"), api_server(programs, name, port, &etcd_url))?;
+            let mut server = api_server(programs, name, port, &etcd_url);
+            if fleet.directory().join(Self::AUDIT_POLICY).exists() {
+                server
+                    .arg(format!("--audit-policy-file={}", Self::AUDIT_POLICY))
+                    .arg(format!("--audit-log-path={name}.audit"));
+            }
+            let pid = fleet.spawn(&format!("{name}-apiserver"), server)?;
             fleet.clusters.push(Cluster::new(name, port, pid, admin.clone()).await?);
         }
         let contexts = fleet.clusters.iter().map(|cluster| (cluster.name.as_str(), cluster.port));

@@ -95,8 +95,8 @@ fn release_lets_go_without_restarting_a_pod() {
 fn objects_share_what_they_agree_on_and_the_first_keeps_the_rest() {
     run(async {
         let stage = Stage::own_hub().await;
-        let (a, relay) = (stage.on("a"), stage.join_behind_relay("a").await);
-        let operator = stage.operator("");
+        stage.join("a").await;
+        let (a, operator) = (stage.on("a"), stage.operator(""));
         let claims = |value| spec(&["a"], [config_map("shared", "1"), config_map("disputed", value)]);
         let objects = [stage.federate("one", claims("one")).await, stage.federate("two", claims("two")).await];
         let shared = a
@@ -112,16 +112,16 @@ fn objects_share_what_they_agree_on_and_the_first_keeps_the_rest() {
             condition(&stage.until_verdict(second, "False/Conflict").await, "Ready"),
             &format!("/{}, which", first["metadata"]["name"].as_str().unwrap()),
         );
-        let writes = relay.writes().len();
+        let writes = a.audited();
         operator.idle_a_while("a").await;
-        assert_eq!(relay.writes().len(), writes, "the two are fighting");
+        assert_eq!(a.audited(), writes, "the two are fighting");
 
         // The first leaves, and the second takes over both without a gap.
         stage.remove(first).await;
         stage.until_ready(second).await;
         assert_eq!(a.get(&disputed).await["data"]["key"], second["metadata"]["name"]);
         assert_eq!(
-            (uid(&a.get(&shared).await), uid(&a.get(&disputed).await), relay.deletes().len()),
+            (uid(&a.get(&shared).await), uid(&a.get(&disputed).await), a.deleted().len()),
             (uid(&shared), uid(&disputed), 0)
         );
         stage.remove(second).await;
@@ -133,13 +133,14 @@ fn objects_share_what_they_agree_on_and_the_first_keeps_the_rest() {
 fn resources_swapped_between_objects_while_the_operator_is_down_are_handed_over() {
     run(async {
         let stage = Stage::own_hub().await;
-        let relay = stage.join_behind_relay("a").await;
-        let operator = stage.operator("");
+        stage.join("a").await;
+        let (a, operator) = (stage.on("a"), stage.operator(""));
         let place = async |object, name, value| stage.federate(object, spec(&["a"], [config_map(name, value)])).await;
         let objects = [place("one", "x", "1").await, place("two", "y", "1").await];
         for object in &objects {
             stage.until_ready(object).await;
         }
+        let before = a.get(&config_map("x", "")).await;
         operator.end(Signal::KILL).await;
         place("one", "y", "2").await;
         place("two", "x", "2").await;
@@ -147,10 +148,8 @@ fn resources_swapped_between_objects_while_the_operator_is_down_are_handed_over(
         for object in &objects {
             stage.until_ready(object).await;
         }
-        assert_eq!(
-            (&stage.on("a").get(&config_map("x", "")).await["data"]["key"], relay.deletes().len()),
-            (&json!("2"), 0)
-        );
+        let after = a.get(&before).await;
+        assert_eq!((&after["data"]["key"], uid(&after), a.deleted().len()), (&json!("2"), uid(&before), 0));
     });
 }
 

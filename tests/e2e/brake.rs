@@ -113,7 +113,7 @@ fn large_evictions_are_held_until_undone_or_approved() {
 fn an_undo_within_the_grace_cancels_a_small_eviction() {
     run(async {
         let stage = Stage::own_hub().await;
-        let relay = stage.join_behind_relay("a").await;
+        stage.join("a").await;
         let _operator = stage.operator("brake.grace = '1h'");
         let object = stage.federate("web", spec(&["a"], [config_map("settings", "1")])).await;
         stage.until_ready(&object).await;
@@ -121,7 +121,7 @@ fn an_undo_within_the_grace_cancels_a_small_eviction() {
         stage.hub().until(&object, |live| live["status"]["evictions"][0]["state"] == "Waiting").await;
         stage.edit(&object, json!({"placement": {"clusters": ["a"]}})).await;
         assert_eq!(
-            (&stage.until_ready(&object).await["status"]["evictions"], relay.deletes().len()),
+            (&stage.until_ready(&object).await["status"]["evictions"], stage.on("a").deleted().len()),
             (&Value::Null, 0)
         );
     });

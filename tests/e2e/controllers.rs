@@ -68,8 +68,8 @@ fn an_ignored_key_of_a_secret_keeps_the_members_value() {
 fn what_the_member_fills_in_causes_no_further_write() {
     run(async {
         let stage = Stage::own_hub().await;
-        let (a, relay, here) =
-            (stage.on("a"), stage.join_behind_relay("a").await, json!({"metadata": {"namespace": stage.namespace}}));
+        stage.join("a").await;
+        let (a, here) = (stage.on("a"), json!({"metadata": {"namespace": stage.namespace}}));
         let aggregation =
             json!({"clusterRoleSelectors": [{"matchLabels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}}]});
         let role = resource(
@@ -98,7 +98,7 @@ fn what_the_member_fills_in_causes_no_further_write() {
         stage.until_ready(&object).await;
         let filled = a.until(&token, |live| live["data"]["token"].is_string()).await;
         a.until(&role, |live| !live["rules"][0].is_null()).await;
-        let writes = relay.writes().len();
+        let writes = a.audited();
         a.patch(&account, json!({"secrets": [{"name": "robot"}]})).await;
         operator.idle_a_while("a").await;
         operator.end(Signal::KILL).await;
@@ -106,7 +106,7 @@ fn what_the_member_fills_in_causes_no_further_write() {
         operator.until_metric("dispatches_total", |passes| passes >= 1.0).await;
         operator.idle_a_while("a").await;
         assert_eq!(
-            (relay.writes().len(), a.get(&token).await, names(&a.get(&account).await["secrets"])),
+            (a.audited(), a.get(&token).await, names(&a.get(&account).await["secrets"])),
             (writes, filled.clone(), vec!["robot"])
         );
 
@@ -161,8 +161,8 @@ fn exports_from_one_member_apply_on_another_and_can_be_edited() {
 fn only_an_immutable_change_with_a_valid_replacement_recreates() {
     run(async {
         let stage = Stage::own_hub().await;
-        let (a, relay) = (stage.on("a"), stage.join_behind_relay("a").await);
-        let _operator = stage.operator("");
+        stage.join("a").await;
+        let (a, _operator) = (stage.on("a"), stage.operator(""));
         let service = |ports| resource("v1", "Service", "web", json!({"spec": {"ports": ports}}));
         let claim = |class| {
             let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
@@ -201,12 +201,12 @@ fn only_an_immutable_change_with_a_valid_replacement_recreates() {
             &stage.until_verdict(&object, "False/ApplyRejected").await["status"]["failed"],
             "no new deployments",
         );
-        assert_eq!((relay.deletes().len(), uid(&a.get(&before).await)), (0, uid(&before)));
+        assert_eq!((a.deleted().len(), uid(&a.get(&before).await)), (0, uid(&before)));
 
         a.delete(&binding).await;
         applied().await;
         assert_eq!(
-            (relay.deletes().len(), &a.get(&before).await["spec"]["selector"]),
+            (a.deleted().len(), &a.get(&before).await["spec"]["selector"]),
             (1, &reselected["spec"]["selector"])
         );
     });
@@ -219,8 +219,7 @@ fn a_job_runs_once_for_each_content() {
         let (a, relay) = (stage.on("a"), stage.join_behind_relay("a").await);
         a.create_namespace().await;
         let operator = stage.operator("");
-        let creates =
-            |name: &str| relay.seen(|seen| seen.is_write() && seen.method == "PATCH" && seen.uri.contains(name)).len();
+        let creates = |name: &str| a.audited().iter().filter(|write| **write == format!("patch jobs/{name}")).count();
         let fleeting = |image| with(job("fleeting", image), json!({"spec": {"ttlSecondsAfterFinished": 1}}));
         let done = stage.federate("done", spec(&["a"], [fleeting("v1")])).await;
         stage.until_ready(&done).await;

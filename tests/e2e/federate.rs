@@ -124,3 +124,20 @@ fn a_five_megabyte_bundle_lands_and_splitting_it_again_deletes_nothing() {
         assert!(chunks[0] > 7 && chunks[1] > chunks[0], "{chunks:?}");
     });
 }
+
+#[test]
+fn what_helm_would_keep_is_kept_and_a_repeated_label_is_refused() {
+    run(async {
+        let stage = Stage::shared().await;
+        let kept =
+            with(config_map("kept", "1"), json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}}));
+        let file = stage.file(&[&kept, &config_map("plain", "1")]);
+        let arguments = ["web", "-n", &stage.namespace, "-f", &file, "--cluster-label=env=test"];
+        let repeated = [&["federate"], &arguments[..], &["--cluster-label=env=prod"]].concat();
+        assert_contains(stage.fleetsync(&repeated).await.refused(), "repeats a key");
+        let object = federate(&stage, &arguments).await.remove(0);
+        stage.until_ready(&object).await;
+        stage.remove(&object).await;
+        assert_eq!(stage.on("c").deleted(), ["configmaps/plain"]);
+    });
+}

@@ -215,8 +215,9 @@ fn a_restart_writes_nothing_and_catches_up_on_what_it_missed() {
 fn the_finalizer_and_the_intent_come_before_any_member_write() {
     run(async {
         let stage = Stage::own_hub().await;
-        let member = stage.join_behind_relay("a").await;
-        stage.on("a").create_namespace().await;
+        stage.join("a").await;
+        let member = stage.on("a");
+        member.create_namespace().await;
         let (hub, start) = stage.operator_behind_relay().await;
         let operator = start("hub.status_delay = '1h'");
         stage.until_verdict(&stage.member("a"), "True/Connected").await;
@@ -226,18 +227,19 @@ fn the_finalizer_and_the_intent_come_before_any_member_write() {
             hub.on(move |seen| seen.is_write() && seen.uri.contains(refused), Action::Answer(500));
             stage.hub().apply(&object).await;
             hub.until_seen(3, |seen| seen.is_write() && seen.uri.contains(refused)).await;
-            assert_eq!(member.writes().len(), 0);
+            assert_eq!(member.audited().len(), 0);
         }
         hub.heal();
         stage.until_ready(&object).await;
 
         // Without faults: three hub writes for a new object, one for an edit, and one for each copy.
-        let before = hub.writes().len();
+        let before = stage.hub().writes().await;
         let object = stage.federate("second", spec(&["a"], [config_map("second", "1")])).await;
         stage.until_ready(&object).await;
         stage.edit(&object, json!({"manifests": [config_map("second", "2")]})).await;
         stage.until_ready(&object).await;
         operator.idle_a_while("a").await;
-        assert_eq!((hub.writes().len() - before, member.writes().len()), (4, 3));
+        // Two of the writes that the hub has counted are the test's own.
+        assert_eq!((stage.hub().writes().await - before - 2.0, member.audited().len()), (4.0, 3));
     });
 }

@@ -10,13 +10,14 @@ fn in_mode(mode: &str, manifests: impl IntoIterator<Item = Value>) -> Value {
 fn report_drift_names_the_field_leaves_it_and_still_pushes_edits() {
     run(async {
         let stage = Stage::own_hub().await;
-        let (a, relay, web) = (stage.on("a"), stage.join_behind_relay("a").await, deployment("web", "web:1"));
+        stage.join("a").await;
+        let (a, web) = (stage.on("a"), deployment("web", "web:1"));
         let secret = resource("v1", "Secret", "token", json!({"stringData": {"key": "planted-value"}}));
         let operator = stage.operator("");
         let object = stage.federate("web", in_mode("ReportDrift", [web.clone(), secret.clone()])).await;
         assert_eq!(verdict(&stage.until_ready(&object).await, "Drifted"), "False/NoDriftFound");
 
-        let writes = relay.writes().len();
+        let writes = a.audited();
         let containers = json!([{"name": "app", "image": "other", "ports": [{"containerPort": 80}], "resources": {"limits": {"cpu": "1"}}}]);
         a.patch(&web, json!({"spec": {"template": {"spec": {"containers": containers}}}})).await;
         a.patch(&secret, json!({"stringData": {"key": "another-planted"}})).await;
@@ -40,7 +41,7 @@ fn report_drift_names_the_field_leaves_it_and_still_pushes_edits() {
         let operator = stage.operator("");
         operator.until_metric("dispatches_total", |passes| passes >= 1.0).await;
         operator.idle_a_while("a").await;
-        assert_eq!((stage.hub().get(&object).await, relay.writes().len()), (live, writes));
+        assert_eq!((stage.hub().get(&object).await, a.audited()), (live, writes));
 
         stage.edit(&object, json!({"manifests": [deployment("web", "web:2")]})).await;
         stage
@@ -57,7 +58,8 @@ fn report_drift_names_the_field_leaves_it_and_still_pushes_edits() {
 fn report_diff_and_a_suspended_member_never_write() {
     run(async {
         let stage = Stage::own_hub().await;
-        let (a, relay) = (stage.on("a"), stage.join_behind_relay("a").await);
+        stage.join("a").await;
+        let a = stage.on("a");
         a.create_namespace().await;
         let immutable = a.apply(&with(config_map("differs", "theirs"), json!({"immutable": true}))).await;
         a.apply(&deployment("same", "app")).await;
@@ -84,7 +86,7 @@ fn report_diff_and_a_suspended_member_never_write() {
         a.apply(&config_map("missing", "1")).await;
         stage.hub().until(&object, |live| verdict(live, "DiffReported") == "True/NoDiffFound").await;
         stage.remove(&object).await;
-        assert_eq!(relay.writes().len(), 0);
+        assert_eq!(a.audited().len(), 0);
 
         let object = stage.federate("web", spec(&["a"], [config_map("edited", "1"), config_map("dropped", "1")])).await;
         stage.until_ready(&object).await;
@@ -92,7 +94,7 @@ fn report_diff_and_a_suspended_member_never_write() {
         stage.until_verdict(&stage.member("a"), "True/Connected").await;
         stage.edit(&object, json!({"manifests": [config_map("edited", "2")]})).await;
         assert_eq!(stage.until_verdict(&object, "False/Suspended").await["status"]["diffed"][0]["path"], "/data/key");
-        assert_eq!(relay.writes().len(), 2);
+        assert_eq!(a.audited().len(), 2);
         assert!(stage.fleetsync(&["resume", "member/a"]).await.success);
         a.until_holds(&config_map("edited", "2")).await;
         a.until_gone(&config_map("dropped", "")).await;
@@ -151,7 +153,7 @@ fn a_wave_waits_for_the_one_below_and_leaves_before_it() {
         let _operator = stage.operator("");
         stage.hub().until_gone(&object).await;
         let deletes = relay.deletes();
-        assert_contains(&deletes[0].uri, "/configmaps/late");
+        assert_eq!(a.deleted(), ["configmaps/late", "deployments/early"]);
         assert_eq!(
             (&deletes[0].body["propagationPolicy"], &deletes[0].body["gracePeriodSeconds"]),
             (&json!("Orphan"), &json!(7))

@@ -86,5 +86,6 @@ fn a_resource_that_appears_or_is_replaced_under_our_write_survives_it() {
             stage.until_verdict(&object, if method == "PATCH" { "False/Conflict" } else { "True/Available" }).await;
             assert_eq!(a.get(&theirs).await, theirs);
         }
+        assert_eq!(a.deleted(), ["configmaps/pruned"], "only the delete that was under way, and that was refused");
     });
 }

@@ -6,7 +6,7 @@ use crate::support::*;
 fn diff_shows_deletions_first_groups_clusters_and_writes_nothing() {
     run(async {
         let stage = Stage::own_hub().await;
-        let (a, _b, c) = (
+        let (_a, _b, c) = (
             stage.join_behind_relay("a").await,
             stage.join_behind_relay("b").await,
             stage.join_behind_relay("c").await,
@@ -21,7 +21,7 @@ fn diff_shows_deletions_first_groups_clusters_and_writes_nothing() {
         let same = diff(&stage.hub().get(&object).await).await;
         assert_eq!((same.code, same.stdout.as_str()), (Some(0), ""), "{same:?}");
 
-        let writes = a.writes().len();
+        let writes = stage.on("a").audited();
         let next = [
             config_map("added", "1"),
             config_map("edited", "2"),
@@ -48,7 +48,7 @@ fn diff_shows_deletions_first_groups_clusters_and_writes_nothing() {
         /data/key: (hidden) -> (hidden)
 "#;
         assert_eq!((changed.code, changed.stdout), (Some(1), expected.replace("NS", &stage.namespace)));
-        assert_eq!(a.writes().len(), writes);
+        assert_eq!(stage.on("a").audited(), writes);
 
         drop(c);
         let partly = diff(&proposed).await;

@@ -112,11 +112,11 @@ fn members_cut_off_together_keep_their_copies_and_get_the_newest_revision() {
             stage.edit(&object, json!({"overrides": [{"clusters": ["b"], "merge": {"data": {"key": value}}}]})).await;
             assert_eq!(stage.until_verdict(&object, "Unknown/Unreachable").await["status"]["summary"]["selected"], 2);
         }
-        let writes = relays[1].writes().len();
+        let writes = stage.on("b").audited().len();
         relays.iter().for_each(Relay::heal);
         assert_eq!(uid(&stage.on("b").until_holds(&config_map("settings", "3")).await), uid(&before));
         stage.until_ready(&object).await;
-        assert_eq!((relays[1].writes().len(), relays[0].deletes().len()), (writes + 1, 0));
+        assert_eq!((stage.on("b").audited().len(), stage.on("a").deleted().len()), (writes + 1, 0));
     });
 }
 
@@ -139,7 +139,7 @@ fn a_hub_restored_from_git_takes_its_copies_back_without_a_write() {
         old.until_ready(&old.federate("newer", spec(&["a"], [config_map("newer", "1")])).await).await;
         a.until(&claim, |live| !live.is_null()).await;
         operator.end(Signal::TERM).await;
-        let before = a.get(&deployment("web", "")).await;
+        let (before, writes) = (a.get(&deployment("web", "")).await, a.audited());
 
         // The object arrives before its member.
         let new = Stage::own_hub().await;
@@ -147,10 +147,10 @@ fn a_hub_restored_from_git_takes_its_copies_back_without_a_write() {
         new.hub().apply(&a.namespace()).await;
         new.hub().apply(&backup).await;
         new.until_verdict(&backup, "False/ClusterNotFound").await;
-        let relay = new.join_behind_relay("a").await;
+        new.join("a").await;
         assert_eq!(names(&new.until_ready(&backup).await["status"]["inventory"]), ["web"]);
         operator.idle_a_while("a").await;
-        assert_eq!((relay.writes().len(), a.get(&before).await), (0, before.clone()));
+        assert_eq!((a.audited(), a.get(&before).await), (writes, before.clone()));
 
         assert_contains(new.fleetsync(&["strays"]).await.stderr, "--config");
         let settings = new.fleet().directory().join("restored.toml");
@@ -160,7 +160,7 @@ fn a_hub_restored_from_git_takes_its_copies_back_without_a_write() {
         assert_eq!((rows, strays.success), (vec!["ConfigMap", "PersistentVolumeClaim"], true), "{strays:?}");
 
         new.remove(&backup).await;
-        assert_eq!((a.get(&before).await, relay.deletes().len()), (Value::Null, 1));
+        assert_eq!((a.get(&before).await, a.deleted()), (Value::Null, vec!["deployments/web".into()]));
     });
 }
 
@@ -168,8 +168,8 @@ fn a_hub_restored_from_git_takes_its_copies_back_without_a_write() {
 fn a_hub_rolled_back_under_the_running_operator_deletes_nothing() {
     run(async {
         let stage = Stage::own_hub().await;
-        let (a, member) = (stage.on("a"), stage.join_behind_relay("a").await);
-        let (hub, start) = stage.operator_behind_relay().await;
+        stage.join("a").await;
+        let (a, (hub, start)) = (stage.on("a"), stage.operator_behind_relay().await);
         let _operator = start("hub = {watch_timeout = '2s', timeout = '3s'}");
         let object = stage.federate("web", spec(&["a"], [config_map("settings", "1")])).await;
         stage.until_ready(&object).await;
@@ -200,7 +200,7 @@ fn a_hub_rolled_back_under_the_running_operator_deletes_nothing() {
         assert_eq!(uid(&a.until_holds(&config_map("settings", "1")).await), uid(&before));
         restored.apply(&stage.object("web", spec(&["a"], [config_map("settings", "3")]))).await.unwrap();
         a.until_holds(&config_map("settings", "3")).await;
-        assert_eq!(member.deletes().len(), 0);
+        assert_eq!(a.deleted().len(), 0);
         for stray in ["added", "newer"] {
             assert_eq!(a.get(&config_map(stray, "")).await["data"]["key"], "1");
         }

@@ -267,3 +267,105 @@ fn the_brake_sees_a_removal_in_the_first_stage() {
         assert_eq!(stage.on("a").get(&old).await["data"], old["data"]);
     });
 }
+
+#[test]
+fn a_rollout_divides_replicas_waits_for_a_dependency_and_stands_still_while_suspended() {
+    run(async {
+        let stage = fleet(&["a", "b"]).await;
+        let (operator, a, b) = (stage.operator(""), stage.on("a"), stage.on("b"));
+        let web = |replicas: u32| with(deployment("web", "app"), json!({"spec": {"replicas": replicas}}));
+        let database = stage.federate("database", spec(&["a"], [config_map("database", "1")])).await;
+        let more = json!({"placement": {"divideReplicas": [{"weight": 1}]}, "dependsOn": [{"name": "database"}]});
+        let object = stage.federate("web", with(staged(&["a", "b"], web(2), json!({}), json!({})), more)).await;
+        stage
+            .hub()
+            .until(&object, |live| {
+                entry(live, "b")["reason"] == "WaitingForDependency" && entry(live, "a")["state"] == "Available"
+            })
+            .await;
+        assert_eq!(b.get(&web(0)).await, Value::Null);
+        stage.edit(&database, json!({"placement": {"clusters": ["a", "b"]}})).await;
+        stage.until_ready(&object).await;
+
+        let gated = staged(&[], web(4), json!({}), json!({"approval": true}))["rollout"].take();
+        stage.edit(&object, json!({"manifests": [web(4)], "rollout": gated})).await;
+        let awaits = until_phase(&stage, &object, "AwaitingApproval").await["awaits"].take();
+        let shares = async || [a.get(&web(0)).await, b.get(&web(0)).await].map(|live| live["spec"]["replicas"].clone());
+        assert_eq!(shares().await, [2, 1]);
+        let browser = Browser::open(&operator.url()).await;
+        browser.until_text("#grid .stages", "canary ✓ → prod 0/1").await;
+        drop(browser);
+
+        stage.edit(&object, json!({"suspend": true, "approvals": [awaits]})).await;
+        stage.until_verdict(&object, "False/Suspended").await;
+        operator.idle_a_while("b").await;
+        assert_eq!(shares().await, [2, 1]);
+        stage.edit(&object, json!({"suspend": false})).await;
+        stage.until_ready(&object).await;
+        assert_eq!(shares().await, [2, 2]);
+    });
+}
+
+#[test]
+fn selected_content_is_frozen_in_parts_and_a_secret_outlasts_the_revision_that_names_it() {
+    run(async {
+        let stage = fleet(&["a", "b"]).await;
+        let (operator, hub, a, b) = (stage.operator("log.level = 'info'"), stage.hub(), stage.on("a"), stage.on("b"));
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut large = |name| config_map(name, &String::from_iter((0..700_000).map(|_| random.alphanumeric())));
+        let secret = resource("v1", "Secret", "token", json!({"data": {"key": "MQ=="}}));
+        let sources = [large("first"), large("second"), secret.clone()];
+        for source in &sources {
+            hub.apply(source).await;
+        }
+        let select = |count: usize| Value::from_iter(sources[..count].iter().map(by_name));
+        let object = stage
+            .federate("web", with(selecting(&["a", "b"], select(3)), json!({"rollout": {"maxUnavailable": 1}})))
+            .await;
+        stage.until_ready(&object).await;
+        assert_eq!(revisions(&stage).await, 2);
+
+        let gated = staged(&[], json!({}), json!({}), json!({"approval": true}))["rollout"].take();
+        stage.edit(&object, json!({"rollout": gated, "select": select(2)})).await;
+        hub.apply(&config_map("first", "2")).await;
+        a.until_holds(&config_map("first", "2")).await;
+        let awaits = until_phase(&stage, &object, "AwaitingApproval").await["awaits"].take();
+        operator.end(Signal::KILL).await;
+        b.delete(&sources[0]).await;
+        let _operator = stage.operator("log.level = 'info'");
+        b.until_holds(&sources[0]).await;
+        assert_eq!((a.deleted().len(), b.deleted().len()), (0, 0));
+
+        stage.edit(&object, json!({"approvals": [awaits]})).await;
+        for member in [a, b] {
+            member.until_gone(&secret).await;
+        }
+    });
+}
+
+#[test]
+fn a_closed_member_is_passed_over_and_one_that_is_selected_again_keeps_its_revision() {
+    run(async {
+        let stage = fleet(&["a", "b", "c"]).await;
+        for name in ["a", "b"] {
+            stage.edit(&stage.member(name), json!({"allowedNamespaces": {"names": [stage.namespace]}})).await;
+            stage.on(name).create_namespace().await;
+            let account = format!("system:serviceaccount:{}:fleetsync", stage.namespace);
+            stage.on(name).grant(&account, "edit", Some(&stage.namespace)).await;
+        }
+        let (operator, settings) =
+            (stage.operator("tenancy.enforce = true\nbrake.grace = '1h'"), |value| config_map("settings", value));
+        let object = stage.federate("web", staged(&["a", "b", "c"], settings("1"), json!({}), json!({}))).await;
+        let good = until_phase(&stage, &object, "Complete").await["target"].take();
+
+        stage.edit(&object, staged(&["a"], settings("2"), json!({"soak": "1h"}), json!({"approval": true}))).await;
+        stage.on("a").until_holds(&settings("2")).await;
+        stage.edit(&object, json!({"placement": {"clusters": ["a", "b"]}})).await;
+        stage
+            .hub()
+            .until(&object, |live| live["status"]["rollout"]["assigned"][good.as_str().unwrap()] == json!(["b"]))
+            .await;
+        operator.idle_a_while("b").await;
+        assert_eq!((stage.on("b").audited().len(), stage.on("c").audited().len()), (1, 0));
+    });
+}

@@ -249,3 +249,53 @@ fn emptying_a_selected_namespace_goes_through_the_brake() {
         assert_eq!((stage.on("a").get(&service).await.is_null(), relay.deletes().len()), (false, 0));
     });
 }
+
+#[test]
+fn a_selector_across_namespaces_keeps_the_copies_from_one_that_is_deleted() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (hub, a, operator) = (stage.hub(), stage.on("a"), stage.operator(""));
+        stage.join("a").await;
+        let other = resource("v1", "Namespace", &format!("{}-other", stage.namespace), json!({}));
+        for server in [hub, a] {
+            server.create_namespace().await;
+            server.apply(&other).await;
+        }
+        let [stays, goes] = ["stays", "goes"].map(|name| labelled(config_map(name, "1"), "web"));
+        let doomed = with(stays.clone(), json!({"metadata": {"namespace": other["metadata"]["name"]}}));
+        for manifest in [&stays, &goes, &doomed] {
+            hub.apply(manifest).await;
+        }
+        let object = stage.federate_cluster_wide(selecting(&["a"], json!([by_label("ConfigMap", "web")]))).await;
+        stage.until_ready(&object).await;
+        let copy = a.get(&doomed).await;
+
+        // This hub has no controller to empty the namespace.
+        for manifest in [&other, &doomed, &goes] {
+            hub.delete(manifest).await;
+        }
+        a.until_gone(&goes).await;
+        operator.end(Signal::KILL).await;
+        let operator = stage.operator("");
+        operator.until_metric("dispatches_total", |passes| passes >= 1.0).await;
+        operator.idle_a_while("a").await;
+        assert_eq!((a.get(&doomed).await, a.deleted()), (copy, vec!["configmaps/goes".into()]));
+    });
+}
+
+#[test]
+fn the_claims_of_a_stateful_set_are_left_to_each_member() {
+    run(async {
+        let stage = Stage::shared().await;
+        let hub = stage.hub();
+        let storage = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        let claim = |name| resource("v1", "PersistentVolumeClaim", name, json!({"spec": storage}));
+        let templates = json!({"spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": storage}]}});
+        hub.apply(&with(workload("StatefulSet", "db", "app"), templates)).await;
+        hub.apply(&claim("mine")).await;
+        hub.until(&claim("data-db-0"), Value::is_object).await;
+        let object = stage.federate("db", selecting(&["a"], json!([{"contentsOf": stage.namespace}]))).await;
+        let live = hub.until(&object, |live| verdict(live, "Applied") == "True/Applied").await;
+        assert_eq!(names(&live["status"]["inventory"]), ["mine", "db"]);
+    });
+}

@@ -98,3 +98,21 @@ fn a_custom_status_comes_back_as_it_is_from_one_cluster_and_is_not_summed() {
         assert!(!hub.get(&widget).await.to_string().contains("Down"));
     });
 }
+
+#[test]
+fn the_annotation_is_taken_back_although_another_source_has_gone() {
+    run(async {
+        let stage = Stage::shared().await;
+        let hub = stage.hub();
+        let (web, settings) =
+            (hub.apply(&deployment("web", "app")).await, hub.apply(&config_map("settings", "1")).await);
+        let spec =
+            with(selecting(&["a"], json!([by_name(&web), by_name(&settings)])), json!({"statusBack": "Annotation"}));
+        let object = stage.federate("web", spec).await;
+        hub.until(&web, |live| returned(live)["clusters"]["a"]["readyReplicas"] == 1).await;
+        hub.delete(&settings).await;
+        stage.until_verdict(&object, "False/WaitingForSource").await;
+        stage.remove(&object).await;
+        assert_eq!(returned(&hub.get(&web).await), Value::Null);
+    });
+}

@@ -75,11 +75,12 @@ impl Inspector {
         &self,
         owner: &ObjectId,
         spec: &Arc<FederatedSpec>,
+        inventory: &[ResourceId],
     ) -> Result<Result<Selected, Failure>, String> {
         if spec.select.is_empty() {
             return Ok(Ok(Selected::default()));
         }
-        match Reader::once(self.library.clone(), owner.clone(), spec.clone()).read().await {
+        match Reader::once(self.library.clone(), owner.clone(), spec.clone(), inventory).read().await {
             Ok(selection) => Ok(Ok(selection.selected)),
             Err(Trouble::Failed(failure)) => Ok(Err(failure)),
             Err(Trouble::Unanswered(error)) => Err(format!("cannot read what {owner} selects: {error}")),

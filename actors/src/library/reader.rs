@@ -1,7 +1,7 @@
 //! Reads what one object selects, and reads again only the parts that have changed.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -99,10 +99,12 @@ pub struct Reader {
     answers: HashMap<Query, Answer>,
     feeds: HashMap<Query, Arc<Feed>>,
     used: HashSet<Query>,
+    /// What was selected before, as far as is known.
+    earlier: BTreeSet<ResourceId>,
 }
 
 impl Reader {
-    pub fn once(library: Arc<Library>, owner: ObjectId, spec: Arc<FederatedSpec>) -> Self {
+    pub fn once(library: Arc<Library>, owner: ObjectId, spec: Arc<FederatedSpec>, inventory: &[ResourceId]) -> Self {
         Self {
             library,
             owner,
@@ -111,11 +113,12 @@ impl Reader {
             answers: HashMap::new(),
             feeds: HashMap::new(),
             used: HashSet::new(),
+            earlier: inventory.iter().cloned().collect(),
         }
     }
 
-    pub fn following(library: Arc<Library>, owner: ObjectId, spec: Arc<FederatedSpec>) -> Self {
-        Self { listener: Some(Arc::default()), ..Self::once(library, owner, spec) }
+    pub fn following(self) -> Self {
+        Self { listener: Some(Arc::default()), ..self }
     }
 
     /// Returns when a read may give something else. No watch shows a new kind or a new right, so those are polled.
@@ -129,7 +132,9 @@ impl Reader {
     pub async fn read(&mut self) -> Result<Selection, Trouble> {
         self.used.clear();
         let outcome = self.gather().await;
-        if outcome.is_ok() {
+        if let Ok(Selection { selected, sources }) = &outcome {
+            self.earlier.retain(|id| selected.retained.iter().any(|target| target.matches(id)));
+            self.earlier.extend(sources.keys().cloned());
             self.answers.retain(|query, _| self.used.contains(query));
             self.feeds.retain(|query, _| self.used.contains(query));
             self.listener.iter().for_each(|listener| listener.retain(|query| self.used.contains(query)));
@@ -145,10 +150,11 @@ impl Reader {
                 Wish::Named(wanted, name) => vec![self.named(wanted, name).await?],
                 Wish::Labelled(wanted, selector) => {
                     let query = self.locate(wanted, Filter::Labels(selector.clone())).await?;
-                    let namespace = query.namespace.clone().filter(|_| owner.namespace.is_none());
-                    let found = self.ask(query).await?.map_err(|cause| unreadable(&cause))?;
-                    if let Some(namespace) = namespace {
-                        self.check_living(&namespace).await?;
+                    let found = self.ask(query.clone()).await?.map_err(|cause| unreadable(&cause))?;
+                    match &query.namespace {
+                        Some(namespace) if owner.namespace.is_none() => self.check_living(namespace).await?,
+                        Some(_) => {}
+                        None => retained.extend(self.lost_with_their_namespace(&query.kind, &found).await?),
                     }
                     found
                 }
@@ -241,13 +247,30 @@ impl Reader {
         Ok(found)
     }
 
+    /// The namespaces that a selector across all of them has lost something from, and that are going or gone.
+    async fn lost_with_their_namespace(&self, kind: &Kind, found: &[Item]) -> Result<Vec<Target>, Trouble> {
+        let found: HashSet<_> = found.iter().map(|item| &item.id).collect();
+        let lost = self.earlier.iter().filter(|id| kind.is_kind_of(id) && !found.contains(id));
+        let mut retained = Vec::new();
+        for namespace in lost.filter_map(|id| id.namespace.as_deref()).collect::<BTreeSet<_>>() {
+            if !self.is_living(namespace).await? {
+                retained.push(Target { namespace: Some(namespace.into()), ..Target::default() });
+            }
+        }
+        Ok(retained)
+    }
+
     /// Asked afresh after a list: a namespace that is being deleted empties, and that must not reach the members.
-    async fn check_living(&self, namespace: &str) -> Result<(), Trouble> {
+    async fn is_living(&self, namespace: &str) -> Result<bool, Trouble> {
         let live: Value = match self.library.namespace(namespace).await {
             Err(error) if error.code() == Some(404) => Value::Null,
             text => serde_json::from_str(&text?).map_err(ApiError::from)?,
         };
-        if live.is_null() || !live["metadata"]["deletionTimestamp"].is_null() {
+        Ok(!live.is_null() && live["metadata"]["deletionTimestamp"].is_null())
+    }
+
+    async fn check_living(&self, namespace: &str) -> Result<(), Trouble> {
+        if !self.is_living(namespace).await? {
             return Err(missing(format_args!(
                 "the namespace {namespace} is missing or being deleted on the hub: create it"
             )));

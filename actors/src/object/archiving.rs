@@ -10,7 +10,7 @@ use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fleetsync_model::{
     failure::{Failure, Reason},
     pacing::Backoff,
-    rollout::Revision,
+    rollout::{Revision, retention},
 };
 
 use super::{Definition, ObjectActor};
@@ -41,10 +41,7 @@ impl ObjectActor {
     /// Those that a plan needs.
     fn needed_revisions(&self) -> BTreeSet<String> {
         let Some((newest, _)) = self.newest_revision() else { return BTreeSet::new() };
-        let pin = self.object.spec.iter().filter_map(|spec| spec.rollout.as_ref()?.pin.as_ref());
-        let assigned =
-            self.object.status.rollout.iter().flat_map(|rollout| rollout.assigned.keys().chain(&rollout.last_good));
-        assigned.chain(pin).cloned().chain([newest]).collect()
+        retention::needed(&self.object, &newest)
     }
 
     pub(super) fn lacks_revisions(&self) -> bool {
@@ -53,17 +50,12 @@ impl ObjectActor {
 
     /// `None` if the hub is to be left alone.
     fn revisions_to_keep(&self) -> Option<BTreeSet<String>> {
-        let (spec, progress) = (self.object.spec.as_ref().ok()?, self.object.status.rollout.as_ref());
-        if self.object.is_deleting() || spec.rollout.is_none() {
-            let had_some = spec.rollout.is_some() || progress.is_some() || self.archiving.kept.is_some();
-            let is_uninstall = self.object.is_deleting() && self.definition != Definition::Present;
-            return (had_some && !is_uninstall).then(BTreeSet::new);
+        // It may be going only because fleetsync is being uninstalled.
+        if self.object.is_deleting() && self.definition != Definition::Present {
+            return None;
         }
-        self.newest_revision().filter(|_| self.object.has_finalizer())?;
-        let history = progress
-            .iter()
-            .flat_map(|progress| progress.history.iter().map(|entry| &entry.revision).chain(progress.in_use()));
-        Some(history.cloned().chain(self.needed_revisions()).collect())
+        let newest = self.newest_revision().map(|(id, _)| id);
+        retention::to_keep(&self.object, newest.as_deref(), self.archiving.kept.is_some())
     }
 
     /// Whether revisions are left that must go before the object, or its record of them, does.

@@ -47,7 +47,9 @@ impl ObjectActor {
             return self.selecting.result = Some(Ok(Arc::default()));
         }
         let (shared, address, followed) = (self.shared.clone(), self.address.clone(), spec.clone());
-        let mut reader = Reader::following(shared.library.clone(), self.object.id.clone(), spec.clone());
+        let mut reader =
+            Reader::once(shared.library.clone(), self.object.id.clone(), spec.clone(), &self.object.status.inventory)
+                .following();
         let follow = async move {
             let (retry, mut backoff) = (&shared.config.retry, Backoff::default());
             loop {

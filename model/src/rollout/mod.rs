@@ -2,6 +2,7 @@
 //!
 //! A cluster is rendered at the revision that the hub has stored for it, so a decision takes effect only once it is durable.
 
+pub mod retention;
 mod revision;
 mod rules;
 mod step;

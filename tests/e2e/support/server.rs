@@ -10,6 +10,7 @@ use super::{resource, sum, until};
 #[derive(Clone, Copy)]
 pub struct Server<'a> {
     pub cluster: &'a Cluster,
+    pub(super) folder: &'a std::path::Path,
     pub(super) namespace: &'a str,
 }
 
@@ -135,6 +136,24 @@ impl Server<'_> {
             "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": user}],
         });
         self.apply(&resource("rbac.authorization.k8s.io/v1", kind, &format!("{user}:{role}"), binding)).await
+    }
+
+    /// From this API server's audit log: fleetsync's writes whose path has the test's name, as "delete configmaps/web".
+    pub fn audited(&self) -> Vec<String> {
+        let log = std::fs::read_to_string(self.folder.join(format!("{}.audit", self.cluster.name))).unwrap();
+        let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(self.namespace));
+        let describe = |line| {
+            let event: Value = serde_json::from_str(line).unwrap();
+            let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+            (text("/userAgent").starts_with("fleetsync/") && !text("/requestURI").contains("dryRun="))
+                .then(|| format!("{} {}/{}", text("/verb"), text("/objectRef/resource"), text("/objectRef/name")))
+        };
+        lines.filter_map(describe).collect()
+    }
+
+    /// The deletes among those, as "configmaps/web".
+    pub fn deleted(&self) -> Vec<String> {
+        self.audited().iter().filter_map(|write| write.strip_prefix("delete ")).map(Into::into).collect()
     }
 
     pub async fn writes(&self) -> f64 {

@@ -1,6 +1,9 @@
 //! The clusters that one test works with, and a namespace of its own on them.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::{
+    path::Path,
+    sync::atomic::{AtomicU32, Ordering},
+};
 
 use fleetsync::sandbox::{Controllers, Fleet};
 use futures::future::join_all;
@@ -17,11 +20,20 @@ struct SharedFleet {
     operator: Operator,
 }
 
+/// Its API servers log each write before they act on it.
+async fn audited(names: &[&str], controllers: Controllers) -> Fleet {
+    let rule = json!({"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]});
+    let policy =
+        json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseComplete"], "rules": [rule]});
+    let prepare = |folder: &Path| Ok(std::fs::write(folder.join(Fleet::AUDIT_POLICY), policy.to_string())?);
+    Fleet::start_prepared(&PROGRAMS, names, controllers, prepare).await.unwrap()
+}
+
 /// A hub with a running operator, and members a, b and c. It ends with the test process.
 async fn shared_fleet() -> &'static SharedFleet {
     static SHARED: OnceCell<SharedFleet> = OnceCell::const_new();
     let start = async || {
-        let fleet = Fleet::start(&PROGRAMS, &["hub", "a", "b", "c"], Controllers::Running).await.unwrap();
+        let fleet = audited(&["hub", "a", "b", "c"], Controllers::Running).await;
         let hub = fleet.cluster("hub").unwrap();
         fleet.install_crds(hub).await.unwrap();
         for name in ["a", "b", "c"] {
@@ -65,7 +77,7 @@ impl Stage {
 
     pub async fn own_with(names: &[&str], controllers: Controllers) -> Self {
         let shared = shared_fleet().await;
-        let fleet = Fleet::start(&PROGRAMS, names, controllers).await.unwrap();
+        let fleet = audited(names, controllers).await;
         fleet.install_crds(fleet.cluster("hub").unwrap()).await.unwrap();
         Self::new(shared, Some(fleet)).await
     }
@@ -82,10 +94,8 @@ impl Stage {
     }
 
     pub fn on(&self, name: &str) -> Server<'_> {
-        Server {
-            cluster: self.fleet().cluster(name).or(self.shared.fleet.cluster(name)).unwrap(),
-            namespace: &self.namespace,
-        }
+        let fleet = if self.fleet().cluster(name).is_ok() { self.fleet() } else { &self.shared.fleet };
+        Server { cluster: fleet.cluster(name).unwrap(), folder: fleet.directory(), namespace: &self.namespace }
     }
 
     pub fn hub(&self) -> Server<'_> {
