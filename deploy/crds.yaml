@@ -367,11 +367,12 @@ spec:
                 description: How copies are written, and how they live with the member's own controllers.
                 properties:
                   adopt:
-                    description: "Whether to take over a resource that exists without fleetsync's marks: `Never`, the default, `IfNoDiff` or `Always`."
+                    description: "Whether to take over a resource that exists without fleetsync's marks: `Never`, the default, `IfNoDiff`, `Always`, or `KubeFed` for only the copies that KubeFed manages."
                     enum:
                     - Never
                     - IfNoDiff
                     - Always
+                    - KubeFed
                     type: string
                   ignore:
                     description: Fields that are set when a copy is created, and are the member's from then on.
@@ -1992,11 +1993,12 @@ spec:
                 description: How copies are written, and how they live with the member's own controllers.
                 properties:
                   adopt:
-                    description: "Whether to take over a resource that exists without fleetsync's marks: `Never`, the default, `IfNoDiff` or `Always`."
+                    description: "Whether to take over a resource that exists without fleetsync's marks: `Never`, the default, `IfNoDiff`, `Always`, or `KubeFed` for only the copies that KubeFed manages."
                     enum:
                     - Never
                     - IfNoDiff
                     - Always
+                    - KubeFed
                     type: string
                   ignore:
                     description: Fields that are set when a copy is created, and are the member's from then on.

@@ -108,6 +108,9 @@ enum Command {
     /// Remove fleetsync's finalizers once the operator has stopped; the members' workloads keep running
     #[command(after_help = "Example:\n  helm uninstall fleetsync -n fleetsync-system --wait && fleetsync uninstall")]
     Uninstall(commands::uninstall::Options),
+    /// Take over from KubeFed, hand back to it, or move its objects to the native API
+    #[command(subcommand, after_help = "Examples:\n  fleetsync kubefed check\n  fleetsync kubefed takeover --dry-run")]
+    Kubefed(commands::kubefed::Command),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(fleetsync completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -194,6 +197,7 @@ pub fn main() -> ExitCode {
         Command::Wait(options) => block_on(commands::wait::run(&options)),
         Command::Actors(options) => commands::actors::run(&options),
         Command::Uninstall(options) => block_on(commands::uninstall::run(&options)),
+        Command::Kubefed(command) => commands::kubefed::run(&command),
         Command::Completions { shell } => completions(shell),
         Command::Diff(options) => {
             return block_on(commands::diff::run(&options)).unwrap_or_else(|error| fail(&error, ExitCode::from(2)));

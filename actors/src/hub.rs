@@ -8,11 +8,13 @@ use fleetsync_model::{
     api::{API_VERSION, FederatedStatus},
     config::Config,
     identity::{Digest, HubId, ObjectId, ObjectKind, split_api_version},
-    object::{HubObject, MemberRecord},
+    kubefed,
+    object::{HubObject, MemberRecord, Metadata},
     pacing::Backoff,
     status::Event,
 };
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
@@ -25,6 +27,7 @@ use crate::{
 };
 
 pub const MEMBERS: &str = "memberclusters";
+pub const KUBEFED_CLUSTERS: &str = "kubefedclusters";
 /// Stores the id when the settings give none.
 const ID_CONFIG_MAP: &str = "fleetsync-hub";
 
@@ -34,21 +37,41 @@ pub struct Hub {
     pub profile_version: Arc<ServedVersion>,
 }
 
-fn ours(namespace: Option<&str>, plural: &str) -> Path {
-    let (group, version) = split_api_version(API_VERSION);
-    Path::collection(group, version, namespace, plural)
-}
-
 pub fn members() -> Path {
-    ours(None, MEMBERS)
+    let (group, version) = split_api_version(API_VERSION);
+    Path::collection(group, version, None, MEMBERS)
 }
 
-pub fn objects(kind: ObjectKind, namespace: Option<&str>) -> Path {
-    ours(namespace, kind.plural())
+/// KubeFed's own settings, in its system namespace.
+pub fn kubefed_core(namespace: &str, plural: &str) -> Path {
+    Path::collection(kubefed::CORE_GROUP, "v1beta1", Some(namespace), plural)
 }
 
-fn object_path(id: &ObjectId) -> Path {
-    ours(id.namespace.as_deref(), id.kind.plural()).join(&id.name)
+pub fn objects(kind: &ObjectKind, namespace: Option<&str>) -> Path {
+    let (group, version) = kind.group_version();
+    Path::collection(group, version, namespace, kind.plural())
+}
+
+pub fn reference(object: &HubObject) -> Value {
+    let (id, (group, version)) = (&object.id, object.id.kind.group_version());
+    json!({"apiVersion": format!("{group}/{version}"), "kind": id.kind.name(), "name": id.name, "uid": object.metadata.uid})
+}
+
+/// Replaces the status of that version.
+pub fn status_request(path: Path, of: &Metadata, status: impl Serialize) -> Request {
+    let patch = json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": of.resource_version},
+        {"op": "add", "path": "/status", "value": status},
+    ]);
+    Request::json_patch(path.join("status"), &patch)
+}
+
+pub fn finalizers_request(path: Path, of: &Metadata, finalizers: &[String]) -> Request {
+    Request::merge_patch(path, &json!({"metadata": {"resourceVersion": of.resource_version, "finalizers": finalizers}}))
+}
+
+pub fn object_path(id: &ObjectId) -> Path {
+    objects(&id.kind, id.namespace.as_deref()).join(&id.name)
 }
 
 fn parse_id(namespace: &str, config_map: &Value) -> Result<HubId, String> {
@@ -66,6 +89,7 @@ impl Hub {
             concurrency: hub.concurrency,
             timeout: hub.timeout.0,
             watch_timeout: hub.watch_timeout.0,
+            waivers: Default::default(),
         };
         Ok(Self {
             connection: Connection::new(access, limits, metrics.hub(), Fence::default())?,
@@ -126,16 +150,24 @@ impl Hub {
         }
     }
 
-    async fn object_call(&self, kind: ObjectKind, request: Request) -> Result<HubObject, ApiError> {
-        Ok(HubObject::decode(kind, &self.connection.call(request).await?)?)
+    /// `None` only when the hub says that this very resource does not exist.
+    pub async fn find(&self, collection: Path, name: &str) -> Result<Option<Value>, ApiError> {
+        match self.connection.call(Request::get(collection.join(name))).await {
+            Err(error) if error.is_absence_of(name) => Ok(None),
+            text => Ok(Some(serde_json::from_str(&text?)?)),
+        }
+    }
+
+    pub async fn object_call(&self, id: &ObjectId, request: Request) -> Result<HubObject, ApiError> {
+        Ok(HubObject::decode(id.kind.clone(), &self.connection.call(request).await?)?)
     }
 
     pub async fn read(&self, id: &ObjectId) -> Result<HubObject, ApiError> {
-        self.object_call(id.kind, Request::get(object_path(id))).await
+        self.object_call(id, Request::get(object_path(id))).await
     }
 
-    pub async fn is_being_uninstalled(&self, plural: &str) -> Result<bool, ApiError> {
-        let name = format!("{plural}.{}", split_api_version(API_VERSION).0);
+    pub async fn is_being_uninstalled(&self, group: &str, plural: &str) -> Result<bool, ApiError> {
+        let name = format!("{plural}.{group}");
         let path = Path::collection("apiextensions.k8s.io", "v1", None, "customresourcedefinitions").join(&name);
         let crd: Value = serde_json::from_str(&self.connection.call(Request::get(path)).await?)?;
         if crd["metadata"]["name"] == name {
@@ -146,17 +178,21 @@ impl Hub {
     }
 
     pub async fn set_finalizers(&self, object: &HubObject, finalizers: &[String]) -> Result<HubObject, ApiError> {
-        let patch =
-            json!({"metadata": {"resourceVersion": object.metadata.resource_version, "finalizers": finalizers}});
-        self.object_call(object.id.kind, Request::merge_patch(object_path(&object.id), &patch)).await
+        self.object_call(&object.id, finalizers_request(object_path(&object.id), &object.metadata, finalizers)).await
     }
 
     pub async fn set_status(&self, object: &HubObject, status: &FederatedStatus) -> Result<HubObject, ApiError> {
-        let patch = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": object.metadata.resource_version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        self.object_call(object.id.kind, Request::json_patch(object_path(&object.id).join("status"), &patch)).await
+        let (path, metadata) = (object_path(&object.id), &object.metadata);
+        let request = if object.kubefed.is_some() {
+            let annotations = json!({kubefed::STATE: kubefed::state(object, status)});
+            Request::merge_patch(
+                path,
+                &json!({"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}}),
+            )
+        } else {
+            status_request(path, metadata, status)
+        };
+        self.object_call(&object.id, request).await
     }
 
     /// Leaves the rest of the status, and with it the intent, as it is.
@@ -165,30 +201,34 @@ impl Hub {
         object: &HubObject,
         conditions: &[fleetsync_model::api::Condition],
     ) -> Result<HubObject, ApiError> {
+        if object.kubefed.is_some() {
+            let (observed_generation, conditions) = (object.metadata.generation, conditions.into());
+            return self
+                .set_status(object, &FederatedStatus { observed_generation, conditions, ..object.status.clone() })
+                .await;
+        }
         let patch = json!({
             "metadata": {"resourceVersion": object.metadata.resource_version},
             "status": {"observedGeneration": object.metadata.generation, "conditions": conditions},
         });
-        self.object_call(object.id.kind, Request::merge_patch(object_path(&object.id).join("status"), &patch)).await
+        self.object_call(&object.id, Request::merge_patch(object_path(&object.id).join("status"), &patch)).await
     }
 
-    pub async fn set_member_status(
-        &self,
-        record: &MemberRecord,
-        status: &fleetsync_model::api::MemberStatus,
-    ) -> Result<MemberRecord, ApiError> {
-        let patch = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": record.metadata.resource_version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        let request = Request::json_patch(members().join(&record.metadata.name).join("status"), &patch);
-        Ok(MemberRecord::decode(&self.connection.call(request).await?)?)
+    pub async fn set_member_status(&self, record: &MemberRecord, status: &Value) -> Result<MemberRecord, ApiError> {
+        let metadata = &record.metadata;
+        let write =
+            |collection: Path| self.connection.call(status_request(collection.join(&metadata.name), metadata, status));
+        Ok(match metadata.namespace.as_ref().filter(|_| record.kubefed.is_some()) {
+            Some(namespace) => kubefed::cluster::decode(&write(kubefed_core(namespace, KUBEFED_CLUSTERS)).await?),
+            None => MemberRecord::decode(&write(members()).await?),
+        }?)
     }
 
     pub async fn set_member_finalizers(&self, record: &MemberRecord, finalizers: &[String]) -> Result<(), ApiError> {
-        let patch =
-            json!({"metadata": {"resourceVersion": record.metadata.resource_version, "finalizers": finalizers}});
-        self.connection.call(Request::merge_patch(members().join(&record.metadata.name), &patch)).await.map(drop)
+        self.connection
+            .call(finalizers_request(members().join(&record.metadata.name), &record.metadata, finalizers))
+            .await
+            .map(drop)
     }
 
     pub async fn secret(&self, namespace: &str, name: &str) -> Result<Secret, ApiError> {
@@ -196,27 +236,35 @@ impl Hub {
         Ok(serde_json::from_str(&self.connection.call(Request::get(path)).await?)?)
     }
 
-    /// Logs the event too, since a hub may refuse it, as it does in a namespace that is being deleted.
     pub async fn record(&self, object: &HubObject, event: &Event) {
+        self.record_on(reference(object), &object.metadata, event).await;
+    }
+
+    /// Logs the event too, since a hub may refuse it, as it does in a namespace that is being deleted.
+    pub async fn record_on(&self, mut subject: Value, metadata: &Metadata, event: &Event) {
         let Event { type_, reason, message } = event;
         tracing::info!(reason, "{message}");
-        let (id, metadata) = (&object.id, &object.metadata);
+        subject["namespace"] = json!(metadata.namespace);
+        let component = match subject["kind"].as_str().filter(|_| subject["apiVersion"] != API_VERSION) {
+            Some(kubefed_kind) => format!("{}-controller", kubefed_kind.to_lowercase()),
+            None => "fleetsync".into(),
+        };
         // The same news gets the same name, so repeating a write does not repeat its events.
         let suffix = Digest::of(&json!([metadata.uid, metadata.generation, reason, message]));
-        let prefix = id.name[..id.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+        let prefix = metadata.name[..metadata.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
         let now = Time(Timestamp::now());
         let body = json!({
             "metadata": {"name": format!("{prefix}.{suffix}")},
-            "involvedObject": {"apiVersion": API_VERSION, "kind": id.kind.name(), "namespace": id.namespace, "name": id.name, "uid": metadata.uid},
+            "involvedObject": subject,
             "type": format!("{type_:?}"),
             "reason": reason,
             "message": message,
-            "source": {"component": "fleetsync"},
+            "source": {"component": component},
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
         });
-        let events = Path::collection("", "v1", Some(id.namespace.as_deref().unwrap_or("default")), "events");
+        let events = Path::collection("", "v1", Some(metadata.namespace.as_deref().unwrap_or("default")), "events");
         if let Err(error) = self.connection.call(Request::create(events, &body)).await
             && error.code() != Some(409)
         {

@@ -9,6 +9,7 @@ mod client;
 mod cluster;
 mod election;
 mod hub;
+mod kubefed;
 mod library;
 mod messages;
 mod metrics;

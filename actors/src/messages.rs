@@ -77,6 +77,10 @@ pub enum SupervisorMessage {
     /// The member is being deleted with `onLeave: Delete`, and not because its CRD is.
     Leaving(ClusterName, Incarnation),
     NamespacesChanged(Namespaces),
+    /// Its FederatedNamespace, or a ReplicaSchedulingPreference in it, has changed.
+    Replan(Arc<str>),
+    /// The cluster holds a copy of this KubeFed object that no order accounts for.
+    Sighted(ObjectId, ClusterName),
     ShelfListed(Shelf, HashMap<String, String>),
     /// The name, and its resource version unless it is gone.
     ShelfChanged(Shelf, String, Option<String>),
@@ -99,6 +103,8 @@ pub enum SupervisorKey {
     Health(Incarnation),
     Leaving(Incarnation),
     Namespaces,
+    Replan(Arc<str>),
+    Sighted(ObjectId, ClusterName),
     Shelf(Shelf, Option<String>),
     Exit(Incarnation),
     Rebuild(ChildId),
@@ -128,6 +134,8 @@ impl Letter for SupervisorMessage {
             Self::HealthChanged { from, .. } => Key::Health(*from),
             Self::Leaving(_, from) => Key::Leaving(*from),
             Self::NamespacesChanged(_) => Key::Namespaces,
+            Self::Replan(namespace) => Key::Replan(namespace.clone()),
+            Self::Sighted(id, cluster) => Key::Sighted(id.clone(), cluster.clone()),
             Self::ShelfListed(shelf, _) => Key::Shelf(shelf.clone(), None),
             Self::ShelfChanged(shelf, name, _) => Key::Shelf(shelf.clone(), Some(name.clone())),
             Self::ChildExited(_, incarnation, _) => Key::Exit(*incarnation),
@@ -146,6 +154,7 @@ pub enum ObjectMessage {
     FleetChanged(Arc<FleetView>),
     /// An object that it depends on has changed.
     Replan,
+    Sighted(ClusterName),
     /// What its `select` comes to, as read for this spec.
     Selected(Arc<FederatedSpec>, Result<Arc<Selection>, Failure>),
     Reported {
@@ -164,6 +173,7 @@ pub enum ObjectKey {
     Reread,
     Fleet,
     Replan,
+    Sighted(ClusterName),
     Selected,
     Report(Incarnation),
     Step,
@@ -183,6 +193,7 @@ impl Letter for ObjectMessage {
             Self::Reread => ObjectKey::Reread,
             Self::FleetChanged(_) => ObjectKey::Fleet,
             Self::Replan => ObjectKey::Replan,
+            Self::Sighted(cluster) => ObjectKey::Sighted(cluster.clone()),
             Self::Selected(..) => ObjectKey::Selected,
             Self::Reported { from, .. } => ObjectKey::Report(*from),
             Self::Step => ObjectKey::Step,
@@ -226,6 +237,8 @@ pub enum ClusterMessage {
     SourceChanged(Option<String>),
     /// Its finalizer or its ClusterProfile may need attention.
     Tend,
+    /// It may hold copies with KubeFed's label that no order accounts for.
+    Sweep,
     Watch(Arc<Kind>),
     Probe,
     Work,
@@ -239,6 +252,7 @@ pub enum ClusterKey {
     Record,
     Source,
     Tend,
+    Sweep,
     Watch(Arc<Kind>),
     Probe,
     Work,
@@ -258,6 +272,7 @@ impl Letter for ClusterMessage {
             Self::RecordChanged(..) => ClusterKey::Record,
             Self::SourceChanged(_) => ClusterKey::Source,
             Self::Tend => ClusterKey::Tend,
+            Self::Sweep => ClusterKey::Sweep,
             Self::Watch(kind) => ClusterKey::Watch(kind.clone()),
             Self::Probe => ClusterKey::Probe,
             Self::Work => ClusterKey::Work,

@@ -25,7 +25,7 @@ type Seconds = Counter<f64, AtomicU64>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HubWatch {
-    pub kind: &'static str,
+    pub kind: String,
     pub namespace: Option<String>,
 }
 
@@ -43,6 +43,7 @@ pub struct Metrics {
     registry: Registry,
     ready: AtomicBool,
     heard: Mutex<BTreeMap<HubWatch, Instant>>,
+    holders: Mutex<BTreeMap<ClusterName, usize>>,
     pub(crate) leader: Gauge,
     pub(crate) removals_held: Gauge,
     watch_age: Family<Labels, Gauge<f64, AtomicU64>>,
@@ -124,6 +125,7 @@ impl Default for Metrics {
         Self {
             ready: AtomicBool::new(false),
             heard: Mutex::default(),
+            holders: Mutex::default(),
             leader: register(r, "leader", "1 while this operator leads", Gauge::default()),
             removals_held: register(
                 r,
@@ -186,7 +188,7 @@ impl Metrics {
     pub fn encode(&self) -> Result<String, std::fmt::Error> {
         self.watch_age.clear();
         for (watch, heard) in self.heard.lock().iter() {
-            let oldest = self.watch_age.get_or_create(&vec![("kind", watch.kind.to_owned())]);
+            let oldest = self.watch_age.get_or_create(&vec![("kind", watch.kind.clone())]);
             oldest.set(oldest.get().max(heard.elapsed().as_secs_f64()));
         }
         let mut text = String::new();
@@ -212,10 +214,13 @@ impl Metrics {
         self.heard.lock().iter().map(|(watch, heard)| (watch.to_string(), heard.elapsed().as_secs_f64())).collect()
     }
 
-    /// Drops what only a leader can know.
-    pub(crate) fn forget_term(&self) {
-        self.heard.lock().clear();
-        self.removals_held.set(0);
+    pub(crate) fn forget_watch(&self, watch: &HubWatch) {
+        self.heard.lock().remove(watch);
+    }
+
+    /// A MemberCluster and a KubeFedCluster of the same name share their series.
+    pub(crate) fn hold_member(&self, name: &ClusterName) {
+        *self.holders.lock().entry(name.clone()).or_default() += 1;
     }
 
     pub(crate) fn mailbox(&self, kind: ActorKind, cluster: Option<&ClusterName>) -> MailboxMeters {
@@ -258,6 +263,11 @@ impl Metrics {
 
     /// Drops the series of a member that has left.
     pub(crate) fn forget_member(&self, name: &ClusterName) {
+        let mut holders = self.holders.lock();
+        if let Some(others @ 1..) = holders.remove(name).map(|count| count - 1) {
+            holders.insert(name.clone(), others);
+            return;
+        }
         for labels in [actor_labels(ActorKind::Cluster, Some(name)), cluster_labels(name, None)] {
             for gauges in [&self.actors, &self.parked, &self.depth, &self.member_ready, &self.queue_depth] {
                 gauges.remove(&labels);

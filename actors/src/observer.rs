@@ -12,7 +12,12 @@ use fleetsync_model::{
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{messages::SupervisorMessage, metrics::Metrics, supervision::Address, supervisor::Supervisor};
+use crate::{
+    messages::SupervisorMessage,
+    metrics::Metrics,
+    supervision::Address,
+    supervisor::{Snapshot, Supervisor},
+};
 
 /// Why there is no Supervisor to ask.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,12 +31,19 @@ pub enum Absent {
 pub struct Observer {
     pub metrics: Arc<Metrics>,
     supervisor: Mutex<Result<Address<SupervisorMessage>, Absent>>,
+    /// The Supervisor of KubeFed's kinds. It may have ended.
+    pub(crate) kubefed: Mutex<Option<Address<SupervisorMessage>>>,
     questions: AtomicU64,
 }
 
 impl Default for Observer {
     fn default() -> Self {
-        Self { metrics: Arc::default(), supervisor: Mutex::new(Err(Absent::Waiting)), questions: AtomicU64::new(0) }
+        Self {
+            metrics: Arc::default(),
+            supervisor: Mutex::new(Err(Absent::Waiting)),
+            kubefed: Mutex::default(),
+            questions: AtomicU64::new(0),
+        }
     }
 }
 
@@ -53,6 +65,19 @@ impl Observer {
 
     async fn ask<T: Send + 'static>(
         &self,
+        question: impl FnOnce(&Supervisor, Snapshot) -> T + Send + 'static,
+    ) -> Result<T, Absent> {
+        let (native, kubefed) = (self.supervisor.lock().clone()?, self.kubefed.lock().clone());
+        let snapshot = match kubefed {
+            Some(kubefed) => self.ask_of(&kubefed, Supervisor::snapshot).await.unwrap_or_default(),
+            None => Snapshot::default(),
+        };
+        self.ask_of(&native, |supervisor| question(supervisor, snapshot)).await
+    }
+
+    async fn ask_of<T: Send + 'static>(
+        &self,
+        supervisor: &Address<SupervisorMessage>,
         question: impl FnOnce(&Supervisor) -> T + Send + 'static,
     ) -> Result<T, Absent> {
         let (reply, answer) = oneshot::channel();
@@ -61,21 +86,20 @@ impl Observer {
                 _ = reply.send(question(supervisor));
             }
         };
-        let supervisor = self.supervisor.lock().clone()?;
         supervisor.send(SupervisorMessage::Question(self.questions.fetch_add(1, Relaxed), Box::new(question)));
         answer.await.map_err(|_| Absent::Waiting)
     }
 
     pub async fn actors(&self, query: ActorQuery) -> Result<ActorPage, Absent> {
-        self.ask(move |supervisor| supervisor.actors(&query)).await
+        self.ask(move |supervisor, kubefed| supervisor.actors(&query, kubefed)).await
     }
 
     pub async fn grid(&self, query: GridQuery) -> Result<Grid, Absent> {
-        self.ask(move |supervisor| supervisor.grid(&query)).await
+        self.ask(move |supervisor, kubefed| supervisor.grid(&query, &kubefed)).await
     }
 
     /// `None` if there is no such object.
     pub async fn cell(&self, query: CellQuery) -> Result<Option<Cell>, Absent> {
-        self.ask(move |supervisor| supervisor.cell(&query)).await
+        self.ask(move |supervisor, kubefed| supervisor.cell(&query, &kubefed)).await
     }
 }

@@ -10,6 +10,7 @@ use crate::{
     census::Census,
     election::Election,
     hub::Hub,
+    kubefed,
     library::Library,
     messages::SupervisorMessage,
     metrics::{ActorKind, Metrics},
@@ -38,6 +39,8 @@ pub struct Shared {
     pub hub_id: HubId,
     pub library: Arc<Library>,
     pub metrics: Arc<Metrics>,
+    /// Present for the actors of KubeFed's kinds, which have a Supervisor of their own.
+    pub kubefed: Option<Arc<kubefed::Realm>>,
 }
 
 /// How long a drain may keep a standby waiting. The new leader allows for writes that are still in flight.
@@ -74,7 +77,8 @@ pub async fn run(
         }
         let (config, hub_id, metrics) = (config.clone(), hub_id.clone(), metrics.clone());
         let library = Library::new(hub.clone(), hub_id.clone(), config.clone());
-        let shared = Arc::new(Shared { census: Census::default(), config, hub, hub_id, library, metrics });
+        let shared =
+            Arc::new(Shared { census: Census::default(), config, hub, hub_id, library, metrics, kubefed: None });
         if lead(shared, election.as_ref(), &observer, &mut shutdown).await?.is_break() {
             tracing::info!("stopped");
             return Ok(());
@@ -106,6 +110,7 @@ async fn lead(
     };
     tokio::select! {
         _ = &mut supervisor => return Err(Error::Supervisor),
+        ended = AssertUnwindSafe(kubefed::serve(&shared, observer)).catch_unwind() => return Err(ended.unwrap_or(Error::Supervisor)),
         () = deposed => return Ok(ControlFlow::Continue(())),
         () = shutdown => {}
     }

@@ -28,6 +28,8 @@ rbac:
   secretNamespaces: []
   # Namespaces that hold the ClusterProfiles of members with a clusterProfileRef.
   profileNamespaces: []
+  # With settings.kubefed.enabled: the API groups of the Federated<Kind> CRDs.
+  kubefedGroups: [types.kubefed.io]
 
 # Rights on the hub's ordinary resources, which only `spec.select` needs.
 select:

@@ -17,10 +17,10 @@ pub fn resolve(owner: &ObjectId, index: usize, named: &Dependency) -> Result<Obj
     let kind = match named.kind {
         Some(DependencyKind::FederatedObject) => ObjectKind::Namespaced,
         Some(DependencyKind::ClusterFederatedObject) => ObjectKind::Cluster,
-        None => owner.kind,
+        None => owner.kind.clone(),
     };
     let invalid = |problem| Err(Failure::invalid(format!("spec.dependsOn[{index}].namespace"), problem));
-    let namespace = match (kind, owner.namespace.as_deref(), named.namespace.as_deref()) {
+    let namespace = match (&kind, owner.namespace.as_deref(), named.namespace.as_deref()) {
         (ObjectKind::Cluster, _, None) => None,
         (ObjectKind::Cluster, ..) => return invalid("it goes with kind: FederatedObject"),
         (_, Some(own), Some(other)) if own != other => {

@@ -15,6 +15,7 @@ pub enum Reason {
     ActorParked,
     Suspended,
     NoClusterSelected,
+    NamespaceNotFederated,
     ClusterNotFound,
     NotEnoughClusters,
     ReplicasDoNotFit,
@@ -94,6 +95,7 @@ impl Reason {
             | Self::TooLarge
             | Self::ActorParked
             | Self::NoClusterSelected
+            | Self::NamespaceNotFederated
             | Self::ClusterNotFound
             | Self::NotEnoughClusters
             | Self::ReplicasDoNotFit
@@ -134,6 +136,7 @@ impl Reason {
             Self::NoClusterSelected | Self::ClusterNotFound | Self::NotEnoughClusters => {
                 "correct spec.placement, or register the member"
             }
+            Self::NamespaceNotFederated => "create a FederatedNamespace with the name of the namespace",
             Self::NotAllowed => "leave the member out of spec.placement, or have an administrator admit the namespace",
             Self::WaitingForSource => "create the resource on the hub, or take it out of spec.select",
             Self::WaitingForDependency => "run `fleetsync why` on the object that the cause names",

@@ -5,6 +5,11 @@ use std::{borrow::Borrow, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
+use crate::{
+    api,
+    kubefed::{self, FederatedType},
+};
+
 /// The name of a `MemberCluster`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClusterName(Arc<str>);
@@ -55,27 +60,49 @@ impl HubId {
 }
 
 /// The kinds of hub object that say what goes where.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ObjectKind {
     Namespaced,
     Cluster,
+    KubeFed(Arc<FederatedType>),
 }
 
 impl ObjectKind {
+    /// The native ones.
     pub const ALL: [Self; 2] = [Self::Namespaced, Self::Cluster];
 
-    pub fn name(self) -> &'static str {
+    pub fn name(&self) -> &str {
         match self {
             Self::Namespaced => "FederatedObject",
             Self::Cluster => "ClusterFederatedObject",
+            Self::KubeFed(kind) => &kind.federated.kind,
         }
     }
 
-    pub fn plural(self) -> &'static str {
+    pub fn plural(&self) -> &str {
         match self {
             Self::Namespaced => "federatedobjects",
             Self::Cluster => "clusterfederatedobjects",
+            Self::KubeFed(kind) => &kind.federated.plural_name,
         }
+    }
+
+    pub fn group_version(&self) -> (&str, &str) {
+        match self {
+            Self::Namespaced | Self::Cluster => split_api_version(api::API_VERSION),
+            Self::KubeFed(kind) => (&kind.federated.group, &kind.federated.version),
+        }
+    }
+
+    pub fn is_namespaced(&self) -> bool {
+        match self {
+            Self::KubeFed(kind) => kind.federated.scope == kubefed::api::Scope::Namespaced,
+            native => *native == Self::Namespaced,
+        }
+    }
+
+    pub fn finalizer(&self) -> &'static str {
+        if matches!(self, Self::KubeFed(_)) { kubefed::FINALIZER } else { api::FINALIZER }
     }
 }
 

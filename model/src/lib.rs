@@ -26,6 +26,8 @@ pub mod intent;
 #[doc(hidden)]
 pub mod kinds;
 #[doc(hidden)]
+pub mod kubefed;
+#[doc(hidden)]
 pub mod lease;
 #[doc(hidden)]
 pub mod mapping;

@@ -13,6 +13,7 @@ use crate::{
     failure::Failure,
     fleet::{Contact, Facts, MemberReason},
     identity::{ObjectId, ObjectKind, ResourceId},
+    kubefed,
     mapping::NamespaceTemplate,
     render,
     status::Readiness,
@@ -63,7 +64,7 @@ struct Envelope<'a> {
     status: Option<&'a RawValue>,
 }
 
-fn decode<T: DeserializeOwned>(field: &str, raw: Option<&RawValue>) -> Result<T, Failure> {
+pub(crate) fn decode<T: DeserializeOwned>(field: &str, raw: Option<&RawValue>) -> Result<T, Failure> {
     let mut text = serde_json::Deserializer::from_str(raw.map_or("{}", RawValue::get));
     serde_path_to_error::deserialize(&mut text).map_err(|error| {
         let path = crate::failure::one_line(error.path().to_string().trim_matches('.'), 200);
@@ -84,6 +85,8 @@ pub struct HubObject {
     /// An error if the spec or the status cannot be read. Nothing may then be done on its behalf.
     pub spec: Result<Arc<FederatedSpec>, Failure>,
     pub status: FederatedStatus,
+    /// For one of KubeFed's kinds, whose `spec` above holds only its approvals.
+    pub kubefed: Option<Arc<kubefed::Object>>,
 }
 
 impl HubObject {
@@ -95,6 +98,9 @@ impl HubObject {
             conditions: Vec<Condition>,
         }
 
+        if let ObjectKind::KubeFed(kind) = &kind {
+            return kubefed::decode(kind, json);
+        }
         let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
         let (spec, status) = match decode("status", status) {
             Ok(status) => (decode("spec", spec), status),
@@ -110,7 +116,7 @@ impl HubObject {
             namespace: metadata.namespace.as_deref().map(Into::into),
             name: metadata.name.as_str().into(),
         };
-        Ok(Self { id, metadata, spec, status })
+        Ok(Self { id, metadata, spec, status, kubefed: None })
     }
 
     pub fn readiness(&self) -> Readiness {
@@ -141,22 +147,28 @@ impl HubObject {
     }
 
     pub fn has_finalizer(&self) -> bool {
-        self.metadata.has_finalizer()
+        self.metadata.finalizers.iter().any(|finalizer| finalizer == self.id.kind.finalizer())
     }
 }
 
-/// A `MemberCluster`.
+/// A `MemberCluster` or a `KubeFedCluster`.
 #[derive(Clone, Debug)]
 pub struct MemberRecord {
     pub metadata: Metadata,
     pub spec: Result<MemberSpec, Failure>,
     pub status: MemberStatus,
+    pub kubefed: Option<Arc<kubefed::cluster::Cluster>>,
 }
 
 impl MemberRecord {
     pub fn decode(json: &str) -> serde_json::Result<Self> {
         let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
-        Ok(Self { metadata, spec: decode("spec", spec), status: decode("status", status).unwrap_or_default() })
+        Ok(Self {
+            metadata,
+            spec: decode("spec", spec),
+            status: decode("status", status).unwrap_or_default(),
+            kubefed: None,
+        })
     }
 
     pub fn readiness(&self) -> Readiness {

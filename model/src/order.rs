@@ -11,6 +11,7 @@ use crate::{
     failure::{Failure, Reason},
     identity::ResourceId,
     kinds,
+    kubefed::copy::{Finding, Handling},
     mapping::Sources,
     observation::{CopyStatus, Observation},
     render::{Rendered, Resource},
@@ -27,6 +28,8 @@ pub struct Order {
     /// The runs that the hub has on record. The cluster's own memory of them is newer.
     pub jobs: Vec<JobRun>,
     pub sources: Sources,
+    /// The version of a KubeFed copy that the hub has on record. The same holds for this.
+    pub recorded: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,6 +40,8 @@ pub struct Policy {
     /// Whom to act as, instead of the member's own credential.
     pub account: Option<Account>,
     pub author: Author,
+    /// Present if the copies follow KubeFed's rules instead.
+    pub kubefed: Option<Handling>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -157,6 +162,7 @@ pub struct Report {
     pub kept: BTreeSet<ResourceId>,
     /// The part of `gone` that was to be orphaned, but whose marks the member would not let go.
     pub abandoned: BTreeSet<ResourceId>,
+    pub kubefed: Option<Box<Finding>>,
 }
 
 #[cfg(test)]

@@ -51,3 +51,21 @@ pub fn web() -> ObjectId {
 pub fn config_map(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"a": "1"}})
 }
+
+/// Its keys are few, and mean something to the patchers, so that they meet.
+pub fn any_json() -> impl Strategy<Value = Value> {
+    let text = r"(\$\{cluster\.(name|labels\.env|values\.x)\}|\$\{|\}|a|b|é){0,3}";
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::from),
+        (-2..3).prop_map(Value::from),
+        text.prop_map(Value::from)
+    ];
+    leaf.prop_recursive(4, 24, 4, |inner| {
+        let key = "a|b|0|~|/|name|metadata|labels|annotations|spec|ports|rules|secrets|replicas";
+        prop_oneof![
+            1 => prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            3 => prop::collection::btree_map(key, inner, 0..4).prop_map(Value::from_iter),
+        ]
+    })
+}

@@ -8,12 +8,13 @@ use fleetsync_model::{
     brake,
     identity::ObjectKind,
     intent::Intent,
+    kubefed,
     object::{HubObject, Metadata},
     status::find,
 };
 use serde_json::{Value, json};
 
-use super::hub::{Hub, MEMBERS, Scope, member_named};
+use super::hub::{Hub, MEMBERS, Scope, member_named, objects_of};
 
 /// An older approval has done its work, and the list has a limit.
 const APPROVALS_KEPT: usize = 50;
@@ -87,12 +88,20 @@ pub async fn approve(options: &Approve) -> anyhow::Result<()> {
     if id.contains('@') {
         return approve_stage(&hub, options).await;
     }
-    let objects = hub.objects(&ObjectKind::ALL, None, None).await?;
+    let objects = hub.objects(&hub.all_kinds().await?, None, None).await?;
     let held = objects.iter().flat_map(|object| object.status.evictions.iter().map(move |eviction| (object, eviction)));
     let Some((object, eviction)) = held.clone().find(|(_, eviction)| eviction.id.as_ref() == Some(id)) else {
         bail!("no removal is held under the id {id:?}; `fleetsync status -A` shows what is");
     };
-    if brake::is_cluster_hold(id, eviction) {
+    if object.kubefed.is_some() {
+        for (object, _) in held
+            .clone()
+            .filter(|(object, eviction)| object.kubefed.is_some() && brake::is_approved_by(id, &object.id, eviction))
+        {
+            let patch = json!({"metadata": {"annotations": {kubefed::APPROVALS: with_id(&spec(object)?.approvals, id).join(",")}}});
+            hub.patch_in(objects_of(&object.id.kind, object.id.namespace.as_deref())?, &object.metadata, patch).await?;
+        }
+    } else if brake::is_cluster_hold(id, eviction) {
         let member = hub.member(eviction.cluster.as_str()).await?;
         let approvals = with_id(&member.facts().approvals, id);
         hub.patch(MEMBERS, &member.metadata, list_patch(&member.metadata, "approvals", &approvals)).await?;

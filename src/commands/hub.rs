@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use fleetsync_model::{
     api::API_VERSION,
     config::Config,
@@ -104,10 +104,20 @@ pub fn member_named(reference: &str) -> Option<&str> {
 }
 
 fn collection(namespace: Option<&str>, plural: &str) -> anyhow::Result<Request> {
+    collection_in(API_VERSION, namespace, plural)
+}
+
+pub fn objects_of(kind: &ObjectKind, namespace: Option<&str>) -> anyhow::Result<Request> {
+    let (group, version) = kind.group_version();
+    collection_in(&format!("{group}/{version}"), namespace.filter(|_| kind.is_namespaced()), kind.plural())
+}
+
+pub fn collection_in(api_version: &str, namespace: Option<&str>, plural: &str) -> anyhow::Result<Request> {
+    let root = if api_version == "v1" { "api" } else { "apis" };
     Ok(Request::new(match namespace {
-        Some(namespace) if is_dns_label(namespace) => format!("/apis/{API_VERSION}/namespaces/{namespace}/{plural}"),
+        Some(namespace) if is_dns_label(namespace) => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
         Some(namespace) => bail!("{namespace:?} is not a namespace name; check -n"),
-        None => format!("/apis/{API_VERSION}/{plural}"),
+        None => format!("/{root}/{api_version}/{plural}"),
     }))
 }
 
@@ -141,10 +151,20 @@ impl Hub {
         }
     }
 
-    async fn list<T>(
+    pub async fn list<T>(
         &self,
         collection: Request,
         name: Option<&str>,
+        decode: impl Fn(&str) -> serde_json::Result<T>,
+    ) -> anyhow::Result<Vec<T>> {
+        self.list_labelled(collection, name, None, decode).await
+    }
+
+    async fn list_labelled<T>(
+        &self,
+        collection: Request,
+        name: Option<&str>,
+        label_selector: Option<String>,
         decode: impl Fn(&str) -> serde_json::Result<T>,
     ) -> anyhow::Result<Vec<T>> {
         #[derive(serde::Deserialize)]
@@ -156,7 +176,7 @@ impl Hub {
         let mut items = Vec::new();
         let mut params = ListParams {
             field_selector: name.map(|name| format!("metadata.name={name}")),
-            label_selector: self.selector.clone().filter(|_| collection.url_path.ends_with("federatedobjects")),
+            label_selector,
             limit: Some(500),
             ..ListParams::default()
         };
@@ -202,15 +222,17 @@ impl Hub {
         name: Option<&str>,
     ) -> anyhow::Result<Vec<HubObject>> {
         let mut objects = Vec::new();
-        for &kind in kinds {
-            let collection = collection(namespace.filter(|_| kind == ObjectKind::Namespaced), kind.plural())?;
-            match self.list(collection, name, |json| HubObject::decode(kind, json)).await {
+        for kind in kinds {
+            let decode = |json: &str| HubObject::decode(kind.clone(), json);
+            match self.list_labelled(objects_of(kind, namespace)?, name, self.selector.clone(), decode).await {
                 // Someone with rights in one namespace is not asking about the cluster-wide kind.
                 Err(error)
                     if refusal_code(&error) == Some(403)
-                        && kind == ObjectKind::Cluster
+                        && !kind.is_namespaced()
                         && namespace.is_some()
                         && kinds.len() > 1 => {}
+                // A FederatedTypeConfig may come before its CRD.
+                Err(error) if error.is::<NotInstalled>() && matches!(kind, ObjectKind::KubeFed(_)) => {}
                 listed => objects.extend(listed?),
             }
         }
@@ -224,7 +246,9 @@ impl Hub {
             "" => &ObjectKind::ALL,
             "fo" | "federatedobject" => &[ObjectKind::Namespaced],
             "cfo" | "clusterfederatedobject" => &[ObjectKind::Cluster],
-            _ => bail!("{reference:?} does not name a federated object; write NAME, fo/NAME or cfo/NAME"),
+            _ => &[self.kubefed_kind(kind).await?.with_context(|| {
+                format!("{reference:?} does not name a federated object; write NAME, fo/NAME or cfo/NAME")
+            })?],
         };
         // The commands print FederatedObject/NAMESPACE/NAME, so that form is taken too.
         let (namespace, name) =
@@ -244,7 +268,18 @@ impl Hub {
         Ok(found)
     }
 
+    /// For the commands that KubeFed's kinds have no fields for.
     pub async fn find_one(&self, reference: &str) -> anyhow::Result<HubObject> {
+        let object = self.find_one_of_any_kind(reference).await?;
+        ensure!(
+            object.kubefed.is_none(),
+            "{} is one of KubeFed's; `fleetsync kubefed convert` makes it native",
+            object.id
+        );
+        Ok(object)
+    }
+
+    pub async fn find_one_of_any_kind(&self, reference: &str) -> anyhow::Result<HubObject> {
         let only = <[HubObject; 1]>::try_from(self.find(reference).await?);
         only.map(|[object]| object).map_err(|_| {
             anyhow!("objects of both kinds are named {reference:?}; write fo/{reference} or cfo/{reference}")
@@ -252,19 +287,25 @@ impl Hub {
     }
 
     /// A list in `spec` is replaced whole, so one that was read should name the version that it came from.
-    pub async fn patch(&self, plural: &str, of: &Metadata, mut patch: Value) -> anyhow::Result<()> {
+    pub async fn patch(&self, plural: &str, of: &Metadata, patch: Value) -> anyhow::Result<()> {
+        self.patch_in(collection(of.namespace.as_deref(), plural)?, of, patch).await
+    }
+
+    pub async fn patch_in(&self, collection: Request, of: &Metadata, mut patch: Value) -> anyhow::Result<()> {
         patch["metadata"]["uid"] = of.uid.as_str().into();
         let params = PatchParams { field_manager: Some("fleetsync-cli".into()), ..PatchParams::default() };
-        self.send(collection(of.namespace.as_deref(), plural)?.patch(&of.name, &params, &Patch::Merge(patch))?)
-            .await
-            .map(drop)
+        self.send(collection.patch(&of.name, &params, &Patch::Merge(patch))?).await.map(drop)
     }
 
     pub async fn delete(&self, plural: &str, of: &Metadata) -> anyhow::Result<()> {
+        self.delete_in(collection(of.namespace.as_deref(), plural)?, of).await
+    }
+
+    pub async fn delete_in(&self, collection: Request, of: &Metadata) -> anyhow::Result<()> {
         let params = DeleteParams {
             preconditions: Some(Preconditions { uid: Some(of.uid.clone()), resource_version: None }),
             ..DeleteParams::default()
         };
-        self.send(collection(of.namespace.as_deref(), plural)?.delete(&of.name, &params)?).await.map(drop)
+        self.send(collection.delete(&of.name, &params)?).await.map(drop)
     }
 }

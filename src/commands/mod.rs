@@ -4,6 +4,7 @@ pub mod diff;
 pub mod federate;
 pub mod history;
 mod hub;
+pub mod kubefed;
 pub mod member;
 mod operator;
 pub mod render;
@@ -21,8 +22,12 @@ use std::{
 };
 
 pub fn crds() -> anyhow::Result<()> {
-    for crd in fleetsync_model::crds() {
-        write!(stdout(), "---\n{}", serde_saphyr::to_string(&crd)?)?;
+    print_documents(&fleetsync_model::crds())
+}
+
+fn print_documents(documents: &[serde_json::Value]) -> anyhow::Result<()> {
+    for document in documents {
+        write!(stdout(), "---\n{}", serde_saphyr::to_string(document)?)?;
     }
     Ok(())
 }

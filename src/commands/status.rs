@@ -18,7 +18,7 @@ use crate::output::{self, Output, Width, styled_table, table};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// One object: NAME, fo/NAME, cfo/NAME or member/NAME
+    /// One object: NAME, fo/NAME, cfo/NAME, member/NAME, or one of KubeFed's such as fdeploy/NAME
     #[arg(conflicts_with = "selector")]
     object: Option<String>,
     #[command(flatten)]
@@ -33,7 +33,11 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         Some((_, Some(name))) => (Some(vec![hub.member(name).await?]), None),
         Some((object, None)) => (None, Some(hub.find(object).await?)),
         None => {
-            (visible_members(&hub).await?, Some(hub.objects(&ObjectKind::ALL, hub.namespace.as_deref(), None).await?))
+            let mut members = visible_members(&hub).await?;
+            for cluster in hub.kubefed_clusters(None).await? {
+                members.get_or_insert_default().push(cluster);
+            }
+            (members, Some(hub.objects(&hub.all_kinds().await?, hub.namespace.as_deref(), None).await?))
         }
     };
     let leader = hub.leader().await;
@@ -43,7 +47,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let data = json!({
         "leader": leader.ok(),
         "members": Value::from_iter(members.iter().flatten().map(|member| {
-            entry("MemberCluster", &member.metadata, member.readiness(), json!(member.status))
+            entry(if member.kubefed.is_some() { "KubeFedCluster" } else { "MemberCluster" }, &member.metadata, member.readiness(), json!(member.status))
         })),
         "objects": Value::from_iter(objects.iter().flatten().map(|object| {
             entry(object.id.kind.name(), &object.metadata, object.readiness(), json!(object.status))
@@ -95,10 +99,18 @@ fn member_table(members: &[MemberRecord], width: Width) -> String {
     }
     let rows = members.iter().map(|member| {
         let (ready, version) = (member.readiness(), member.status.kubernetes_version.clone().unwrap_or_default());
+        let kind = if member.kubefed.is_some() { "KubeFedCluster/" } else { "" };
         let message = if ready.is_true() { String::new() } else { ready.message.clone() };
         (
             style(&ready),
-            [member.metadata.name.clone(), ready.status, ready.reason, version, labels(&member.metadata), message],
+            [
+                format!("{kind}{}", member.metadata.name),
+                ready.status,
+                ready.reason,
+                version,
+                labels(&member.metadata),
+                message,
+            ],
         )
     });
     styled_table(["MEMBER", "READY", "REASON", "VERSION", "LABELS", "MESSAGE"], &["LABELS"], width, rows)

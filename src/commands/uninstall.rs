@@ -87,23 +87,23 @@ async fn until_stopped(hub: &Hub) -> anyhow::Result<()> {
 /// An object or a member that has our finalizer.
 struct Held {
     title: String,
-    plural: &'static str,
+    plural: String,
     metadata: Metadata,
 }
 
 async fn with_finalizer(hub: &Hub) -> anyhow::Result<Vec<Held>> {
     let mut held = Vec::new();
     for kind in ObjectKind::ALL {
-        let objects = unless_uninstalled(hub.objects(&[kind], None, None).await)?.into_iter();
+        let objects = unless_uninstalled(hub.objects(std::slice::from_ref(&kind), None, None).await)?.into_iter();
         held.extend(objects.map(|object| Held {
             title: object.id.to_string(),
-            plural: kind.plural(),
+            plural: kind.plural().into(),
             metadata: object.metadata,
         }));
     }
     held.extend(unless_uninstalled(hub.members().await)?.into_iter().map(|member| Held {
         title: format!("MemberCluster/{}", member.metadata.name),
-        plural: MEMBERS,
+        plural: MEMBERS.into(),
         metadata: member.metadata,
     }));
     held.retain(|held| held.metadata.has_finalizer());

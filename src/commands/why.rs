@@ -7,7 +7,7 @@ use fleetsync_model::{
     failure::{Reason, one_line},
     identity::{ClusterName, ObjectKind},
     object::{HubObject, MemberRecord},
-    plan::{Life, Situation},
+    plan::{Life, Plan, Situation},
     status::find,
 };
 use k8s_openapi::jiff::Timestamp;
@@ -20,7 +20,7 @@ use super::{
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// NAME, fo/NAME or cfo/NAME
+    /// NAME, fo/NAME, cfo/NAME, or one of KubeFed's such as fdeploy/NAME
     object: String,
     /// The member
     #[arg(long, value_name = "NAME")]
@@ -33,12 +33,34 @@ pub struct Options {
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let hub = options.scope.connect().await?;
-    let (object, member) = (hub.find_one(&options.object).await?, hub.member(&options.cluster).await?);
+    let object = hub.find_one_of_any_kind(&options.object).await?;
+    if object.kubefed.is_some() {
+        let (plan, member) = hub.kubefed_plan(&object, &options.cluster).await?;
+        return explain(options, &object, &member, &plan);
+    }
+    let member = hub.member(&options.cluster).await?;
     let inspector = hub.inspector(&options.identity).await?;
     let (mut planner, fleet) =
         (planner(&inspector, &object).await?, hub.fleet(&hub.members().await?, &inspector.config).await?);
     let life = if object.is_deleting() { Life::Deleting } else { Life::Living };
     let plan = planner.plan(Situation { fleet: &fleet, life, stored: &object.status, now: Timestamp::now() });
+    explain(options, &object, &member, &plan)?;
+
+    // The status is capped, so the member is asked for the rest.
+    let status = &object.status;
+    if status.clusters.iter().any(|entry| entry.name.as_str() == options.cluster) {
+        let others = hub.objects(&ObjectKind::ALL, None, None).await?;
+        let proposal =
+            Proposal { id: &object.id, plan: &plan, fleet: &fleet, stored: status, listings: &listings(&others, &[]) };
+        let lines = proposal.forecast(&inspector, &member).await.lines();
+        let still = if lines.is_empty() { "nothing".into() } else { format!("\n  {}", lines.join("\n  ")) };
+        let when = if status.rollout.is_some() { " to reach the spec's own revision" } else { "" };
+        writeln!(stdout(), "\nLeft to do{when}, by the member's own account: {still}")?;
+    }
+    Ok(())
+}
+
+fn explain(options: &Options, object: &HubObject, member: &MemberRecord, plan: &Plan) -> anyhow::Result<()> {
     let ranking = plan.rankings.get(options.cluster.as_str());
     let status = &object.status;
     let entry = status.clusters.iter().find(|entry| entry.name.as_str() == options.cluster);
@@ -53,7 +75,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         None if let Some(exclusion) = plan.excluded.get(options.cluster.as_str()) => format!("nothing: {exclusion}"),
         None if ranking.is_some() => "nothing".into(),
         None => plan.defect().map_or_else(
-            || format!("nothing: {}", not_selected(&object, &member)),
+            || format!("nothing: {}", not_selected(object, member, plan)),
             |failure| format!("unknown: {failure}"),
         ),
     };
@@ -71,7 +93,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let total: i64 = plan.replicas.values().sum();
     let share = plan.replicas.get(options.cluster.as_str());
     rows.extend(
-        share.map(|share| ("Share", format!("{share} of {total} replicas, by {}", share_rule(&object, &member)))),
+        share.map(|share| ("Share", format!("{share} of {total} replicas, by {}", share_rule(object, member)))),
     );
     match entry {
         Some(entry) => {
@@ -106,7 +128,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         _ if status.observed_generation != object.metadata.generation => {
             "the operator has not seen this generation: check that it is running"
         }
-        None if entry.is_none() => "to send it there, change spec.placement or the MemberCluster",
+        None if entry.is_none() => "to send it there, change spec.placement or the member",
         None => "nothing",
         Some(reason) => reason.next_step(),
     };
@@ -114,19 +136,6 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     writeln!(stdout(), "{} on {}", object.id, options.cluster)?;
     for (label, text) in rows {
         writeln!(stdout(), "{:<8}{}", format!("{label}:"), one_line(&text, 2048))?;
-    }
-
-    // The status is capped, so the member is asked for the rest.
-    if entry.is_some() {
-        let others = hub.objects(&ObjectKind::ALL, None, None).await?;
-        let lines =
-            Proposal { id: &object.id, plan: &plan, fleet: &fleet, stored: status, listings: &listings(&others, &[]) }
-                .forecast(&inspector, &member)
-                .await
-                .lines();
-        let still = if lines.is_empty() { "nothing".into() } else { format!("\n  {}", lines.join("\n  ")) };
-        let when = if status.rollout.is_some() { " to reach the spec's own revision" } else { "" };
-        writeln!(stdout(), "\nLeft to do{when}, by the member's own account: {still}")?;
     }
     Ok(())
 }
@@ -139,7 +148,13 @@ fn share_rule(object: &HubObject, member: &MemberRecord) -> String {
     }
 }
 
-fn not_selected(object: &HubObject, member: &MemberRecord) -> String {
+fn not_selected(object: &HubObject, member: &MemberRecord, plan: &Plan) -> String {
+    if object.kubefed.is_some() {
+        return plan
+            .shortfall
+            .as_ref()
+            .map_or("spec.placement, or that of its FederatedNamespace, leaves it out".into(), ToString::to_string);
+    }
     match object
         .spec
         .iter()

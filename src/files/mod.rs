@@ -72,7 +72,7 @@ impl Documents {
             Some(kind) => {
                 let written = value["metadata"]["namespace"].as_str().filter(|written| !written.is_empty());
                 value["metadata"]["namespace"] =
-                    (kind == ObjectKind::Namespaced).then(|| written.unwrap_or(namespace).to_owned()).into();
+                    kind.is_namespaced().then(|| written.unwrap_or(namespace).to_owned()).into();
                 let object = HubObject::decode(kind, &value.to_string()).map_err(unreadable)?;
                 let spec = object.spec.as_ref().map_err(invalid)?;
                 offline_plan(&object, spec, &Fleet::new()).defect().map(invalid).map_or(Ok(()), Err)?;

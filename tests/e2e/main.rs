@@ -20,6 +20,7 @@ mod identity;
 mod image;
 mod joining;
 mod kinds;
+mod kubefed;
 mod lifecycle;
 mod mapping;
 mod members;

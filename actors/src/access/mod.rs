@@ -9,10 +9,11 @@ use fleetsync_model::{
     api::{MemberSpec, ProfileRef, SecretRef},
     config::{self, Config},
     identity::Digest,
+    kubefed::api::ClusterSpec,
     object::MemberRecord,
     profile,
 };
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::config::{AuthInfo, Cluster};
 use serde_json::{Value, json};
 
@@ -75,12 +76,16 @@ fn not_read(origin: &str, error: ApiError) -> Denied {
 async fn from_secret(
     hub: &Hub,
     settings: &Config,
+    record: &MemberRecord,
     spec: &MemberSpec,
     secret: &SecretRef,
 ) -> Result<Directions, Denied> {
     let namespace = secret.namespace.as_ref().unwrap_or(&settings.hub.namespace.0);
     let origin = format!("Secret {namespace}/{}", secret.name);
     let found = hub.secret(namespace, &secret.name).await.map_err(|error| not_read(&origin, error))?;
+    if let Some(cluster) = &record.kubefed {
+        return by_token(origin, found, &cluster.spec);
+    }
     let keys = secret.key.as_deref().map_or(vec!["kubeconfig", "value"], |key| vec![key]);
     let data = found.data.unwrap_or_default();
     let (key, ByteString(stored)) = keys.iter().find_map(|&key| data.get_key_value(key)).ok_or_else(|| {
@@ -91,6 +96,19 @@ async fn from_secret(
         kubeconfig::parse(stored).map_err(|problem| Denied::Invalid(format!("{origin}: {problem}")))?;
     let version = found.metadata.resource_version.unwrap_or_default();
     Ok(Directions { origin, version, cluster, user, provider: spec.credential_provider.clone() })
+}
+
+fn by_token(origin: String, secret: Secret, spec: &ClusterSpec) -> Result<Directions, Denied> {
+    let token = secret.data.and_then(|mut data| String::from_utf8(data.remove("token")?.0).ok());
+    let token = token.filter(|token| !token.trim().is_empty());
+    let token = token.ok_or_else(|| Denied::Invalid(format!("{origin}: it has no key token: add it")))?;
+    Ok(Directions {
+        cluster: serde_json::from_value(spec.endpoint()).map_err(|error| Denied::Invalid(error.to_string()))?,
+        version: secret.metadata.resource_version.unwrap_or_default(),
+        user: AuthInfo { token: Some(token.trim().into()), ..AuthInfo::default() },
+        provider: None,
+        origin,
+    })
 }
 
 async fn from_profile(
@@ -127,7 +145,7 @@ pub async fn connect(
 ) -> Result<Access, Denied> {
     let spec = record.spec.as_ref().map_err(|failure| Denied::Invalid(failure.message.clone()))?;
     let directions = match (&spec.kubeconfig_secret_ref, &spec.cluster_profile_ref) {
-        (Some(secret), None) => from_secret(hub, settings, spec, secret).await,
+        (Some(secret), None) => from_secret(hub, settings, record, spec, secret).await,
         (None, Some(profile)) => from_profile(hub, settings, spec, profile).await,
         _ => Err(Denied::Invalid("give exactly one of spec.kubeconfigSecretRef and spec.clusterProfileRef".into())),
     };
@@ -137,7 +155,8 @@ pub async fn connect(
     };
     let invalid = |problem: &str| Denied::Invalid(format!("{origin}: {problem}"));
     let unusable = |_| invalid("its CA, client certificate, token or proxy-url is not usable");
-    let (endpoint, identity) = (json!(cluster), Digest::of(&json!([cluster, user, provider])));
+    let kubefed = record.kubefed.as_ref().map(|cluster| &cluster.spec);
+    let (endpoint, identity) = (json!(cluster), Digest::of(&json!([cluster, user, provider, kubefed])));
     let current = current.filter(|(current, _)| current.identity == identity);
     let current = current.map(|(current, standing)| (Access { version: version.clone(), ..current }, standing));
 
@@ -168,7 +187,8 @@ pub async fn connect(
     }
     let config = kubeconfig::client_config(cluster, user).await.map_err(|problem| invalid(&problem))?;
     let config::Members { qps, burst, concurrency, timeout, watch_timeout } = settings.members;
-    let limits = Limits { qps, burst, concurrency, timeout: timeout.0, watch_timeout: watch_timeout.0 };
+    let waivers = kubefed.map(ClusterSpec::waivers).unwrap_or_default();
+    let limits = Limits { qps, burst, concurrency, timeout: timeout.0, watch_timeout: watch_timeout.0, waivers };
     let connection = Connection::new(config, limits, meters, hub.connection.fence().clone()).map_err(unusable)?;
     Ok(Access { identity, version, endpoint: endpoint.into(), connection, lifetime })
 }

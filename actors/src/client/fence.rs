@@ -24,11 +24,19 @@ impl Moment {
 
 /// The default one never closes.
 #[derive(Clone, Default)]
-pub struct Fence(Arc<Mutex<Option<Moment>>>);
+pub struct Fence {
+    end: Arc<Mutex<Option<Moment>>>,
+    outer: Option<Box<Self>>,
+}
 
 impl Fence {
+    /// One that is closed whenever this one is, and can be closed by itself.
+    pub fn inner(&self) -> Self {
+        Self { end: Arc::default(), outer: Some(self.clone().into()) }
+    }
+
     pub fn open_until(&self, end: Moment) {
-        *self.0.lock() = Some(end);
+        *self.end.lock() = Some(end);
     }
 
     pub fn close(&self) {
@@ -36,7 +44,8 @@ impl Fence {
     }
 
     pub fn remaining(&self) -> Duration {
-        self.0.lock().map_or(Duration::MAX, Moment::remaining)
+        let own = self.end.lock().map_or(Duration::MAX, Moment::remaining);
+        self.outer.as_ref().map_or(own, |outer| own.min(outer.remaining()))
     }
 }
 

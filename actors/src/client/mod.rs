@@ -3,10 +3,12 @@
 mod fence;
 mod limiter;
 pub mod request;
+mod transport;
 pub mod watch;
 
 use std::{error::Error as _, num::NonZeroU32, sync::Arc, time::Duration};
 
+use fleetsync_model::kubefed::cluster::Waivers;
 use futures::AsyncBufRead;
 use kube::{Client, client::Body, core::Status};
 use parking_lot::Mutex;
@@ -40,6 +42,11 @@ pub enum ApiError {
 impl ApiError {
     pub fn code(&self) -> Option<u16> {
         if let Self::Refused(status) = self { Some(status.code) } else { None }
+    }
+
+    /// A 404 that does not name the resource may be for its kind, or from a proxy.
+    pub fn is_absence_of(&self, name: &str) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 404 && status.details.as_ref().is_some_and(|details| details.name == name))
     }
 
     /// Whether the server may have carried out the request, or may yet do so.
@@ -88,6 +95,7 @@ pub struct Limits {
     pub concurrency: NonZeroU32,
     pub timeout: Duration,
     pub watch_timeout: Duration,
+    pub waivers: Waivers,
 }
 
 #[derive(Clone)]
@@ -110,7 +118,7 @@ impl Connection {
         config.default_retry = false;
         config.connect_timeout = Some(limits.timeout / 2);
         Ok(Self(Arc::new(Inner {
-            client: Mutex::new(Arc::new(Client::try_from(config.clone())?)),
+            client: Mutex::new(Arc::new(transport::client(&config, limits.waivers)?)),
             config: config.into(),
             home: Handle::current(),
             limits,
@@ -121,11 +129,16 @@ impl Connection {
         })))
     }
 
+    /// Another connection to the same server, with limits of its own, behind a fence within this one's.
+    pub fn fork(&self) -> kube::Result<Self> {
+        Self::new(self.0.config.lock().clone(), self.0.limits, self.0.meters.clone(), self.0.fence.inner())
+    }
+
     /// Uses another credential from now on. Open watches keep the old one until they are renewed.
     pub fn renew(&self, credential: kube::config::AuthInfo) -> kube::Result<()> {
         let mut config = self.0.config.lock().clone();
         config.auth_info = credential;
-        *self.0.client.lock() = Arc::new(Client::try_from(config.clone())?);
+        *self.0.client.lock() = Arc::new(transport::client(&config, self.0.limits.waivers)?);
         *self.0.config.lock() = config;
         Ok(())
     }
@@ -211,7 +224,7 @@ impl Connection {
 
     /// Whatever silenced one socket has probably silenced the pooled ones, and each would cost a timeout.
     fn drop_idle_sockets(&self) {
-        if let Ok(fresh) = Client::try_from(self.0.config.lock().clone()) {
+        if let Ok(fresh) = transport::client(&self.0.config.lock(), self.0.limits.waivers) {
             *self.0.client.lock() = Arc::new(fresh);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use fleetsync_model::{api::FIELD_MANAGER, tenancy::Account};
+use fleetsync_model::{api::FIELD_MANAGER, kubefed::api::ApiResource, tenancy::Account};
 use http::{Method, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -29,6 +29,10 @@ impl Path {
             Some(namespace) => base.join("namespaces").join(namespace).join(plural),
             None => base.join(plural),
         }
+    }
+
+    pub fn of(kind: &ApiResource, namespace: Option<&str>) -> Self {
+        Self::collection(&kind.group, &kind.version, namespace, &kind.plural_name)
     }
 
     pub fn join(mut self, segment: &str) -> Self {
@@ -72,7 +76,15 @@ impl Request {
     }
 
     pub fn create(collection: Path, body: &Value) -> Self {
-        Self::write(Method::POST, collection, JSON, body).with("fieldManager", FIELD_MANAGER)
+        Self::create_as(FIELD_MANAGER, collection, body)
+    }
+
+    pub fn create_as(manager: &str, collection: Path, body: &Value) -> Self {
+        Self::write(Method::POST, collection, JSON, body).with("fieldManager", manager)
+    }
+
+    pub fn replace_as(manager: &str, path: Path, body: &Value) -> Self {
+        Self::write(Method::PUT, path, JSON, body).with("fieldManager", manager)
     }
 
     pub fn apply(path: Path, body: &Value) -> Self {

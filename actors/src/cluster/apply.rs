@@ -68,17 +68,11 @@ impl Pass {
         let ignored =
             ignore::ignored_paths(wanted, &order.policy.apply.ignore, order.apply.iter().map(|other| &**other));
         let subject = Subject { kind: self.kind_for(wanted).await?, wanted, ignored, behind };
-        let cached = self.session.cache.borrow().look_up(&subject.kind, &wanted.id);
-        let mut next = match cached {
+        let mut next = match self.cached(&subject.kind, &wanted.id) {
             // The cache holds only what has our label, and a comparison is for the rest too.
             Lookup::Known(None) if order.policy.apply.mode == Mode::ReportDiff => Next::Read,
             Lookup::Known(seen) => Next::DecideOn(seen.map(|seen| Live { seen, whole: None })),
-            Lookup::Unsynced(trouble) => {
-                self.cluster.send(ClusterMessage::Watch(subject.kind.clone()));
-                let failures = &mut self.outcome.report.failures;
-                failures.extend(trouble.filter(|trouble| !failures.contains(trouble)));
-                Next::Read
-            }
+            Lookup::Unsynced(_) => Next::Read,
         };
         for _ in 0..ATTEMPTS * 2 {
             let live = match next {
@@ -94,6 +88,17 @@ impl Pass {
             };
         }
         Err(Setback::contended(&wanted.id))
+    }
+
+    /// Asks for the watch of a kind that has none, and reports one that fails.
+    pub(super) fn cached(&mut self, kind: &Arc<Kind>, id: &ResourceId) -> Lookup {
+        let cached = self.session.cache.borrow().look_up(kind, id);
+        if let Lookup::Unsynced(trouble) = &cached {
+            self.cluster.send(ClusterMessage::Watch(kind.clone()));
+            let failures = &mut self.outcome.report.failures;
+            failures.extend(trouble.clone().filter(|trouble| !failures.contains(trouble)));
+        }
+        cached
     }
 
     async fn advance(&mut self, subject: &Subject<'_>, live: Option<Live>) -> Result<Next, Setback> {
@@ -146,6 +151,7 @@ impl Pass {
                 Err(Failure::not_adopted(&wanted.id, &path).into())
             }
             (ApplyStep::Join, Some(whole)) => self.join(subject, &live.seen, whole).await,
+            (ApplyStep::Inherit, Some(whole)) => self.inherit(subject, &live.seen, whole).await,
             (ApplyStep::Blocked(failure), Some(_)) => Err(failure.into()),
         }
     }
@@ -193,15 +199,38 @@ impl Pass {
     }
 
     async fn join(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, Setback> {
+        self.prepare_to_own(subject).await?;
+        let patch = marks::join_patch(self.owner(), seen, whole);
+        let answer = self.call(Request::merge_patch(subject.kind.path(&seen.id), &patch)).await;
+        self.owned(subject, answer)
+    }
+
+    async fn inherit(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, Setback> {
+        self.prepare_to_own(subject).await?;
+        let ([annotations, mut rest], path) =
+            (marks::inheritance(self.owner(), seen, whole, subject.wanted.digest), subject.kind.path(&seen.id));
+        let patches = async {
+            if seen.id.group_kind() == ("apps", "Deployment") {
+                let mut annotated = self.call(Request::merge_patch(path.clone().join("status"), &annotations)).await?;
+                rest["metadata"]["resourceVersion"] = annotated["metadata"]["resourceVersion"].take();
+            }
+            self.call(Request::merge_patch(path, &rest)).await
+        };
+        let answer = patches.await;
+        self.owned(subject, answer)
+    }
+
+    async fn prepare_to_own(&mut self, subject: &Subject<'_>) -> Result<(), Setback> {
         subject.wait_for_lower_waves()?;
         self.check_namespace(subject).await?;
         self.outcome.memory.touched = true;
-        match self
-            .call(Request::merge_patch(subject.kind.path(&seen.id), &marks::join_patch(self.owner(), seen, whole)))
-            .await
-        {
+        Ok(())
+    }
+
+    fn owned(&self, subject: &Subject<'_>, answer: Result<Value, ApiError>) -> Result<Next, Setback> {
+        match answer {
             Ok(joined) => {
-                tracing::info!(resource = %seen.id, "took ownership");
+                tracing::info!(resource = %subject.wanted.id, "took ownership");
                 let live = Live::from(joined);
                 self.session.cache.borrow_mut().record_write(&subject.kind, live.seen.clone());
                 Ok(Next::DecideOn(Some(live)))

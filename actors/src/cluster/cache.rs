@@ -46,6 +46,10 @@ impl Cache {
         }
     }
 
+    pub fn copies(&self, kind: &Kind) -> Vec<Rc<Observed>> {
+        self.0.get(kind).into_iter().flat_map(|store| store.copies.values().cloned()).collect()
+    }
+
     pub fn record_write(&mut self, kind: &Arc<Kind>, written: Rc<Observed>) {
         let store = self.store(kind);
         // A watch that is past this write knows better: the copy may be gone again already.

@@ -167,12 +167,10 @@ impl Discovery {
         account: Option<&Account>,
     ) -> Result<Option<Value>, ApiError> {
         match connection.call(Request::get(kind.path(id)).acting_as(account)).await {
-            Err(ApiError::Refused(status)) if status.code == 404 => {
-                if status.details.as_ref().is_some_and(|details| details.name == *id.name) {
-                    return Ok(None);
-                }
+            Err(error) if error.is_absence_of(&id.name) => Ok(None),
+            Err(error) if error.code() == Some(404) => {
                 self.forget(&kind.group);
-                Err(ApiError::Refused(status))
+                Err(error)
             }
             answer => Ok(Some(serde_json::from_str(&answer?)?)),
         }

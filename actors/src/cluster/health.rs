@@ -5,11 +5,13 @@ use std::{rc::Rc, sync::Arc, time::Instant};
 use actix::{ActorFutureExt, AsyncContext, Context, SpawnHandle, WrapFuture};
 use fleetsync_model::{
     fleet::{Contact, Facts, MemberReason},
+    kubefed,
     object::MemberRecord,
     pacing::{Backoff, Thresholds},
     status::{Learned, MemberVerdict, check_identity},
 };
 use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
 
 use super::{
     ClusterActor, Session,
@@ -51,7 +53,13 @@ impl ClusterActor {
         let source = |record: &MemberRecord| {
             let spec = record.spec.clone();
             spec.map(|spec| {
-                (spec.kubeconfig_secret_ref, spec.cluster_profile_ref, spec.credential_provider, spec.cluster_id)
+                (
+                    spec.kubeconfig_secret_ref,
+                    spec.cluster_profile_ref,
+                    spec.credential_provider,
+                    spec.cluster_id,
+                    record.kubefed.as_ref().map(|cluster| cluster.spec.clone()),
+                )
             })
         };
         let moved = source(&record) != source(&self.record);
@@ -141,7 +149,10 @@ impl ClusterActor {
                     self.lose_contact(context);
                 }
                 let unpinned = "; to pin its identity, let the credential `get` the namespace kube-system";
-                let message = format!("the API server is ready{}", if cluster_id.is_some() { "" } else { unpinned });
+                let message = format!(
+                    "the API server is ready{}",
+                    if cluster_id.is_some() || self.record.kubefed.is_some() { "" } else { unpinned }
+                );
                 (self.health.learned.version, self.health.learned.cluster_id) = (Some(version), cluster_id);
                 let endpoint = self.health.access.as_ref().map(|access| access.endpoint.clone());
                 if std::mem::replace(&mut self.health.proven_endpoint, endpoint) != self.health.proven_endpoint {
@@ -166,7 +177,9 @@ impl ClusterActor {
             } else {
                 self.lose_contact(context)
             }
+            self.health.learned.probed = Timestamp::now();
             self.judge(reason, &message);
+            self.sweep(context);
         }
         self.publish_status(context);
     }
@@ -232,6 +245,10 @@ impl ClusterActor {
             match reason {
                 MemberReason::Connected => tracing::info!("the member is ready"),
                 _ => tracing::warn!(?reason, cause = verdict.ready.message, "the member is not ready"),
+            }
+            if let Some((realm, warning)) = self.shared.kubefed.as_ref().zip(kubefed::cluster::warning(&verdict)) {
+                let subject = json!({"apiVersion": format!("{}/v1beta1", kubefed::CORE_GROUP), "kind": "KubeFedCluster", "name": self.name, "uid": self.record.metadata.uid});
+                realm.record_on(subject, &self.record.metadata, warning);
             }
         }
         let news = (verdict.contact(), self.health.outages);

@@ -11,13 +11,17 @@ use fleetsync_model::{
     copy::{Observed, marks::HUB_LABEL},
     failure::{Failure, Reason},
     identity::ResourceId,
+    kubefed::MANAGED,
     pacing::Backoff,
 };
 
 use super::{ClusterActor, Kind, queue::Lane, slots::Slot};
-use crate::client::{
-    request::{Path, Request},
-    watch::{Event, watch},
+use crate::{
+    client::{
+        request::{Path, Request},
+        watch::{Event, watch},
+    },
+    messages::ClusterMessage,
 };
 
 #[derive(Default)]
@@ -46,8 +50,11 @@ fn is_waiting_for_a_kind(slot: &Slot) -> bool {
 impl ClusterActor {
     pub(super) fn start_informer(&mut self, kind: Arc<Kind>, context: &mut Context<Self>) {
         let Some(session) = self.session.as_ref().filter(|_| !self.informers.kinds.contains_key(&kind)) else { return };
-        let request = Request::get(kind.everywhere())
-            .with("labelSelector", format!("{HUB_LABEL}={}", self.shared.hub_id.as_str()));
+        let (namespace, label) = match &self.shared.kubefed {
+            Some(realm) => (realm.settings.confined_to(), format!("{MANAGED}=true")),
+            None => (None, format!("{HUB_LABEL}={}", self.shared.hub_id.as_str())),
+        };
+        let request = Request::get(kind.within(namespace)).with("labelSelector", label);
         let decoded = kind.clone();
         let decode = move |json: &str| Ok(decoded.observe(json));
         let events = watch(session.connection.clone(), request, self.shared.config.retry.clone(), decode);
@@ -63,6 +70,7 @@ impl ClusterActor {
         match event {
             Event::Listed { items, version } => {
                 cache.listed(kind, items.into_iter().flatten(), version);
+                self.address.send(ClusterMessage::Sweep);
                 self.wake_kind(kind);
             }
             Event::Applied(Some(copy)) => {
@@ -101,6 +109,9 @@ impl ClusterActor {
     }
 
     fn wake_users(&mut self, copy: &Rc<Observed>) {
+        if self.slots.users_of(&copy.id).is_empty() {
+            self.address.send(ClusterMessage::Sweep);
+        }
         for id in self.slots.users_of(&copy.id).to_vec() {
             self.slots.get_mut(&id).map(|slot| slot.changed.insert(copy.id.clone(), copy.clone()));
             self.wake(&id, Lane::CopyChanged);
@@ -137,7 +148,9 @@ impl ClusterActor {
 
     pub(super) fn stop_unused_informers(&mut self, context: &mut Context<Self>) {
         let Some(session) = &self.session else { return };
-        let used: HashSet<_> = self.slots.resources().map(ResourceId::group_kind).collect();
+        let swept = self.shared.kubefed.as_ref().map(|realm| realm.types.lock().clone()).unwrap_or_default();
+        let swept = swept.iter().map(|kind| (kind.target.group.as_str(), kind.target.kind.as_str()));
+        let used: HashSet<_> = self.slots.resources().map(ResourceId::group_kind).chain(swept).collect();
         for (kind, handle) in
             self.informers.kinds.extract_if(|kind, _| !used.contains(&(kind.group.as_str(), kind.name.as_str())))
         {

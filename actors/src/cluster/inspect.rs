@@ -232,7 +232,7 @@ impl MemberView<'_> {
             Some(ApplyStep::JoinIfSame) if !found.is_empty() => {
                 Some(Change::Fail(Failure::not_adopted(id, &found[0].path)))
             }
-            Some(ApplyStep::Join | ApplyStep::JoinIfSame) => {
+            Some(ApplyStep::Join | ApplyStep::JoinIfSame | ApplyStep::Inherit) => {
                 found.retain(|_| policy.apply.mode != Mode::CreateOnly);
                 Some(Change::Adopt(id.clone(), found))
             }

@@ -8,6 +8,7 @@ mod health;
 mod informers;
 mod inspect;
 mod jobs;
+mod kubefed;
 mod namespaces;
 mod pass;
 mod probe;
@@ -16,6 +17,7 @@ mod recreate;
 mod registrar;
 mod remove;
 mod slots;
+mod sweep;
 mod work;
 
 use std::{cell::RefCell, rc::Rc, sync::Arc};
@@ -60,6 +62,7 @@ pub struct ClusterActor {
     queue: queue::Queue,
     retry_budget: Limiter,
     alarm: Alarm,
+    is_sweeping: bool,
     draining: bool,
 }
 
@@ -90,6 +93,7 @@ impl ClusterActor {
             slots: slots::Slots::default(),
             queue: queue::Queue::default(),
             alarm: Alarm::default(),
+            is_sweeping: false,
             draining: false,
         }
     }
@@ -123,6 +127,7 @@ impl Handler<ClusterMessage> for ClusterActor {
             ClusterMessage::RecordChanged(record, facts) => self.record_changed(record, facts, context),
             ClusterMessage::SourceChanged(version) => self.source_changed(version, context),
             ClusterMessage::Tend => self.tend(context),
+            ClusterMessage::Sweep => self.sweep(context),
             ClusterMessage::Watch(kind) => self.start_informer(kind, context),
             ClusterMessage::Probe => self.probe(context),
             ClusterMessage::Drain => {

@@ -71,6 +71,7 @@ pub struct Memory {
     pub abandoned: BTreeSet<ResourceId>,
     /// Whether a write may have reached the member, or a copy has been seen there.
     pub touched: bool,
+    pub kubefed: super::kubefed::Memory,
 }
 
 impl Memory {
@@ -83,6 +84,7 @@ impl Memory {
             self.refusals.clear();
             self.accepted.clear();
             self.readings.clear();
+            self.kubefed.settled = None;
         }
         for run in &order.jobs {
             self.jobs.entry(run.resource.clone()).or_insert_with(|| run.clone());
@@ -179,6 +181,7 @@ impl Pass {
         }
         let Outcome { report, memory, .. } = &mut self.outcome;
         report.jobs = memory.jobs.values().cloned().collect();
+        report.kubefed = self.order.policy.kubefed.as_ref().map(|_| memory.kubefed.finding.clone().into());
         report.gone = memory.gone.clone();
         // A spared copy is what saves its namespace or CRD, so it stays on record until the rest is done.
         if memory.gone.len() < self.order.remove.len() {
@@ -196,7 +199,11 @@ impl Pass {
             for resource in wave {
                 let ask = Ask::Apply(resource.digest);
                 if !self.refusal_stands(&resource.id, ask) {
-                    let result = self.apply(resource, behind.as_ref()).await;
+                    let result = match &order.policy.kubefed {
+                        // Boxed, so that a native pass does not carry its state.
+                        Some(handling) => Box::pin(self.propagate(resource, handling)).await,
+                        None => self.apply(resource, behind.as_ref()).await,
+                    };
                     let result = self.examine(resource, result).await;
                     self.note(&resource.id, ask, result)?;
                 }

@@ -41,8 +41,25 @@ fn may_stay_unpinned(record: &MemberRecord) -> bool {
     record.status.kubernetes_version.is_some() && record.status.cluster_id.is_none() && !is_written
 }
 
+/// A namespaced control plane's credential could not show the cluster's identity, and there is no place to pin it.
+async fn as_kubefed(
+    health: Result<String, ApiError>,
+    version: impl Future<Output = Result<String, ApiError>>,
+) -> Probe {
+    let passed = async {
+        if !health?.eq_ignore_ascii_case("ok") {
+            return Ok(Probe::Failed(MemberReason::Unhealthy, "/healthz responded without ok".into()));
+        }
+        Ok(Probe::Passed { version: serde_json::from_str::<Info>(&version.await?)?.git_version, cluster_id: None })
+    };
+    passed.await.unwrap_or_else(|error: ApiError| Probe::Failed(MemberReason::Unreachable, error.to_string()))
+}
+
 pub async fn probe(settings: &Config, record: &MemberRecord, connection: &Connection) -> Probe {
     let get = |path| connection.call_now(Request::get(path), settings.health.timeout.0);
+    if record.kubefed.is_some() {
+        return as_kubefed(get(Path::root("healthz")).await, get(Path::root("version"))).await;
+    }
     let passed = async {
         get(Path::root("readyz")).await?;
         let version = serde_json::from_str::<Info>(&get(Path::root("version")).await?)?.git_version;

@@ -4,8 +4,9 @@ use std::{rc::Rc, sync::Arc, time::Instant};
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fleetsync_model::{
-    api::{FINALIZER, OnLeave},
+    api::{API_VERSION, FINALIZER, OnLeave},
     fleet::Facts,
+    identity::split_api_version,
     object::MemberRecord,
     pacing::Backoff,
     profile::{self, Subject},
@@ -72,7 +73,10 @@ impl Round {
             (Some(_), _) if !record.metadata.has_finalizer() => return Ok(Outcome::Nothing),
             (Some(departure), _) => {
                 let has_copies = !self.facts.leaving || census.is_reached(&self.facts.name);
-                if departure == OnLeave::Delete && has_copies && !hub.is_being_uninstalled(hub::MEMBERS).await? {
+                if departure == OnLeave::Delete
+                    && has_copies
+                    && !hub.is_being_uninstalled(split_api_version(API_VERSION).0, hub::MEMBERS).await?
+                {
                     return Ok(Outcome::Evacuating);
                 }
                 if settings.enabled

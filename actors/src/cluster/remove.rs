@@ -33,7 +33,11 @@ impl Pass {
             .flatten()
             .map(|inner| self.facts.namespace_template.as_ref().map_or(inner.clone(), |template| template.id(&inner)));
         let disposal = disposal.sparing(id, self.outcome.memory.spared.iter().chain(&tenant));
-        match self.dispose(id, disposal, wait).await {
+        let outcome = match self.order.policy.kubefed.clone() {
+            Some(handling) => Box::pin(self.retract(id, disposal, &handling)).await,
+            None => self.dispose(id, disposal, wait).await,
+        };
+        match outcome {
             // Deleting it with our own credential would give the tenant a right that it was denied.
             Err(Setback::Unauthorised(_)) if self.order.policy.author == Author::DepartingTenant => self.abandon(id),
             // Leaving a copy in place is the way out of a stuck removal, so the member must not block it.
@@ -48,7 +52,7 @@ impl Pass {
                 self.abandon(id);
             }
             Err(Setback::Resource(failure) | Setback::Unauthorised(failure))
-                if failure.reason == Reason::RemovalRejected =>
+                if failure.reason == Reason::RemovalRejected && self.order.policy.kubefed.is_none() =>
             {
                 let message = format!("{}. To leave it, list it in spec.deletion.keep", failure.message);
                 return Err(Failure::of(id, failure.reason, message).into());
@@ -69,7 +73,7 @@ impl Pass {
     }
 
     /// `None` if the member cannot hold such a resource.
-    async fn stored_kind(&mut self, id: &ResourceId) -> Result<Option<Arc<Kind>>, ApiError> {
+    pub(super) async fn stored_kind(&mut self, id: &ResourceId) -> Result<Option<Arc<Kind>>, ApiError> {
         Ok(match self.session.discovery.find(&self.session.connection, &mut self.lookups, id, None).await? {
             Served::Yes(kind) if kind.namespaced == id.namespace.is_some() => Some(kind),
             _ => None,

@@ -133,7 +133,9 @@ impl Slots {
     pub fn is_examined(&self, resource: &ResourceId) -> bool {
         let mut orders =
             self.users_of(resource).iter().filter_map(|id| Some(&self.slots.get(id)?.dispatch.as_ref()?.order));
-        orders.any(|order| order.policy.observation.concerns(&order.sources.id(resource)))
+        orders.any(|order| {
+            order.policy.kubefed.is_some() || order.policy.observation.concerns(&order.sources.id(resource))
+        })
     }
 
     pub fn resources(&self) -> impl Iterator<Item = &ResourceId> {

@@ -46,13 +46,22 @@ pub struct Links {
     links: BTreeMap<ClusterName, Link>,
     /// The clusters that have had an order from anyone, in this life or an earlier one.
     ordered: BTreeSet<ClusterName>,
+    suspected: BTreeSet<ClusterName>,
     serials: u64,
 }
 
 impl Links {
     pub fn new(object: &HubObject, incarnation: Incarnation, address: Address<ObjectMessage>) -> Self {
         let ordered = Intent::of(&object.status).clusters;
-        Self { object: object.id.clone(), incarnation, address, links: BTreeMap::new(), ordered, serials: 0 }
+        Self {
+            object: object.id.clone(),
+            incarnation,
+            address,
+            links: BTreeMap::new(),
+            ordered,
+            suspected: BTreeSet::new(),
+            serials: 0,
+        }
     }
 
     /// Gives each of the `reached` clusters its order, unless it has it already. `first` is the
@@ -81,7 +90,8 @@ impl Links {
                 }
                 continue;
             }
-            let (history, urgency) = if self.ordered.insert(name.clone()) {
+            let is_suspected = self.suspected.remove(name);
+            let (history, urgency) = if self.ordered.insert(name.clone()) && !is_suspected {
                 (History::Untouched, Urgency::Edit)
             } else {
                 (History::MayHoldCopies, first)
@@ -99,6 +109,11 @@ impl Links {
             link.send(order, urgency, &mut self.serials);
             self.links.insert(name.clone(), link);
         }
+    }
+
+    /// Someone else has written to this cluster, so it has to be asked.
+    pub fn suspect(&mut self, cluster: &ClusterName) {
+        self.suspected.insert(cluster.clone());
     }
 
     /// Stops every order, and keeps what each cluster has learned.

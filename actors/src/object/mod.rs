@@ -4,6 +4,8 @@
 //! only when the finalizer and an intent that covers the order are sure to be on the hub.
 
 mod archiving;
+mod kubefed;
+mod ledger;
 mod links;
 mod planning;
 mod returning;
@@ -19,6 +21,7 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     identity::is_older,
     intent::Intent,
+    kubefed::mirror,
     object::HubObject,
     pacing::Backoff,
     plan::{Plan, Planner},
@@ -27,6 +30,7 @@ use fleetsync_model::{
 use k8s_openapi::jiff::Timestamp;
 
 use archiving::Archiving;
+use kubefed::Mirroring;
 use links::Links;
 use returning::{Backlog, Returning};
 use selecting::Selecting;
@@ -81,6 +85,8 @@ pub struct ObjectActor {
     archiving: Archiving,
     selecting: Selecting,
     returning: Returning,
+    /// Only for KubeFed's kinds.
+    mirroring: Option<Box<Mirroring>>,
     definition: Definition,
     /// A deletion that is held or stuck must not block an uninstall that begins later.
     recheck_definition_at: Option<Instant>,
@@ -107,6 +113,7 @@ impl ObjectActor {
     ) -> Self {
         Self {
             links: Links::new(&object, incarnation, address.clone()),
+            mirroring: object.kubefed.as_ref().map(|_| Box::default()),
             shared,
             address,
             object,
@@ -185,6 +192,7 @@ impl ObjectActor {
             self.dispatch();
         }
         self.tend_revisions(context);
+        self.tend_ledger(context);
         let backlog = self.return_status(context);
         match self.hub_line {
             HubLine::Busy | HubLine::Finished => {}
@@ -201,7 +209,7 @@ impl ObjectActor {
                     Write::Status(status, _) => status.rollout.is_some() || !has_revisions,
                     _ => true,
                 };
-                if let Some(write) = self.next_write().filter(is_due) {
+                if let Some(write) = self.next_write().filter(is_due).or_else(|| self.mirror()) {
                     self.send(write, context);
                 }
             }
@@ -252,10 +260,13 @@ impl ObjectActor {
             return Some(Write::AddFinalizer);
         }
 
+        if let Some(widened) = self.admit_sightings() {
+            return Some(widened);
+        }
         let (plan, progress) = (self.plan.as_ref()?, self.links.progress());
         let (census, settings) = (&self.shared.census, &self.shared.config.brake);
         let brake = Brake { settings, object: &object.id, losses: &|cluster| census.losses(cluster, settings, now) };
-        let assessment = status::assess(&Inputs {
+        let mut assessment = status::assess(&Inputs {
             generation,
             plan,
             fleet: &self.fleet.members,
@@ -265,6 +276,9 @@ impl ObjectActor {
             now,
         });
         census.record(&object.id, &assessment.status);
+        if let Some(theirs) = &object.kubefed {
+            assessment.events = mirror::events(&object, theirs, &assessment.status, assessment.events);
+        }
         let graces = assessment.status.evictions.iter().filter_map(|eviction| eviction.grace_ends(settings));
         if let Some(due) = graces.chain(assessment.wake_at).min() {
             self.alarm.ring_by(
@@ -316,6 +330,7 @@ impl Handler<ObjectMessage> for ObjectActor {
             ObjectMessage::Step => return self.step(context),
             ObjectMessage::ObjectChanged(object) => self.accept_if_newer(object),
             ObjectMessage::Replan => self.plan = None,
+            ObjectMessage::Sighted(cluster) => self.sighted(cluster),
             ObjectMessage::Selected(spec, result) => self.selected(&spec, result),
             ObjectMessage::Reread => self.must_reread = true,
             ObjectMessage::FleetChanged(fleet) => (self.fleet, self.plan) = (fleet, None),

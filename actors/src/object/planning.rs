@@ -14,6 +14,9 @@ use crate::messages::{ObjectMessage, Urgency};
 
 impl ObjectActor {
     fn make_plan(&mut self, now: Timestamp) -> Option<Plan> {
+        if self.object.kubefed.is_some() {
+            return self.plan_for_kubefed();
+        }
         let (object, census) = (&self.object, &self.shared.census);
         let (spec, nothing) = (object.spec.as_ref().ok()?, Ok(Default::default()));
         // Deleting needs only the inventory.

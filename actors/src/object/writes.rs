@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use actix::{ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fleetsync_model::{
-    api::{Condition, FINALIZER, FederatedStatus},
+    api::{Condition, FederatedStatus},
     failure::{Failure, Reason},
     intent::Intent,
     object::HubObject,
@@ -13,7 +13,11 @@ use fleetsync_model::{
 };
 
 use super::{Definition, HubLine, ObjectActor};
-use crate::{client::ApiError, hub::Hub, messages::ObjectMessage};
+use crate::{
+    client::{ApiError, request::Request},
+    hub::Hub,
+    messages::ObjectMessage,
+};
 
 pub enum Write {
     Reread,
@@ -22,6 +26,8 @@ pub enum Write {
     Status(Box<FederatedStatus>, Vec<Event>),
     Halt(Vec<Condition>, Failure),
     RemoveFinalizer(Vec<Event>),
+    /// KubeFed's status, or what a ReplicaSchedulingPreference puts into the spec.
+    Mirror(Request),
 }
 
 impl Write {
@@ -40,12 +46,13 @@ impl Write {
                 hub.record(object, &Event::new(EventType::Warning, failure.reason, &failure.message)).await;
                 hub.set_conditions(object, conditions).await
             }
+            Self::Mirror(request) => hub.object_call(&object.id, request.clone()).await,
             Self::AddFinalizer => {
-                finalizers.push(FINALIZER.into());
+                finalizers.push(object.id.kind.finalizer().into());
                 hub.set_finalizers(object, &finalizers).await
             }
             Self::RemoveFinalizer(_) => {
-                finalizers.retain(|finalizer| finalizer != FINALIZER);
+                finalizers.retain(|finalizer| finalizer != object.id.kind.finalizer());
                 hub.set_finalizers(object, &finalizers).await
             }
         }
@@ -78,7 +85,17 @@ impl ObjectActor {
                 Err(error)
                     if error.code() == Some(409)
                         && based_on.metadata.resource_version != actor.object.metadata.resource_version => {}
-                Err(error) => actor.failed(&error),
+                Err(error) => {
+                    if let (Write::AddFinalizer, Some(realm), false) =
+                        (&write, &actor.shared.kubefed, error.code() == Some(409))
+                    {
+                        realm.record(
+                            &based_on,
+                            Event::new(EventType::Warning, "EnsureFinalizerError", &error.to_string()),
+                        );
+                    }
+                    actor.failed(&error);
+                }
             }
             actor.address.send(ObjectMessage::Step);
         }));
@@ -86,8 +103,8 @@ impl ObjectActor {
 
     fn check_definition(&mut self, context: &mut Context<Self>) {
         self.recheck_definition_at = Some(Instant::now() + self.shared.config.retry.rejected.0);
-        let (hub, kind) = (self.shared.hub.clone(), self.object.id.kind);
-        let request = async move { hub.is_being_uninstalled(kind.plural()).await };
+        let (hub, kind) = (self.shared.hub.clone(), self.object.id.kind.clone());
+        let request = async move { hub.is_being_uninstalled(kind.group_version().0, kind.plural()).await };
         context.spawn(request.into_actor(self).map(|outcome, actor, _| {
             actor.hub_line = HubLine::Idle;
             match outcome {
@@ -95,7 +112,7 @@ impl ObjectActor {
                 Ok(false) => actor.definition = Definition::Present,
                 Err(error) => {
                     if error.code() == Some(403) {
-                        let message = "cannot tell a deletion from an uninstall: let the operator `get` fleetsync's CRDs on the hub";
+                        let message = "cannot tell a deletion from an uninstall: let the operator `get` this object's CRD on the hub";
                         actor.definition = Definition::Unreadable(Failure::new(Reason::RemovalRejected, message));
                     }
                     actor.failed(&error);
@@ -116,7 +133,7 @@ impl ObjectActor {
                 tracing::info!("deleted");
                 self.hub_line = HubLine::Finished;
             }
-            Write::CheckDefinition | Write::AddFinalizer | Write::Status(..) | Write::Halt(..) => {
+            Write::CheckDefinition | Write::AddFinalizer | Write::Status(..) | Write::Halt(..) | Write::Mirror(_) => {
                 (self.in_doubt, self.backoff) = (None, Backoff::default());
                 self.accept_if_newer(object);
             }

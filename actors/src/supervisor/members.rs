@@ -98,6 +98,7 @@ impl Supervisor {
         }
         let Some(entry) = self.members.get_mut(&name) else {
             self.pin(&record);
+            self.shared.metrics.hold_member(&name);
             let entry = Entry { record, facts, contact: Contact::NotProbed, is_leaving: false, line: None };
             self.members.insert(name.clone(), entry);
             return self.start_member(&name);
@@ -122,9 +123,10 @@ impl Supervisor {
 
     pub(super) fn member_deleted(&mut self, name: &ClusterName) {
         self.remove(&ChildId::Cluster(name.clone()));
-        self.members.remove(name);
+        if self.members.remove(name).is_some() {
+            self.shared.metrics.forget_member(name);
+        }
         self.shared.census.forget_member(name);
-        self.shared.metrics.forget_member(name);
         self.address.send(SupervisorMessage::PublishFleet);
     }
 

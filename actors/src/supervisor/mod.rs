@@ -4,7 +4,7 @@ mod members;
 mod objects;
 mod shelves;
 mod views;
-mod watches;
+pub mod watches;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -12,7 +12,7 @@ use std::{
     time::Instant,
 };
 
-use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler, fut::wrap_future};
 use fleetsync_model::{
     identity::{ClusterName, ObjectId},
     pacing::Verdict,
@@ -20,9 +20,11 @@ use fleetsync_model::{
 };
 
 pub use shelves::Shelf;
+pub use views::Snapshot;
 pub use watches::Source;
 
 use crate::{
+    kubefed,
     messages::{ChildId, ClusterMessage, FleetView, ObjectMessage, SupervisorMessage, Unread},
     metrics::{ActorKind, MailboxMeters},
     operator::Shared,
@@ -68,7 +70,8 @@ impl Supervisor {
         Self {
             tree: Tree::new(arbiters, shared.config.supervisor.clone(), on_exit),
             object_meters: shared.metrics.mailbox(ActorKind::Object, None),
-            unlisted: Source::all(&shared.config.hub),
+            // No decision about one of KubeFed's objects rests on another.
+            unlisted: if shared.kubefed.is_some() { Vec::new() } else { Source::all(&shared.config.hub) },
             namespaces: (!shared.config.tenancy.enforce).then(Namespaces::new),
             shelves: HashMap::new(),
             shared,
@@ -162,7 +165,7 @@ impl Supervisor {
 impl Drop for Supervisor {
     fn drop(&mut self) {
         self.members.keys().for_each(|name| self.shared.metrics.forget_member(name));
-        self.shared.metrics.forget_term();
+        self.shared.metrics.removals_held.dec_by(self.objects.values().map(|entry| objects::held(&entry.object)).sum());
     }
 }
 
@@ -180,7 +183,11 @@ impl Actor for Supervisor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.spawn(actix::fut::wrap_future(watches::follow_hub(self.shared.clone(), self.address.clone())));
+        let (shared, address) = (self.shared.clone(), self.address.clone());
+        match shared.kubefed.clone() {
+            Some(realm) => context.spawn(wrap_future(kubefed::follow_hub(shared, realm, address))),
+            None => context.spawn(wrap_future(watches::follow_hub(shared, address))),
+        };
         self.address.send(SupervisorMessage::Inspect);
     }
 }
@@ -204,6 +211,8 @@ impl Handler<SupervisorMessage> for Supervisor {
             HealthChanged { cluster, from, contact, outages } => self.health_changed(&cluster, from, contact, outages),
             Leaving(name, from) => self.member_leaving(&name, from),
             NamespacesChanged(namespaces) => self.namespaces_changed(namespaces),
+            Replan(namespace) => self.replan_namespace(&namespace),
+            Sighted(id, cluster) => self.tell(&id, ObjectMessage::Sighted(cluster)),
             ShelfListed(shelf, versions) => self.shelf_changed(&shelf, |name| Some(versions.get(name).cloned())),
             ShelfChanged(shelf, changed, version) => {
                 self.shelf_changed(&shelf, |name| (name == changed).then(|| version.clone()))
@@ -216,7 +225,9 @@ impl Handler<SupervisorMessage> for Supervisor {
             Inspect => self.inspect(),
             Drain => self.drain(),
         }
-        self.shared.metrics.set_ready(self.is_synced() && !self.draining);
+        if self.shared.kubefed.is_none() {
+            self.shared.metrics.set_ready(self.is_synced() && !self.draining);
+        }
         if self.draining && !self.tree.any_running() {
             context.stop();
         }

@@ -26,7 +26,7 @@ pub struct Entry {
     pub address: Option<Address<ObjectMessage>>,
 }
 
-fn held(object: &HubObject) -> i64 {
+pub fn held(object: &HubObject) -> i64 {
     status::find(&object.status.conditions, "RemovalHeld").is_some().into()
 }
 
@@ -82,9 +82,18 @@ impl Supervisor {
     }
 
     fn tell_dependants(&self, id: &ObjectId) {
-        let dependants = self.shared.census.dependants(id);
-        let addresses = dependants.iter().filter_map(|dependant| self.objects.get(dependant)?.address.as_ref());
-        addresses.for_each(|address| address.send(ObjectMessage::Replan));
+        self.shared.census.dependants(id).iter().for_each(|dependant| self.tell(dependant, ObjectMessage::Replan));
+    }
+
+    pub(super) fn replan_namespace(&self, namespace: &str) {
+        let inside = self.objects.keys().filter(|id| id.namespace.as_deref() == Some(namespace));
+        inside.for_each(|id| self.tell(id, ObjectMessage::Replan));
+    }
+
+    pub(super) fn tell(&self, id: &ObjectId, message: ObjectMessage) {
+        if let Some(address) = self.objects.get(id).and_then(|entry| entry.address.as_ref()) {
+            address.send(message);
+        }
     }
 
     pub(super) fn is_synced(&self) -> bool {

@@ -1,9 +1,10 @@
 //! The Supervisor's answers to `/actors` and the web page.
 
-use std::time::Instant;
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use fleetsync_model::view::{
-    self, ActorKind, ActorPage, ActorQuery, ActorRow, ActorState, Cell, CellQuery, Grid, GridQuery,
+use fleetsync_model::{
+    object::{HubObject, MemberRecord},
+    view::{self, ActorKind, ActorPage, ActorQuery, ActorRow, ActorState, Cell, CellQuery, Grid, GridQuery},
 };
 
 use super::Supervisor;
@@ -26,27 +27,57 @@ fn row(kind: ActorKind, name: String, reading: Reading, now: Instant) -> ActorRo
     }
 }
 
+/// What the Supervisor of KubeFed's kinds has, to be shown with the native ones.
+#[derive(Default)]
+pub struct Snapshot {
+    actors: Vec<ActorRow>,
+    objects: Vec<Arc<HubObject>>,
+    members: Vec<Arc<MemberRecord>>,
+}
+
 impl Supervisor {
-    pub fn actors(&self, query: &ActorQuery) -> ActorPage {
-        let now = Instant::now();
-        let clusters =
-            self.members.keys().map(|name| (ActorKind::Cluster, name.to_string(), ChildId::Cluster(name.clone())));
+    fn children(&self, now: Instant) -> impl Iterator<Item = ActorRow> {
+        let kind = if self.shared.kubefed.is_some() { "KubeFedCluster/" } else { "" };
+        let clusters = self
+            .members
+            .keys()
+            .map(move |name| (ActorKind::Cluster, format!("{kind}{name}"), ChildId::Cluster(name.clone())));
         let objects = self.objects.keys().map(|id| (ActorKind::Object, id.to_string(), ChildId::Object(id.clone())));
-        let children = clusters.chain(objects).map(|(kind, name, id)| {
+        clusters.chain(objects).map(move |(kind, name, id)| {
             let reading = self.tree.read(&id).unwrap_or(Reading { state: ActorState::Waiting, ..Reading::default() });
             row(kind, name, reading, now)
-        });
+        })
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let now = Instant::now();
+        let own = row(ActorKind::Supervisor, "kubefed".into(), self.address.read(), now);
+        Snapshot {
+            actors: [own].into_iter().chain(self.children(now)).collect(),
+            objects: self.objects.values().map(|entry| entry.object.clone()).collect(),
+            members: self.members.values().map(|entry| entry.record.clone()).collect(),
+        }
+    }
+
+    fn objects_with<'a>(&'a self, kubefed: &'a Snapshot) -> impl Iterator<Item = &'a HubObject> {
+        self.objects.values().map(|entry| &entry.object).chain(&kubefed.objects).map(|object| &**object)
+    }
+
+    pub fn actors(&self, query: &ActorQuery, kubefed: Snapshot) -> ActorPage {
+        let now = Instant::now();
         let supervisor = row(ActorKind::Supervisor, "supervisor".into(), self.address.read(), now);
-        ActorPage::new(supervisor, self.shared.metrics.watch_ages(), children, query)
+        ActorPage::new(supervisor, self.shared.metrics.watch_ages(), self.children(now).chain(kubefed.actors), query)
     }
 
-    pub fn grid(&self, query: &GridQuery) -> Grid {
-        let members = self.members.values().map(|entry| &*entry.record);
-        view::grid(self.objects.values().map(|entry| &*entry.object), members, query)
+    /// A MemberCluster and a KubeFedCluster of the same name share a column.
+    pub fn grid(&self, query: &GridQuery, kubefed: &Snapshot) -> Grid {
+        let members = kubefed.members.iter().chain(self.members.values().map(|entry| &entry.record));
+        let members: BTreeMap<_, _> = members.map(|record| (&record.metadata.name, &**record)).collect();
+        view::grid(self.objects_with(kubefed), members.into_values(), query)
     }
 
-    pub fn cell(&self, query: &CellQuery) -> Option<Cell> {
-        let (_, entry) = self.objects.iter().find(|(id, _)| id.to_string() == query.object)?;
-        Some(view::cell(&entry.object, &query.cluster.as_str().into()))
+    pub fn cell(&self, query: &CellQuery, kubefed: &Snapshot) -> Option<Cell> {
+        let object = self.objects_with(kubefed).find(|object| object.id.to_string() == query.object)?;
+        Some(view::cell(object, &query.cluster.as_str().into()))
     }
 }

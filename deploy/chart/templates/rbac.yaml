@@ -32,6 +32,25 @@
 {{- end }}
 {{- end }}
 
+{{- define "fleetsync.rules.kubefed" -}}
+- {apiGroups: {{ toJson .Values.rbac.kubefedGroups }}, resources: ["*"], verbs: [get, list, watch, patch]}
+- apiGroups: [core.kubefed.io]
+  resources: [propagatedversions, propagatedversions/status, clusterpropagatedversions, clusterpropagatedversions/status, federatedservicestatuses]
+  verbs: [get, create, patch]
+- {apiGroups: [scheduling.kubefed.io], resources: [replicaschedulingpreferences], verbs: [list, watch]}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+# To recognise the hub among the members.
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+
+{{- define "fleetsync.rules.kubefed-system" -}}
+- {apiGroups: [core.kubefed.io], resources: [kubefedclusters, kubefedclusters/status, federatedtypeconfigs, federatedtypeconfigs/status], verbs: [list, watch, patch]}
+- {apiGroups: [core.kubefed.io], resources: [kubefedconfigs], verbs: [get, create]}
+- {apiGroups: [""], resources: [configmaps, endpoints], resourceNames: [kubefed-controller-manager], verbs: [get]}
+{{ include "fleetsync.rules.secrets" . }}
+{{- end }}
+
 {{- define "fleetsync.rules.lease" -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fleetsync], verbs: [get, list, watch, patch]}
@@ -70,6 +89,11 @@ kind: ServiceAccount
 {{- range .Values.hub.watchNamespaces | default (list "") }}
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-select" "namespace" . "rules" (include "fleetsync.rules.select" $)) }}
 {{- end }}
+{{- end }}
+{{- if dig "kubefed" "enabled" false .Values.settings }}
+{{- $namespace := dig "kubefed" "namespace" "kube-federation-system" .Values.settings }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-kubefed" "namespace" "" "rules" (include "fleetsync.rules.kubefed" .)) }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-kubefed" "namespace" $namespace "rules" (include "fleetsync.rules.kubefed-system" .)) }}
 {{- end }}
 {{- range .Values.rbac.profileNamespaces }}
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-inventory" "namespace" . "rules" (include "fleetsync.rules.inventory" .)) }}

@@ -9,7 +9,7 @@ pub struct Apply {
     /// `Enforce`, the default, pushes edits and repairs drift. `ReportDrift` pushes edits and only reports drift. `ReportDiff` never writes. `CreateOnly` never changes what exists.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mode: Mode,
-    /// Whether to take over a resource that exists without fleetsync's marks: `Never`, the default, `IfNoDiff` or `Always`.
+    /// Whether to take over a resource that exists without fleetsync's marks: `Never`, the default, `IfNoDiff`, `Always`, or `KubeFed` for only the copies that KubeFed manages.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopt: Adopt,
     /// Fields that are set when a copy is created, and are the member's from then on.
@@ -41,6 +41,7 @@ pub enum Adopt {
     Never,
     IfNoDiff,
     Always,
+    KubeFed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -46,6 +46,7 @@ section!(Config {
     http: Http = Http::default(),
     credential_providers: BTreeMap<String, CredentialProvider> = BTreeMap::new(),
     cluster_profiles: ClusterProfiles = ClusterProfiles::default(),
+    kubefed: KubeFed = KubeFed::default(),
     tenancy: Tenancy = Tenancy::default(),
     log: Log = Log::default(),
 });
@@ -122,6 +123,12 @@ section!(ClusterProfiles {
     enabled: bool = false,
     namespace: Namespace = Namespace("fleetsync-system".into()),
     access_provider: String = "fleetsync".into(),
+});
+
+section!(KubeFed {
+    enabled: bool = false,
+    namespace: Namespace = Namespace("kube-federation-system".into()),
+    brake: bool = false,
 });
 
 section!(Tenancy {

@@ -3,7 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::{Observed, Owner};
-use crate::identity::{Digest, HubId, ObjectId, ResourceId};
+use crate::{
+    identity::{Digest, HubId, ObjectId, ResourceId},
+    kubefed,
+};
 
 pub const HUB_LABEL: &str = "fleetsync.dev/hub";
 /// The federated objects that own the copy, separated by commas. The first decides its content.
@@ -117,22 +120,40 @@ pub fn marked(
 /// The tools that installed an adopted resource lose their fields, which stay as they are. If
 /// they kept them, a field dropped from the manifest later would never go.
 pub fn join_patch(owner: Owner<'_>, live: &Observed, whole: &Value) -> Value {
-    const INSTALLERS: [&str; 7] =
-        ["kubectl", "helm", "before-first-apply", "argocd", "kustomize-controller", "Terraform", "Go-http-client"];
     let mut patch = marked(owner, &live.id, json!({}), None, Some(live));
     if live.marks.hub.is_none() {
-        let is_installer = |entry: &&Value| {
-            entry["subresource"].is_null()
-                && INSTALLERS.iter().any(|tool| entry["manager"].as_str().is_some_and(|name| name.starts_with(tool)))
-        };
-        let others =
-            whole["metadata"]["managedFields"].as_array().into_iter().flatten().filter(|entry| !is_installer(entry));
-        // With no entry at all, the next apply would hand every field to "before-first-apply".
-        let fields = json!({"f:metadata": {"f:name": {}}});
-        let placeholder = json!({"manager": "fleetsync-adoption", "operation": "Update", "apiVersion": whole["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": fields});
-        patch["metadata"]["managedFields"] = others.cloned().chain([placeholder]).collect();
+        patch["metadata"]["managedFields"] = without_installers(whole);
     }
     patch
+}
+
+/// Two merge patches that make a copy of KubeFed's ours: its annotations, and then the rest.
+///
+/// They are apart because a Deployment's generation follows its annotations, unless they are written to its status.
+pub fn inheritance(owner: Owner<'_>, live: &Observed, whole: &Value, content: Digest) -> [Value; 2] {
+    let mut marks = marked(owner, &live.id, json!({}), Some(content), Some(live))["metadata"].take();
+    marks["annotations"][ADOPTED] = Value::Null;
+    marks["labels"][kubefed::MANAGED] = Value::Null;
+    let annotations =
+        json!({"uid": live.uid, "resourceVersion": live.resource_version, "annotations": marks["annotations"]});
+    marks["managedFields"] = without_installers(whole);
+    [annotations, marks].map(|metadata| json!({"metadata": metadata}))
+}
+
+fn without_installers(whole: &Value) -> Value {
+    const INSTALLERS: [&str; 7] =
+        ["kubectl", "helm", "before-first-apply", "argocd", "kustomize-controller", "Terraform", "Go-http-client"];
+    let is_installer = |entry: &&Value| {
+        let manager = entry["manager"].as_str().unwrap_or_default();
+        entry["subresource"].is_null()
+            && (INSTALLERS.iter().any(|tool| manager.starts_with(tool)) || kubefed::copy::is_control_plane(manager))
+    };
+    let others =
+        whole["metadata"]["managedFields"].as_array().into_iter().flatten().filter(|entry| !is_installer(entry));
+    // With no entry at all, the next apply would hand every field to "before-first-apply".
+    let fields = json!({"f:metadata": {"f:name": {}}});
+    let placeholder = json!({"manager": "fleetsync-adoption", "operation": "Update", "apiVersion": whole["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": fields});
+    others.cloned().chain([placeholder]).collect()
 }
 
 /// A namespace made for a `FederatedObject`. It has no owner, so it is never deleted, and a

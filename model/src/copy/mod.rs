@@ -18,6 +18,7 @@ use crate::{
     api::{Adopt, Apply, JobOutcome, Mode},
     failure::{Failure, Reason, name_some},
     identity::{Digest, HubId, ObjectId, ResourceId, split_api_version},
+    kubefed::{self, MANAGED},
     order::Disposal,
     render::{Resource, wave_of},
 };
@@ -31,6 +32,8 @@ pub struct Observed {
     pub uid: String,
     pub resource_version: String,
     pub marks: Marks,
+    /// If it has KubeFed's label: the field manager that set that.
+    pub labelled_by: Option<Box<str>>,
     /// The finalizers that it waits for, once it is being deleted.
     pub terminating: Option<Vec<String>>,
     /// Of the fields that our field manager owns, with their values.
@@ -59,6 +62,9 @@ impl Observed {
             uid: text(&metadata["uid"]),
             resource_version: text(&metadata["resourceVersion"]),
             marks: Marks::read(&id, metadata),
+            labelled_by: (metadata["labels"][MANAGED] == "true").then(|| {
+                fields::rival(live, &["metadata", "labels", MANAGED].map(Into::into)).unwrap_or_default().into()
+            }),
             terminating: metadata["deletionTimestamp"].is_string().then(finalizers),
             applied: Digest::of(&fields::extract(live)),
             pinned: metadata["annotations"][KEEP] == "true",
@@ -83,7 +89,7 @@ impl Observed {
         }
     }
 
-    fn waiting_for_deletion(&self, reason: Reason) -> Option<Failure> {
+    pub fn waiting_for_deletion(&self, reason: Reason) -> Option<Failure> {
         let message = match self.terminating.as_deref()? {
             [] => "it is still being deleted".to_owned(),
             finalizers => format!("its deletion waits for the finalizer {}", name_some(finalizers, 5)),
@@ -117,6 +123,8 @@ pub enum ApplyStep {
     Join,
     /// The same, if an apply would change nothing.
     JoinIfSame,
+    /// The same, for a copy that KubeFed has made and that is to count as made by us.
+    Inherit,
     Blocked(Failure),
 }
 
@@ -134,9 +142,10 @@ pub fn apply_step(
     let conflict = |message: String| ApplyStep::Blocked(Failure::of(&live.id, Reason::Conflict, message));
     let same_content = live.marks.content == Some(wanted.digest);
     match live.marks.claim(owner) {
+ Claim::Unmarked if policy.adopt == Adopt::KubeFed && kubefed::copy::claim(owner.hub, live) == kubefed::copy::Claim::Ours => ApplyStep::Inherit,
         Claim::OtherHub(hub) => conflict(format!("it belongs to the hub with id {hub}: release it from that hub first")),
         Claim::Unmarked => match policy.adopt {
-            Adopt::Never => conflict("it already exists and does not carry fleetsync's marks: set spec.apply.adopt, or omit it for this cluster".into()),
+            Adopt::Never | Adopt::KubeFed => conflict("it already exists and does not carry fleetsync's marks: set spec.apply.adopt, or omit it for this cluster".into()),
             Adopt::IfNoDiff => ApplyStep::JoinIfSame,
             Adopt::Always => ApplyStep::Join,
         },

@@ -83,6 +83,10 @@ pub struct Plan {
     /// Under a rollout, those of `listed` that the target revision has.
     pub in_target: BTreeSet<ResourceId>,
     pub life: Life,
+    /// Whether removals go ahead without the brake, as those of KubeFed's kinds do by default.
+    pub unbraked: bool,
+    /// For those kinds, the versions in the PropagatedVersion.
+    pub recorded: BTreeMap<ClusterName, String>,
     /// That of the object.
     pub namespace: Option<Arc<str>>,
 }
@@ -109,7 +113,8 @@ impl Plan {
 
     /// Whether the removals from `cluster` have to pass through the brake. Orphaning deletes nothing, so it does not.
     pub fn eviction(&self, cluster: &ClusterName, intent: &Intent, brake: &config::Brake) -> Option<Cause> {
-        if !intent.clusters.contains(cluster)
+        if self.unbraked
+            || !intent.clusters.contains(cluster)
             || intent.resources.is_empty()
             || self.policy.deletion.policy == DeletionPolicy::Orphan
         {
@@ -217,6 +222,7 @@ impl Plan {
             apply,
             remove,
             policy,
+            recorded: self.recorded.get(cluster).cloned(),
             jobs: entry.map(|entry| entry.jobs.clone()).unwrap_or_default(),
             ..Order::default()
         })

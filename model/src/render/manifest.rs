@@ -8,6 +8,7 @@ use crate::{
     copy::marks,
     identity::{Digest, ResourceId, split_api_version},
     kinds,
+    kubefed::api::Operation,
 };
 
 pub const WAVE: &str = "fleetsync.dev/wave";
@@ -21,6 +22,8 @@ pub struct Resource {
     pub digest: Digest,
     pub wave: i32,
     pub bytes: usize,
+    /// KubeFed's, which apply after the live fields have been retained.
+    pub overrides: Vec<Operation>,
 }
 
 impl PartialEq for Resource {
@@ -47,12 +50,19 @@ impl Resource {
         }
         let wave = wave_of(&body).ok_or_else(|| format!("the annotation {WAVE} must be a whole number in quotes"))?;
         let digest = Digest::of(&as_stored(&id, &body));
-        Ok(Self { id, version, body, digest, wave, bytes })
+        Ok(Self { id, version, body, digest, wave, bytes, overrides: Vec::new() })
     }
 
     /// The same resource with another identity or body.
     pub fn moved(&self, id: ResourceId, body: Value) -> Self {
-        Self { digest: Digest::of(&as_stored(&id, &body)), id, body, version: self.version.clone(), ..*self }
+        Self {
+            digest: Digest::of(&as_stored(&id, &body)),
+            id,
+            body,
+            version: self.version.clone(),
+            overrides: self.overrides.clone(),
+            ..*self
+        }
     }
 
     /// Whether this is the CRD that serves `other`'s kind at its version.

@@ -1,6 +1,7 @@
 //! A `MemberCluster`'s status, which changes with the verdict and not with every probe.
 
 use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::conditions::{Truth, condition};
 use crate::{
@@ -21,6 +22,8 @@ pub struct Learned {
     pub publication: Publication,
     /// When the publication was tried.
     pub at: Timestamp,
+    /// When the last probe that was believed ended.
+    pub probed: Timestamp,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -70,8 +73,15 @@ impl MemberVerdict {
         }
     }
 
-    /// `None` if the record says this already.
-    pub fn status_for(&self, record: &MemberRecord, learned: &Learned) -> Option<MemberStatus> {
+    /// The status to write, in the shape of the record's kind. `None` if the record says this already.
+    pub fn status_for(&self, record: &MemberRecord, learned: &Learned) -> Option<Value> {
+        match &record.kubefed {
+            Some(cluster) => cluster.status_for(self, learned).map(|status| json!(status)),
+            None => self.native_status(record, learned).map(|status| json!(status)),
+        }
+    }
+
+    fn native_status(&self, record: &MemberRecord, learned: &Learned) -> Option<MemberStatus> {
         let (generation, stored) = (record.metadata.generation, &record.status);
         let published = match &learned.publication {
             Publication::Unknown => super::find(&stored.conditions, PUBLISHED).cloned(),

@@ -46,13 +46,20 @@ impl Listener for Tls {
 impl Tls {
     /// Also gives its certificate for `name`, as `certificate-authority-data`.
     pub async fn bind(name: &str) -> (Self, String) {
-        let identity = rcgen::generate_simple_self_signed([name.into()]).unwrap();
-        let key = identity.signing_key.serialize_der().try_into().unwrap();
+        Self::bind_until(name, 4096).await
+    }
+
+    async fn bind_until(name: &str, last_year: i32) -> (Self, String) {
+        let (mut params, key) =
+            (rcgen::CertificateParams::new([name.into()]).unwrap(), rcgen::KeyPair::generate().unwrap());
+        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        let certificate = params.self_signed(&key).unwrap();
+        let key = key.serialize_der().try_into().unwrap();
         #[expect(deprecated, reason = "the provider is ring, as it is for kube")]
         let tls = rustls::ServerConfig::builder().with_no_client_auth();
-        let tls = tls.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
+        let tls = tls.with_single_cert(vec![certificate.der().clone()], key).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        (Self(listener, Arc::new(tls).into()), BASE64_STANDARD.encode(identity.cert.pem()))
+        (Self(listener, Arc::new(tls).into()), BASE64_STANDARD.encode(certificate.pem()))
     }
 }
 
@@ -65,7 +72,11 @@ pub struct Front {
 
 impl Front {
     pub async fn to(upstream: &kube::Client) -> Self {
-        let ((listener, ca), upstream) = (Tls::bind("front.example.com").await, upstream.clone());
+        Self::expiring(upstream, 4096).await
+    }
+
+    pub async fn expiring(upstream: &kube::Client, last_year: i32) -> Self {
+        let ((listener, ca), upstream) = (Tls::bind_until("front.example.com", last_year).await, upstream.clone());
         let server = format!("https://{}/k8s/clusters/c", listener.local_addr().unwrap());
         let forward = async move |request: Request| {
             let (mut parts, body) = request.into_parts();

@@ -23,8 +23,9 @@ impl Server<'_> {
         let mut manifest = manifest.clone();
         let kind = manifest["kind"].as_str().unwrap();
         let cluster_scoped = ["Namespace", "CustomResourceDefinition"].contains(&kind)
-            || (kind.contains("Cluster") && kind != "ClusterProfile")
-            || kind.contains("Admission");
+            || (kind.contains("Cluster") && !["ClusterProfile", "KubeFedCluster"].contains(&kind))
+            || kind.contains("Admission")
+            || kind.contains("Webhook");
         if !cluster_scoped && manifest["metadata"]["namespace"].is_null() {
             manifest["metadata"]["namespace"] = self.namespace.into();
         }
@@ -48,10 +49,14 @@ impl Server<'_> {
     }
 
     pub async fn create(&self, manifest: &Value) {
-        self.api(manifest)
-            .create(&PostParams::default(), &serde_json::from_value(self.placed(manifest)).unwrap())
-            .await
-            .unwrap();
+        self.create_as("sandbox", manifest).await;
+    }
+
+    pub async fn create_as(&self, manager: &str, manifest: &Value) -> Value {
+        let params = PostParams { dry_run: false, field_manager: Some(manager.into()) };
+        json!(
+            self.api(manifest).create(&params, &serde_json::from_value(self.placed(manifest)).unwrap()).await.unwrap()
+        )
     }
 
     /// `Null` if it does not exist.

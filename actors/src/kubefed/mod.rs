@@ -1,0 +1,122 @@
+//! Stands in for KubeFed's controller manager, whenever that is not running.
+//!
+//! Its kinds get the same actors as the native ones, under a second Supervisor. So the two fleets
+//! stay apart, and all work on KubeFed's kinds can stop at once.
+
+mod surroundings;
+mod types;
+mod warden;
+
+use std::{collections::HashMap, future::pending, sync::Arc};
+
+use fleetsync_model::{
+    kubefed::{self, FederatedType, Limit, Settings, api::Preference},
+    object::{HubObject, Metadata},
+    status::Event,
+};
+use futures::future;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tracing::Instrument;
+
+use crate::{
+    census::Census,
+    hub::{self, Hub},
+    messages::SupervisorMessage,
+    metrics::ActorKind,
+    observer::Observer,
+    operator::{Error, Shared},
+    supervision::{self, Address, Arbiters},
+    supervisor::{Supervisor, watches},
+};
+
+/// Events beyond these are dropped, since no write to a member may wait for the hub.
+const EVENTS_WAITING: usize = 1000;
+
+/// What the actors of KubeFed's kinds share.
+pub struct Realm {
+    pub settings: Settings,
+    /// By namespace.
+    pub limits: Mutex<HashMap<Arc<str>, Limit>>,
+    /// By namespace and name.
+    pub preferences: Mutex<HashMap<(Arc<str>, Arc<str>), Arc<Preference>>>,
+    /// Those whose objects have been listed.
+    pub types: Mutex<Vec<Arc<FederatedType>>>,
+    events: mpsc::Sender<(Value, Metadata, Event)>,
+}
+
+impl Realm {
+    pub fn record(&self, object: &HubObject, event: Event) {
+        self.record_on(hub::reference(object), &object.metadata, event);
+    }
+
+    pub fn record_on(&self, subject: Value, metadata: &Metadata, event: Event) {
+        _ = self.events.try_send((subject, metadata.clone(), event));
+    }
+}
+
+/// Returns only if the process cannot go on.
+pub async fn serve(native: &Shared, observer: &Observer) -> Error {
+    if !native.config.kubefed.enabled {
+        return pending().await;
+    }
+    let mut warden = warden::Warden::new(native);
+    loop {
+        let hub = match native.hub.connection.fork() {
+            Ok(connection) => Hub { connection, ..native.hub.clone() },
+            Err(error) => return Error::HubClient(error.into()),
+        };
+        let fence = hub.connection.fence().clone();
+        let settings = warden.until_clear(&fence).await;
+        tracing::info!(scope = ?settings.scope, "serving KubeFed's kinds");
+        tokio::select! {
+            error = term(native, hub, settings.clone(), observer).instrument(tracing::error_span!("kubefed")) => return error,
+            () = warden.until_changed(&settings, &fence) => fence.close(),
+        }
+    }
+}
+
+async fn term(native: &Shared, hub: Hub, settings: Settings, observer: &Observer) -> Error {
+    let arbiters = match Arbiters::new(native.config.supervisor.arbiters) {
+        Ok(arbiters) => arbiters,
+        Err(error) => return Error::Threads(error),
+    };
+    let (events, mut waiting) = mpsc::channel(EVENTS_WAITING);
+    let (limits, preferences, types) = Default::default();
+    let shared = Arc::new(Shared {
+        census: Census::default(),
+        config: settings.applied_to(&native.config),
+        hub: hub.clone(),
+        hub_id: native.hub_id.clone(),
+        library: native.library.clone(),
+        metrics: native.metrics.clone(),
+        kubefed: Some(Realm { settings, limits, preferences, types, events }.into()),
+    });
+    let (address, inbox) = supervision::mailbox(shared.metrics.mailbox(ActorKind::Supervisor, None));
+    *observer.kubefed.lock() = Some(address.clone());
+    let recording = async {
+        while let Some((subject, metadata, event)) = waiting.recv().await {
+            hub.record_on(subject, &metadata, &event).await;
+        }
+    };
+    tokio::select! {
+        () = supervision::drive(Supervisor::new(shared, arbiters, address), inbox) => Error::Supervisor,
+        () = recording => Error::Supervisor,
+    }
+}
+
+pub async fn follow_hub(shared: Arc<Shared>, realm: Arc<Realm>, to: Address<SupervisorMessage>) {
+    let path = hub::kubefed_core(&realm.settings.own.namespace.0, hub::KUBEFED_CLUSTERS);
+    let clusters = watches::follow_members(&shared, &to, "KubeFedCluster", path, kubefed::cluster::decode);
+    let follower = Follower { shared: shared.clone(), realm, to: to.clone() };
+    future::join(clusters, follower.follow_types()).await;
+}
+
+/// What each watch of the hub needs.
+#[derive(Clone)]
+struct Follower {
+    shared: Arc<Shared>,
+    realm: Arc<Realm>,
+    to: Address<SupervisorMessage>,
+}

@@ -1,0 +1,130 @@
+//! Follows what an object's plan needs besides the object: FederatedNamespaces and ReplicaSchedulingPreferences.
+
+use std::{collections::HashMap, hash::Hash, sync::Arc};
+
+use fleetsync_model::{
+    identity::ObjectKind,
+    kubefed::{FederatedType, Limit, api::Preference},
+    object::{HubObject, Metadata},
+};
+use futures::future;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::sync::mpsc;
+
+use super::Follower;
+use crate::{
+    client::{request::Path, watch::Event},
+    hub,
+    messages::SupervisorMessage,
+    metrics::HubWatch,
+    supervisor::watches::{Weight, follow},
+};
+
+/// The name of the watch of FederatedNamespaces for their placement. Their propagation has another.
+pub const LIMITS: &str = "FederatedNamespacePlacement";
+
+impl Follower {
+    /// Replaces or removes an entry, and has its namespace planned again if that is a change.
+    fn set<K: Eq + Hash, V: Clone + PartialEq>(
+        &self,
+        map: &Mutex<HashMap<K, V>>,
+        namespace: &Arc<str>,
+        key: K,
+        value: Option<V>,
+    ) {
+        let before = match &value {
+            Some(value) => map.lock().insert(key, value.clone()),
+            None => map.lock().remove(&key),
+        };
+        if before != value {
+            self.to.send(SupervisorMessage::Replan(namespace.clone()));
+        }
+    }
+
+    pub(super) async fn follow_limits(&self, kind: Arc<FederatedType>, on_listed: impl Fn()) {
+        let (Self { shared, realm, to }, object_kind) = (self, ObjectKind::KubeFed(kind.clone()));
+        let set = |name: &Arc<str>, limit| self.set(&realm.limits, name, name.clone(), limit);
+        let decode = |json: &str| {
+            let object = HubObject::decode(object_kind.clone(), json)?;
+            let governs = object.id.namespace.as_ref() == Some(&object.id.name);
+            Ok(object.kubefed.filter(|_| governs).map(|theirs| (object.id.name, theirs)))
+        };
+        let (deleted, mut unexplained) = mpsc::unbounded_channel();
+        let list = HubWatch { kind: LIMITS.into(), namespace: None };
+        let path = hub::objects(&object_kind, realm.settings.confined_to());
+        let watching = follow(shared, to, (list, Weight::Vital), path, decode, |event| match event {
+            Event::Listed { items, .. } => {
+                let now: HashMap<_, _> = items.into_iter().flatten().collect();
+                let gone: Vec<_> = realm
+                    .limits
+                    .lock()
+                    .iter()
+                    .filter(|(name, limit)| **limit != Limit::Withdrawn && !now.contains_key(*name))
+                    .map(|(name, _)| name.clone())
+                    .collect();
+                gone.iter().for_each(|name| set(name, None));
+                now.iter().for_each(|(name, namespace)| set(name, Some(Limit::of(namespace))));
+                on_listed();
+            }
+            Event::Applied(Some((name, namespace))) => set(&name, Some(Limit::of(&namespace))),
+            Event::Deleted(Some((name, namespace))) => {
+                set(&name, None);
+                if !namespace.orphans {
+                    _ = deleted.send(name);
+                }
+            }
+            _ => {}
+        });
+        // One that goes with its CRD takes no copy with it.
+        let confirming = async {
+            while let Some(name) = unexplained.recv().await {
+                let is_uninstall =
+                    shared.hub.is_being_uninstalled(&kind.federated.group, &kind.federated.plural_name).await;
+                if matches!(is_uninstall, Ok(false)) && !realm.limits.lock().contains_key(&name) {
+                    set(&name, Some(Limit::Withdrawn));
+                }
+            }
+        };
+        future::join(watching, confirming).await;
+    }
+
+    /// `on_answer` is called once the hub has listed them, or has said that it lacks the kind.
+    pub(super) async fn follow_preferences(&self, on_answer: impl Fn()) {
+        #[derive(Deserialize)]
+        struct Specified {
+            spec: Preference,
+        }
+
+        let Self { shared, realm, to } = self;
+        if !realm.settings.schedules {
+            return on_answer();
+        }
+        let set = |key: (Arc<str>, Arc<str>), preference| self.set(&realm.preferences, &key.0.clone(), key, preference);
+        let decode = |json: &str| {
+            let Metadata { namespace, name, .. } = Metadata::decode(json)?;
+            let preference = serde_json::from_str(json).ok().map(|Specified { spec }| Arc::new(spec));
+            Ok(((namespace.unwrap_or_default().into(), name.into()), preference))
+        };
+        let list = HubWatch { kind: "ReplicaSchedulingPreference".into(), namespace: None };
+        let path = Path::collection(
+            "scheduling.kubefed.io",
+            "v1alpha1",
+            realm.settings.confined_to(),
+            "replicaschedulingpreferences",
+        );
+        follow(shared, to, (list, Weight::Isolated), path, decode, |event| match event {
+            Event::Listed { items, .. } => {
+                let mut now: HashMap<_, _> = realm.preferences.lock().keys().map(|key| (key.clone(), None)).collect();
+                now.extend(items);
+                now.into_iter().for_each(|(key, preference)| set(key, preference));
+                on_answer();
+            }
+            Event::Applied((key, preference)) => set(key, preference),
+            Event::Deleted((key, _)) => set(key, None),
+            Event::Failed(error) if matches!(error.code(), Some(403 | 404)) => on_answer(),
+            Event::Failed(_) | Event::Alive => {}
+        })
+        .await;
+    }
+}

@@ -1,0 +1,249 @@
+//! Starts and stops kinds as the FederatedTypeConfigs say, and keeps their finalizer and status.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+    sync::Arc,
+};
+
+use fleetsync_model::{
+    identity::ObjectKind,
+    kubefed::{FINALIZER, FederatedType, TYPE_FINALIZER, TypeConfig},
+    object::{HubObject, Metadata},
+    pacing::Backoff,
+    status::{self, EventType},
+};
+use futures::{StreamExt, future};
+use tokio::sync::Notify;
+use tracing::Instrument;
+
+use super::Follower;
+use crate::{
+    client::{
+        ApiError,
+        request::Request,
+        watch::{Event, watch},
+    },
+    hub,
+    messages::SupervisorMessage,
+    metrics::HubWatch,
+    supervisor::{
+        Source,
+        watches::{Weight, follow, follow_objects},
+    },
+    task::Task,
+};
+
+const PLURAL: &str = "federatedtypeconfigs";
+
+/// Tells the loop below that a list is in.
+#[derive(Clone)]
+struct Listed {
+    flag: Rc<Cell<bool>>,
+    changed: Rc<Notify>,
+}
+
+impl Listed {
+    fn set(&self) {
+        if !self.flag.replace(true) {
+            self.changed.notify_one();
+        }
+    }
+}
+
+/// A watch, which ends when this is dropped.
+struct Running {
+    listed: Listed,
+    _task: Task<()>,
+}
+
+impl Running {
+    fn start<F: Future<Output = ()> + 'static>(changed: &Rc<Notify>, work: impl FnOnce(Listed) -> F) -> Self {
+        let listed = Listed { flag: Rc::default(), changed: changed.clone() };
+        Self { _task: Task(actix::spawn(work(listed.clone()).in_current_span())), listed }
+    }
+
+    fn is_listed(&self) -> bool {
+        self.listed.flag.get()
+    }
+}
+
+impl Follower {
+    pub(super) async fn follow_types(&self) {
+        let Self { shared, realm, to } = self;
+        if !realm.settings.propagates {
+            return;
+        }
+        let (configs, changed) = (RefCell::new(BTreeMap::new()), Rc::new(Notify::new()));
+        let list = HubWatch { kind: "FederatedTypeConfig".into(), namespace: None };
+        let path = hub::kubefed_core(&realm.settings.own.namespace.0, PLURAL);
+        let watching = follow(shared, to, (list, Weight::Isolated), path, TypeConfig::decode, |event| {
+            let named = |config: TypeConfig| (config.metadata.name.clone(), config);
+            match event {
+                Event::Listed { items, .. } => *configs.borrow_mut() = items.into_iter().map(named).collect(),
+                Event::Applied(config) => configs.borrow_mut().extend([named(config)]),
+                Event::Deleted(config) => _ = configs.borrow_mut().remove(&config.metadata.name),
+                Event::Alive | Event::Failed(_) => return,
+            }
+            changed.notify_one();
+        });
+        future::join(watching, self.keep_up(&configs, &changed)).await;
+    }
+
+    async fn keep_up(&self, configs: &RefCell<BTreeMap<String, TypeConfig>>, changed: &Rc<Notify>) {
+        let this = self.clone();
+        let preferences = Running::start(changed, async move |listed| this.follow_preferences(|| listed.set()).await);
+        let (mut limits, mut kinds) = (None::<(Arc<FederatedType>, Running)>, HashMap::new());
+        let (retry, mut backoff) = (&self.shared.config.retry, Backoff::default());
+        loop {
+            changed.notified().await;
+            if !preferences.is_listed() {
+                continue;
+            }
+            let configs = configs.borrow().clone();
+            let living = configs.get("namespaces").filter(|config| config.metadata.deletion_timestamp.is_none());
+            let declared = living.and_then(TypeConfig::declared).map(Arc::new);
+            if declared.as_ref() != limits.as_ref().map(|(kind, _)| kind) {
+                let list = HubWatch { kind: super::surroundings::LIMITS.into(), namespace: None };
+                self.to.send(SupervisorMessage::Readability(list, None));
+                limits = declared.map(|kind| {
+                    let (this, followed) = (self.clone(), kind.clone());
+                    (
+                        kind,
+                        Running::start(changed, async move |listed| {
+                            this.follow_limits(followed, || listed.set()).await
+                        }),
+                    )
+                });
+            }
+            let knows_namespaces = limits.as_ref().is_some_and(|(_, running)| running.is_listed());
+            let wanted: Vec<_> =
+                configs.values().map(|config| config.running(&self.realm.settings, knows_namespaces)).collect();
+            self.run_only(&wanted.iter().flatten().collect::<Vec<_>>(), &mut kinds, changed);
+
+            let mut has_failed = false;
+            for (config, wanted) in configs.values().zip(wanted) {
+                let running = wanted.as_ref().ok().filter(|kind| kinds.get(*kind).is_some_and(Running::is_listed));
+                // Until the lists are in, the stored status stands. That keeps a restart silent.
+                let is_starting = running.is_none() && config.running(&self.realm.settings, limits.is_some()).is_ok();
+                let status = (!is_starting || config.status.observed_generation != config.metadata.generation)
+                    .then(|| config.status_for(running.map(|kind| &**kind)));
+                match self.tend(config, status.filter(|status| *status != config.status), wanted.as_ref().err()).await {
+                    Err(error) if error.code() == Some(409) => has_failed = true,
+                    Err(error) => {
+                        tracing::warn!(%error, name = config.metadata.name, "cannot update a FederatedTypeConfig; trying again");
+                        has_failed = true;
+                    }
+                    Ok(()) => {}
+                }
+            }
+            if has_failed {
+                let delay = backoff.next(retry.min_backoff.0, retry.max_backoff.0, fastrand::f64());
+                _ = tokio::time::timeout(delay, changed.notified()).await;
+                changed.notify_one();
+            } else {
+                backoff = Backoff::default();
+            }
+        }
+    }
+
+    fn source(&self, kind: &Arc<FederatedType>) -> Source {
+        Source { kind: ObjectKind::KubeFed(kind.clone()), namespace: self.realm.settings.confined_to().map(Into::into) }
+    }
+
+    /// The objects of a kind that stops lose their actors, and keep their copies.
+    fn run_only(
+        &self,
+        wanted: &[&Arc<FederatedType>],
+        kinds: &mut HashMap<Arc<FederatedType>, Running>,
+        changed: &Rc<Notify>,
+    ) {
+        for (kind, _) in kinds.extract_if(|kind, _| !wanted.contains(&kind)) {
+            self.to.send(SupervisorMessage::ObjectsListed(self.source(&kind), Vec::new()));
+        }
+        for &kind in wanted {
+            let (this, source) = (self.clone(), self.source(kind));
+            let work = async move |listed: Listed| {
+                follow_objects(&this.shared, &this.to, source, Weight::Isolated, |event| match event {
+                    Event::Listed { items, .. } => {
+                        items.retain(|object| this.propagates(object));
+                        listed.set();
+                    }
+                    Event::Applied(object) if !this.propagates(object) => *event = Event::Alive,
+                    _ => {}
+                })
+                .await;
+            };
+            kinds.entry(kind.clone()).or_insert_with(|| Running::start(changed, work));
+        }
+        *self.realm.types.lock() =
+            kinds.iter().filter(|(_, running)| running.is_listed()).map(|(kind, _)| kind.clone()).collect();
+    }
+
+    fn propagates(&self, object: &HubObject) -> bool {
+        if !object.kubefed.as_ref().is_some_and(|theirs| theirs.kind.is_namespace()) {
+            return true;
+        }
+        let is_well_named = object.id.namespace.as_ref() == Some(&object.id.name);
+        if !is_well_named {
+            let message = "a FederatedNamespace must have the name of its namespace";
+            self.realm.record(object, status::Event::new(EventType::Warning, "InvalidName", message));
+        }
+        is_well_named && !self.realm.settings.is_system_namespace(&object.id.name)
+    }
+
+    /// Makes one write at most. The watch then shows it, and the next follows.
+    async fn tend(
+        &self,
+        config: &TypeConfig,
+        status: Option<impl serde::Serialize>,
+        obstacle: Option<&String>,
+    ) -> Result<(), ApiError> {
+        let metadata = &config.metadata;
+        let path = hub::kubefed_core(&self.realm.settings.own.namespace.0, PLURAL).join(&metadata.name);
+        let mut finalizers = metadata.finalizers.clone();
+        let request =
+            match (metadata.deletion_timestamp.is_some(), finalizers.iter().any(|one| one == TYPE_FINALIZER), status) {
+                (true, true, _) => {
+                    self.release_objects(config).await?;
+                    finalizers.retain(|one| one != TYPE_FINALIZER);
+                    hub::finalizers_request(path, metadata, &finalizers)
+                }
+                (false, false, _) => {
+                    finalizers.push(TYPE_FINALIZER.into());
+                    hub::finalizers_request(path, metadata, &finalizers)
+                }
+                (false, true, Some(status)) => {
+                    obstacle.inspect(|cause| {
+                        tracing::info!(name = metadata.name, cause, "a FederatedTypeConfig is not running")
+                    });
+                    hub::status_request(path, metadata, status)
+                }
+                (true, false, _) | (false, true, None) => return Ok(()),
+            };
+        self.shared.hub.connection.call(request).await.map(drop)
+    }
+
+    /// Nothing will look after these objects any more, so their finalizer would never go.
+    async fn release_objects(&self, config: &TypeConfig) -> Result<(), ApiError> {
+        let Some(kind) = config.declared() else { return Ok(()) };
+        let (connection, Source { kind, namespace }) = (&self.shared.hub.connection, self.source(&kind.into()));
+        let request = Request::get(hub::objects(&kind, namespace.as_deref())).metadata_only();
+        let objects =
+            match Box::pin(watch(connection.clone(), request, self.shared.config.retry.clone(), Metadata::decode))
+                .next()
+                .await
+            {
+                Some(Event::Listed { items, .. }) => items,
+                Some(Event::Failed(error)) if error.code() != Some(404) => return Err(error),
+                _ => Vec::new(),
+            };
+        for mut object in objects.into_iter().filter(|object| object.finalizers.iter().any(|one| one == FINALIZER)) {
+            object.finalizers.retain(|one| one != FINALIZER);
+            let path = hub::objects(&kind, object.namespace.as_deref()).join(&object.name);
+            connection.call(hub::finalizers_request(path, &object, &object.finalizers)).await?;
+        }
+        Ok(())
+    }
+}

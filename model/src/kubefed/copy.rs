@@ -1,0 +1,301 @@
+//! One copy under KubeFed's rules: how it is built, and whose it is.
+
+use std::{fmt, sync::Arc};
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    FederatedType, MANAGED,
+    api::{DeleteOptions, Operation},
+    overrides,
+    replicas::Count,
+};
+use crate::{
+    copy::Observed,
+    identity::{Digest, HubId, ResourceId, split_api_version},
+    render::{Resource, identify, measure},
+};
+
+const MANAGER_PREFIX: &str = "fleetsync-kubefed:";
+
+/// How an object's copies are treated.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Handling {
+    pub retains_replicas: bool,
+    pub adopts: bool,
+    pub collects_status: bool,
+    pub counts_replicas: bool,
+    pub delete_options: DeleteOptions,
+}
+
+/// What a pass has found out, besides its failures.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Finding {
+    /// What to call a failure of the last thing that was tried.
+    pub trouble: Option<Trouble>,
+    /// Of a copy that matches its order.
+    pub version: Option<String>,
+    pub status: Option<Arc<Value>>,
+    pub replicas: Option<Count>,
+}
+
+/// The values of `status.clusters[].status`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    Failed(Deed),
+    TimedOut(Deed),
+    RetrievalFailed,
+    CachedRetrievalFailed,
+    ClientRetrievalFailed,
+    ClusterNotReady,
+    WaitingForRemoval,
+    AlreadyExists,
+    ManagedLabelFalse,
+    ComputeResourceFailed,
+    ApplyOverridesFailed,
+    FieldRetentionFailed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deed {
+    Creation,
+    Update,
+    Deletion,
+    LabelRemoval,
+}
+
+impl Deed {
+    pub fn event_reason(self) -> &'static str {
+        match self {
+            Self::Creation => "CreateInCluster",
+            Self::Update => "UpdateInCluster",
+            Self::Deletion => "DeleteInCluster",
+            Self::LabelRemoval => "RemoveManagedLabelFromInCluster",
+        }
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed(deed) => write!(f, "{deed:?}Failed"),
+            Self::TimedOut(deed) => write!(f, "{deed:?}TimedOut"),
+            other => write!(f, "{other:?}"),
+        }
+    }
+}
+
+/// KubeFed's label is a copy's only mark, so the field manager that set it is what tells hubs apart.
+pub fn field_manager(hub: &HubId) -> String {
+    format!("{MANAGER_PREFIX}{}", hub.as_str())
+}
+
+/// Whether this field manager is a control plane, ours or KubeFed's.
+pub fn is_control_plane(manager: &str) -> bool {
+    manager == "controller-manager" || manager.contains("kubefed") || manager == "hyperfed"
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Claim<'a> {
+    Ours,
+    Unlabelled,
+    /// That of the hub with this id.
+    OtherHub(&'a str),
+    /// A native object has it.
+    Native,
+}
+
+pub fn claim<'a>(hub: &HubId, live: &'a Observed) -> Claim<'a> {
+    match live.labelled_by.as_deref().map(|manager| manager.strip_prefix(MANAGER_PREFIX)) {
+        Some(Some(other)) if other != hub.as_str() => Claim::OtherHub(other),
+        _ if !live.marks.owners.is_empty() => Claim::Native,
+        Some(_) => Claim::Ours,
+        None => Claim::Unlabelled,
+    }
+}
+
+/// Whether a copy with no federated object may lose its label. KubeFed has left no strays of its own.
+pub fn may_unlabel(hub: &HubId, stray: &Observed) -> bool {
+    stray.labelled_by.as_deref().is_some_and(|manager| !is_control_plane(manager) || manager == field_manager(hub))
+}
+
+pub fn unlabel_patch(live: &Observed) -> Value {
+    json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "labels": {MANAGED: null}}})
+}
+
+pub fn delete_options(handling: &Handling, live: &Observed) -> Value {
+    let mut options = json!(handling.delete_options);
+    for (field, seen) in [("uid", &live.uid), ("resourceVersion", &live.resource_version)] {
+        if options["preconditions"][field].is_null() {
+            options["preconditions"][field] = seen.as_str().into();
+        }
+    }
+    options
+}
+
+/// Why a resource that exists without the label is not taken over. The hub's own namespace always is.
+pub fn refuses_adoption(handling: &Handling, live: &Value, is_host_namespace: bool) -> Option<(Trouble, &'static str)> {
+    if !handling.adopts && !is_host_namespace {
+        Some((Trouble::AlreadyExists, "it exists already, and the KubeFedConfig disables adoptResources"))
+    } else if live["metadata"]["labels"][MANAGED] == "false" {
+        Some((Trouble::ManagedLabelFalse, "it has the label kubefed.io/managed=false"))
+    } else {
+        None
+    }
+}
+
+pub fn version(live: &Value) -> String {
+    match live["metadata"]["generation"].as_i64().filter(|&generation| generation != 0) {
+        Some(generation) => format!("gen:{generation}"),
+        None => format!("rv:{}", live["metadata"]["resourceVersion"].as_str().unwrap_or_default()),
+    }
+}
+
+/// `recorded` is the version at which `live` was last known to match. A generation does not follow the metadata.
+pub fn is_in_sync(desired: &Value, live: &Value, recorded: Option<&str>) -> bool {
+    let entries = |of: &Value, field| of["metadata"][field].as_object().cloned().unwrap_or_default();
+    let is_same = |field| entries(desired, field) == entries(live, field);
+    recorded.is_some_and(|recorded| {
+        recorded == version(live) && (recorded.starts_with("rv:") || (is_same("labels") && is_same("annotations")))
+    })
+}
+
+/// The template under its own name, before any override.
+pub fn base(kind: &FederatedType, id: &ResourceId, template: Option<&Value>) -> Result<Value, String> {
+    let mut fields =
+        template.map_or(Some(Map::new()), |template| template.as_object().cloned()).ok_or("it must be a map")?;
+    let mut metadata = match fields.remove("metadata") {
+        Some(Value::Object(metadata)) => metadata,
+        None | Some(Value::Null) => Map::new(),
+        Some(_) => return Err("metadata must be a map".into()),
+    };
+    metadata.retain(|key, _| !["annotations", "finalizers", "namespace"].contains(&key.as_str()));
+    metadata.insert("name".into(), json!(id.name));
+    metadata.extend(id.namespace.iter().map(|namespace| ("namespace".into(), json!(namespace))));
+    let mut body = Value::Object(fields);
+    (body["metadata"], body["kind"]) = (metadata.into(), json!(id.kind));
+    if body["apiVersion"].as_str().is_none_or(str::is_empty) {
+        body["apiVersion"] = kind.target.api_version().into();
+    }
+    if body["apiVersion"] == "networking.k8s.io/v1" && body["kind"] == "Ingress" {
+        modernise_ingress(&mut body);
+    }
+    measure(&body)?;
+    if identify(&body, None)?.0.group != id.group {
+        return Err(format!("its apiVersion must be of the group {:?}", id.group));
+    }
+    Ok(body)
+}
+
+/// A template that names no version may predate v1, which refuses the older form.
+fn modernise_ingress(body: &mut Value) {
+    let rules = body.pointer_mut("/spec/rules").and_then(Value::as_array_mut).into_iter().flatten();
+    for path in rules.filter_map(|rule| rule.pointer_mut("/http/paths")?.as_array_mut()).flatten() {
+        let (name, port) = (&path["backend"]["serviceName"], &path["backend"]["servicePort"]);
+        if name.is_string() {
+            let field = if port.is_string() { "name" } else { "number" };
+            path["backend"] = json!({"service": {"name": name, "port": {field: port}}});
+            path.as_object_mut().map(|path| path.entry("pathType").or_insert("ImplementationSpecific".into()));
+        }
+    }
+}
+
+/// What one cluster is ordered to hold.
+pub fn resource(id: &ResourceId, base: &Value, overrides: &[Operation]) -> Resource {
+    let written = overrides
+        .iter()
+        .find(|operation| operation.path == "/apiVersion")
+        .map_or(&base["apiVersion"], |operation| &operation.value);
+    Resource {
+        id: id.clone(),
+        version: split_api_version(written.as_str().unwrap_or_default()).1.into(),
+        body: base.clone(),
+        digest: Digest::of(&json!([base, overrides])),
+        wave: 0,
+        bytes: 0,
+        overrides: overrides.into(),
+    }
+}
+
+/// The whole resource to create, or to put in the place of `live`.
+pub fn build(wanted: &Resource, handling: &Handling, live: Option<&Value>) -> Result<Value, (Trouble, String)> {
+    let mut body = wanted.body.clone();
+    if let Some(live) = live {
+        retain(&wanted.id, handling, &mut body, live)
+            .map_err(|problem| (Trouble::FieldRetentionFailed, format!("spec.template: {problem}")))?;
+    }
+    let failed = |problem: String| (Trouble::ApplyOverridesFailed, format!("spec.overrides: {problem}"));
+    for operation in &wanted.overrides {
+        overrides::apply(&mut body, operation).map_err(failed)?;
+        if let Some(live) = live.filter(|_| ["/metadata", "/metadata/annotations"].contains(&operation.path.as_str())) {
+            keep_the_members_annotations(&mut body, live);
+        }
+    }
+    let is_same = |path: &&str| body.pointer(path) == wanted.body.pointer(path);
+    if !overrides::FORBIDDEN.iter().all(is_same)
+        || !identify(&body, None).is_ok_and(|(id, _)| id.group == wanted.id.group)
+    {
+        return Err(failed("an override cannot change a resource's group, kind, namespace or name".into()));
+    }
+    let metadata = &mut body["metadata"];
+    if !metadata["labels"].is_object() && !metadata["labels"].is_null() {
+        return Err((Trouble::ComputeResourceFailed, "metadata.labels must be a map".into()));
+    }
+    metadata["labels"][MANAGED] = "true".into();
+    for field in ["uid", "resourceVersion"] {
+        metadata[field] = live.map_or(Value::Null, |live| live["metadata"][field].clone());
+    }
+    Ok(body)
+}
+
+/// Otherwise a controller would put its annotation back after each write, for ever.
+fn keep_the_members_annotations(body: &mut Value, live: &Value) {
+    let others = live["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let others = others.filter(|entry| !is_control_plane(entry["manager"].as_str().unwrap_or_default()));
+    let owned =
+        others.filter_map(|entry| entry["fieldsV1"]["f:metadata"]["f:annotations"].as_object()).flat_map(Map::keys);
+    for key in owned.filter_map(|field| field.strip_prefix("f:")) {
+        if let Some(value) = live["metadata"]["annotations"].get(key)
+            && let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut)
+            && let Ok(annotations) = map_at(metadata, "annotations")
+        {
+            annotations.entry(key).or_insert_with(|| value.clone());
+        }
+    }
+}
+
+fn map_at<'a>(fields: &'a mut Map<String, Value>, key: &str) -> Result<&'a mut Map<String, Value>, String> {
+    let field = fields.entry(key).or_insert(Value::Null);
+    if field.is_null() {
+        *field = json!({});
+    }
+    field.as_object_mut().ok_or_else(|| format!("{key} must be a map"))
+}
+
+fn retain(id: &ResourceId, handling: &Handling, body: &mut Value, live: &Value) -> Result<(), String> {
+    let take = |into: &mut Map<String, Value>, from: &Value, fields: &[&str]| {
+        into.extend(fields.iter().filter_map(|&field| Some((field.into(), from.get(field)?.clone()))));
+    };
+    let body = body.as_object_mut().ok_or("it must be a map")?;
+    take(map_at(body, "metadata")?, &live["metadata"], &["annotations", "finalizers"]);
+    match id.group_kind() {
+        ("", "Service") => {
+            let spec = map_at(body, "spec")?;
+            take(spec, &live["spec"], &["clusterIP", "clusterIPs", "healthCheckNodePort"]);
+            for port in spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten() {
+                let is_same =
+                    |theirs: &&Value| ["name", "protocol", "port"].iter().all(|field| theirs[field] == port[field]);
+                let theirs = live["spec"]["ports"].as_array().into_iter().flatten().find(is_same).unwrap_or_default();
+                take(port.as_object_mut().ok_or("each of spec.ports must be a map")?, theirs, &["nodePort"]);
+            }
+        }
+        ("", "ServiceAccount") if body.get("secrets").and_then(Value::as_array).is_none_or(Vec::is_empty) => {
+            take(body, live, &["secrets"])
+        }
+        _ if handling.retains_replicas && !live["spec"]["replicas"].is_null() => {
+            take(map_at(body, "spec")?, &live["spec"], &["replicas"])
+        }
+        _ => {}
+    }
+    Ok(())
+}
