@@ -1,5 +1,5 @@
-//! The `fleetsync` program. It is a library only so that the end-to-end tests can start the same
-//! clusters as `fleetsync sandbox`; it has no supported items.
+//! The `fleetsync` program. It is a library only so that the tests and benchmarks can start the
+//! same clusters as `fleetsync sandbox`; it has no supported items.
 
 mod cli;
 mod commands;
@@ -7,6 +7,7 @@ mod confirm;
 mod files;
 mod http;
 mod logging;
+mod open_files;
 mod output;
 #[doc(hidden)]
 pub mod sandbox;
@@ -15,4 +16,4 @@ mod signals;
 mod ui;
 
 #[doc(hidden)]
-pub use cli::main;
+pub use {cli::main, open_files::raise_file_limit};

@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     hash::Hash,
     sync::Arc,
+    time::Instant,
 };
 
 use fleetsync_model::{
@@ -21,17 +22,18 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
 /// Per cluster, the object's eviction from it if there is one.
-type Stakes = BTreeMap<ClusterName, Option<Eviction>>;
+type Stakes = BTreeMap<ClusterName, Option<Box<Eviction>>>;
 
 #[derive(Default)]
 struct Objects {
     /// Each one's latest version, and the resources that it lists.
-    known: HashMap<ObjectId, (Arc<HubObject>, BTreeSet<ResourceId>)>,
+    known: HashMap<ObjectId, (Arc<HubObject>, Box<[ResourceId]>)>,
     listers: Index<ResourceId>,
     dependants: Index<ObjectId>,
 }
 
-type Index<K> = HashMap<K, BTreeSet<ObjectId>>;
+/// Each list is sorted. Nearly all have one entry, for which a set would take ten times the room.
+type Index<K> = HashMap<K, Vec<ObjectId>>;
 
 fn reindex<K: Eq + Hash>(
     index: &mut Index<K>,
@@ -40,17 +42,26 @@ fn reindex<K: Eq + Hash>(
     now: impl IntoIterator<Item = K>,
 ) {
     for key in before {
-        if index.get_mut(&key).is_some_and(|ids| ids.remove(id) && ids.is_empty()) {
+        let Some(ids) = index.get_mut(&key) else { continue };
+        ids.retain(|other| other != id);
+        if ids.is_empty() {
             index.remove(&key);
         }
     }
-    now.into_iter().for_each(|key| _ = index.entry(key).or_default().insert(id.clone()));
+    for key in now {
+        let ids = index.entry(key).or_insert_with(|| Vec::with_capacity(1));
+        if let Err(place) = ids.binary_search(id) {
+            ids.insert(place, id.clone());
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Census {
     objects: Mutex<Objects>,
     stakes: Mutex<HashMap<ObjectId, Stakes>>,
+    /// Until then, objects may be losing clusters that have not said so.
+    uncounted_until: Mutex<Option<Instant>>,
     /// By `clusterID`.
     identities: Mutex<HashMap<String, ClusterName>>,
 }
@@ -63,7 +74,7 @@ impl Census {
         let listed = match before {
             Some((before, listed)) if before.metadata.generation == object.metadata.generation => listed,
             before => {
-                let listed = object.presumably_listed();
+                let listed: Box<[_]> = object.presumably_listed().into_iter().collect();
                 reindex(
                     dependants,
                     id,
@@ -80,13 +91,20 @@ impl Census {
         known.insert(id.clone(), (object.clone(), listed));
     }
 
+    /// For an object of another shard, all that is known is what the hub shows.
+    pub fn overhear(&self, object: &HubObject) {
+        self.record(&object.id, &object.status);
+        self.relist(&object.id, object.metadata.generation, &object.presumably_listed());
+    }
+
     /// Replaces the guess at what an object selects with what its actor has read for that generation.
     pub fn relist(&self, id: &ObjectId, generation: i64, now: &BTreeSet<ResourceId>) {
         let Objects { known, listers, .. } = &mut *self.objects.lock();
-        let entry =
-            known.get_mut(id).filter(|(object, listed)| object.metadata.generation == generation && listed != now);
+        let entry = known
+            .get_mut(id)
+            .filter(|(object, listed)| object.metadata.generation == generation && !listed.iter().eq(now));
         if let Some((_, listed)) = entry {
-            reindex(listers, id, std::mem::replace(listed, now.clone()), now.iter().cloned());
+            reindex(listers, id, std::mem::replace(listed, now.iter().cloned().collect()), now.iter().cloned());
         }
     }
 
@@ -103,7 +121,7 @@ impl Census {
         self.objects.lock().known.get(id).map(|(object, _)| object.clone())
     }
 
-    pub fn dependants(&self, id: &ObjectId) -> BTreeSet<ObjectId> {
+    pub fn dependants(&self, id: &ObjectId) -> Vec<ObjectId> {
         self.objects.lock().dependants.get(id).cloned().unwrap_or_default()
     }
 
@@ -121,6 +139,27 @@ impl Census {
         inside.into_iter().find(|inner| self.heir(leaving, inner, cluster).is_some())
     }
 
+    /// An object other than `leaving` with a copy in `container` that the brake keeps on `cluster`.
+    pub fn braked_within(&self, leaving: &ObjectId, container: &ResourceId, cluster: &ClusterName) -> Option<ObjectId> {
+        if !kinds::is_container(container) {
+            return None;
+        }
+        let is_braked = |stakes: &Stakes| {
+            let eviction = stakes.get(cluster).and_then(Option::as_ref);
+            eviction.is_some_and(|eviction| matches!(eviction.state, EvictionState::Waiting | EvictionState::Held))
+        };
+        let braked: BTreeSet<_> = self
+            .stakes
+            .lock()
+            .iter()
+            .filter(|(id, stakes)| *id != leaving && is_braked(stakes))
+            .map(|(id, _)| id.clone())
+            .collect();
+        let is_within =
+            |object: Arc<HubObject>| object.status.inventory.iter().any(|inner| kinds::may_contain(container, inner));
+        braked.into_iter().find(|id| self.find(id).is_some_and(is_within))
+    }
+
     /// Takes a status as soon as it is decided, since its write may wait behind those of a thousand others.
     pub fn record(&self, id: &ObjectId, status: &FederatedStatus) {
         let reached = status.clusters.iter().filter(|entry| entry.reached).map(|entry| (entry.name.clone(), None));
@@ -128,7 +167,7 @@ impl Census {
         // An eviction that is over says nothing of a cluster that has the object again.
         for eviction in &status.evictions {
             if eviction.state != EvictionState::Done || !stakes.contains_key(&eviction.cluster) {
-                stakes.insert(eviction.cluster.clone(), Some(eviction.clone()));
+                stakes.insert(eviction.cluster.clone(), Some(eviction.clone().into()));
             }
         }
         self.stakes.lock().insert(id.clone(), stakes);
@@ -137,7 +176,7 @@ impl Census {
     /// Whether any object may still have copies there.
     pub fn is_reached(&self, cluster: &ClusterName) -> bool {
         let is_open =
-            |stake: &Option<Eviction>| stake.as_ref().is_none_or(|eviction| eviction.state != EvictionState::Done);
+            |stake: &Option<Box<Eviction>>| stake.as_ref().is_none_or(|eviction| eviction.state != EvictionState::Done);
         self.stakes.lock().values().filter_map(|stakes| stakes.get(cluster)).any(is_open)
     }
 
@@ -154,6 +193,15 @@ impl Census {
 
     pub fn forget_member(&self, member: &ClusterName) {
         self.identities.lock().retain(|_, holder| holder != member);
+    }
+
+    pub fn expect_more_until(&self, end: Instant) {
+        *self.uncounted_until.lock() = Some(end);
+    }
+
+    /// When the losses will be complete, if they are not yet.
+    pub fn uncounted_until(&self) -> Option<Instant> {
+        self.uncounted_until.lock().filter(|&end| end > Instant::now())
     }
 
     pub fn losses(&self, cluster: &ClusterName, settings: &config::Brake, now: Timestamp) -> Losses {

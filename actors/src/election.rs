@@ -29,6 +29,7 @@ pub struct Election {
     hub_id: HubId,
     identity: String,
     namespace: String,
+    name: String,
     duration: Duration,
     retry: config::Retry,
     tenancy: String,
@@ -41,6 +42,10 @@ enum Attempt {
     OtherHub(String),
 }
 
+pub fn leases(namespace: &str) -> Path {
+    Path::collection("coordination.k8s.io", "v1", Some(namespace), "leases")
+}
+
 impl Election {
     pub fn new(hub: Hub, hub_id: HubId, config: &Config) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or("fleetsync".into());
@@ -49,6 +54,7 @@ impl Election {
             hub_id,
             identity: format!("{host}_{:08x}", fastrand::u32(..)),
             namespace: config.hub.namespace.0.clone(),
+            name: config.hub.shard.lease(),
             duration: config.leader_election.lease_duration.0,
             retry: config.retry.clone(),
             tenancy: json!(config.tenancy).to_string(),
@@ -56,7 +62,7 @@ impl Election {
     }
 
     fn leases(&self) -> Path {
-        Path::collection("coordination.k8s.io", "v1", Some(&self.namespace), "leases")
+        leases(&self.namespace)
     }
 
     async fn call(&self, request: Request) -> Result<String, ApiError> {
@@ -66,7 +72,7 @@ impl Election {
     /// Returns once the Lease is ours, with `fence` open. `on_holder` hears who has it meanwhile.
     pub async fn win(&self, fence: &Fence, on_holder: impl Fn(&str)) {
         // The watch only prompts a read, so one that goes deaf delays a takeover and does no more.
-        let request = Request::get(self.leases()).with("fieldSelector", format!("metadata.name={}", lease::NAME));
+        let request = Request::get(self.leases()).with("fieldSelector", format!("metadata.name={}", self.name));
         let mut changes = Box::pin(watch(self.hub.connection.clone(), request, self.retry.clone(), |_| Ok(())));
         let mut vigil = Vigil::default();
         loop {
@@ -79,7 +85,7 @@ impl Election {
                         "this hub has run as {id:?}, and this operator is {:?}: correct hub.id, or to change it, stop the old operator and delete the Lease {}/{}",
                         self.hub_id.as_str(),
                         self.namespace,
-                        lease::NAME
+                        self.name
                     );
                     soon()
                 }
@@ -94,7 +100,7 @@ impl Election {
     }
 
     async fn attempt(&self, vigil: &mut Vigil, fence: &Fence, on_holder: impl Fn(&str)) -> Result<Attempt, ApiError> {
-        let found: Option<Lease> = match self.call(Request::get(self.leases().join(lease::NAME))).await {
+        let found: Option<Lease> = match self.call(Request::get(self.leases().join(&self.name))).await {
             Err(error) if error.code() == Some(404) => None,
             text => Some(serde_json::from_str(&text?)?),
         };
@@ -110,7 +116,7 @@ impl Election {
         let transitions = found.as_ref().and_then(|found| found.spec.as_ref()?.lease_transitions);
         let annotations = json!({lease::HUB_ANNOTATION: self.hub_id.as_str(), lease::TENANCY_ANNOTATION: self.tenancy});
         let mut claim = json!({
-            "metadata": {"name": lease::NAME, "annotations": annotations},
+            "metadata": {"name": self.name, "annotations": annotations},
             "spec": {
                 "holderIdentity": self.identity,
                 "leaseDurationSeconds": self.duration.as_secs(),
@@ -123,7 +129,7 @@ impl Election {
             Some(found) => {
                 claim["metadata"]["resourceVersion"] =
                     found.metadata.resource_version.ok_or(ApiError::Malformed)?.into();
-                self.call(Request::merge_patch(self.leases().join(lease::NAME), &claim)).await?
+                self.call(Request::merge_patch(self.leases().join(&self.name), &claim)).await?
             }
             None => self.hub.create_in(&self.namespace, Request::create(self.leases(), &claim)).await?,
         };
@@ -137,7 +143,7 @@ impl Election {
             {"op": "test", "path": "/spec/holderIdentity", "value": self.identity},
             {"op": "add", "path": format!("/spec/{field}"), "value": value},
         ]);
-        self.call(Request::json_patch(self.leases().join(lease::NAME), &patch)).await.map(drop)
+        self.call(Request::json_patch(self.leases().join(&self.name), &patch)).await.map(drop)
     }
 
     /// Renews the Lease, and returns once it is lost, with `fence` closed.

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use fleetsync_model::{
-    api::{API_VERSION, FederatedStatus},
+    api::{API_VERSION, FIELD_MANAGER, FederatedStatus},
     config::Config,
     identity::{Digest, HubId, ObjectId, ObjectKind, split_api_version},
     kubefed,
@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use crate::{
     client::{
-        ApiError, Connection, Fence, Limits,
+        ApiError, Connection, Fence, Limits, Protocol,
         request::{Path, Request},
     },
     metrics::Metrics,
@@ -90,6 +90,7 @@ impl Hub {
             timeout: hub.timeout.0,
             watch_timeout: hub.watch_timeout.0,
             waivers: Default::default(),
+            protocol: Protocol::Http1,
         };
         Ok(Self {
             connection: Connection::new(access, limits, metrics.hub(), Fence::default())?,
@@ -190,7 +191,10 @@ impl Hub {
                 &json!({"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}}),
             )
         } else {
-            status_request(path, metadata, status)
+            // The API server does less for this than for a patch, and takes nothing from it but the status.
+            let metadata = json!({"name": metadata.name, "resourceVersion": metadata.resource_version});
+            let body = json!({"apiVersion": API_VERSION, "kind": object.id.kind.name(), "metadata": metadata, "status": status});
+            Request::replace_as(FIELD_MANAGER, path.join("status"), &body)
         };
         self.object_call(&object.id, request).await
     }

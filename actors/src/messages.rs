@@ -8,7 +8,7 @@ use std::{
 use fleetsync_model::{
     api::FederatedSpec,
     failure::Failure,
-    fleet::{Contact, Facts, Fleet},
+    fleet::{Contact, Facts, Fleet, Member},
     identity::{ClusterName, ObjectId},
     object::{HubObject, MemberRecord},
     order::{Order, Report},
@@ -36,6 +36,20 @@ pub struct FleetView {
     /// Lacks the members whose actor is waiting to be rebuilt.
     pub lines: BTreeMap<ClusterName, Line>,
     pub unread: Unread,
+    /// Two views of the same edition differ only in the members' health.
+    pub edition: u64,
+}
+
+impl FleetView {
+    pub fn health_of(&self, name: &ClusterName) -> (Option<&Contact>, Option<(Incarnation, u64)>) {
+        let line = self.lines.get(name).map(|line| (line.incarnation, line.outages));
+        (self.members.get(name).map(|member| &member.contact), line)
+    }
+
+    pub fn has_the_facts_of(&self, other: &Self) -> bool {
+        let facts = |member: &Member| member.facts.clone();
+        self.unread == other.unread && self.members.values().map(facts).eq(other.members.values().map(facts))
+    }
 }
 
 /// The lists that the hub keeps refusing.
@@ -87,6 +101,7 @@ pub enum SupervisorMessage {
     ChildExited(ChildId, Incarnation, Cause),
     Rebuild(ChildId),
     PublishFleet,
+    StartUnhurried,
     Inspect,
     /// Numbered, so that none replaces another.
     Question(u64, Box<dyn FnOnce(&Supervisor) + Send>),
@@ -109,6 +124,7 @@ pub enum SupervisorKey {
     Exit(Incarnation),
     Rebuild(ChildId),
     PublishFleet,
+    StartUnhurried,
     Inspect,
     Drain,
 }
@@ -141,6 +157,7 @@ impl Letter for SupervisorMessage {
             Self::ChildExited(_, incarnation, _) => Key::Exit(*incarnation),
             Self::Rebuild(child) => Key::Rebuild(child.clone()),
             Self::PublishFleet => Key::PublishFleet,
+            Self::StartUnhurried => Key::StartUnhurried,
             Self::Inspect => Key::Inspect,
             Self::Drain => Key::Drain,
         }
@@ -226,6 +243,8 @@ pub enum Urgency {
 pub enum History {
     Untouched,
     MayHoldCopies,
+    /// By another process, until a moment ago.
+    JustWritten,
 }
 
 pub enum ClusterMessage {

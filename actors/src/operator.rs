@@ -8,12 +8,15 @@ use tracing::Instrument;
 
 use crate::{
     census::Census,
+    client::Turns,
+    cluster::{Crowd, Texts},
     election::Election,
     hub::Hub,
     kubefed,
     library::Library,
     messages::SupervisorMessage,
     metrics::{ActorKind, Metrics},
+    object::Precedence,
     observer::Observer,
     supervision::{self, Arbiters},
     supervisor::Supervisor,
@@ -39,8 +42,19 @@ pub struct Shared {
     pub hub_id: HubId,
     pub library: Arc<Library>,
     pub metrics: Arc<Metrics>,
+    pub texts: Texts,
+    pub turns: Turns,
+    pub crowd: Crowd,
+    pub precedence: Precedence,
     /// Present for the actors of KubeFed's kinds, which have a Supervisor of their own.
     pub kubefed: Option<Arc<kubefed::Realm>>,
+}
+
+impl Shared {
+    /// One shard writes the members' status, finalizers and ClusterProfiles, and serves KubeFed's kinds.
+    pub fn keeps_members(&self) -> bool {
+        self.config.hub.shard.is_main()
+    }
 }
 
 /// How long a drain may keep a standby waiting. The new leader allows for writes that are still in flight.
@@ -63,7 +77,7 @@ pub async fn run(
         id = hub.id(&config) => id.map_err(Error::HubId)?,
         () = &mut shutdown => return Ok(()),
     };
-    tracing::info!(hub_id = hub_id.as_str(), "starting");
+    tracing::info!(hub_id = hub_id.as_str(), shard = config.hub.shard.name(), "starting");
     let election = config.leader_election.enabled.then(|| Election::new(hub, hub_id.clone(), &config));
 
     loop {
@@ -77,8 +91,21 @@ pub async fn run(
         }
         let (config, hub_id, metrics) = (config.clone(), hub_id.clone(), metrics.clone());
         let library = Library::new(hub.clone(), hub_id.clone(), config.clone());
-        let shared =
-            Arc::new(Shared { census: Census::default(), config, hub, hub_id, library, metrics, kubefed: None });
+        let (census, texts, turns, crowd) = Default::default();
+        let precedence = Precedence::new(config.hub.concurrency);
+        let shared = Arc::new(Shared {
+            census,
+            config,
+            hub,
+            hub_id,
+            library,
+            metrics,
+            texts,
+            turns,
+            crowd,
+            precedence,
+            kubefed: None,
+        });
         if lead(shared, election.as_ref(), &observer, &mut shutdown).await?.is_break() {
             tracing::info!("stopped");
             return Ok(());

@@ -19,6 +19,9 @@ image:
 # One leads, and the others stand by.
 replicas: 2
 
+# A further Deployment for each name, which takes the objects with that fleetsync.dev/shard label.
+shards: []
+
 crds:
   # They are upgraded with the chart, and stay when it is uninstalled.
   install: true

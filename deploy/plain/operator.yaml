@@ -34,9 +34,9 @@ metadata:
     app.kubernetes.io/instance: "fleetsync"
 rules:
 - {apiGroups: [fleetsync.dev], resources: [federatedobjects], verbs: [get, list, watch, patch]}
-- {apiGroups: [fleetsync.dev], resources: [federatedobjects/status], verbs: [patch]}
+- {apiGroups: [fleetsync.dev], resources: [federatedobjects/status], verbs: [patch, update]}
 - {apiGroups: [fleetsync.dev], resources: [clusterfederatedobjects], verbs: [get, list, watch, patch]}
-- {apiGroups: [fleetsync.dev], resources: [clusterfederatedobjects/status], verbs: [patch]}
+- {apiGroups: [fleetsync.dev], resources: [clusterfederatedobjects/status], verbs: [patch, update]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -70,8 +70,9 @@ metadata:
     app.kubernetes.io/name: fleetsync
     app.kubernetes.io/instance: "fleetsync"
 rules:
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fleetsync], verbs: [get, list, watch, patch]}
+# An object is taken from a shard that is gone once its Lease shows that.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fleetsync], verbs: [list, watch, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

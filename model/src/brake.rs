@@ -30,6 +30,8 @@ pub struct Brake<'a> {
     pub settings: &'a config::Brake,
     pub object: &'a ObjectId,
     pub losses: &'a dyn Fn(&ClusterName) -> Losses,
+    /// False while `losses` may lack objects that have yet to start. No grace ends then.
+    pub is_counted: bool,
 }
 
 fn after(time: &Time, span: config::Span) -> Timestamp {
@@ -115,7 +117,9 @@ impl Brake<'_> {
                 plan.approvals.iter().chain(member_approvals).any(|id| is_approved_by(id, self.object, eviction));
             let hold = match eviction.state {
                 EvictionState::Released | EvictionState::Done => continue,
-                EvictionState::Waiting if after(&eviction.since, self.settings.grace) > now => continue,
+                EvictionState::Waiting if !self.is_counted || after(&eviction.since, self.settings.grace) > now => {
+                    continue;
+                }
                 _ if approved => None,
                 EvictionState::Held => continue,
                 EvictionState::Waiting => match (self.losses)(cluster) {
@@ -174,6 +178,7 @@ mod tests {
         stored: Vec<Eviction>,
         losses: Losses,
         explicit: bool,
+        is_starting: bool,
     }
 
     impl Rig {
@@ -184,7 +189,12 @@ mod tests {
                 .iter()
                 .map(|name| (name, if self.explicit { Cause::Explicit } else { Cause::Displaced }))
                 .collect();
-            let brake = Brake { settings: &config::Brake::default(), object: &web(), losses: &|_| self.losses };
+            let brake = Brake {
+                settings: &config::Brake::default(),
+                object: &web(),
+                losses: &|_| self.losses,
+                is_counted: !self.is_starting,
+            };
             self.stored = brake.step(
                 &self.plan,
                 &Fleet::new(),
@@ -212,6 +222,15 @@ mod tests {
             rig.step(0, "a", 9);
             assert_eq!(rig.step(10, "a", 9), expected);
         }
+    }
+
+    #[test]
+    fn no_grace_ends_before_every_object_is_counted() {
+        let mut rig = Rig { is_starting: true, ..Rig::default() };
+        rig.step(0, "a", 9);
+        assert_eq!(rig.step(60, "a", 9), "W");
+        (rig.is_starting, rig.losses) = (false, Losses { objects: 100, leaving: 100, latest: None });
+        assert_eq!(rig.step(61, "a", 9), "H");
     }
 
     #[test]

@@ -40,6 +40,8 @@ pub mod order;
 #[doc(hidden)]
 pub mod pacing;
 #[doc(hidden)]
+pub mod packed;
+#[doc(hidden)]
 pub mod placement;
 #[doc(hidden)]
 pub mod plan;
@@ -53,6 +55,8 @@ pub mod render;
 pub mod rollout;
 #[doc(hidden)]
 pub mod select;
+#[doc(hidden)]
+pub mod shard;
 #[doc(hidden)]
 pub mod status;
 #[doc(hidden)]

@@ -67,7 +67,7 @@ impl NamespaceTemplate {
     }
 
     pub fn resource(&self, resource: &Resource) -> Resource {
-        let (id, mut body) = (self.id(&resource.id), resource.body.clone());
+        let (id, mut body) = (self.id(&resource.id), resource.body.unpack());
         if id.is_namespace() {
             body["metadata"]["name"] = json!(id.name);
             body["metadata"]["annotations"][SOURCE] = json!(resource.id.name);
@@ -171,8 +171,8 @@ mod tests {
         let subjects = |own| json!([{"namespace": own}, {"namespace": "monitoring"}, {"name": format!("system:serviceaccounts:{own}")}, 7]);
         let body = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "b"}, "subjects": subjects("shop")});
         let moved = template().resource(&Resource::new(body, Some("shop")).unwrap());
-        assert_eq!(moved.body["metadata"]["namespace"], "hub1-shop");
-        assert_eq!(moved.body["subjects"], subjects("hub1-shop"));
+        assert_eq!(moved.body.unpack()["metadata"]["namespace"], "hub1-shop");
+        assert_eq!(moved.body.unpack()["subjects"], subjects("hub1-shop"));
     }
 
     #[test]

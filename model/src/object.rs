@@ -119,8 +119,22 @@ impl HubObject {
         Ok(Self { id, metadata, spec, status, kubefed: None })
     }
 
+    /// Most versions differ from the one before in their status alone, and the actors hold on to a spec.
+    pub fn share_spec_with(&mut self, earlier: &Self) {
+        if self.spec == earlier.spec {
+            self.spec.clone_from(&earlier.spec);
+        }
+    }
+
     pub fn readiness(&self) -> Readiness {
         Readiness::of(&self.status.conditions, self.metadata.generation)
+    }
+
+    /// Whether its status says that this generation is in place everywhere.
+    pub fn is_said_to_be_well(&self) -> bool {
+        let ready = crate::status::find(&self.status.conditions, "Ready");
+        let is_current = |ready: &&Condition| ready.observed_generation == Some(self.metadata.generation);
+        ready.filter(is_current).is_some_and(|ready| ready.status == "True") && !self.is_deleting()
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -130,7 +144,7 @@ impl HubObject {
     /// The resources in its manifests, unless it is being deleted.
     pub fn listed(&self) -> impl Iterator<Item = ResourceId> {
         let manifests = self.spec.iter().filter(|_| !self.is_deleting()).flat_map(|spec| spec.manifests());
-        manifests.filter_map(|manifest| Some(render::identify(manifest, self.id.namespace.as_deref()).ok()?.0))
+        manifests.filter_map(|manifest| Some(render::identify(&manifest, self.id.namespace.as_deref()).ok()?.0))
     }
 
     /// Whether an edit or a deletion has taken out a manifest that `before` had.

@@ -186,8 +186,8 @@ mod tests {
             let wanted =
                 Resource::new(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}}), None)
                     .unwrap();
-            let mut live = Observed::new(&wanted.body);
-            live.marks.owners = vec!["ClusterFederatedObject/base".into()];
+            let mut live = Observed::new(&wanted.body.unpack());
+            live.marks.owners = ["ClusterFederatedObject/base".into()].into();
             assert_eq!(Disposal::may_recreate(&policy, &wanted, &live), expected, "{kind}");
         }
     }

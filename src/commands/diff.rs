@@ -84,7 +84,7 @@ pub async fn planner(inspector: &Inspector, object: &HubObject) -> anyhow::Resul
         let pinned = inspector.revision(&object.id, pin).await.map_err(anyhow::Error::msg)?;
         selected.manifests = pinned.selected_with(&selected.manifests);
         let spec = std::sync::Arc::make_mut(&mut spec);
-        (spec.manifests, spec.overrides) = (Some(pinned.manifests), pinned.overrides);
+        (spec.manifests, spec.overrides) = (Some(pinned.manifests.iter().map(Into::into).collect()), pinned.overrides);
     }
     Ok(Planner::new(&object.id, spec, selected.as_ref()))
 }

@@ -157,8 +157,9 @@ async fn from_hub(options: &Options) -> anyhow::Result<Vec<Value>> {
 /// Gives each namespaced resource its namespace. As with kubectl, a later one replaces an earlier of the same name.
 fn from_files(options: &Options) -> anyhow::Result<Vec<Resource>> {
     let (mut all, namespace) = (files::resources(&options.files)?, options.namespace.as_deref().unwrap_or("default"));
-    let hook =
-        |resource: &Resource| resource.body["metadata"]["annotations"]["helm.sh/hook"].as_str().map(String::from);
+    let hook = |resource: &Resource| {
+        resource.body.unpack()["metadata"]["annotations"]["helm.sh/hook"].as_str().map(String::from)
+    };
     // These would run at once, and not when Helm means them to.
     all.retain(|resource| {
         let is_for_later = hook(resource).is_some_and(|hooks| !hooks.contains("install") && !hooks.contains("upgrade"));
@@ -169,13 +170,14 @@ fn from_files(options: &Options) -> anyhow::Result<Vec<Resource>> {
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
         all.insert(0, Resource::new(body, None).map_err(anyhow::Error::msg)?);
     }
-    let definitions = all.iter().map(|one| &one.body["spec"]).filter(|spec| spec["scope"] == "Cluster");
+    let definitions: Vec<_> =
+        all.iter().map(|one| one.body.unpack()["spec"].take()).filter(|spec| spec["scope"] == "Cluster").collect();
     let cluster_scoped: BTreeSet<_> =
-        definitions.filter_map(|spec| spec["group"].as_str().zip(spec["names"]["kind"].as_str())).collect();
+        definitions.iter().filter_map(|spec| spec["group"].as_str().zip(spec["names"]["kind"].as_str())).collect();
     let mut placed = BTreeMap::new();
     for resource in &all {
         let (group, kind) = resource.id.group_kind();
-        let mut body = resource.body.clone();
+        let mut body = resource.body.unpack();
         if body["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep" {
             body["metadata"]["annotations"]["fleetsync.dev/keep"] = "true".into();
         }
@@ -191,7 +193,7 @@ fn from_files(options: &Options) -> anyhow::Result<Vec<Resource>> {
 fn wrap(options: &Options, resources: &[Resource]) -> Vec<Value> {
     let namespace = resources.first().and_then(|first| first.id.namespace.as_deref());
     let namespace = namespace.filter(|only| resources.iter().all(|other| other.id.namespace.as_deref() == Some(only)));
-    let manifests = |resources: Vec<&Resource>| json!({"manifests": Value::from_iter(resources.into_iter().map(|one| one.body.clone()))});
+    let manifests = |resources: Vec<&Resource>| json!({"manifests": Value::from_iter(resources.into_iter().map(|one| one.body.unpack()))});
     if !options.split {
         return vec![options.object(&options.name, namespace, manifests(resources.iter().collect()))];
     }

@@ -7,6 +7,7 @@ use fleetsync_actors::Inspector;
 use fleetsync_model::{
     config::{Config, ConfiguredId, Namespace},
     lease,
+    shard::{self, Shard},
 };
 use k8s_openapi::{List, api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use kube::{api::ListParams, core::Request};
@@ -34,8 +35,8 @@ pub struct Leader {
 }
 
 impl Hub {
-    async fn leases(&self) -> anyhow::Result<Vec<Lease>> {
-        let named = ListParams::default().fields(&format!("metadata.name={}", lease::NAME));
+    async fn leases(&self, shard: &Shard) -> anyhow::Result<Vec<Lease>> {
+        let named = ListParams::default().fields(&format!("metadata.name={}", shard.lease()));
         let list = async |scope: &str| {
             let request = Request::new(format!("/apis/coordination.k8s.io/v1{scope}/leases")).list(&named)?;
             anyhow::Ok(serde_json::from_str::<List<Lease>>(&self.send(request).await?)?.items)
@@ -52,7 +53,20 @@ impl Hub {
 
     /// An error means that it cannot be told.
     pub async fn leader(&self) -> anyhow::Result<Option<Leader>> {
-        Ok(self.leases().await?.iter().find_map(|found| {
+        self.leader_of(&Shard::default()).await
+    }
+
+    /// A warning, if that is known to be so.
+    pub async fn lacks_leader(&self, shard: &Shard) -> Option<String> {
+        let way_out = format!("start it, or change their label {}", shard::LABEL);
+        matches!(self.leader_of(shard).await, Ok(None)).then(|| match shard.is_main() {
+            true => NO_LEADER.into(),
+            false => format!("no operator holds the Lease of {shard}, so its objects are left as they are; {way_out}"),
+        })
+    }
+
+    pub async fn leader_of(&self, shard: &Shard) -> anyhow::Result<Option<Leader>> {
+        Ok(self.leases(shard).await?.iter().find_map(|found| {
             let pod = lease::host(lease::live_holder(found, Timestamp::now())?).into();
             Some(Leader {
                 namespace: found.metadata.namespace.clone()?,
@@ -66,7 +80,7 @@ impl Hub {
         if let Some(file) = &identity.config {
             return settings::load(file);
         }
-        let leases = match self.leases().await {
+        let leases = match self.leases(&Shard::default()).await {
             Err(error) if refusal_code(&error) == Some(403) => Vec::new(),
             leases => leases?,
         };

@@ -55,7 +55,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
                 rendered.as_ref().map_err(|failure| anyhow!("{} on {cluster}: {failure}", object.id))?.iter()
             {
                 let template = fleet.get(cluster).and_then(|member| member.facts.namespace_template.as_ref());
-                let body = template.map_or_else(|| resource.body.clone(), |template| template.resource(resource).body);
+                let body = template
+                    .map_or_else(|| resource.body.unpack(), |template| template.resource(resource).body.unpack());
                 let origin = fleetsync_model::failure::one_line(&format!("{} on {cluster}", object.id), 1024);
                 text += &format!("---\n# {origin}\n{}", serde_saphyr::to_string(&body)?);
             }

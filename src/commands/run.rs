@@ -18,6 +18,7 @@ pub struct Options {
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let config = options.config.as_deref().map(settings::load).transpose()?.unwrap_or_default();
     logging::start(&config.log);
+    crate::raise_file_limit();
     actix::System::new().block_on(async {
         let stop = signals::stop_requested()?;
         let hub = options.hub.load().await?;

@@ -1,11 +1,14 @@
 //! `fleetsync status`: what the operator last wrote on the hub. It contacts no member.
 
+use std::collections::BTreeSet;
+
 use anstyle::Style;
 use fleetsync_model::{
     api::DifferenceGroup,
     failure::{name_some, one_line},
     identity::ObjectKind,
     object::{HubObject, MemberRecord, Metadata},
+    shard::Shard,
     status::{Readiness, find},
 };
 use serde_json::{Value, json};
@@ -43,6 +46,9 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let leader = hub.leader().await;
     if matches!(leader, Ok(None)) {
         eprintln!("warning: {NO_LEADER}");
+    }
+    for shard in objects.iter().flatten().map(Shard::of).filter(|shard| !shard.is_main()).collect::<BTreeSet<_>>() {
+        hub.lacks_leader(&shard).await.inspect(|warning| eprintln!("warning: {warning}"));
     }
     let data = json!({
         "leader": leader.ok(),

@@ -30,7 +30,7 @@ pub struct Options {
 struct Stray<'a> {
     member: &'a str,
     resource: ResourceId,
-    owners: Vec<String>,
+    owners: Box<[std::sync::Arc<str>]>,
     why: &'static str,
 }
 
@@ -59,7 +59,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         unchecked += usize::from(!problems.is_empty());
         problems.iter().for_each(|problem| eprintln!("{name}: unchecked: {}", one_line(problem, 1024)));
         for copy in copies {
-            let known: Vec<_> = copy.marks.owners.iter().filter_map(|owner| intents.get(owner)).collect();
+            let known: Vec<_> = copy.marks.owners.iter().filter_map(|owner| intents.get(&**owner)).collect();
             let is_listed =
                 known.iter().any(|intent| intent.clusters.contains(name.as_str()) && lists(intent, &copy.id));
             let why = match (known.len(), copy.marks.owners.len()) {

@@ -1,9 +1,9 @@
 //! `fleetsync uninstall`: lets go of the hub's objects, and touches no member.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, ensure};
-use fleetsync_model::{identity::ObjectKind, object::Metadata};
+use fleetsync_model::{identity::ObjectKind, object::Metadata, shard::Shard};
 use kube::{api::DeleteParams, core::Request};
 use serde_json::json;
 
@@ -30,7 +30,11 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         options.consent.ask("this deletes every federated object and MemberCluster on the hub")?;
     }
     if !options.consent.dry_run {
-        until_stopped(&hub).await?;
+        // If they cannot be listed, the release below says so.
+        let objects = hub.objects(&ObjectKind::ALL, None, None).await.unwrap_or_default();
+        for shard in objects.iter().map(Shard::of).chain([Shard::default()]).collect::<BTreeSet<_>>() {
+            until_stopped(&hub, &shard).await?;
+        }
     }
     let note = options.consent.note();
     for round in 0.. {
@@ -70,8 +74,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
 }
 
 /// An operator whose roles went with its chart could not give up its Lease, so that is left to expire.
-async fn until_stopped(hub: &Hub) -> anyhow::Result<()> {
-    let leader = async || hub.leader().await.context("cannot tell whether the operator is running");
+async fn until_stopped(hub: &Hub, shard: &Shard) -> anyhow::Result<()> {
+    let leader = async || hub.leader_of(shard).await.context("cannot tell whether the operator is running");
     let Some(first) = leader().await? else { return Ok(()) };
     eprintln!("{}/{} holds the Lease; waiting to see whether it is still running", first.namespace, first.pod);
     while let Some(now) = leader().await? {

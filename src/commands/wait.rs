@@ -11,13 +11,11 @@ use fleetsync_model::{
     failure::{name_some, one_line},
     identity::ObjectKind,
     object::{HubObject, MemberRecord},
+    shard::Shard,
     status::{Readiness, find},
 };
 
-use super::{
-    hub::{Hub, Outage, Selection, member_named},
-    operator::NO_LEADER,
-};
+use super::hub::{Hub, Outage, Selection, member_named};
 use crate::output;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -54,6 +52,7 @@ struct Standing {
     progress: String,
     /// What only the user can clear.
     blocker: Option<String>,
+    shard: Shard,
 }
 
 impl Standing {
@@ -67,12 +66,14 @@ impl Standing {
             ready: object.readiness(),
             progress: format!("{}/{} available, ", summary.available, summary.selected),
             blocker: stalled.map(|stalled| format!("{}: {}", stalled.reason, stalled.message)),
+            shard: Shard::of(object),
         };
         (object.id.to_string(), standing)
     }
 
     fn of_member(member: &MemberRecord) -> (String, Self) {
-        let standing = Self { ready: member.readiness(), progress: String::new(), blocker: None };
+        let standing =
+            Self { ready: member.readiness(), progress: String::new(), blocker: None, shard: Shard::default() };
         (format!("MemberCluster/{}", member.metadata.name), standing)
     }
 
@@ -132,7 +133,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             let others = name_some(pending().skip(1).map(|(name, _)| name), 5);
             let others = if others.is_empty() { others } else { format!("; also waiting for {others}") };
             let goal = if options.goal == Goal::Delete { " waiting for a deletion" } else { "" };
-            let hint = if matches!(hub.leader().await, Ok(None)) { format!("; {NO_LEADER}") } else { String::new() };
+            let hint =
+                hub.lacks_leader(&standing.shard).await.map(|warning| format!("; {warning}")).unwrap_or_default();
             bail!(
                 "timed out after {}{goal}: {}{others}{hint}",
                 humantime::format_duration(options.timeout),

@@ -29,6 +29,7 @@ pub struct Fleet {
     clusters: Vec<Cluster>,
     /// The process id of etcd, whose data is the folder `etcd`.
     pub etcd: u32,
+    etcd_url: String,
     kubelets: JoinSet<()>,
     processes: Processes,
 }
@@ -55,16 +56,10 @@ impl Fleet {
         let etcd_url = format!("http://127.0.0.1:{}", free_port()?);
         let etcd = processes.spawn("etcd", etcd(programs, &etcd_url)?)?;
 
-        let mut fleet = Self { clusters: Vec::new(), etcd, kubelets: JoinSet::new(), processes };
+        let mut fleet = Self { clusters: Vec::new(), etcd, etcd_url, kubelets: JoinSet::new(), processes };
         for &name in names {
             let port = free_port()?;
-            let mut server = api_server(programs, name, port, &etcd_url);
-            if fleet.directory().join(Self::AUDIT_POLICY).exists() {
-                server
-                    .arg(format!("--audit-policy-file={}", Self::AUDIT_POLICY))
-                    .arg(format!("--audit-log-path={name}.audit"));
-            }
-            let pid = fleet.spawn(&format!("{name}-apiserver"), server)?;
+            let pid = fleet.start_api_server(programs, name, port)?;
             fleet.clusters.push(Cluster::new(name, port, pid, admin.clone()).await?);
         }
         let contexts = fleet.clusters.iter().map(|cluster| (cluster.name.as_str(), cluster.port));
@@ -86,6 +81,22 @@ impl Fleet {
             fleet.kubelets.spawn(kubelet::run(cluster.client.clone()));
         }
         Ok(fleet)
+    }
+
+    fn start_api_server(&self, programs: &Programs, name: &str, port: u16) -> anyhow::Result<u32> {
+        let mut server = api_server(programs, name, port, &self.etcd_url);
+        if self.directory().join(Self::AUDIT_POLICY).exists() {
+            server
+                .arg(format!("--audit-policy-file={}", Self::AUDIT_POLICY))
+                .arg(format!("--audit-log-path={name}.audit"));
+        }
+        self.spawn(&format!("{name}-apiserver"), server)
+    }
+
+    /// Kills an API server and starts it again. Returns its new process id at once, which `Cluster::pid` does not follow.
+    pub fn restart(&self, programs: &Programs, name: &str) -> anyhow::Result<u32> {
+        self.processes.kill(&format!("{name}-apiserver"))?;
+        self.start_api_server(programs, name, self.cluster(name)?.port)
     }
 
     pub fn cluster(&self, name: &str) -> anyhow::Result<&Cluster> {

@@ -71,6 +71,15 @@ impl Processes {
         Ok(id)
     }
 
+    pub fn kill(&self, name: &str) -> anyhow::Result<()> {
+        let mut children = lock(&self.children);
+        let index =
+            children.iter().position(|(its, _)| its == name).with_context(|| format!("{name} is not running"))?;
+        let (_, mut child) = children.remove(index);
+        child.kill()?;
+        Ok(child.wait().map(drop)?)
+    }
+
     /// Fails, with the end of its log, if a process has exited.
     pub fn check(&self) -> anyhow::Result<()> {
         for (name, child) in lock(&self.children).iter_mut() {

@@ -4,6 +4,8 @@ use std::{collections::BTreeSet, fs};
 
 use fleetsync::sandbox::Controllers;
 use fleetsync_model::config::Config;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
 use tokio::process::Command;
 
 use crate::support::*;
@@ -36,13 +38,18 @@ async fn install(stage: &Stage, values: &str) {
 
 /// Runs the operator as its pod would be run: with the Deployment's account and settings.
 async fn as_its_pod(stage: &Stage) -> Operator {
-    let pod = stage.hub().cluster.get(&format!("/apis/apps/v1/namespaces/{HOME}/deployments/fleetsync")).await.unwrap();
+    as_the_pod_of(stage, "fleetsync").await
+}
+
+async fn as_the_pod_of(stage: &Stage, deployment: &str) -> Operator {
+    let pod =
+        stage.hub().cluster.get(&format!("/apis/apps/v1/namespaces/{HOME}/deployments/{deployment}")).await.unwrap();
     let pod = &pod["spec"]["template"]["spec"];
     let name = pod["volumes"][0]["configMap"]["name"].as_str().unwrap();
     let settings = stage.hub().cluster.get(&format!("/api/v1/namespaces/{HOME}/configmaps/{name}")).await.unwrap();
     let kubeconfig = stage.kubeconfig_as("hub", HOME, pod["serviceAccountName"].as_str().unwrap()).await;
     let settings = settings["data"]["fleetsync.toml"].as_str().unwrap().parse().unwrap();
-    Operator::start_with(stage.fleet(), &stage.save("pod.kubeconfig", kubeconfig), settings, &[])
+    Operator::start_with(stage.fleet(), &stage.save(&format!("{deployment}.kubeconfig"), kubeconfig), settings, &[])
 }
 
 async fn whole_life(stage: &Stage, object: Value) {
@@ -72,7 +79,7 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
         // It waits for the pods, which exist only if they were admitted.
         install(
             &stage,
-            &format!("{id},networkPolicy.enabled=true,dashboard.enabled=true,settings.cluster_profiles.enabled=true"),
+            &format!("{id},shards={{east}},networkPolicy.enabled=true,dashboard.enabled=true,settings.cluster_profiles.enabled=true"),
         )
         .await;
         stage.install_profile_crd("v1alpha1").await;
@@ -82,6 +89,14 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
         stage.until_verdict(&stage.member("a"), "True/Connected").await;
         whole_life(&stage, stage.object("web", json!({}))).await;
         whole_life(&stage, resource("fleetsync.dev/v1", "ClusterFederatedObject", "base", json!({}))).await;
+        let east = as_the_pod_of(&stage, "fleetsync-shard-east").await;
+        whole_life(
+            &stage,
+            with(stage.object("east", json!({})), json!({"metadata": {"labels": {"fleetsync.dev/shard": "east"}}})),
+        )
+        .await;
+        assert!(!east.log().contains("HTTP 403"), "{}", east.log());
+        east.end(Signal::TERM).await;
         assert!(!operator.log().contains("HTTP 403"), "{}", operator.log());
         assert!(may(&stage, "patch federatedobjects -n default").await);
         assert!(!may(&stage, "list configmaps -n default").await);
@@ -203,7 +218,7 @@ fn the_values_carry_every_setting_roll_the_pods_and_refuse_mistakes() {
         settings["hub"]
             .as_object_mut()
             .unwrap()
-            .retain(|key, _| !["id", "namespace", "watch_namespaces"].contains(&key.as_str()));
+            .retain(|key, _| !["id", "namespace", "shard", "watch_namespaces"].contains(&key.as_str()));
         let (base, mut expected) = (
             json!({"hub": {"id": "h1"}}),
             Config::parse(
@@ -226,16 +241,27 @@ fn the_values_carry_every_setting_roll_the_pods_and_refuse_mistakes() {
             rendered(monitored.clone(), "PrometheusRule").await["spec"],
             serde_saphyr::from_str::<Value>(&alerts).unwrap()
         );
-        let (monitor, service) =
-            (rendered(monitored.clone(), "ServiceMonitor").await, rendered(monitored, "Service").await);
-        assert_eq!(
-            (&monitor["spec"]["selector"]["matchLabels"], &monitor["spec"]["endpoints"][0]["port"]),
-            (&service["metadata"]["labels"], &service["spec"]["ports"][0]["name"])
-        );
+        let sharded = with(monitored, json!({"shards": ["east"]}));
+        let all = serde_saphyr::from_multiple::<Value>(&template(sharded.clone()).await.ok()).unwrap();
+        let of_kind = |kind: &str| Vec::from_iter(all.iter().filter(|document| document["kind"] == kind));
+        let selects = |selector: &Value, labelled: &Value| {
+            let selector =
+                Selector::try_from(serde_json::from_value::<LabelSelector>(selector.clone()).unwrap()).unwrap();
+            selector.matches(&serde_json::from_value(labelled["metadata"]["labels"].clone()).unwrap())
+        };
+        let monitor = &of_kind("ServiceMonitor")[0]["spec"];
+        let is_scraped = |service: &&Value| {
+            selects(&monitor["selector"], service)
+                && monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+        };
+        assert_eq!(Vec::from_iter(of_kind("Service").iter().map(is_scraped)), [true, true]);
+        let [main, east] = [0, 1].map(|index| &of_kind("Deployment")[index]["spec"]);
+        assert!(!selects(&main["selector"], &east["template"]) && !selects(&east["selector"], &main["template"]));
 
         for (mistake, complaint) in [
             (json!({"hub": {"id": ""}}), "hub.id is required"),
             (json!({"hub": {"id": "my hub"}}), "my hub"),
+            (json!({"shards": ["East"]}), "East"),
             (json!({"replicaCount": 3}), "replicaCount"),
             (json!({"settings": {"members": {"qsp": 1}}}), "qsp"),
             (json!({"settings": {"health": {"interval": "0s"}}}), "interval"),

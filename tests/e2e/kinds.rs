@@ -122,3 +122,23 @@ fn a_federated_object_cannot_reach_a_cluster_scoped_custom_kind() {
         stage.remove(&object).await;
     });
 }
+
+#[test]
+fn more_watches_than_one_socket_carries_starve_no_request() {
+    run(async {
+        let stage = Stage::alone(&["hub"]).await;
+        let (hub, operator) = (stage.hub(), stage.operator("members = {timeout = '30s', watch_timeout = '1h'}"));
+        stage.join("hub").await;
+        let groups = Vec::from_iter((0..110).map(|n| format!("g{n}.example.com")));
+        for group in &groups {
+            hub.apply(&widget_crd(group, "v1", &["size"])).await;
+        }
+        let widgets = |size| Vec::from_iter(groups.iter().map(|group| widget(group, "v1", json!({"size": size}))));
+        let object = stage.federate("many", spec(&["hub"], widgets("1"))).await;
+        stage.until_ready(&object).await;
+        stage.edit(&object, spec(&["hub"], widgets("2"))).await;
+        stage.until_ready(&object).await;
+        assert_eq!(operator.metric("member_probe_failures").await, 0.0);
+        assert!(!operator.log().contains("no answer within"), "{}", operator.log());
+    });
+}

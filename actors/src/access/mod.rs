@@ -18,7 +18,7 @@ use kube::config::{AuthInfo, Cluster};
 use serde_json::{Value, json};
 
 use crate::{
-    client::{ApiError, Connection, Limits},
+    client::{ApiError, Connection, Limits, Protocol},
     hub::Hub,
     metrics::RequestMeters,
 };
@@ -186,9 +186,11 @@ pub async fn connect(
         (None, None) => {}
     }
     let config = kubeconfig::client_config(cluster, user).await.map_err(|problem| invalid(&problem))?;
-    let config::Members { qps, burst, concurrency, timeout, watch_timeout } = settings.members;
+    let config::Members { qps, burst, concurrency, timeout, watch_timeout, http2 } = settings.members;
+    let protocol = if http2 { Protocol::Http2 } else { Protocol::Http1 };
     let waivers = kubefed.map(ClusterSpec::waivers).unwrap_or_default();
-    let limits = Limits { qps, burst, concurrency, timeout: timeout.0, watch_timeout: watch_timeout.0, waivers };
+    let limits =
+        Limits { qps, burst, concurrency, timeout: timeout.0, watch_timeout: watch_timeout.0, waivers, protocol };
     let connection = Connection::new(config, limits, meters, hub.connection.fence().clone()).map_err(unusable)?;
     Ok(Access { identity, version, endpoint: endpoint.into(), connection, lifetime })
 }

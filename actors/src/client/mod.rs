@@ -2,8 +2,10 @@
 
 mod fence;
 mod limiter;
+mod pool;
 pub mod request;
 mod transport;
+mod turns;
 pub mod watch;
 
 use std::{error::Error as _, num::NonZeroU32, sync::Arc, time::Duration};
@@ -16,7 +18,10 @@ use tokio::{runtime::Handle, sync::Semaphore};
 
 pub use fence::{Fence, Moment};
 pub use limiter::Limiter;
+use pool::{Pool, Purpose};
 use request::Request;
+pub use transport::Protocol;
+pub use turns::Turns;
 
 use crate::{metrics::RequestMeters, task::Task};
 
@@ -96,14 +101,14 @@ pub struct Limits {
     pub timeout: Duration,
     pub watch_timeout: Duration,
     pub waivers: Waivers,
+    pub protocol: Protocol,
 }
 
 #[derive(Clone)]
 pub struct Connection(Arc<Inner>);
 
 struct Inner {
-    config: Mutex<kube::Config>,
-    client: Mutex<Arc<Client>>,
+    pool: Mutex<Pool>,
     /// Sockets are driven here, so that a caller whose thread is stuck holds up no other caller.
     home: Handle,
     limits: Limits,
@@ -114,12 +119,9 @@ struct Inner {
 }
 
 impl Connection {
-    pub fn new(mut config: kube::Config, limits: Limits, meters: RequestMeters, fence: Fence) -> kube::Result<Self> {
-        config.default_retry = false;
-        config.connect_timeout = Some(limits.timeout / 2);
+    pub fn new(config: kube::Config, limits: Limits, meters: RequestMeters, fence: Fence) -> kube::Result<Self> {
         Ok(Self(Arc::new(Inner {
-            client: Mutex::new(Arc::new(transport::client(&config, limits.waivers)?)),
-            config: config.into(),
+            pool: Pool::new(config, limits)?.into(),
             home: Handle::current(),
             limits,
             limiter: Limiter::new(limits.qps, limits.burst),
@@ -131,21 +133,20 @@ impl Connection {
 
     /// Another connection to the same server, with limits of its own, behind a fence within this one's.
     pub fn fork(&self) -> kube::Result<Self> {
-        Self::new(self.0.config.lock().clone(), self.0.limits, self.0.meters.clone(), self.0.fence.inner())
+        Self::new(self.0.pool.lock().config.clone(), self.0.limits, self.0.meters.clone(), self.0.fence.inner())
     }
 
     /// Uses another credential from now on. Open watches keep the old one until they are renewed.
     pub fn renew(&self, credential: kube::config::AuthInfo) -> kube::Result<()> {
-        let mut config = self.0.config.lock().clone();
+        let mut config = self.0.pool.lock().config.clone();
         config.auth_info = credential;
-        *self.0.client.lock() = Arc::new(transport::client(&config, self.0.limits.waivers)?);
-        *self.0.config.lock() = config;
+        *self.0.pool.lock() = Pool::new(config, self.0.limits)?;
         Ok(())
     }
 
     /// Such a credential would lend its own user and groups to an account that we act as.
     fn impersonates(&self) -> bool {
-        let user = &self.0.config.lock().auth_info;
+        let user = &self.0.pool.lock().config.auth_info;
         user.impersonate.is_some() || user.impersonate_groups.is_some() || user.impersonate_user_extra.is_some()
     }
 
@@ -168,7 +169,8 @@ impl Connection {
         let call = self.0.home.spawn(async move {
             let _permit = this.0.in_flight.acquire().await;
             this.0.meters.throttled.inc_by(this.0.limiter.wait().await.as_secs_f64());
-            this.call_now(request, this.0.limits.timeout).await
+            // Boxed only now, so that a request takes little room while it waits.
+            Box::pin(this.call_now(request, this.0.limits.timeout)).await
         });
         Task(call).await.map_err(|_| ApiError::Broken("the request was cut short".into()))?
     }
@@ -177,7 +179,7 @@ impl Connection {
     pub async fn call_now(&self, request: Request, timeout: Duration) -> Result<String, ApiError> {
         // Told the deadline, the server drops a write that we have stopped waiting for.
         let request = request.with("timeout", format!("{}ms", timeout.as_millis()));
-        self.exchange(request, timeout, async |client, request| {
+        self.exchange(request, Purpose::Call, timeout, async |client, request| {
             // kube's own helpers log the bodies of failures, which may quote a Secret.
             let response = client.send(request.map(Body::from)).await?;
             let code = response.status();
@@ -192,14 +194,15 @@ impl Connection {
         .await
     }
 
-    async fn open(&self, request: Request) -> Result<impl AsyncBufRead + Send + use<>, ApiError> {
-        let open = |client: Arc<Client>, request| async move { Ok(client.request_stream(request).await?) };
-        self.exchange(request, self.0.limits.timeout, open).await
+    async fn open(&self, request: Request) -> Result<(impl AsyncBufRead + Send + use<>, Arc<Client>), ApiError> {
+        let open = |client: Arc<Client>, request| async move { Ok((client.request_stream(request).await?, client)) };
+        self.exchange(request, Purpose::Watch, self.0.limits.timeout, open).await
     }
 
     async fn exchange<T, F: Future<Output = Result<T, ApiError>>>(
         &self,
         request: Request,
+        purpose: Purpose,
         timeout: Duration,
         exchange: impl FnOnce(Arc<Client>, http::Request<Vec<u8>>) -> F,
     ) -> Result<T, ApiError> {
@@ -212,20 +215,11 @@ impl Connection {
         let meters = &self.0.meters;
         if request.is_write() { &meters.writes } else { &meters.reads }.inc();
         let request = request.build().map_err(|error| ApiError::Connect(error.to_string()))?;
-        let client = self.0.client.lock().clone();
+        let client = self.0.pool.lock().take(purpose).map_err(|error| ApiError::Connect(error.to_string()))?;
         let Ok(outcome) = tokio::time::timeout(timeout, exchange(client.clone(), request)).await else {
-            if Arc::ptr_eq(&client, &self.0.client.lock()) {
-                self.drop_idle_sockets();
-            }
+            self.0.pool.lock().distrust(&client);
             return Err(ApiError::Timeout(timeout));
         };
         outcome
-    }
-
-    /// Whatever silenced one socket has probably silenced the pooled ones, and each would cost a timeout.
-    fn drop_idle_sockets(&self) {
-        if let Ok(fresh) = transport::client(&self.0.config.lock(), self.0.limits.waivers) {
-            *self.0.client.lock() = Arc::new(fresh);
-        }
     }
 }

@@ -1,66 +1,102 @@
-//! Builds the HTTP client. kube's own can leave out all checks of a certificate, but not just one.
+//! Builds the HTTP client. kube's own speaks no HTTP/2, and cannot leave out just one check of a certificate.
 
 use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fleetsync_model::kubefed::cluster::Waivers;
-use hyper_rustls::HttpsConnectorBuilder;
+use http::Uri;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_timeout::TimeoutConnector;
 use hyper_util::{
     client::legacy::connect::{
-        Connect, HttpConnector,
+        Connection, HttpConnector,
         proxy::{SocksV5, Tunnel},
     },
-    rt::TokioExecutor,
+    rt::{TokioExecutor, TokioTimer},
 };
 use kube::{Client, Config, client::ConfigExt};
 use rustls::{
-    CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, Service, ServiceBuilder};
 
-pub fn client(config: &Config, waivers: Waivers) -> kube::Result<Client> {
-    if waivers == Waivers::default() {
-        return Client::try_from(config.clone());
-    }
-    lenient(config, waivers).map_err(kube::Error::Service)
+use super::Limits;
+
+/// How much a server may send ahead of our reading, for one answer and for one connection.
+const STREAM_WINDOW: u32 = 256 * 1024;
+const CONNECTION_WINDOW: u32 = 4 * STREAM_WINDOW;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Http1,
+    /// Where the server offers it.
+    Http2,
 }
 
-fn lenient(config: &Config, waivers: Waivers) -> Result<Client, BoxError> {
-    let (mut tls, mut roots) = (config.rustls_client_config()?, RootCertStore::empty());
-    roots.add_parsable_certificates(match &config.root_cert {
-        Some(given) => given.iter().cloned().map(Into::into).collect(),
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    let strict = WebPkiServerVerifier::builder_with_provider(roots.into(), tls.crypto_provider().clone()).build()?;
-    tls.dangerous().set_certificate_verifier(Arc::new(Lenient { strict, waivers }));
-    let secured = || HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1();
+pub fn client(config: &Config, limits: &Limits) -> kube::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
-    tcp.set_connect_timeout(config.connect_timeout);
-    match config.proxy_url.clone() {
-        None => over(secured().wrap_connector(tcp), config),
-        Some(proxy) if proxy.scheme_str().is_some_and(|scheme| scheme.starts_with("socks5")) => {
-            over(secured().wrap_connector(SocksV5::new(proxy, tcp)), config)
+    tcp.set_nodelay(true);
+    let route = || match config.proxy_url.clone() {
+        None => over(tcp, config, limits),
+        Some(proxy) if matches!(proxy.scheme_str(), Some("socks5" | "socks5h")) => {
+            over(SocksV5::new(proxy, tcp), config, limits)
         }
-        Some(proxy) => {
+        Some(proxy) if matches!(proxy.scheme_str(), Some("http" | "https")) => {
             let mut tunnel = Tunnel::new(proxy.clone(), config.rustls_https_connector_with_connector(tcp)?);
             if let Some((login, _)) = proxy.authority().and_then(|authority| authority.as_str().split_once('@')) {
                 let login = BASE64_STANDARD.encode(Vec::from_iter(percent_encoding::percent_decode_str(login)));
                 tunnel = tunnel.with_auth(format!("Basic {login}").parse()?);
             }
-            over(secured().wrap_connector(tunnel), config)
+            over(tunnel, config, limits)
         }
-    }
+        Some(_) => Err("the proxy's scheme must be http, https or socks5".into()),
+    };
+    route().map_err(kube::Error::Service)
 }
 
-fn over(connector: impl Connect + Clone + Send + Sync + 'static, config: &Config) -> Result<Client, BoxError> {
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
-    let layers = ServiceBuilder::new().layer(config.base_uri_layer()).option_layer(config.auth_layer()?);
+fn tls(config: &Config, waivers: Waivers) -> Result<ClientConfig, BoxError> {
+    let (mut tls, mut roots) = (config.rustls_client_config()?, RootCertStore::empty());
+    if waivers != Waivers::default() {
+        roots.add_parsable_certificates(match &config.root_cert {
+            Some(given) => given.iter().cloned().map(Into::into).collect(),
+            None => rustls_native_certs::load_native_certs().certs,
+        });
+        let strict =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), tls.crypto_provider().clone()).build()?;
+        tls.dangerous().set_certificate_verifier(Arc::new(Lenient { strict, waivers }));
+    }
+    Ok(tls)
+}
+
+fn over<C>(route: C, config: &Config, limits: &Limits) -> Result<Client, BoxError>
+where
+    C: Service<Uri, Error: Into<BoxError>, Future: Send> + Clone + Send + Sync + 'static,
+    C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin,
+{
+    let mut secured = HttpsConnectorBuilder::new().with_tls_config(tls(config, limits.waivers)?).https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        secured = secured.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
+    }
+    let mut connector = TimeoutConnector::new(match limits.protocol {
+        Protocol::Http1 => secured.enable_http1().wrap_connector(route),
+        Protocol::Http2 => secured.enable_all_versions().wrap_connector(route),
+    });
+    connector.set_connect_timeout(Some(limits.timeout / 2));
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .http2_initial_stream_window_size(STREAM_WINDOW)
+        .http2_initial_connection_window_size(CONNECTION_WINDOW)
+        .build(connector);
+    let layers = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?);
     Ok(Client::new(layers.map_err(BoxError::from).service(http), "default"))
 }
 

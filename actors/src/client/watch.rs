@@ -6,6 +6,7 @@
 
 use std::{
     pin::Pin,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -14,7 +15,7 @@ use futures::{AsyncBufRead, AsyncBufReadExt, Stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{ApiError, Connection, request::Request};
+use super::{ApiError, Connection, Turns, request::Request};
 
 const PAGE_SIZE: u32 = 500;
 const MIN_PAGE_SIZE: u32 = 5;
@@ -52,14 +53,21 @@ struct Line<'a> {
     object: &'a RawValue,
 }
 
+#[derive(Clone)]
+enum Listing {
+    AtOnce,
+    InTurn(Turns),
+    /// Only to learn where the collection stands, and what changes from there.
+    WithoutItems,
+}
+
 struct Watcher<D> {
     connection: Connection,
     request: Request,
     retry: config::Retry,
     decode: D,
     page_size: u32,
-    /// False to learn only where the collection stands, and what changes from there.
-    lists_items: bool,
+    listing: Listing,
     /// Where to resume; `None` means list.
     version: Option<String>,
     open: Option<Open>,
@@ -69,6 +77,7 @@ struct Watcher<D> {
 
 struct Open {
     body: Pin<Box<dyn AsyncBufRead + Send>>,
+    client: Arc<kube::Client>,
     since: Instant,
 }
 
@@ -81,7 +90,18 @@ pub fn watch<T, D>(
 where
     D: Fn(&str) -> serde_json::Result<T>,
 {
-    follow(connection, request, retry, decode, true)
+    follow(connection, request, retry, decode, Listing::AtOnce)
+}
+
+/// The same, but each list waits for its turn.
+pub fn watch_in_turn<T>(
+    turns: Turns,
+    connection: Connection,
+    request: Request,
+    retry: config::Retry,
+    decode: impl Fn(&str) -> serde_json::Result<T>,
+) -> impl Stream<Item = Event<T>> {
+    follow(connection, request, retry, decode, Listing::InTurn(turns))
 }
 
 /// The same, but a `Listed` is empty. It costs nothing however large the collection is.
@@ -94,7 +114,7 @@ pub fn watch_changes<T, D>(
 where
     D: Fn(&str) -> serde_json::Result<T>,
 {
-    follow(connection, request, retry, decode, false)
+    follow(connection, request, retry, decode, Listing::WithoutItems)
 }
 
 fn follow<T, D>(
@@ -102,7 +122,7 @@ fn follow<T, D>(
     request: Request,
     retry: config::Retry,
     decode: D,
-    lists_items: bool,
+    listing: Listing,
 ) -> impl Stream<Item = Event<T>>
 where
     D: Fn(&str) -> serde_json::Result<T>,
@@ -112,8 +132,8 @@ where
         request,
         retry,
         decode,
-        lists_items,
-        page_size: if lists_items { PAGE_SIZE } else { 1 },
+        page_size: if matches!(listing, Listing::WithoutItems) { 1 } else { PAGE_SIZE },
+        listing,
         version: None,
         open: None,
         backoff: Backoff::default(),
@@ -133,7 +153,13 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
         if self.not_before > Instant::now() {
             tokio::time::sleep_until(self.not_before.into()).await;
         }
-        let Some(version) = &self.version else { return self.list().await };
+        let Some(version) = &self.version else {
+            // Boxed, since a watch is open for far longer than it lists.
+            return match self.listing.clone() {
+                Listing::InTurn(turns) => turns.run(Box::pin(self.list())).await,
+                Listing::AtOnce | Listing::WithoutItems => Box::pin(self.list()).await,
+            };
+        };
         // Jitter keeps a fleet's watches from ending together.
         let seconds = self.connection.limits().watch_timeout.mul_f64(0.75 + fastrand::f64() / 4.0).as_secs().max(1);
         let request = self
@@ -142,12 +168,14 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
             .into_watch()
             .with("resourceVersion", version)
             .with("timeoutSeconds", seconds.to_string());
-        self.open = Some(Open { body: Box::pin(self.connection.open(request).await?), since: Instant::now() });
+        let (body, client) = Box::pin(self.connection.open(request)).await?;
+        self.open = Some(Open { body: Box::pin(body), client, since: Instant::now() });
         Ok(Event::Alive)
     }
 
     async fn list(&mut self) -> Result<Event<T>, ApiError> {
         let (mut items, mut token) = (Vec::new(), String::new());
+        let lists_items = !matches!(self.listing, Listing::WithoutItems);
         loop {
             let request = self.request.clone().with("limit", self.page_size.to_string()).with("continue", &token);
             let text =
@@ -161,11 +189,11 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
             if page.metadata.resource_version.is_empty() {
                 return Err(ApiError::Malformed);
             }
-            for item in page.items.into_iter().flatten().filter(|_| self.lists_items) {
+            for item in page.items.into_iter().flatten().filter(|_| lists_items) {
                 items.push((self.decode)(item.get())?);
             }
             token = page.metadata.r#continue;
-            if token.is_empty() || !self.lists_items {
+            if token.is_empty() || !lists_items {
                 self.version = Some(page.metadata.resource_version.clone());
                 return Ok(Event::Listed { items, version: page.metadata.resource_version });
             }
@@ -184,7 +212,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
         let mut text = String::new();
         let Ok(read) = tokio::time::timeout_at((open.since + patience).into(), open.body.read_line(&mut text)).await
         else {
-            self.connection.drop_idle_sockets();
+            self.connection.0.pool.lock().distrust(&open.client);
             return Err(ApiError::Timeout(patience));
         };
         if read.map_err(|error| ApiError::Broken(error.to_string()))? == 0 {

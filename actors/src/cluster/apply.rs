@@ -142,6 +142,11 @@ impl Pass {
             }
             (ApplyStep::Compare, Some(_)) => self.repair(subject, Some(&live)).await,
             (ApplyStep::Update, Some(_)) => self.deliver(subject, Some(&live)).await,
+            (ApplyStep::UpdateIfDifferent, Some(_)) => match self.compare(subject, &live).await? {
+                Some(found) if found.is_empty() => self.in_place(wanted, &live.seen),
+                Some(_) => self.deliver(subject, Some(&live)).await,
+                None => Ok(Next::Read),
+            },
             (ApplyStep::JoinIfSame, Some(whole)) => {
                 let Some(found) = self.compare(subject, &live).await? else { return Ok(Next::Read) };
                 let Some(path) = found.first().map(|first| first.path.clone()) else {
@@ -331,5 +336,5 @@ impl Subject<'_> {
 }
 
 fn available(copy: &Observed) -> Result<Next, Setback> {
-    copy.unavailable.clone().map_or(Ok(Next::Done), |failure| Err(failure.into()))
+    copy.unavailable.clone().map_or(Ok(Next::Done), |failure| Err((*failure).into()))
 }

@@ -2,7 +2,13 @@
 //!
 //! It may be behind. That is safe because every write names the version that it was decided on.
 
-use std::{collections::HashMap, rc::Rc, sync::Arc};
+use std::{
+    borrow::Borrow,
+    collections::{HashMap, HashSet},
+    hash::{Hash, Hasher},
+    rc::Rc,
+    sync::Arc,
+};
 
 use fleetsync_model::{
     copy::Observed,
@@ -10,7 +16,7 @@ use fleetsync_model::{
     identity::{ResourceId, is_older},
 };
 
-use super::Kind;
+use super::{Kind, Texts};
 
 pub enum Lookup {
     Known(Option<Rc<Observed>>),
@@ -27,30 +33,65 @@ enum Sync {
 
 struct Store {
     sync: Sync,
-    copies: HashMap<ResourceId, Rc<Observed>>,
+    copies: HashSet<ById>,
 }
 
-#[derive(Default)]
-pub struct Cache(HashMap<Arc<Kind>, Store>);
+/// A map would hold each id twice.
+struct ById(Rc<Observed>);
+
+impl Borrow<ResourceId> for ById {
+    fn borrow(&self) -> &ResourceId {
+        &self.0.id
+    }
+}
+
+impl Hash for ById {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.id.hash(state);
+    }
+}
+
+impl PartialEq for ById {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.id == other.0.id
+    }
+}
+
+impl Eq for ById {}
+
+pub struct Cache {
+    stores: HashMap<Arc<Kind>, Store>,
+    texts: Texts,
+}
 
 impl Cache {
+    pub fn new(texts: Texts) -> Self {
+        Self { stores: HashMap::new(), texts }
+    }
+
     fn store(&mut self, kind: &Arc<Kind>) -> &mut Store {
-        self.0.entry(kind.clone()).or_insert_with(|| Store { sync: Sync::Starting, copies: HashMap::new() })
+        self.stores.entry(kind.clone()).or_insert_with(|| Store { sync: Sync::Starting, copies: HashSet::new() })
     }
 
     pub fn look_up(&self, kind: &Kind, id: &ResourceId) -> Lookup {
-        match self.0.get(kind) {
-            Some(Store { sync: Sync::At(_), copies }) => Lookup::Known(copies.get(id).cloned()),
+        match self.stores.get(kind) {
+            Some(Store { sync: Sync::At(_), copies }) => Lookup::Known(copies.get(id).map(|held| held.0.clone())),
             Some(Store { sync: Sync::Failed(failure), .. }) => Lookup::Unsynced(Some(failure.clone())),
             _ => Lookup::Unsynced(None),
         }
     }
 
+    /// Whether its first list has neither arrived nor been refused.
+    pub fn is_starting(&self, kind: &Kind) -> bool {
+        self.stores.get(kind).is_none_or(|store| matches!(store.sync, Sync::Starting))
+    }
+
     pub fn copies(&self, kind: &Kind) -> Vec<Rc<Observed>> {
-        self.0.get(kind).into_iter().flat_map(|store| store.copies.values().cloned()).collect()
+        self.stores.get(kind).into_iter().flat_map(|store| store.copies.iter().map(|held| held.0.clone())).collect()
     }
 
     pub fn record_write(&mut self, kind: &Arc<Kind>, written: Rc<Observed>) {
+        let written = Rc::new(self.texts.share(Rc::unwrap_or_clone(written)));
         let store = self.store(kind);
         // A watch that is past this write knows better: the copy may be gone again already.
         let is_news = match &store.sync {
@@ -59,22 +100,21 @@ impl Cache {
             Sync::Failed(_) => false,
         };
         if is_news {
-            store.copies.insert(written.id.clone(), written);
+            store.copies.replace(ById(written));
         }
     }
 
     pub fn evict(&mut self, id: &ResourceId) {
-        self.0.values_mut().for_each(|store| drop(store.copies.remove(id)));
+        self.stores.values_mut().for_each(|store| _ = store.copies.remove(id));
     }
 
     pub fn listed(&mut self, kind: &Arc<Kind>, items: impl Iterator<Item = Observed>, version: String) {
         let store = self.store(kind);
-        let mut written =
-            std::mem::replace(&mut store.copies, items.map(|copy| (copy.id.clone(), copy.into())).collect());
+        let mut written = std::mem::replace(&mut store.copies, items.map(|copy| ById(copy.into())).collect());
         // Writes may have overtaken the first list. A later one may come from a restored server, and stands alone.
         if matches!(store.sync, Sync::Starting) {
-            written.retain(|_, copy| is_older(&version, &copy.resource_version));
-            store.copies.extend(written);
+            written.retain(|copy| is_older(&version, &copy.0.resource_version));
+            written.into_iter().for_each(|copy| _ = store.copies.replace(copy));
         }
         store.sync = Sync::At(version);
     }
@@ -82,7 +122,7 @@ impl Cache {
     /// Returns whether any decision could come out differently now.
     pub fn applied(&mut self, kind: &Arc<Kind>, copy: Rc<Observed>) -> bool {
         let Some(store) = self.advance(kind, &copy) else { return false };
-        store.copies.insert(copy.id.clone(), copy.clone()).is_none_or(|before| !before.is_equivalent(&copy))
+        store.copies.replace(ById(copy.clone())).is_none_or(|before| !before.0.is_equivalent(&copy))
     }
 
     pub fn deleted(&mut self, kind: &Arc<Kind>, copy: &Observed) {
@@ -96,7 +136,7 @@ impl Cache {
         let store = self.store(kind);
         store.sync = Sync::At(event.resource_version.clone());
         let overtaken =
-            store.copies.get(&event.id).is_some_and(|held| is_older(&event.resource_version, &held.resource_version));
+            store.copies.get(&event.id).is_some_and(|held| is_older(&event.resource_version, &held.0.resource_version));
         (!overtaken).then_some(store)
     }
 
@@ -108,6 +148,6 @@ impl Cache {
     }
 
     pub fn forget(&mut self, kind: &Kind) {
-        self.0.remove(kind);
+        self.stores.remove(kind);
     }
 }

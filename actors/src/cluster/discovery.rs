@@ -2,7 +2,7 @@
 //!
 //! A hit is remembered. A miss is asked again on the next pass, since a CRD may have arrived.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use fleetsync_model::{
     copy::Observed,
@@ -20,6 +20,9 @@ use crate::client::{
     ApiError, Connection,
     request::{Path, Request},
 };
+
+/// Passes that start together ask the same questions. One that hangs holds up the others no longer than this.
+const WAIT_FOR_ANOTHER: Duration = Duration::from_secs(1);
 
 /// A kind as a member serves it at one version.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -118,6 +121,7 @@ pub struct Lookups(HashMap<GroupKindVersion, Served>);
 #[derive(Default)]
 pub struct Discovery {
     by_group: Mutex<HashMap<String, Vec<Arc<Kind>>>>,
+    asking: tokio::sync::Mutex<()>,
 }
 
 impl Discovery {
@@ -135,6 +139,10 @@ impl Discovery {
         let key = (id.group.clone(), id.kind.clone(), version.map(Into::into));
         if let Some(miss) = lookups.0.get(&key) {
             return Ok(miss.clone());
+        }
+        let _turn = tokio::time::timeout(WAIT_FOR_ANOTHER, self.asking.lock()).await;
+        if let Some(kind) = self.known(id, version) {
+            return Ok(Served::Yes(kind));
         }
         if let Some(version) = version {
             match self.fetch(connection, &id.group, version).await {

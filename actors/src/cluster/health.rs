@@ -1,6 +1,10 @@
 //! Judges a member's health from its probes, and publishes the verdict.
 
-use std::{rc::Rc, sync::Arc, time::Instant};
+use std::{
+    rc::Rc,
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
 
 use actix::{ActorFutureExt, AsyncContext, Context, SpawnHandle, WrapFuture};
 use fleetsync_model::{
@@ -15,6 +19,7 @@ use serde_json::json;
 
 use super::{
     ClusterActor, Session,
+    cache::Cache,
     probe::{Probe, probe},
     queue::Lane,
     slots::Doubt,
@@ -25,9 +30,14 @@ use crate::{
     task::Alarm,
 };
 
+const UNACCEPTED: &str = "the main shard has not accepted this cluster: see that it runs, and the status that it gives";
+const TICKS_PER_INTERVAL: u32 = 40;
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+
 #[derive(Default)]
 pub struct Health {
     pub first_contact: Option<Instant>,
+    pub awaits_first_probe: bool,
     access: Option<Access>,
     /// The last one that led to this member.
     pub proven_endpoint: Option<Rc<serde_json::Value>>,
@@ -62,7 +72,9 @@ impl ClusterActor {
                 )
             })
         };
-        let moved = source(&record) != source(&self.record);
+        let is_newly_accepted =
+            !self.shared.keeps_members() && record.status.cluster_id != self.record.status.cluster_id;
+        let moved = source(&record) != source(&self.record) || is_newly_accepted;
         (self.facts, self.record) = (facts, record);
         self.address.send(ClusterMessage::Tend);
         if moved {
@@ -75,7 +87,9 @@ impl ClusterActor {
     }
 
     pub(super) fn source_changed(&mut self, version: Option<String>, context: &mut Context<Self>) {
-        if self.health.probing.is_some() {
+        if self.health.awaits_first_probe {
+            // That will read it.
+        } else if self.health.probing.is_some() {
             self.health.announced = Some(version);
         } else if version.as_ref() != self.health.access.as_ref().map(|access| &access.version) {
             self.health.access_is_proven = false;
@@ -83,7 +97,14 @@ impl ClusterActor {
         }
     }
 
+    /// A fleet is connected one member after another, so that those that an edit needs can go first.
+    pub(super) fn plan_first_probe(&mut self) {
+        self.health.awaits_first_probe = true;
+        self.health.alarm.ring_by(self.shared.turns.time_to_connect(), &self.address, ClusterMessage::Probe);
+    }
+
     pub(super) fn probe(&mut self, context: &mut Context<Self>) {
+        self.health.awaits_first_probe = false;
         if self.health.probing.is_some() || self.draining {
             return;
         }
@@ -120,7 +141,11 @@ impl ClusterActor {
         }
         let renewal = access.as_ref().and_then(Access::renew_at).map(|due| due.saturating_duration_since(now));
         delay = renewal.map_or(delay, |renewal| delay.min(renewal.max(delay / 10)));
-        self.health.alarm.ring_by(now + delay, &self.address, ClusterMessage::Probe);
+        // Probes that go together share the cost of waking the process.
+        let (tick, since_start) =
+            (config.health.interval.0 / TICKS_PER_INTERVAL, (now + delay).saturating_duration_since(*START));
+        let due = now + delay + tick - Duration::from_nanos_u128(since_start.as_nanos() % tick.as_nanos());
+        self.health.alarm.ring_by(due, &self.address, ClusterMessage::Probe);
 
         if let Some(access) = access {
             if self.health.access.as_ref().is_some_and(|old| old.identity != access.identity) {
@@ -132,6 +157,16 @@ impl ClusterActor {
             self.health.access = Some(access);
         }
         let result = match result {
+            // Two shards could each prefer another of two members that are the same cluster.
+            Probe::Passed { cluster_id: Some(found), .. } if self.awaits_acceptance_of(&found) => {
+                let reason = match self.record.contact() {
+                    Contact::NotProbed => return self.address.note_error(UNACCEPTED, Some(now + delay)),
+                    Contact::Lost { reason, .. } => reason,
+                    Contact::Ready => MemberReason::IdentityChanged,
+                };
+                self.health.thresholds = Thresholds::default();
+                Probe::Failed(reason, UNACCEPTED.into())
+            }
             Probe::Passed { cluster_id: Some(found), .. } if let Err(refusal) = self.identify(&found) => {
                 // The wrong cluster gets no benefit of the doubt.
                 self.health.thresholds = Thresholds::default();
@@ -184,6 +219,12 @@ impl ClusterActor {
         self.publish_status(context);
     }
 
+    fn awaits_acceptance_of(&self, found: &str) -> bool {
+        !self.shared.keeps_members()
+            && self.record.status.cluster_id.as_deref() != Some(found)
+            && check_identity(&self.record, None, found).is_ok()
+    }
+
     fn identify(&self, found: &str) -> Result<(), Probe> {
         check_identity(&self.record, self.health.learned.cluster_id.as_deref(), found)
             .map_err(|message| Probe::Failed(MemberReason::IdentityChanged, message))?;
@@ -220,7 +261,7 @@ impl ClusterActor {
             connection: access.connection.clone(),
             cluster_id: self.health.learned.cluster_id.clone(),
             discovery: Default::default(),
-            cache: Default::default(),
+            cache: Cache::new(self.shared.texts.clone()).into(),
         }));
         for (id, slot) in self.slots.iter_mut() {
             self.queue.push(id, slot.dispatch.as_ref().map_or(Lane::Resync, |dispatch| dispatch.urgency.into()));
@@ -266,7 +307,8 @@ impl ClusterActor {
 
     /// A write that fails is tried again at the next probe or change of the record.
     pub(super) fn publish_status(&mut self, context: &mut Context<Self>) {
-        let verdict = self.health.verdict.as_ref().filter(|_| !self.health.publishing && !self.draining);
+        let may_write = !self.health.publishing && !self.draining && self.shared.keeps_members();
+        let verdict = self.health.verdict.as_ref().filter(|_| may_write);
         let Some(status) = verdict.and_then(|verdict| verdict.status_for(&self.record, &self.health.learned)) else {
             return;
         };

@@ -19,7 +19,7 @@ use super::{ClusterActor, Kind, queue::Lane, slots::Slot};
 use crate::{
     client::{
         request::{Path, Request},
-        watch::{Event, watch},
+        watch::{Event, watch, watch_in_turn},
     },
     messages::ClusterMessage,
 };
@@ -27,12 +27,19 @@ use crate::{
 #[derive(Default)]
 pub struct Informers {
     kinds: HashMap<Arc<Kind>, SpawnHandle>,
+    /// Those whose first list has neither arrived nor failed.
+    awaited: HashSet<Arc<Kind>>,
     /// Follows the names of all CRDs, ours or not, while an object waits for one.
     definitions: Option<SpawnHandle>,
 }
 
 impl Informers {
+    pub fn is_any_awaited(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
     pub fn stop_all(&mut self, context: &mut Context<ClusterActor>) {
+        self.awaited.clear();
         for handle in self.kinds.drain().map(|(_, handle)| handle).chain(self.definitions.take()) {
             context.cancel_future(handle);
         }
@@ -55,18 +62,27 @@ impl ClusterActor {
             None => (None, format!("{HUB_LABEL}={}", self.shared.hub_id.as_str())),
         };
         let request = Request::get(kind.within(namespace)).with("labelSelector", label);
-        let decoded = kind.clone();
-        let decode = move |json: &str| Ok(decoded.observe(json));
-        let events = watch(session.connection.clone(), request, self.shared.config.retry.clone(), decode);
+        let (decoded, texts, turns) = (kind.clone(), self.shared.texts.clone(), self.shared.turns.clone());
+        let decode = move |json: &str| Ok(decoded.observe(json).map(|copy| texts.share(copy)));
+        let events =
+            watch_in_turn(turns, session.connection.clone(), request, self.shared.config.retry.clone(), decode);
         let watched = kind.clone();
         let informer =
             events.into_actor(self).map(move |event, actor, context| actor.copies_changed(&watched, event, context));
+        self.informers.awaited.insert(kind.clone());
         self.informers.kinds.insert(kind, context.spawn(informer.finish()));
     }
 
     fn copies_changed(&mut self, kind: &Arc<Kind>, event: Event<Option<Observed>>, context: &mut Context<Self>) {
         let Some(session) = self.session.clone().filter(|_| self.informers.kinds.contains_key(kind)) else { return };
         let mut cache = session.cache.borrow_mut();
+        if self.informers.is_any_awaited() && self.informers.awaited.remove(kind) {
+            self.address.send(ClusterMessage::Work);
+        }
+        if matches!(event, Event::Failed(_)) && cache.is_starting(kind) {
+            // Those that wait for this list go on with live reads.
+            self.slots.find(|slot| slot.awaits_list).iter().for_each(|id| self.wake(id, Lane::CopyChanged));
+        }
         match event {
             Event::Listed { items, version } => {
                 cache.listed(kind, items.into_iter().flatten(), version);
@@ -77,7 +93,7 @@ impl ClusterActor {
                 let copy = Rc::new(copy);
                 // The echo of one object's write is still news to another that wants the resource.
                 if cache.applied(kind, copy.clone())
-                    || self.slots.users_of(&copy.id).len() > 1
+                    || self.slots.users_of(&copy.id).count() > 1
                     || self.slots.is_examined(&copy.id)
                 {
                     self.wake_users(&copy);
@@ -109,10 +125,11 @@ impl ClusterActor {
     }
 
     fn wake_users(&mut self, copy: &Rc<Observed>) {
-        if self.slots.users_of(&copy.id).is_empty() {
+        let users: Vec<_> = self.slots.users_of(&copy.id).cloned().collect();
+        if users.is_empty() {
             self.address.send(ClusterMessage::Sweep);
         }
-        for id in self.slots.users_of(&copy.id).to_vec() {
+        for id in users {
             self.slots.get_mut(&id).map(|slot| slot.changed.insert(copy.id.clone(), copy.clone()));
             self.wake(&id, Lane::CopyChanged);
         }
@@ -148,6 +165,13 @@ impl ClusterActor {
 
     pub(super) fn stop_unused_informers(&mut self, context: &mut Context<Self>) {
         let Some(session) = &self.session else { return };
+        // This runs at each probe, and most have nothing to find.
+        if !std::mem::take(&mut self.slots.has_lost_users)
+            && self.informers.definitions.is_none()
+            && self.shared.kubefed.is_none()
+        {
+            return;
+        }
         let swept = self.shared.kubefed.as_ref().map(|realm| realm.types.lock().clone()).unwrap_or_default();
         let swept = swept.iter().map(|kind| (kind.target.group.as_str(), kind.target.kind.as_str()));
         let used: HashSet<_> = self.slots.resources().map(ResourceId::group_kind).chain(swept).collect();
@@ -155,6 +179,7 @@ impl ClusterActor {
             self.informers.kinds.extract_if(|kind, _| !used.contains(&(kind.group.as_str(), kind.name.as_str())))
         {
             session.cache.borrow_mut().forget(&kind);
+            self.informers.awaited.remove(&kind);
             context.cancel_future(handle);
         }
         if self.slots.find(is_waiting_for_a_kind).is_empty() {

@@ -38,7 +38,7 @@ impl Pass {
 
     pub(super) fn note_run(&mut self, wanted: &Resource, live: &Observed) {
         let is_this_run = live.marks.content == Some(wanted.digest) || live.terminating.is_none();
-        if kinds::is_job(&wanted.id) && is_this_run && wanted.body["spec"]["suspend"] != true {
+        if kinds::is_job(&wanted.id) && is_this_run && wanted.body.unpack()["spec"]["suspend"] != true {
             let run = JobRun {
                 resource: wanted.id.clone(),
                 content: wanted.digest.to_string(),

@@ -145,7 +145,7 @@ impl Pass {
 
     fn settled(&mut self, seen: &Observed) -> Result<(), Setback> {
         self.outcome.memory.kubefed.finding.trouble = None;
-        seen.unavailable.clone().map_or(Ok(()), |failure| Err(failure.into()))
+        seen.unavailable.clone().map_or(Ok(()), |failure| Err((*failure).into()))
     }
 
     /// Gives the copy as it should be, or `None` if it has changed since it was read.
@@ -266,6 +266,7 @@ impl Pass {
         id: &ResourceId,
         disposal: Disposal,
         handling: &Handling,
+        wait: Option<Failure>,
     ) -> Result<(), Setback> {
         self.outcome.memory.kubefed = Memory::default();
         let kind =
@@ -279,11 +280,11 @@ impl Pass {
             let (deed, request) = if !disposal.deletes() || self.is_host_namespace(&live).await? {
                 (Deed::LabelRemoval, Request::merge_patch(kind.path(id), &copy::unlabel_patch(&live)))
             } else {
-                live.waiting_for_deletion(Reason::RemovalPending).map_or(Ok(()), Err)?;
+                live.waiting_for_deletion(Reason::RemovalPending).or(wait.clone()).map_or(Ok(()), Err)?;
                 (Deed::Deletion, Request::delete(kind.path(id), &copy::delete_options(handling, &live)))
             };
-            self.session.cache.borrow_mut().evict(id);
             if self.attempt(deed, id, request).await?.is_some() {
+                self.session.cache.borrow_mut().evict(id);
                 self.done(deed, id);
             }
         }

@@ -2,6 +2,7 @@
 
 mod apply;
 mod cache;
+mod crowd;
 pub mod discovery;
 mod examine;
 mod health;
@@ -9,6 +10,7 @@ mod informers;
 mod inspect;
 mod jobs;
 mod kubefed;
+mod memory;
 mod namespaces;
 mod pass;
 mod probe;
@@ -18,6 +20,7 @@ mod registrar;
 mod remove;
 mod slots;
 mod sweep;
+mod texts;
 mod work;
 
 use std::{cell::RefCell, rc::Rc, sync::Arc};
@@ -25,8 +28,10 @@ use std::{cell::RefCell, rc::Rc, sync::Arc};
 use actix::{Actor, Context, Handler};
 use fleetsync_model::{fleet::Facts, identity::ClusterName, object::MemberRecord};
 
+pub use crowd::Crowd;
 pub use discovery::Kind;
 pub use inspect::{Change, Inspector, MemberView};
+pub use texts::Texts;
 
 use crate::{
     client::{Connection, Limiter},
@@ -60,6 +65,7 @@ pub struct ClusterActor {
     informers: informers::Informers,
     slots: slots::Slots,
     queue: queue::Queue,
+    at_work: Option<crowd::AtWork>,
     retry_budget: Limiter,
     alarm: Alarm,
     is_sweeping: bool,
@@ -92,6 +98,7 @@ impl ClusterActor {
             informers: informers::Informers::default(),
             slots: slots::Slots::default(),
             queue: queue::Queue::default(),
+            at_work: None,
             alarm: Alarm::default(),
             is_sweeping: false,
             draining: false,
@@ -111,7 +118,7 @@ impl Actor for ClusterActor {
     type Context = Context<Self>;
 
     fn started(&mut self, _: &mut Context<Self>) {
-        self.address.send(ClusterMessage::Probe);
+        self.plan_first_probe();
         self.address.send(ClusterMessage::Tend);
     }
 }

@@ -1,29 +1,24 @@
 //! One pass of one object's order over one member: apply in kind order, then remove in reverse.
 
-use std::{
-    cell::Cell,
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    rc::Rc,
-    sync::Arc,
-    time::Instant,
-};
+use std::{cell::Cell, cmp::Reverse, collections::HashSet, rc::Rc, sync::Arc, time::Instant};
 
 use fleetsync_model::{
-    api::JobRun,
-    copy::{Accepted, Difference, Observed, Owner},
+    copy::{Observed, Owner},
     failure::{Class, Failure, Reason},
     fleet::Facts,
-    identity::{Digest, ObjectId, ResourceId},
+    identity::{ObjectId, ResourceId},
     kinds,
-    observation::Reading,
-    order::{Disposal, Order, Policy, Report, deletion_waits},
-    pacing::{Backoff, RepairBudget},
+    order::{Order, Report, deletion_waits},
     refusal,
 };
 use serde_json::Value;
 
-use super::{Kind, Session, discovery::Lookups};
+use super::{
+    Kind, Session,
+    discovery::Lookups,
+    memory::{Ask, Memory, Refusal},
+    queue::Lane,
+};
 use crate::{
     client::{ApiError, request::Request},
     messages::ClusterMessage,
@@ -34,82 +29,6 @@ use crate::{
 /// How often a write is decided again when the resource changes under it.
 pub const ATTEMPTS: usize = 4;
 
-/// What was asked for when a member said no.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ask {
-    Apply(Digest),
-    Remove(Disposal),
-}
-
-struct Refusal {
-    ask: Ask,
-    failure: Failure,
-    diffed: Vec<Difference>,
-    backoff: Backoff,
-    retry_at: Instant,
-}
-
-/// What earlier passes learned. Losing it costs requests, and never safety.
-#[derive(Default)]
-pub struct Memory {
-    pub accepted: HashMap<ResourceId, Accepted>,
-    pub repairs: HashMap<ResourceId, RepairBudget>,
-    refusals: HashMap<ResourceId, Refusal>,
-    /// Failed tries at unmarking a copy that is to be left in place.
-    pub failed_unmarks: HashMap<ResourceId, usize>,
-    /// The policy under which the rest was learned.
-    policy: Arc<Policy>,
-    /// What each copy showed, and at which resource version.
-    pub readings: HashMap<ResourceId, (String, Reading)>,
-    pub jobs: BTreeMap<ResourceId, JobRun>,
-    /// The wave that each resource was last known to be in.
-    pub waves: HashMap<ResourceId, i32>,
-    pub gone: BTreeSet<ResourceId>,
-    /// Listed for removal, and still on the member: kept, handed over or never ours.
-    pub spared: BTreeSet<ResourceId>,
-    pub kept: BTreeSet<ResourceId>,
-    pub abandoned: BTreeSet<ResourceId>,
-    /// Whether a write may have reached the member, or a copy has been seen there.
-    pub touched: bool,
-    pub kubefed: super::kubefed::Memory,
-}
-
-impl Memory {
-    /// Forgets what `order` has no use for, and what the `changed` resources have outdated.
-    pub fn prepare(&mut self, order: &Order, changed: &HashMap<ResourceId, Rc<Observed>>) {
-        let wanted: HashSet<_> = order.apply.iter().map(|resource| &resource.id).collect();
-        let unwanted: HashSet<_> = order.remove.iter().map(|(id, _)| id).collect();
-        if self.policy != order.policy {
-            self.policy = order.policy.clone();
-            self.refusals.clear();
-            self.accepted.clear();
-            self.readings.clear();
-            self.kubefed.settled = None;
-        }
-        for run in &order.jobs {
-            self.jobs.entry(run.resource.clone()).or_insert_with(|| run.clone());
-        }
-        self.jobs.retain(|id, _| wanted.contains(id));
-        // A Job may finish and be deleted between two passes.
-        for (run, last) in self.jobs.values_mut().filter_map(|run| changed.get(&run.resource).map(|last| (run, last))) {
-            if last.marks.content.is_some_and(|content| content.to_string() == run.content) {
-                run.outcome = last.outcome();
-            }
-        }
-        self.waves.retain(|id, _| unwanted.contains(id));
-        self.waves.extend(order.apply.iter().map(|resource| (resource.id.clone(), resource.wave)));
-        self.accepted.retain(|id, _| wanted.contains(id));
-        self.readings.retain(|id, _| wanted.contains(id));
-        self.repairs.retain(|id, _| wanted.contains(id));
-        self.failed_unmarks.retain(|id, _| unwanted.contains(id));
-        self.refusals.retain(|id, _| (wanted.contains(id) || unwanted.contains(id)) && !changed.contains_key(id));
-        self.gone.retain(|id| unwanted.contains(id) && !changed.contains_key(id));
-        self.spared.retain(|id| unwanted.contains(id));
-        self.kept.retain(|id| unwanted.contains(id));
-        self.abandoned.retain(|id| unwanted.contains(id));
-    }
-}
-
 #[derive(Default)]
 pub struct Outcome {
     pub report: Report,
@@ -117,6 +36,8 @@ pub struct Outcome {
     pub unanswered_create: bool,
     /// A resource was absent, but it is too early to be sure.
     pub unconfirmed: bool,
+    /// Nothing was done, since the lists that are on their way will answer what would take a read for each copy.
+    pub awaits_list: bool,
     pub repairs: u64,
     /// When each refusal in the report is worth another try.
     pub retries: Vec<Instant>,
@@ -168,6 +89,7 @@ pub struct Pass {
     pub order: Arc<Order>,
     pub superseded: Rc<Cell<bool>>,
     pub absence_is_proof: bool,
+    pub lane: Lane,
     pub lookups: Lookups,
     pub checked_namespaces: HashSet<Arc<str>>,
     pub outcome: Outcome,
@@ -175,6 +97,9 @@ pub struct Pass {
 
 impl Pass {
     pub async fn run(mut self) -> Outcome {
+        if self.lane == Lane::Resync && self.is_any_list_due().await {
+            return Outcome { awaits_list: true, ..self.outcome };
+        }
         if let Err(failure) = self.carry_out().await {
             tracing::debug!(%failure, "the pass ended early");
             self.outcome.report.failures.push(failure);
@@ -190,6 +115,19 @@ impl Pass {
         report.kept = &memory.kept & &report.gone;
         report.abandoned = &memory.abandoned & &report.gone;
         self.outcome
+    }
+
+    /// Asks for the watches that are missing. A kind that cannot be found is left for the pass itself to report.
+    async fn is_any_list_due(&mut self) -> bool {
+        let mut is_due = false;
+        for resource in self.order.clone().apply.iter() {
+            let Ok(kind) = self.kind_for(resource).await else { return false };
+            if self.session.cache.borrow().is_starting(&kind) {
+                self.cluster.send(ClusterMessage::Watch(kind));
+                is_due = true;
+            }
+        }
+        is_due
     }
 
     async fn carry_out(&mut self) -> Result<(), Failure> {

@@ -62,9 +62,11 @@ pub async fn probe(settings: &Config, record: &MemberRecord, connection: &Connec
     }
     let passed = async {
         get(Path::root("readyz")).await?;
-        let version = serde_json::from_str::<Info>(&get(Path::root("version")).await?)?.git_version;
+        let system = Path::collection("", "v1", None, "namespaces").join("kube-system");
+        let (version, system) = futures::future::join(get(Path::root("version")), get(system)).await;
+        let version = serde_json::from_str::<Info>(&version?)?.git_version;
         // Anyone may read the other two, so this is also what proves the credential.
-        let cluster_id = match get(Path::collection("", "v1", None, "namespaces").join("kube-system")).await {
+        let cluster_id = match system {
             Err(error) if error.code() == Some(403) && may_stay_unpinned(record) => None,
             text => {
                 let is_uid = |uid: &String| fleetsync_model::render::is_dns_label(uid);

@@ -61,6 +61,7 @@ impl Round {
         let (Shared { hub, config, census, .. }, record) = (&*self.shared, &*self.record);
         let (settings, mut finalizers) = (&config.cluster_profiles, record.metadata.foreign_finalizers());
         match (record.departure(), &record.spec) {
+            (None, _) if !self.shared.keeps_members() => return Ok(Outcome::Nothing),
             (None, Err(_)) => return Ok(Outcome::Nothing),
             (None, Ok(spec)) => {
                 match (settings.enabled || spec.on_leave == OnLeave::Delete, record.metadata.has_finalizer()) {
@@ -78,6 +79,9 @@ impl Round {
                     && !hub.is_being_uninstalled(split_api_version(API_VERSION).0, hub::MEMBERS).await?
                 {
                     return Ok(Outcome::Evacuating);
+                }
+                if !self.shared.keeps_members() {
+                    return Ok(Outcome::Nothing);
                 }
                 if settings.enabled
                     && let Some(profiles) = hub.profiles(&settings.namespace.0).await?

@@ -33,8 +33,13 @@ impl Pass {
             .flatten()
             .map(|inner| self.facts.namespace_template.as_ref().map_or(inner.clone(), |template| template.id(&inner)));
         let disposal = disposal.sparing(id, self.outcome.memory.spared.iter().chain(&tenant));
+        let wait = wait.or_else(|| {
+            let inner = self.shared.census.braked_within(&self.object, &self.order.sources.id(id), &self.facts.name)?;
+            let message = format!("it holds a copy of {inner}, whose removal the brake has not released");
+            Some(Failure::of(id, Reason::RemovalPending, message))
+        });
         let outcome = match self.order.policy.kubefed.clone() {
-            Some(handling) => Box::pin(self.retract(id, disposal, &handling)).await,
+            Some(handling) => Box::pin(self.retract(id, disposal, &handling, wait)).await,
             None => self.dispose(id, disposal, wait).await,
         };
         match outcome {

@@ -1,6 +1,13 @@
 //! What a ClusterActor keeps for each object that has given it an order.
 
-use std::{cell::Cell, collections::HashMap, rc::Rc, sync::Arc, time::Instant};
+use std::{
+    cell::Cell,
+    collections::{BTreeSet, HashMap},
+    hash::{BuildHasher, RandomState},
+    rc::Rc,
+    sync::Arc,
+    time::Instant,
+};
 
 use fleetsync_model::{
     copy::Observed,
@@ -9,7 +16,7 @@ use fleetsync_model::{
     pacing::Backoff,
 };
 
-use super::pass::Memory;
+use super::memory::Shelved;
 use crate::{messages::Dispatch, supervision::Incarnation};
 
 /// Whether a create of ours could still land. While it could, absence proves nothing.
@@ -38,12 +45,14 @@ pub struct Slot {
     /// `None` once withdrawn. The slot stays while a pass runs or a doubt lasts.
     pub dispatch: Option<Dispatch>,
     /// Lent to the pass that is running.
-    pub memory: Memory,
+    pub memory: Shelved,
     /// Set to make the running pass stop before its next request.
     pub running: Option<Rc<Cell<bool>>>,
     /// What the watch has shown since the last pass began: the last state of each resource that changed.
     pub changed: HashMap<ResourceId, Rc<Observed>>,
     pub report: Option<Arc<Report>>,
+    /// The last pass put itself off until the first list of a kind is in, or has failed.
+    pub awaits_list: bool,
     pub doubt: Doubt,
     pub backoff: Backoff,
     /// Until then only a new order starts a pass.
@@ -60,8 +69,12 @@ impl Slot {
 
 #[derive(Default)]
 pub struct Slots {
-    slots: HashMap<ObjectId, Slot>,
-    users: HashMap<ResourceId, Vec<ObjectId>>,
+    slots: HashMap<ObjectId, Box<Slot>>,
+    /// Who has an order for each resource, by the hash of its id. A collision costs one needless pass.
+    users: BTreeSet<(u64, Option<ObjectId>)>,
+    hasher: RandomState,
+    /// Whether an order has ended since this was last reset.
+    pub has_lost_users: bool,
 }
 
 impl Slots {
@@ -74,7 +87,7 @@ impl Slots {
         }
         self.clear(&id);
         for resource in dispatch.order.resources() {
-            self.users.entry(resource.clone()).or_default().push(id.clone());
+            self.users.insert((self.hasher.hash_one(resource), Some(id.clone())));
         }
         let slot = self.slots.entry(id).or_default();
         slot.dispatch = Some(dispatch);
@@ -92,13 +105,9 @@ impl Slots {
         let Some(slot) = self.slots.get_mut(id) else { return };
         slot.start_over();
         let Some(dispatch) = slot.dispatch.take() else { return };
+        self.has_lost_users = true;
         for resource in dispatch.order.resources() {
-            if let Some(users) = self.users.get_mut(resource) {
-                users.retain(|user| user != id);
-                if users.is_empty() {
-                    self.users.remove(resource);
-                }
-            }
+            self.users.remove(&(self.hasher.hash_one(resource), Some(id.clone())));
         }
     }
 
@@ -113,11 +122,11 @@ impl Slots {
     }
 
     pub fn get_mut(&mut self, id: &ObjectId) -> Option<&mut Slot> {
-        self.slots.get_mut(id)
+        self.slots.get_mut(id).map(Box::as_mut)
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&ObjectId, &mut Slot)> {
-        self.slots.iter_mut()
+        self.slots.iter_mut().map(|(id, slot)| (id, slot.as_mut()))
     }
 
     /// The objects whose slot passes `test`.
@@ -125,20 +134,20 @@ impl Slots {
         self.slots.iter().filter(|(_, slot)| test(slot)).map(|(id, _)| id.clone()).collect()
     }
 
-    pub fn users_of(&self, resource: &ResourceId) -> &[ObjectId] {
-        self.users.get(resource).map_or(&[], Vec::as_slice)
+    pub fn users_of(&self, resource: &ResourceId) -> impl Iterator<Item = &ObjectId> + use<'_> {
+        let hash = self.hasher.hash_one(resource);
+        self.users.range((hash, None)..).map_while(move |(its, id)| id.as_ref().filter(|_| *its == hash))
     }
 
     /// Whether an object reads more of this copy than the cache keeps, so that any change may matter.
     pub fn is_examined(&self, resource: &ResourceId) -> bool {
-        let mut orders =
-            self.users_of(resource).iter().filter_map(|id| Some(&self.slots.get(id)?.dispatch.as_ref()?.order));
+        let mut orders = self.users_of(resource).filter_map(|id| Some(&self.slots.get(id)?.dispatch.as_ref()?.order));
         orders.any(|order| {
             order.policy.kubefed.is_some() || order.policy.observation.concerns(&order.sources.id(resource))
         })
     }
 
     pub fn resources(&self) -> impl Iterator<Item = &ResourceId> {
-        self.users.keys()
+        self.slots.values().filter_map(|slot| slot.dispatch.as_ref()).flat_map(|dispatch| dispatch.order.resources())
     }
 }

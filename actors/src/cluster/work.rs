@@ -1,6 +1,11 @@
 //! Starts passes, reports their results and decides when each object is looked at again.
 
-use std::{cell::Cell, rc::Rc, sync::Arc, time::Instant};
+use std::{
+    cell::Cell,
+    rc::Rc,
+    sync::{Arc, LazyLock},
+    time::Instant,
+};
 
 use actix::{ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fleetsync_model::{
@@ -13,11 +18,15 @@ use tracing::Instrument;
 
 use super::{
     ClusterActor, Session,
+    memory::Memory,
     pass::{Outcome, Pass},
     queue::Lane,
     slots::Doubt,
 };
 use crate::messages::{ClusterMessage, Dispatch, History, ObjectMessage};
+
+/// Nearly every report is this one.
+static ALL_WELL: LazyLock<Arc<Report>> = LazyLock::new(Arc::default);
 
 impl ClusterActor {
     pub(super) fn dispatched(&mut self, mut dispatch: Dispatch) {
@@ -26,7 +35,14 @@ impl ClusterActor {
         }
         let id = dispatch.object.clone();
         let lane = dispatch.urgency.into();
+        if lane == Lane::Edit && self.health.awaits_first_probe {
+            self.address.send(ClusterMessage::Probe);
+        }
         let history = dispatch.history;
+        let is_first = self
+            .slots
+            .get_mut(&id)
+            .is_none_or(|slot| slot.dispatch.as_ref().is_none_or(|last| last.from != dispatch.from));
         let Some(slot) = self.slots.accept(dispatch) else { return };
         if history == History::MayHoldCopies && slot.doubt == Doubt::None {
             // Whoever came before this actor may have died with a create in flight.
@@ -34,13 +50,17 @@ impl ClusterActor {
                 Doubt::Until(first + self.shared.config.members.timeout.0)
             });
         }
+        if history == History::JustWritten && is_first {
+            slot.doubt = Doubt::Unanswered(Instant::now());
+        }
         self.queue.push(&id, lane);
         self.answer_if_untouched(&id);
     }
 
     /// A member that never got a write has nothing to remove, so it need not be up to say so.
     fn answer_if_untouched(&mut self, id: &ObjectId) {
-        let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.running.is_none() && !slot.memory.touched) else {
+        let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.running.is_none() && !slot.memory.is_touched())
+        else {
             return;
         };
         if let Some(Dispatch { order, history: History::Untouched, .. }) = &slot.dispatch
@@ -64,7 +84,7 @@ impl ClusterActor {
             return context.stop();
         }
         let now = Instant::now();
-        let concurrency = self.shared.config.members.concurrency.get() as usize;
+        let concurrency = self.shared.crowd.share().min(self.shared.config.members.concurrency.get() as usize);
         while self.queue.running() < concurrency
             && let Some((id, lane)) = self.queue.peek(now)
         {
@@ -82,6 +102,10 @@ impl ClusterActor {
                 self.queue.defer(&id, not_before);
                 continue;
             }
+            // The first event of each watch brings the work on again.
+            if lane == Lane::Resync && self.informers.is_any_awaited() {
+                break;
+            }
             if lane == Lane::Retry {
                 if let Err(delay) = self.retry_budget.try_take() {
                     self.alarm.ring_by(now + delay, &self.address, ClusterMessage::Work);
@@ -89,21 +113,25 @@ impl ClusterActor {
                 }
                 self.meters.retries.inc();
             }
-            self.start_pass(id, session, context);
+            self.start_pass(id, lane, session, context);
         }
         if let Some(due) = self.queue.next_timer().filter(|&due| due > now) {
             self.alarm.ring_by(due, &self.address, ClusterMessage::Work);
         }
+        self.at_work =
+            (self.queue.running() > 0).then(|| self.at_work.take().unwrap_or_else(|| self.shared.crowd.join()));
         self.meters.queue_depth.set(self.queue.waiting() as i64);
     }
 
-    fn start_pass(&mut self, id: ObjectId, session: Rc<Session>, context: &mut Context<Self>) {
+    fn start_pass(&mut self, id: ObjectId, lane: Lane, session: Rc<Session>, context: &mut Context<Self>) {
         self.queue.start(&id);
         let Some(slot) = self.slots.get_mut(&id) else { return };
         let Some(dispatch) = &slot.dispatch else { return };
         let started = Instant::now();
+        // A failure of the list may come while the pass is still finding out that it has to wait.
+        slot.awaits_list = lane == Lane::Resync;
         let superseded = slot.running.insert(Rc::new(Cell::new(false))).clone();
-        let mut memory = std::mem::take(&mut slot.memory);
+        let mut memory = Memory::from(std::mem::take(&mut slot.memory));
         memory.prepare(&dispatch.order, &std::mem::take(&mut slot.changed));
         let pass = Pass {
             shared: self.shared.clone(),
@@ -114,6 +142,7 @@ impl ClusterActor {
             order: dispatch.order.clone(),
             superseded: superseded.clone(),
             absence_is_proof: slot.doubt.is_over(started),
+            lane,
             lookups: Default::default(),
             checked_namespaces: Default::default(),
             outcome: Outcome { memory, ..Outcome::default() },
@@ -130,13 +159,14 @@ impl ClusterActor {
         self.queue.finish(id);
         let Some(slot) = self.slots.get_mut(id) else { return };
         let (now, retry) = (Instant::now(), &self.shared.config.retry);
-        let Outcome { report, memory, unanswered_create, unconfirmed, repairs, retries: mut next } = outcome;
-        (slot.memory, slot.running) = (memory, None);
+        let Outcome { report, memory, unanswered_create, unconfirmed, awaits_list, repairs, retries: mut next } =
+            outcome;
+        (slot.memory, slot.running, slot.awaits_list) = (memory.into(), None, awaits_list);
         if unanswered_create {
             slot.doubt = Doubt::Unanswered(now);
         }
         self.meters.repairs.inc_by(repairs);
-        if superseded {
+        if superseded || awaits_list {
             self.answer_if_untouched(id);
             return self.slots.drop_if_spent(id);
         }
@@ -189,7 +219,7 @@ impl ClusterActor {
         if slot.report.as_deref() == Some(&report) {
             return;
         }
-        let report = slot.report.insert(Arc::new(report)).clone();
+        let report = slot.report.insert(if report == **ALL_WELL { ALL_WELL.clone() } else { report.into() }).clone();
         dispatch.reply_to.send(ObjectMessage::Reported {
             cluster: self.name.clone(),
             from: self.incarnation,

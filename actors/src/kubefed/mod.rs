@@ -25,6 +25,7 @@ use crate::{
     hub::{self, Hub},
     messages::SupervisorMessage,
     metrics::ActorKind,
+    object::Precedence,
     observer::Observer,
     operator::{Error, Shared},
     supervision::{self, Address, Arbiters},
@@ -34,13 +35,14 @@ use crate::{
 /// Events beyond these are dropped, since no write to a member may wait for the hub.
 const EVENTS_WAITING: usize = 1000;
 
+type NamespacedName = (Arc<str>, Arc<str>);
+
 /// What the actors of KubeFed's kinds share.
 pub struct Realm {
     pub settings: Settings,
     /// By namespace.
     pub limits: Mutex<HashMap<Arc<str>, Limit>>,
-    /// By namespace and name.
-    pub preferences: Mutex<HashMap<(Arc<str>, Arc<str>), Arc<Preference>>>,
+    pub preferences: Mutex<HashMap<NamespacedName, Arc<Preference>>>,
     /// Those whose objects have been listed.
     pub types: Mutex<Vec<Arc<FederatedType>>>,
     events: mpsc::Sender<(Value, Metadata, Event)>,
@@ -58,7 +60,7 @@ impl Realm {
 
 /// Returns only if the process cannot go on.
 pub async fn serve(native: &Shared, observer: &Observer) -> Error {
-    if !native.config.kubefed.enabled {
+    if !native.config.kubefed.enabled || !native.keeps_members() {
         return pending().await;
     }
     let mut warden = warden::Warden::new(native);
@@ -91,6 +93,10 @@ async fn term(native: &Shared, hub: Hub, settings: Settings, observer: &Observer
         hub_id: native.hub_id.clone(),
         library: native.library.clone(),
         metrics: native.metrics.clone(),
+        texts: native.texts.clone(),
+        turns: native.turns.clone(),
+        crowd: native.crowd.clone(),
+        precedence: Precedence::new(native.config.hub.concurrency),
         kubefed: Some(Realm { settings, limits, preferences, types, events }.into()),
     });
     let (address, inbox) = supervision::mailbox(shared.metrics.mailbox(ActorKind::Supervisor, None));

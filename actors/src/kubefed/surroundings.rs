@@ -79,9 +79,16 @@ impl Follower {
         // One that goes with its CRD takes no copy with it.
         let confirming = async {
             while let Some(name) = unexplained.recv().await {
-                let is_uninstall =
-                    shared.hub.is_being_uninstalled(&kind.federated.group, &kind.federated.plural_name).await;
-                if matches!(is_uninstall, Ok(false)) && !realm.limits.lock().contains_key(&name) {
+                let is_uninstall = loop {
+                    match shared.hub.is_being_uninstalled(&kind.federated.group, &kind.federated.plural_name).await {
+                        Err(error) if error.code() != Some(404) => {
+                            tracing::warn!(%error, "cannot read the CRD of FederatedNamespaces; trying again");
+                            tokio::time::sleep(shared.config.health.interval.0).await;
+                        }
+                        answer => break answer.unwrap_or(true),
+                    }
+                };
+                if !is_uninstall && !realm.limits.lock().contains_key(&name) {
                     set(&name, Some(Limit::Withdrawn));
                 }
             }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use fleetsync_model::{
+    fleet::Contact,
     identity::{ClusterName, ObjectId},
     intent::Intent,
     object::HubObject,
@@ -13,6 +14,7 @@ use fleetsync_model::{
     status::Progress,
 };
 
+use super::Start;
 use crate::{
     messages::{ClusterMessage, Dispatch, FleetView, History, Line, ObjectMessage, Urgency},
     supervision::{Address, Incarnation},
@@ -43,15 +45,17 @@ pub struct Links {
     object: ObjectId,
     incarnation: Incarnation,
     address: Address<ObjectMessage>,
-    links: BTreeMap<ClusterName, Link>,
+    links: BTreeMap<ClusterName, Box<Link>>,
     /// The clusters that have had an order from anyone, in this life or an earlier one.
     ordered: BTreeSet<ClusterName>,
     suspected: BTreeSet<ClusterName>,
+    /// What is known of those.
+    past: History,
     serials: u64,
 }
 
 impl Links {
-    pub fn new(object: &HubObject, incarnation: Incarnation, address: Address<ObjectMessage>) -> Self {
+    pub fn new(object: &HubObject, incarnation: Incarnation, address: Address<ObjectMessage>, start: Start) -> Self {
         let ordered = Intent::of(&object.status).clusters;
         Self {
             object: object.id.clone(),
@@ -60,6 +64,7 @@ impl Links {
             links: BTreeMap::new(),
             ordered,
             suspected: BTreeSet::new(),
+            past: if start == Start::TakenOver { History::JustWritten } else { History::MayHoldCopies },
             serials: 0,
         }
     }
@@ -70,7 +75,6 @@ impl Links {
         &mut self,
         order_for: impl Fn(&ClusterName) -> Option<Order>,
         reached: &BTreeSet<ClusterName>,
-
         fleet: &FleetView,
         first: Urgency,
     ) {
@@ -79,8 +83,14 @@ impl Links {
             reached.contains(name)
                 && fleet.lines.get(name).is_some_and(|line| line.incarnation == link.line.incarnation)
         });
+        let mut last = Arc::<Order>::default();
         for (name, line) in reached.iter().filter_map(|name| fleet.lines.get_key_value(name)) {
-            let order = Arc::new(order_for(name).unwrap_or_default());
+            let order = order_for(name).unwrap_or_default();
+            // Most clusters get the same one.
+            if !Arc::ptr_eq(&order.apply, &last.apply) || order != *last {
+                last = order.into();
+            }
+            let order = last.clone();
             if let Some(link) = self.links.get_mut(name) {
                 let after_outage = std::mem::replace(&mut link.line.outages, line.outages) != line.outages;
                 if !link.dispatch.order.covers(&order) {
@@ -94,7 +104,7 @@ impl Links {
             let (history, urgency) = if self.ordered.insert(name.clone()) && !is_suspected {
                 (History::Untouched, Urgency::Edit)
             } else {
-                (History::MayHoldCopies, first)
+                (self.past, first)
             };
             let dispatch = Dispatch {
                 object: self.object.clone(),
@@ -107,7 +117,7 @@ impl Links {
             };
             let mut link = Link { line: line.clone(), dispatch, report: None };
             link.send(order, urgency, &mut self.serials);
-            self.links.insert(name.clone(), link);
+            self.links.insert(name.clone(), link.into());
         }
     }
 
@@ -123,16 +133,21 @@ impl Links {
         }
     }
 
-    pub fn reported(&mut self, cluster: &ClusterName, serial: u64, report: Arc<Report>) {
-        if let Some(link) = self.links.get_mut(cluster).filter(|link| link.dispatch.serial == serial) {
-            link.report = Some(report);
-        }
+    /// Returns whether this is the first answer to a resync, and found nothing to tell.
+    pub fn reported(&mut self, cluster: &ClusterName, serial: u64, report: Arc<Report>) -> bool {
+        let Some(link) = self.links.get_mut(cluster).filter(|link| link.dispatch.serial == serial) else {
+            return false;
+        };
+        let is_blank = *report == Report::default();
+        link.report.replace(report).is_none() && is_blank && link.dispatch.urgency == Urgency::Resync
     }
 
-    pub fn any_awaited(&self) -> bool {
-        self.links.values().any(|link| {
-            link.report.is_none() && link.dispatch.urgency == Urgency::Edit && !link.dispatch.order.is_empty()
-        })
+    /// A member that is known to be down is not waited for.
+    pub fn any_unanswered(&self, urgency: Urgency, fleet: &FleetView) -> bool {
+        let is_open =
+            |link: &Link| link.report.is_none() && link.dispatch.urgency == urgency && !link.dispatch.order.is_empty();
+        let is_lost = |name| matches!(fleet.health_of(name).0, Some(Contact::Lost { .. }));
+        self.links.iter().any(|(name, link)| is_open(link) && !is_lost(name))
     }
 
     pub fn progress(&self) -> BTreeMap<ClusterName, Progress<'_>> {

@@ -8,6 +8,7 @@ mod kubefed;
 mod ledger;
 mod links;
 mod planning;
+mod precedence;
 mod returning;
 mod selecting;
 mod writes;
@@ -18,7 +19,7 @@ use actix::{Actor, ActorContext, Context, Handler};
 use fleetsync_model::{
     api::StatusBack,
     brake::Brake,
-    failure::{Failure, Reason},
+    failure::{Class, Failure, Reason},
     identity::is_older,
     intent::Intent,
     kubefed::mirror,
@@ -32,22 +33,29 @@ use k8s_openapi::jiff::Timestamp;
 use archiving::Archiving;
 use kubefed::Mirroring;
 use links::Links;
+pub use precedence::Precedence;
+use precedence::Turn;
 use returning::{Backlog, Returning};
 use selecting::Selecting;
 use writes::Write;
 
 use crate::{
-    messages::{FleetView, ObjectMessage},
+    messages::{FleetView, ObjectMessage, Urgency},
     operator::Shared,
     supervision::{Address, Incarnation},
     task::Alarm,
 };
+
+/// How many times `hub.status_delay` a report may wait if it only confirms the stored status.
+const CONFIRMATION_DELAYS: u32 = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Start {
     Fresh,
     /// The last life may have written something that the watch has yet to show.
     Rebuilt,
+    /// Another shard has had it, and may still have a write in flight.
+    TakenOver,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,9 +84,11 @@ pub struct ObjectActor {
     /// Until the object has been read again, nothing is decided from it.
     must_reread: bool,
     fleet: Arc<FleetView>,
-    planner: Option<Planner>,
-    /// `None` when the object or the fleet has changed since it was made.
-    plan: Option<Plan>,
+    planner: Option<Box<Planner>>,
+    /// `None` when the object or the fleet has changed since it was made, and at rest.
+    plan: Option<Box<Plan>>,
+    /// All is well and on record, so the status says all that the plan would.
+    is_at_rest: bool,
     /// Rings when the plan runs out.
     expiry: Alarm,
     links: Links,
@@ -91,13 +101,16 @@ pub struct ObjectActor {
     /// A deletion that is held or stuck must not block an uninstall that begins later.
     recheck_definition_at: Option<Instant>,
     hub_line: HubLine,
+    turn: Turn,
     /// The intent of a status write whose outcome is not known yet.
     in_doubt: Option<Intent>,
     backoff: Backoff,
     /// A deletion, or an edit that drops a manifest, is not acted on before this: an heir may be about to arrive.
     settled_at: Option<Instant>,
-    /// When a status that is still moving has to be written.
-    flush_at: Option<Instant>,
+    /// Since when the status has differed from the stored one.
+    moving_since: Option<Instant>,
+    /// Since every member last had answered, or one failed.
+    reports_written: u32,
     alarm: Alarm,
     draining: bool,
 }
@@ -112,7 +125,7 @@ impl ObjectActor {
         start: Start,
     ) -> Self {
         Self {
-            links: Links::new(&object, incarnation, address.clone()),
+            links: Links::new(&object, incarnation, address.clone(), start),
             mirroring: object.kubefed.as_ref().map(|_| Box::default()),
             shared,
             address,
@@ -123,15 +136,18 @@ impl ObjectActor {
             recheck_definition_at: None,
             planner: None,
             plan: None,
+            is_at_rest: false,
             expiry: Alarm::default(),
             archiving: Archiving::default(),
             selecting: Selecting::default(),
             returning: Returning::default(),
             hub_line: HubLine::Idle,
+            turn: Turn::Unasked,
             in_doubt: None,
             backoff: Backoff::default(),
             settled_at: None,
-            flush_at: None,
+            moving_since: None,
+            reports_written: 0,
             alarm: Alarm::default(),
             draining: false,
         }
@@ -153,6 +169,9 @@ impl ObjectActor {
         }
         if old.generation != new.generation && matches!(self.hub_line, HubLine::BackingOff(_)) {
             self.hub_line = HubLine::Idle;
+        }
+        if old.generation != new.generation {
+            self.reports_written = 0;
         }
         if self.object.spec != object.spec {
             self.planner = None;
@@ -177,6 +196,18 @@ impl ObjectActor {
     }
 
     fn step(&mut self, context: &mut Context<Self>) {
+        self.is_at_rest = false;
+        self.advance(context);
+        // A write outdates the plan, and in a large change most objects are waiting to make one.
+        let is_writing = self.hub_line == HubLine::Busy || matches!(self.turn, Turn::Awaited);
+        self.plan.take_if(|_| self.is_at_rest || is_writing);
+        // A turn that found nothing to write goes to the next object.
+        if matches!(self.turn, Turn::Granted(_)) {
+            self.turn = Turn::Unasked;
+        }
+    }
+
+    fn advance(&mut self, context: &mut Context<Self>) {
         if self.draining {
             if self.hub_line != HubLine::Busy {
                 context.stop();
@@ -206,7 +237,7 @@ impl ObjectActor {
                 let has_revisions = self.has_revisions_to_clear();
                 let is_due = |write: &Write| match write {
                     Write::RemoveFinalizer(_) => may_go && !has_revisions,
-                    Write::Status(status, _) => status.rollout.is_some() || !has_revisions,
+                    Write::Status(status, _) | Write::Report(status, _) => status.rollout.is_some() || !has_revisions,
                     _ => true,
                 };
                 if let Some(write) = self.next_write().filter(is_due).or_else(|| self.mirror()) {
@@ -265,7 +296,9 @@ impl ObjectActor {
         }
         let (plan, progress) = (self.plan.as_ref()?, self.links.progress());
         let (census, settings) = (&self.shared.census, &self.shared.config.brake);
-        let brake = Brake { settings, object: &object.id, losses: &|cluster| census.losses(cluster, settings, now) };
+        let (uncounted_until, losses) =
+            (census.uncounted_until(), &|cluster: &_| census.losses(cluster, settings, now));
+        let brake = Brake { settings, object: &object.id, losses, is_counted: uncounted_until.is_none() };
         let mut assessment = status::assess(&Inputs {
             generation,
             plan,
@@ -275,9 +308,13 @@ impl ObjectActor {
             brake,
             now,
         });
+        assessment.status.shard = self.shared.config.hub.shard.name();
         census.record(&object.id, &assessment.status);
         if let Some(theirs) = &object.kubefed {
             assessment.events = mirror::events(&object, theirs, &assessment.status, assessment.events);
+        }
+        if let Some(end) = uncounted_until.filter(|_| !assessment.status.evictions.is_empty()) {
+            self.alarm.ring_by(end, &self.address, ObjectMessage::Step);
         }
         let graces = assessment.status.evictions.iter().filter_map(|eviction| eviction.grace_ends(settings));
         if let Some(due) = graces.chain(assessment.wake_at).min() {
@@ -293,19 +330,26 @@ impl ObjectActor {
         }
         let holds_up_work = !intent.is_within(&self.durable_intent());
         if !holds_up_work && assessment.status == *stored {
-            self.flush_at = None;
+            self.moving_since = None;
+            self.reports_written *= u32::from(self.links.any_unanswered(Urgency::Edit, &self.fleet));
+            self.is_at_rest = object.kubefed.is_none() && self.object.is_said_to_be_well();
             return None;
         }
-        if holds_up_work || assessment.is_urgent || assessment.is_news || self.flush_is_due() {
-            self.flush_at = None;
-            return Some(Write::Status(assessment.status.into(), assessment.events));
+        if holds_up_work || assessment.is_urgent {
+            let status = assessment.first_intent(&object).unwrap_or(assessment.status);
+            return Some(Write::Status(status.into(), assessment.events));
         }
-        None
+        (assessment.is_news || self.flush_is_due()).then(|| Write::Report(assessment.status.into(), assessment.events))
     }
 
     /// Starts the wait if it has not begun, and steps again when it ends.
     fn flush_is_due(&mut self) -> bool {
-        let due = *self.flush_at.get_or_insert_with(|| Instant::now() + self.shared.config.hub.status_delay.0);
+        // While busy members work through their queues, each write would be outdated by the next report.
+        let may_wait = self.links.any_unanswered(Urgency::Edit, &self.fleet)
+            && self.shared.census.dependants(&self.object.id).is_empty();
+        let is_connecting = self.shared.turns.paused_until() > Instant::now();
+        let factor = if may_wait { 4_u32.pow(self.reports_written.clamp(is_connecting.into(), 3)) } else { 1 };
+        let due = *self.moving_since.get_or_insert_with(Instant::now) + self.shared.config.hub.status_delay.0 * factor;
         let waiting = due > Instant::now();
         if waiting {
             self.alarm.ring_by(due, &self.address, ObjectMessage::Step);
@@ -333,12 +377,29 @@ impl Handler<ObjectMessage> for ObjectActor {
             ObjectMessage::Sighted(cluster) => self.sighted(cluster),
             ObjectMessage::Selected(spec, result) => self.selected(&spec, result),
             ObjectMessage::Reread => self.must_reread = true,
-            ObjectMessage::FleetChanged(fleet) => (self.fleet, self.plan) = (fleet, None),
+            ObjectMessage::FleetChanged(fleet) => {
+                let before = std::mem::replace(&mut self.fleet, fleet);
+                if !self.is_concerned_by_change_from(&before) {
+                    return;
+                }
+                self.plan = None;
+            }
             ObjectMessage::Reported { cluster, serial, report, .. } => {
+                if report.failures.iter().any(|failure| failure.reason.class() != Class::Waiting) {
+                    self.reports_written = 0;
+                }
                 let has_runs = !report.jobs.is_empty();
-                self.links.reported(&cluster, serial, report);
+                let confirms = self.links.reported(&cluster, serial, report) && self.object.is_said_to_be_well();
                 // Assessing after each of many reports would cost the square of the fleet's size.
-                if !has_runs && self.links.any_awaited() && !self.flush_is_due() {
+                if confirms && self.links.any_unanswered(Urgency::Resync, &self.fleet) {
+                    let due = Instant::now() + self.shared.config.hub.status_delay.0 * CONFIRMATION_DELAYS;
+                    return self.alarm.ring_by(due, &self.address, ObjectMessage::Step);
+                }
+                let has_step_to_come = matches!(self.turn, Turn::Awaited);
+                if !has_runs
+                    && self.links.any_unanswered(Urgency::Edit, &self.fleet)
+                    && (has_step_to_come || !self.flush_is_due())
+                {
                     return;
                 }
             }

@@ -4,15 +4,36 @@ use std::time::Instant;
 
 use fleetsync_model::{
     dependencies,
+    fleet::Contact,
     intent::Intent,
     plan::{Life, Plan, Planner, Situation},
 };
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Definition, ObjectActor};
-use crate::messages::{ObjectMessage, Urgency};
+use crate::messages::{FleetView, ObjectMessage, Urgency};
 
 impl ObjectActor {
+    /// The health of a member that it is not on matters only to an object that could be moved there.
+    pub(super) fn is_concerned_by_change_from(&self, before: &FleetView) -> bool {
+        let is_fixed =
+            self.object.kubefed.is_none() && self.object.spec.as_ref().is_ok_and(|spec| spec.placement.pick.is_none());
+        if !is_fixed || before.edition != self.fleet.edition || (self.plan.is_none() && !self.is_at_rest) {
+            return true;
+        }
+        let mut own = self
+            .plan
+            .iter()
+            .flat_map(|plan| plan.selected.keys())
+            .chain(self.object.status.clusters.iter().map(|entry| &entry.name));
+        // After a restart, a member's first answer only confirms a status that says all is well.
+        let is_well = self.object.is_said_to_be_well();
+        own.any(|name| match (before.health_of(name), self.fleet.health_of(name)) {
+            ((Some(Contact::NotProbed), was), (Some(Contact::Ready), is)) if is_well => was != is,
+            (was, is) => was != is,
+        })
+    }
+
     fn make_plan(&mut self, now: Timestamp) -> Option<Plan> {
         if self.object.kubefed.is_some() {
             return self.plan_for_kubefed();
@@ -26,7 +47,7 @@ impl ObjectActor {
             (Life::Living, self.selecting.result.as_ref()?)
         };
         let selected = selection.as_ref().map(|selection| &selection.selected);
-        self.planner.get_or_insert_with(|| Planner::staged(&object.id, spec.clone(), selected));
+        self.planner.get_or_insert_with(|| Planner::staged(&object.id, spec.clone(), selected).into());
         if self.lacks_revisions() {
             return None;
         }
@@ -52,7 +73,7 @@ impl ObjectActor {
         }
         let now = Timestamp::now();
         if self.plan.as_ref().is_none_or(|plan| plan.expires.is_some_and(|end| end <= now)) {
-            self.plan = self.make_plan(now);
+            self.plan = self.make_plan(now).map(Box::new);
         }
         let durable = self.durable_intent();
         let Some(plan) = &self.plan else {

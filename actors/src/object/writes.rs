@@ -12,7 +12,7 @@ use fleetsync_model::{
     status::{Event, EventType},
 };
 
-use super::{Definition, HubLine, ObjectActor};
+use super::{Definition, HubLine, ObjectActor, Turn};
 use crate::{
     client::{ApiError, request::Request},
     hub::Hub,
@@ -24,6 +24,8 @@ pub enum Write {
     CheckDefinition,
     AddFinalizer,
     Status(Box<FederatedStatus>, Vec<Event>),
+    /// A status that no work waits for.
+    Report(Box<FederatedStatus>, Vec<Event>),
     Halt(Vec<Condition>, Failure),
     RemoveFinalizer(Vec<Event>),
     /// KubeFed's status, or what a ReplicaSchedulingPreference puts into the spec.
@@ -31,9 +33,21 @@ pub enum Write {
 }
 
 impl Write {
+    fn kubefed_warning(&self, error: &ApiError) -> Option<Event> {
+        let (reason, message) = match (self, error.code()) {
+            (Self::AddFinalizer, code) if code != Some(409) => ("EnsureFinalizerError", error.to_string()),
+            (Self::Status(..) | Self::Report(..), Some(422)) => {
+                let way_out = "if its annotations are too large, use `kubectl apply --server-side`";
+                ("StateNotStored", format!("nothing new is propagated; {way_out}: {error}"))
+            }
+            _ => return None,
+        };
+        Some(Event::new(EventType::Warning, reason, &message))
+    }
+
     /// Events go first: what they tell of may leave no other trace.
     async fn perform(&self, hub: &Hub, object: &HubObject) -> Result<HubObject, ApiError> {
-        if let Self::Status(_, events) | Self::RemoveFinalizer(events) = self {
+        if let Self::Status(_, events) | Self::Report(_, events) | Self::RemoveFinalizer(events) = self {
             for event in events {
                 hub.record(object, event).await;
             }
@@ -41,7 +55,7 @@ impl Write {
         let mut finalizers = object.metadata.finalizers.clone();
         match self {
             Self::Reread | Self::CheckDefinition => hub.read(&object.id).await,
-            Self::Status(status, _) => hub.set_status(object, status).await,
+            Self::Status(status, _) | Self::Report(status, _) => hub.set_status(object, status).await,
             Self::Halt(conditions, failure) => {
                 hub.record(object, &Event::new(EventType::Warning, failure.reason, &failure.message)).await;
                 hub.set_conditions(object, conditions).await
@@ -61,7 +75,19 @@ impl Write {
 
 impl ObjectActor {
     pub(super) fn send(&mut self, write: Write, context: &mut Context<Self>) {
-        if let Write::Status(status, _) = &write {
+        let turn = match (&write, std::mem::take(&mut self.turn)) {
+            (Write::Report(..), Turn::Unasked) => return self.ask_for_a_turn(context),
+            (Write::Report(..), Turn::Awaited) => return self.turn = Turn::Awaited,
+            (_, Turn::Granted(turn)) => Some(turn),
+            (_, other) => {
+                self.turn = other;
+                None
+            }
+        };
+        let urgent = matches!(write, Write::AddFinalizer | Write::Status(..)).then(|| self.shared.precedence.urgent());
+        if let Write::Status(status, _) | Write::Report(status, _) = &write {
+            self.moving_since = None;
+            self.reports_written = self.reports_written.saturating_add(matches!(write, Write::Report(..)).into());
             let mut next = Intent::of(status);
             self.in_doubt.iter().for_each(|earlier| next.narrow_to(earlier));
             self.in_doubt = Some(next);
@@ -71,7 +97,10 @@ impl ObjectActor {
             return self.check_definition(context);
         }
         let (hub, object) = (self.shared.hub.clone(), self.object.clone());
-        let request = async move { (write.perform(&hub, &object).await, write, object) };
+        let request = async move {
+            let _held = (turn, urgent);
+            (write.perform(&hub, &object).await, write, object)
+        };
         context.spawn(request.into_actor(self).map(|(outcome, write, based_on), actor, context| {
             actor.hub_line = HubLine::Idle;
             match outcome {
@@ -81,22 +110,29 @@ impl ObjectActor {
                 }
                 // Made again under the same name: the Supervisor is about to replace this actor.
                 Ok(object) if object.metadata.uid != actor.object.metadata.uid => actor.hub_line = HubLine::Finished,
-                Ok(object) => actor.succeeded(&write, &based_on, object.into()),
+                Ok(mut object) => {
+                    object.share_spec_with(&actor.object);
+                    actor.succeeded(&write, &based_on, object.into());
+                }
                 Err(error)
                     if error.code() == Some(409)
                         && based_on.metadata.resource_version != actor.object.metadata.resource_version => {}
                 Err(error) => {
-                    if let (Write::AddFinalizer, Some(realm), false) =
-                        (&write, &actor.shared.kubefed, error.code() == Some(409))
-                    {
-                        realm.record(
-                            &based_on,
-                            Event::new(EventType::Warning, "EnsureFinalizerError", &error.to_string()),
-                        );
+                    if let Some((realm, warning)) = actor.shared.kubefed.as_ref().zip(write.kubefed_warning(&error)) {
+                        realm.record(&based_on, warning);
                     }
                     actor.failed(&error);
                 }
             }
+            actor.address.send(ObjectMessage::Step);
+        }));
+    }
+
+    fn ask_for_a_turn(&mut self, context: &mut Context<Self>) {
+        self.turn = Turn::Awaited;
+        let shared = self.shared.clone();
+        context.spawn(async move { shared.precedence.turn().await }.into_actor(self).map(|turn, actor, _| {
+            actor.turn = turn;
             actor.address.send(ObjectMessage::Step);
         }));
     }
@@ -133,7 +169,12 @@ impl ObjectActor {
                 tracing::info!("deleted");
                 self.hub_line = HubLine::Finished;
             }
-            Write::CheckDefinition | Write::AddFinalizer | Write::Status(..) | Write::Halt(..) | Write::Mirror(_) => {
+            Write::CheckDefinition
+            | Write::AddFinalizer
+            | Write::Status(..)
+            | Write::Report(..)
+            | Write::Halt(..)
+            | Write::Mirror(_) => {
                 (self.in_doubt, self.backoff) = (None, Backoff::default());
                 self.accept_if_newer(object);
             }

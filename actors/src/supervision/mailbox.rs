@@ -182,6 +182,8 @@ impl<M: Letter> Stream for Inbox<M> {
             return Poll::Pending;
         }
         let Some((_, (message, since))) = state.queue.pop_first() else {
+            // Most mailboxes are empty most of the time, and would keep the room of their busiest moment.
+            (state.queue, state.places) = Default::default();
             state.waker = Some(cx.waker().clone());
             return Poll::Pending;
         };

@@ -21,5 +21,6 @@ where
 {
     let mut context = Context::new();
     context.add_message_stream(inbox);
-    context.into_future(actor)
+    // Boxed, or each future that wraps it would keep room for a copy.
+    Box::pin(context.into_future(actor))
 }

@@ -155,7 +155,7 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
         let (abort, registration) = AbortHandle::new_pair();
         let (own_address, own_id, on_exit) = (address.clone(), id.clone(), self.on_exit.clone());
         let thread = self.arbiters.spawn(move |pulse| async move {
-            let life = async move { super::drive(build(own_address, incarnation), inbox).await };
+            let life = futures::future::lazy(move |_| super::drive(build(own_address, incarnation), inbox)).flatten();
             let life = pulse.track(incarnation, AssertUnwindSafe(life.instrument(span)).catch_unwind());
             if let Ok(outcome) = Abortable::new(life, registration).await {
                 on_exit(

@@ -1,6 +1,10 @@
 //! The Supervisor's cluster children, and the view of the fleet that it publishes.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use fleetsync_model::{
     api::OnLeave,
@@ -21,6 +25,10 @@ use crate::{
     supervision::Incarnation,
     task::Task,
 };
+
+/// Each view makes the objects plan again, so in a large fleet the members' changes of health are told together.
+const PAUSE_PER_PAIR: Duration = Duration::from_micros(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Entry {
     pub record: Arc<MemberRecord>,
@@ -150,7 +158,7 @@ impl Supervisor {
         {
             self.shared.metrics.member(name).ready.set(i64::from(contact == Contact::Ready));
             (entry.contact, line.outages) = (contact, outages);
-            self.address.send(SupervisorMessage::PublishFleet);
+            self.publication.ring_by(self.next_health_news, &self.address, SupervisorMessage::PublishFleet);
         }
     }
 
@@ -168,7 +176,8 @@ impl Supervisor {
 
     pub(super) fn announce_parked_member(&self, name: &ClusterName) -> Option<Task<()>> {
         let (hub, record) = (self.shared.hub.clone(), self.members.get(name)?.record.clone());
-        let status = parked(&record).status_for(&record, &Learned::default())?;
+        let status =
+            parked(&record).status_for(&record, &Learned::default()).filter(|_| self.shared.keeps_members())?;
         let write = async move {
             if let Err(error) = hub.set_member_status(&record, &status).await {
                 tracing::warn!(%error, "cannot write the status");
@@ -185,6 +194,9 @@ impl Supervisor {
             view.members.insert(name.clone(), Member { facts: entry.facts.clone(), contact: entry.contact.clone() });
             view.lines.extend(entry.line.clone().map(|line| (name.clone(), line)));
         }
+        view.edition = self.fleet.as_ref().map_or(0, |last| last.edition + u64::from(!last.has_the_facts_of(&view)));
+        let pairs = u32::try_from(self.objects.len() * self.members.len()).unwrap_or(u32::MAX);
+        self.next_health_news = Instant::now() + (PAUSE_PER_PAIR * pairs).min(LONGEST_PAUSE);
         let view = self.fleet.insert(view.into());
         for address in self.objects.values().filter_map(|entry| entry.address.as_ref()) {
             address.send(ObjectMessage::FleetChanged(view.clone()));

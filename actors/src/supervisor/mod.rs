@@ -1,5 +1,6 @@
 //! The Supervisor: follows the hub, keeps one child per record, and rebuilds a child that fails.
 
+mod handover;
 mod members;
 mod objects;
 mod shelves;
@@ -7,7 +8,7 @@ mod views;
 pub mod watches;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
     time::Instant,
 };
@@ -49,6 +50,8 @@ pub struct Supervisor {
     absent: HashMap<ChildId, Absence>,
     members: BTreeMap<ClusterName, members::Entry>,
     objects: BTreeMap<ObjectId, objects::Entry>,
+    unhurried: VecDeque<ObjectId>,
+    next_batch: Alarm,
     object_meters: MailboxMeters,
     /// `None` until the members have been listed. No object starts before every list is in: it would decide on half a view.
     fleet: Option<Arc<FleetView>>,
@@ -59,7 +62,10 @@ pub struct Supervisor {
     unread: Unread,
     /// The writes that tell of those lists on objects that cannot start.
     unread_notice: Option<Task<()>>,
+    handovers: handover::Handovers,
     inspection: Alarm,
+    publication: Alarm,
+    next_health_news: Instant,
     draining: bool,
 }
 
@@ -74,15 +80,20 @@ impl Supervisor {
             unlisted: if shared.kubefed.is_some() { Vec::new() } else { Source::all(&shared.config.hub) },
             namespaces: (!shared.config.tenancy.enforce).then(Namespaces::new),
             shelves: HashMap::new(),
+            handovers: handover::Handovers::start(shared.clone()),
             shared,
             address,
             absent: HashMap::new(),
             members: BTreeMap::new(),
             objects: BTreeMap::new(),
+            unhurried: VecDeque::new(),
+            next_batch: Alarm::default(),
             fleet: None,
             unread: Unread::default(),
             unread_notice: None,
             inspection: Alarm::default(),
+            publication: Alarm::default(),
+            next_health_news: Instant::now(),
             draining: false,
         }
     }
@@ -165,7 +176,7 @@ impl Supervisor {
 impl Drop for Supervisor {
     fn drop(&mut self) {
         self.members.keys().for_each(|name| self.shared.metrics.forget_member(name));
-        self.shared.metrics.removals_held.dec_by(self.objects.values().map(|entry| objects::held(&entry.object)).sum());
+        self.shared.metrics.removals_held.dec_by(self.objects.values().map(|entry| entry.held()).sum());
     }
 }
 
@@ -222,6 +233,7 @@ impl Handler<SupervisorMessage> for Supervisor {
             Rebuild(_) => {}
             PublishFleet if self.fleet.is_some() => self.publish_fleet(),
             PublishFleet => {}
+            StartUnhurried => self.start_unhurried_objects(),
             Inspect => self.inspect(),
             Drain => self.drain(),
         }

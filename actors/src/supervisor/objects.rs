@@ -1,11 +1,17 @@
 //! The Supervisor's object children.
 
-use std::{collections::HashSet, convert::identity, sync::Arc};
+use std::{
+    collections::{HashSet, VecDeque},
+    convert::identity,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use fleetsync_model::{
     failure::{Failure, Reason},
     identity::{ObjectId, is_older},
     object::HubObject,
+    shard::Duty,
     status::{self, Event, EventType},
 };
 use futures::{StreamExt, stream};
@@ -21,13 +27,27 @@ use crate::{
     task::Task,
 };
 
+/// Starting an object costs about this many times what each of its clusters does.
+const OWN_WEIGHT: usize = 5;
+const BATCH_WEIGHT: usize = 2000;
+const BATCH_INTERVAL: Duration = Duration::from_millis(100);
+const TIME_TO_PLAN: Duration = Duration::from_secs(5);
+
 pub struct Entry {
     pub object: Arc<HubObject>,
     pub address: Option<Address<ObjectMessage>>,
+    /// Whether this shard works on it. The others' objects are followed for the census.
+    pub is_own: bool,
 }
 
-pub fn held(object: &HubObject) -> i64 {
-    status::find(&object.status.conditions, "RemovalHeld").is_some().into()
+impl Entry {
+    pub fn held(&self) -> i64 {
+        (self.is_own && status::find(&self.object.status.conditions, "RemovalHeld").is_some()).into()
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.is_own && self.address.is_none()
+    }
 }
 
 impl Supervisor {
@@ -41,23 +61,36 @@ impl Supervisor {
         self.start_waiting_objects();
     }
 
-    pub(super) fn object_changed(&mut self, object: Arc<HubObject>) {
+    pub(super) fn object_changed(&mut self, mut object: Arc<HubObject>) {
         let id = object.id.clone();
-        let child = ChildId::Object(id.clone());
+        if let Some(entry) = self.objects.get(&id) {
+            Arc::make_mut(&mut object).share_spec_with(&entry.object);
+        }
+        let (child, duty) = (ChildId::Object(id.clone()), self.shared.config.hub.shard.duty(&object));
+        let is_own = duty == Duty::Run;
         let Some(entry) = self.objects.get_mut(&id).filter(|entry| entry.object.metadata.uid == object.metadata.uid)
         else {
             self.object_deleted(&id);
             self.shared.census.update(&object);
             self.tell_dependants(&id);
-            self.shared.metrics.removals_held.inc_by(held(&object));
-            self.objects.insert(id.clone(), Entry { object, address: None });
+            self.tend_handover(&object, &duty);
+            let entry = Entry { object, address: None, is_own };
+            self.shared.metrics.removals_held.inc_by(entry.held());
+            self.objects.insert(id.clone(), entry);
             return self.start_object(&id, Start::Fresh);
         };
+        let (held, was_own) = (entry.held(), std::mem::replace(&mut entry.is_own, is_own));
         let before = std::mem::replace(&mut entry.object, object.clone());
-        self.shared.metrics.removals_held.inc_by(held(&object) - held(&before));
+        self.shared.metrics.removals_held.inc_by(entry.held() - held);
+        entry.address.take_if(|_| !is_own);
         let address = entry.address.clone();
         self.shared.census.update(&object);
+        if !is_own {
+            self.remove(&child);
+            self.shared.census.overhear(&object);
+        }
         self.tell_dependants(&id);
+        self.tend_handover(&object, &duty);
         match address {
             Some(_) if !self.tree.is_running(&child) && before.metadata.generation != object.metadata.generation => {
                 self.rebuild(&child)
@@ -68,16 +101,28 @@ impl Supervisor {
                 address.send(ObjectMessage::Reread)
             }
             Some(address) => address.send(ObjectMessage::ObjectChanged(object)),
+            None if !was_own => self.start_object(&id, Start::TakenOver),
+            None if before.metadata.resource_version != object.metadata.resource_version => {
+                self.start_object(&id, Start::Fresh)
+            }
             None => {}
         }
     }
 
+    fn tend_handover(&self, object: &Arc<HubObject>, duty: &Duty) {
+        match duty {
+            Duty::YieldTo(_) | Duty::Await(_) => self.handovers.add(object),
+            Duty::Run | Duty::Ignore => self.handovers.remove(&object.id),
+        }
+    }
+
     pub(super) fn object_deleted(&mut self, id: &ObjectId) {
+        self.handovers.remove(id);
         self.remove(&ChildId::Object(id.clone()));
         if let Some(entry) = self.objects.remove(id) {
             self.shared.census.forget(id);
             self.tell_dependants(id);
-            self.shared.metrics.removals_held.dec_by(held(&entry.object));
+            self.shared.metrics.removals_held.dec_by(entry.held());
         }
     }
 
@@ -101,17 +146,40 @@ impl Supervisor {
     }
 
     pub(super) fn start_waiting_objects(&mut self) {
-        let waiting = self.objects.iter().filter(|(_, entry)| entry.address.is_none());
-        for id in waiting.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.start_object(&id, Start::Fresh);
+        if !self.is_synced() {
+            return;
+        }
+        let waiting = self.objects.values().filter(|entry| entry.is_waiting()).map(|entry| entry.object.clone());
+        // What an object selects may have changed, and another's removal has to know.
+        let selects = |object: &HubObject| object.spec.as_ref().is_ok_and(|spec| !spec.select.is_empty());
+        let (settled, others): (VecDeque<_>, _) =
+            waiting.partition(|object| object.is_said_to_be_well() && !selects(object));
+        others.iter().for_each(|object| self.start_object(&object.id, Start::Fresh));
+        self.unhurried = settled.iter().map(|object| object.id.clone()).collect();
+        self.start_unhurried_objects();
+    }
+
+    /// Those that probably have nothing to do start in batches, so that an edit does not wait behind them.
+    pub(super) fn start_unhurried_objects(&mut self) {
+        let mut weight = 0;
+        while weight < BATCH_WEIGHT
+            && let Some(id) = self.unhurried.pop_front()
+        {
+            if let Some(entry) = self.objects.get(&id).filter(|entry| entry.is_waiting()) {
+                weight += OWN_WEIGHT + entry.object.status.clusters.len();
+                self.start_object(&id, Start::Fresh);
+            }
+        }
+        if !self.unhurried.is_empty() {
+            let due = self.shared.turns.paused_until().max(Instant::now() + BATCH_INTERVAL);
+            self.shared.census.expect_more_until(due + self.shared.config.brake.grace.0.max(TIME_TO_PLAN));
+            self.next_batch.ring_by(due, &self.address, SupervisorMessage::StartUnhurried);
         }
     }
 
     pub(super) fn start_object(&mut self, id: &ObjectId, start: Start) {
-        let (Some(fleet), Some(entry)) = (self.fleet.clone().filter(|_| self.is_synced()), self.objects.get_mut(id))
-        else {
-            return;
-        };
+        let fleet = self.fleet.clone().filter(|_| self.is_synced());
+        let Some((fleet, entry)) = fleet.zip(self.objects.get_mut(id).filter(|entry| entry.is_own)) else { return };
         let (shared, object, child) = (self.shared.clone(), entry.object.clone(), ChildId::Object(id.clone()));
         let span = child.span();
         let (address, _) = self.tree.start(child, self.object_meters.clone(), span, move |address, incarnation| {
@@ -135,7 +203,7 @@ impl Supervisor {
             self.address.send(SupervisorMessage::PublishFleet);
             self.start_waiting_objects();
         }
-        let waiting = self.objects.values().filter(|entry| entry.address.is_none()).map(|entry| &entry.object);
+        let waiting = self.objects.values().filter(|entry| entry.is_waiting()).map(|entry| &entry.object);
         let writes: Vec<_> =
             waiting.filter_map(|object| self.say_halted(object, self.unread.concerning(&object.id)?)).collect();
         self.unread_notice = Some(Task(tokio::spawn(stream::iter(writes).for_each(identity))));

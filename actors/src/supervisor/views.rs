@@ -42,7 +42,11 @@ impl Supervisor {
             .members
             .keys()
             .map(move |name| (ActorKind::Cluster, format!("{kind}{name}"), ChildId::Cluster(name.clone())));
-        let objects = self.objects.keys().map(|id| (ActorKind::Object, id.to_string(), ChildId::Object(id.clone())));
+        let objects = self
+            .objects
+            .iter()
+            .filter(|(_, entry)| entry.is_own)
+            .map(|(id, _)| (ActorKind::Object, id.to_string(), ChildId::Object(id.clone())));
         clusters.chain(objects).map(move |(kind, name, id)| {
             let reading = self.tree.read(&id).unwrap_or(Reading { state: ActorState::Waiting, ..Reading::default() });
             row(kind, name, reading, now)

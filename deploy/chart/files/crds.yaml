@@ -307,6 +307,7 @@ spec:
                 nullable: true
                 type: string
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: MemberCluster
@@ -1901,6 +1902,10 @@ spec:
                 - phase
                 - target
                 type: object
+              shard:
+                description: The shard that works on the object; absent for the main one.
+                nullable: true
+                type: string
               summary:
                 description: Counts of clusters.
                 nullable: true
@@ -1933,6 +1938,7 @@ spec:
                 - unreachable
                 type: object
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: FederatedObject
@@ -3527,6 +3533,10 @@ spec:
                 - phase
                 - target
                 type: object
+              shard:
+                description: The shard that works on the object; absent for the main one.
+                nullable: true
+                type: string
               summary:
                 description: Counts of clusters.
                 nullable: true
@@ -3559,6 +3569,7 @@ spec:
                 - unreachable
                 type: object
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: ClusterFederatedObject

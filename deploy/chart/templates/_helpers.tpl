@@ -2,9 +2,28 @@
 {{ ternary .Release.Name (printf "%s-fleetsync" .Release.Name) (contains "fleetsync" .Release.Name) | trunc 50 | trimSuffix "-" }}
 {{- end }}
 
+{{/* A shard's pods have another name, so that the main Deployment does not select them. */}}
 {{- define "fleetsync.selector" -}}
-app.kubernetes.io/name: fleetsync
+app.kubernetes.io/name: fleetsync{{ if .shard }}-shard{{ end }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- with .shard }}
+fleetsync.dev/shard: {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{- define "fleetsync.all-shards" -}}
+matchLabels: {app.kubernetes.io/instance: {{ .Release.Name | quote }}}
+matchExpressions:
+- {key: app.kubernetes.io/name, operator: In, values: [fleetsync, fleetsync-shard]}
+{{- end }}
+
+{{- define "fleetsync.suffix" -}}
+{{- with .shard }}
+{{- if gt (len (printf "%s-shard-%s" (include "fleetsync.name" $) .)) 63 }}
+{{- fail (printf "the Service of the shard %s would have a name of more than 63 characters: shorten the shard's" .) }}
+{{- end -}}
+-shard-{{ . }}
+{{- end }}
 {{- end }}
 
 {{/* Takes `root`, and optionally `suffix`, `labels` and `namespace` ("" for none). */}}
@@ -63,6 +82,7 @@ subjects:
 {{- define "fleetsync.toml" }}
 {{- $id := required "hub.id is required: give this hub a name that you will never change, as in --set hub.id=prod-hub" .Values.hub.id }}
 {{- $hub := dict "id" $id "namespace" .Release.Namespace "watch_namespaces" .Values.hub.watchNamespaces }}
+{{- with .shard }}{{ $_ := set $hub "shard" . }}{{ end }}
 {{- $defaults := dict "cluster_profiles" (dict "namespace" .Release.Namespace) }}
 {{- include "fleetsync.table" (dict "path" list "table" (merge (dict "hub" $hub) (deepCopy .Values.settings) $defaults)) | trim }}
 {{- end }}

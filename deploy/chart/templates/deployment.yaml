@@ -1,10 +1,16 @@
 {{- $elects := dig "leader_election" "enabled" true .Values.settings }}
 {{- if and (not $elects) (gt (int .Values.replicas) 1) }}
 {{- fail "without leader election two operators would write at once: set replicas to 1" }}
-{{- end -}}
+{{- end }}
+{{- if and (not $elects) .Values.shards }}
+{{- fail "shards hand objects over by their Leases: turn leader election on" }}
+{{- end }}
+{{- range $shard := prepend .Values.shards "" }}
+{{- with merge (dict "shard" $shard) (pick $ "Values" "Release" "Chart") }}
+---
 apiVersion: apps/v1
 kind: Deployment
-{{ include "fleetsync.metadata" (dict "root" $) }}
+{{ include "fleetsync.metadata" (dict "root" . "suffix" (include "fleetsync.suffix" .)) }}
 spec:
   replicas: {{ .Values.replicas }}
   strategy: {type: {{ ternary "RollingUpdate" "Recreate" $elects }}}
@@ -46,7 +52,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       volumes:
-      - {name: settings, configMap: {name: {{ include "fleetsync.name" . }}-settings}}
+      - {name: settings, configMap: {name: {{ include "fleetsync.name" . }}{{ include "fleetsync.suffix" . }}-settings}}
       {{- with .Values.volumes }}
       {{- toYaml . | nindent 6 }}
       {{- end }}
@@ -64,7 +70,7 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-{{ include "fleetsync.metadata" (dict "root" $) }}
+{{ include "fleetsync.metadata" (dict "root" . "suffix" (include "fleetsync.suffix" .)) }}
 spec:
   selector: {{- include "fleetsync.selector" . | nindent 4 }}
   ports:
@@ -73,10 +79,12 @@ spec:
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-{{ include "fleetsync.metadata" (dict "root" $) }}
+{{ include "fleetsync.metadata" (dict "root" . "suffix" (include "fleetsync.suffix" .)) }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "fleetsync.selector" . | nindent 6 }}
+{{- end }}
+{{- end }}
 {{- end }}

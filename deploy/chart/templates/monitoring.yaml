@@ -4,8 +4,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 {{ include "fleetsync.metadata" (dict "root" $ "labels" .Values.serviceMonitor.labels) }}
 spec:
-  selector:
-    matchLabels: {{- include "fleetsync.selector" . | nindent 6 }}
+  selector: {{- include "fleetsync.all-shards" . | nindent 4 }}
   endpoints:
   # The label `cluster` names a member, whatever the scraper calls the hub.
   - {port: metrics, honorLabels: true}

@@ -3,8 +3,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 {{ include "fleetsync.metadata" (dict "root" $) }}
 spec:
-  podSelector:
-    matchLabels: {{- include "fleetsync.selector" . | nindent 6 }}
+  podSelector: {{- include "fleetsync.all-shards" . | nindent 4 }}
   policyTypes: [Ingress{{ if .Values.networkPolicy.egress }}, Egress{{ end }}]
   ingress:
   - ports: [{port: metrics}]

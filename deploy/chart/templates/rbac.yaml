@@ -14,7 +14,7 @@
 {{- define "fleetsync.rules.objects" -}}
 {{- range . -}}
 - {apiGroups: [fleetsync.dev], resources: [{{ . }}], verbs: [get, list, watch, patch]}
-- {apiGroups: [fleetsync.dev], resources: [{{ . }}/status], verbs: [patch]}
+- {apiGroups: [fleetsync.dev], resources: [{{ . }}/status], verbs: [patch, update]}
 {{ end -}}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
@@ -52,8 +52,9 @@
 {{- end }}
 
 {{- define "fleetsync.rules.lease" -}}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fleetsync], verbs: [get, list, watch, patch]}
+# An object is taken from a shard that is gone once its Lease shows that.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fleetsync{{ range .Values.shards }}, fleetsync-shard-{{ . }}{{ end }}], verbs: [list, watch, patch]}
 {{- end }}
 
 {{- define "fleetsync.rules.revisions" -}}

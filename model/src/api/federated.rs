@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use super::{
     Apply, Dependency, FederatedStatus, Feedback, HealthRule, Placement, Rollout, Select, Selector, StatusBack, Target,
 };
+use crate::packed::Packed;
 
 /// The two kinds differ in scope alone.
 macro_rules! federated_kind {
@@ -54,7 +55,7 @@ pub struct FederatedSpec {
     /// Whole resources of any kind; the hub need not know the kind. One that is dropped from this list is removed from the members.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "manifests_schema")]
-    pub manifests: Option<Vec<Value>>,
+    pub manifests: Option<Vec<Packed>>,
     /// Ordinary resources on the hub, which are followed as they change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 100))]
@@ -207,8 +208,8 @@ pub enum Propagation {
 }
 
 impl FederatedSpec {
-    pub fn manifests(&self) -> &[Value] {
-        self.manifests.as_deref().unwrap_or_default()
+    pub fn manifests(&self) -> impl ExactSizeIterator<Item = Value> {
+        self.manifests.as_deref().unwrap_or_default().iter().map(Packed::unpack)
     }
 }
 

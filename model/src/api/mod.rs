@@ -36,6 +36,8 @@ pub fn crds() -> Vec<Value> {
             // Without this, kstatus reads an object that nobody has looked at as healthy.
             if let Some(status) = crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/status") {
                 status["default"] = json!({"observedGeneration": -1});
+                // It has one writer. Tracking each field's would slow every write, the user's too.
+                status["x-kubernetes-map-type"] = "atomic".into();
             }
             crd
         })

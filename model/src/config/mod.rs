@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 pub use parse::ConfigError;
 pub use values::{AccountName, ConfiguredId, LogFormat, LogLevel, Namespace, Span};
 
+use crate::shard::Shard;
+
 /// Declares a table in which every key has a default and an unknown key is an error.
 macro_rules! section {
     ($name:ident { $($key:ident: $type:ty = $default:expr),* $(,)? }) => {
@@ -54,6 +56,7 @@ section!(Config {
 section!(Hub {
     namespace: Namespace = Namespace("fleetsync-system".into()),
     id: ConfiguredId = ConfiguredId(None),
+    shard: Shard = Shard::default(),
     watch_namespaces: BTreeSet<Namespace> = BTreeSet::new(),
     qps: NonZeroU32 = positive(100),
     burst: NonZeroU32 = positive(200),
@@ -69,6 +72,7 @@ section!(Members {
     concurrency: NonZeroU32 = positive(8),
     timeout: Span = Span::seconds(10),
     watch_timeout: Span = Span::seconds(60),
+    http2: bool = true,
 });
 
 section!(Health {
@@ -87,7 +91,7 @@ section!(Retry {
 });
 
 section!(Supervisor {
-    arbiters: NonZeroU32 = positive(4),
+    arbiters: NonZeroU32 = positive(2),
     min_backoff: Span = Span::millis(250),
     max_backoff: Span = Span::seconds(10),
     restart_budget: u32 = 5,

@@ -57,6 +57,13 @@ impl Config {
                 return Some((section, key, format!("expected at most {most}")));
             }
         }
+        if !self.hub.shard.is_main() && !self.leader_election.enabled {
+            return Some((
+                "hub",
+                &["shard"],
+                "shards hand objects over by their Leases: turn leader_election on".into(),
+            ));
+        }
         if self.leader_election.lease_duration.0.subsec_nanos() != 0 {
             return Some(("leader_election", &["lease_duration"], "a Lease counts whole seconds".into()));
         }
@@ -109,6 +116,8 @@ mod tests {
             ("[hub]\nid = 'my hub'", "2: hub.id: a hub id is"),
             ("[hub]\nnamespace = 'a/b'", "2: hub.namespace: a namespace is"),
             ("[hub]\nwatch_namespaces = ['a', 'B']", "2: hub.watch_namespaces[1]: a namespace is"),
+            ("hub.shard = 'East'", "1: hub.shard: a shard's name is"),
+            ("leader_election.enabled = false\nhub.shard = 'east'", "2: hub.shard: shards hand objects over"),
             ("[leader_election]\nlease_duration = '500ms'", "2: leader_election.lease_duration: a Lease counts"),
             ("\n[credential_providers.eks]\nargs = []", "2: credential_providers.eks: command is missing"),
             ("[tenancy]\nservice_account = 'a/b'", "2: tenancy.service_account: a service account"),

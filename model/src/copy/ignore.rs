@@ -19,16 +19,17 @@ pub fn ignored_paths<'a>(
     let rules = rules.iter().filter(|rule| rule.target.as_ref().is_none_or(|target| target.matches(&wanted.id)));
     let mut paths: Vec<_> = rules.flat_map(|rule| &rule.paths).map(as_stored).collect();
     // Dropping a count that nobody else owns would reset it to 1.
-    let count_is_left_open = matches!(wanted.id.group_kind(), ("apps", "Deployment" | "StatefulSet" | "ReplicaSet"))
-        && wanted.body["spec"]["replicas"].is_null();
+    let count_is_left_open =
+        matches!(wanted.id.group_kind(), ("apps", "Deployment" | "StatefulSet" | "ReplicaSet")) && !wanted.has_replicas;
+    let is_it = |target: &Value| {
+        target["name"] == *wanted.id.name && target["kind"].as_str().unwrap_or("Deployment") == &*wanted.id.kind
+    };
     let scales_it = |other: &Resource| {
-        let target = &other.body["spec"]["scaleTargetRef"];
         matches!(other.id.group_kind(), ("autoscaling", "HorizontalPodAutoscaler") | ("keda.sh", "ScaledObject"))
             && other.id.namespace == wanted.id.namespace
-            && target["name"] == *wanted.id.name
-            && target["kind"].as_str().unwrap_or("Deployment") == &*wanted.id.kind
+            && is_it(&other.body.unpack()["spec"]["scaleTargetRef"])
     };
-    if count_is_left_open || (!wanted.body["spec"]["replicas"].is_null() && siblings.any(scales_it)) {
+    if count_is_left_open || (wanted.has_replicas && siblings.any(scales_it)) {
         paths.push(REPLICAS.into());
     }
     paths

@@ -1,5 +1,7 @@
 //! The label and annotations that make a copy ours. They are stored data: never change their form.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 
 use super::{Observed, Owner};
@@ -25,9 +27,11 @@ fn is_mark(key: &str) -> bool {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Marks {
-    hub: Option<String>,
-    pub owners: Vec<String>,
+    hub: Option<Arc<str>>,
+    pub owners: Box<[Arc<str>]>,
     pub content: Option<Digest>,
+    /// It has a digest, in a form that another release has written.
+    pub has_unknown_digest: bool,
     pub adopted: bool,
 }
 
@@ -52,6 +56,7 @@ impl Marks {
         let Some(hub) = metadata["labels"][HUB_LABEL].as_str().filter(|_| annotations[COPY] == copy_mark(id)) else {
             return Self::default();
         };
+        let content = annotations[CONTENT].as_str().map(Digest::parse);
         Self {
             hub: Some(hub.into()),
             owners: annotations[OWNERS]
@@ -60,9 +65,14 @@ impl Marks {
                 .flat_map(|owners| owners.split(','))
                 .map(Into::into)
                 .collect(),
-            content: annotations[CONTENT].as_str().and_then(Digest::parse),
+            content: content.flatten(),
+            has_unknown_digest: content == Some(None),
             adopted: !annotations[ADOPTED].is_null(),
         }
+    }
+
+    pub(super) fn texts(&mut self) -> impl Iterator<Item = &mut Arc<str>> {
+        self.hub.iter_mut().chain(&mut self.owners)
     }
 
     pub fn is_of(&self, hub: &HubId) -> bool {
@@ -70,7 +80,7 @@ impl Marks {
     }
 
     pub fn claim(&self, owner: Owner<'_>) -> Claim<'_> {
-        let name = owner.object.to_string();
+        let name = owner.object.to_string().into();
         match (&self.hub, self.owners.first()) {
             (None, _) => Claim::Unmarked,
             (Some(hub), _) if !self.is_of(owner.hub) => Claim::OtherHub(hub),
@@ -95,8 +105,8 @@ pub fn marked(
     content: Option<Digest>,
     live: Option<&Observed>,
 ) -> Value {
-    let mut owners = live.map(|live| live.marks.owners.clone()).unwrap_or_default();
-    owners.extend(Some(owner.object.to_string()).filter(|name| !owners.contains(name)));
+    let mut owners = live.map(|live| live.marks.owners.to_vec()).unwrap_or_default();
+    owners.extend(Some(owner.object.to_string().into()).filter(|name| !owners.contains(name)));
     let metadata = &mut body["metadata"];
     metadata["labels"][HUB_LABEL] = owner.hub.as_str().into();
     metadata["annotations"][OWNERS] = owners.join(",").into();
@@ -170,7 +180,7 @@ pub fn implicit_namespace(hub: &HubId, name: &str) -> Value {
 /// Takes `owner` off the copy, and leaves the other marks.
 pub(super) fn disown_patch(owner: Owner<'_>, live: &Observed) -> Value {
     let name = owner.object.to_string();
-    let others: Vec<_> = live.marks.owners.iter().filter(|other| **other != name).map(String::as_str).collect();
+    let others: Vec<_> = live.marks.owners.iter().map(|other| &**other).filter(|other| *other != name).collect();
     let owners = (!others.is_empty()).then(|| others.join(","));
     json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "annotations": {OWNERS: owners}}})
 }

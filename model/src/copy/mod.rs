@@ -8,6 +8,8 @@ pub mod marks;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 pub use diff::{Difference, differences, overlay};
@@ -42,7 +44,7 @@ pub struct Observed {
     /// Someone on the member has asked that it never be deleted.
     pub pinned: bool,
     /// Why it is not available, if it is not.
-    pub unavailable: Option<Failure>,
+    pub unavailable: Option<Box<Failure>>,
 }
 
 impl Observed {
@@ -69,9 +71,15 @@ impl Observed {
             applied: Digest::of(&fields::extract(live)),
             pinned: metadata["annotations"][KEEP] == "true",
             wave: wave_of(live).unwrap_or(0),
-            unavailable: availability::judge(&id, live).err(),
+            unavailable: availability::judge(&id, live).err().map(Box::new),
             id,
         }
+    }
+
+    /// The texts that many copies have in common, so that a cache can hold each once.
+    pub fn common_texts(&mut self) -> impl Iterator<Item = &mut Arc<str>> {
+        let ResourceId { group, kind, namespace, name } = &mut self.id;
+        [group, kind, name].into_iter().chain(namespace).chain(self.marks.texts())
     }
 
     /// Whether the two lead to the same decisions. Most watch events change nothing that matters.
@@ -117,6 +125,8 @@ pub enum ApplyStep {
     InSync,
     /// It holds other content than the hub asks for.
     Update,
+    /// The same, unless an apply would change nothing but the marks.
+    UpdateIfDifferent,
     /// It may have drifted, but digests cannot tell that from normalisation: ask [`still_holds`].
     Compare,
     /// Add our marks, then decide again.
@@ -140,9 +150,13 @@ pub fn apply_step(
         return ApplyStep::Blocked(waiting);
     }
     let conflict = |message: String| ApplyStep::Blocked(Failure::of(&live.id, Reason::Conflict, message));
-    let same_content = live.marks.content == Some(wanted.digest);
+    let is_as_wanted =
+        live.applied == wanted.digest || accepted == Some(Accepted { content: wanted.digest, applied: live.applied });
+    let same_content = live.marks.content == Some(wanted.digest) || (live.marks.has_unknown_digest && is_as_wanted);
     match live.marks.claim(owner) {
- Claim::Unmarked if policy.adopt == Adopt::KubeFed && kubefed::copy::claim(owner.hub, live) == kubefed::copy::Claim::Ours => ApplyStep::Inherit,
+        Claim::Unmarked if policy.adopt == Adopt::KubeFed && kubefed::copy::claim(owner.hub, live) == kubefed::copy::Claim::Ours => {
+            ApplyStep::Inherit
+        }
         Claim::OtherHub(hub) => conflict(format!("it belongs to the hub with id {hub}: release it from that hub first")),
         Claim::Unmarked => match policy.adopt {
             Adopt::Never | Adopt::KubeFed => conflict("it already exists and does not carry fleetsync's marks: set spec.apply.adopt, or omit it for this cluster".into()),
@@ -154,8 +168,9 @@ pub fn apply_step(
         }
         Claim::Sibling(_) | Claim::Unowned => ApplyStep::Join,
         Claim::First | Claim::Behind(_) if policy.mode == Mode::CreateOnly => ApplyStep::InSync,
+        Claim::First if !same_content && live.marks.has_unknown_digest => ApplyStep::UpdateIfDifferent,
         Claim::First | Claim::Behind(_) if !same_content => ApplyStep::Update,
-        _ if live.applied == wanted.digest || accepted == Some(Accepted { content: wanted.digest, applied: live.applied }) => ApplyStep::InSync,
+        _ if is_as_wanted => ApplyStep::InSync,
         _ => ApplyStep::Compare,
     }
 }

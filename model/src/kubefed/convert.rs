@@ -11,6 +11,7 @@ use crate::{
     api::{self, API_VERSION, Adopt},
     fleet::Fleet,
     identity::ObjectKind,
+    intent::Intent,
     object::HubObject,
     plan::{Life, Planner, Situation},
     render::Resource,
@@ -62,6 +63,12 @@ pub fn convert(
     if hub_object.is_deleting() || !is_propagated || theirs.halt.is_some() {
         return Err("its Propagation condition is not True, or it is being deleted: settle that first".into());
     }
+    let mut reached = Intent::of(&hub_object.status).clusters.into_iter();
+    if let Some(name) =
+        reached.find(|name| surroundings.fleet.contains_key(name) && !theirs.selected.contains_key(name))
+    {
+        return Err(format!("{name} may hold a copy and is not selected: let that cluster catch up, or unjoin it"));
+    }
     let options = object.delete_options.as_ref().ok_or("its kubefed.io/deleteoption is malformed: correct it")?;
 
     let id = object.kind.resource(&hub_object.id);
@@ -81,11 +88,13 @@ pub fn convert(
     }
 
     let kind = if id.namespace.is_some() { ObjectKind::Namespaced } else { ObjectKind::Cluster };
-    let name = super::mirror::version_names(&hub_object.id, object).swap_remove(0);
+    // Two groups may each have a federated kind of this name.
+    let (group, mut names) = (&object.kind.federated.group, super::mirror::version_names(&hub_object.id, object));
+    let name = names.swap_remove(if group == super::TYPES_GROUP { 0 } else { names.len() - 1 });
     let mut manifest = json!({
         "apiVersion": API_VERSION,
         "kind": kind.name(),
-        "metadata": {"name": name, "annotations": {ORIGIN: hub_object.id.to_string()}},
+        "metadata": {"name": name, "annotations": {ORIGIN: format!("{group}/{}", hub_object.id)}},
         "spec": {"manifests": [unlabelled(base.clone())], "overrides": rules, "apply": {"adopt": Adopt::KubeFed}},
     });
     id.namespace.iter().for_each(|namespace| manifest["metadata"]["namespace"] = json!(namespace));

@@ -92,7 +92,8 @@ pub fn field_manager(hub: &HubId) -> String {
 
 /// Whether this field manager is a control plane, ours or KubeFed's.
 pub fn is_control_plane(manager: &str) -> bool {
-    manager == "controller-manager" || manager.contains("kubefed") || manager == "hyperfed"
+    ["controller-manager", "kubefed-controller-manager", "hyperfed"].contains(&manager)
+        || manager.starts_with(MANAGER_PREFIX)
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -209,7 +210,8 @@ pub fn resource(id: &ResourceId, base: &Value, overrides: &[Operation]) -> Resou
     Resource {
         id: id.clone(),
         version: split_api_version(written.as_str().unwrap_or_default()).1.into(),
-        body: base.clone(),
+        body: base.into(),
+        has_replicas: !base["spec"]["replicas"].is_null(),
         digest: Digest::of(&json!([base, overrides])),
         wave: 0,
         bytes: 0,
@@ -219,7 +221,7 @@ pub fn resource(id: &ResourceId, base: &Value, overrides: &[Operation]) -> Resou
 
 /// The whole resource to create, or to put in the place of `live`.
 pub fn build(wanted: &Resource, handling: &Handling, live: Option<&Value>) -> Result<Value, (Trouble, String)> {
-    let mut body = wanted.body.clone();
+    let mut body = wanted.body.unpack();
     if let Some(live) = live {
         retain(&wanted.id, handling, &mut body, live)
             .map_err(|problem| (Trouble::FieldRetentionFailed, format!("spec.template: {problem}")))?;
@@ -231,7 +233,8 @@ pub fn build(wanted: &Resource, handling: &Handling, live: Option<&Value>) -> Re
             keep_the_members_annotations(&mut body, live);
         }
     }
-    let is_same = |path: &&str| body.pointer(path) == wanted.body.pointer(path);
+    let written = wanted.body.unpack();
+    let is_same = |path: &&str| body.pointer(path) == written.pointer(path);
     if !overrides::FORBIDDEN.iter().all(is_same)
         || !identify(&body, None).is_ok_and(|(id, _)| id.group == wanted.id.group)
     {

@@ -79,7 +79,7 @@ fn default_types() -> impl Iterator<Item = TypeConfigSpec> {
         TypeConfigSpec {
             target_type: kind(group, "v1", name, plural, scope(matches!(name, "ClusterRole" | "Namespace"))),
             federated_type: kind(
-                "types.kubefed.io",
+                super::TYPES_GROUP,
                 "v1beta1",
                 &federated,
                 &federated_plural,

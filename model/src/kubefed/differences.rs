@@ -5,6 +5,9 @@ use serde_json::Value;
 use super::{Limit, Object, Surroundings, api::Scope, copy, plan};
 use crate::object::HubObject;
 
+/// The API server's limit for all annotations together.
+const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+
 pub fn differences(hub_object: &HubObject, object: &Object, surroundings: &Surroundings<'_>) -> Vec<String> {
     let planned = plan(hub_object, object, surroundings);
     let spec = object.spec.clone().unwrap_or_default();
@@ -20,7 +23,12 @@ pub fn differences(hub_object: &HubObject, object: &Object, surroundings: &Surro
     let base =
         copy::base(&object.kind, &object.kind.resource(&hub_object.id), spec.template.as_ref()).unwrap_or_default();
     let rules = |of: &Value| of["spec"]["rules"].clone();
+    let state_bytes = 4096 + planned.selected.keys().map(|name| name.as_str().len() + 80).sum::<usize>();
     let certain = [
+        (
+            object.annotation_bytes + state_bytes > MAX_ANNOTATION_BYTES,
+            "its annotations may leave no room for fleetsync.dev/state, which would stop it: apply it with --server-side, and remove kubectl's last-applied-configuration",
+        ),
         (
             object.delete_options.is_none(),
             "its kubefed.io/deleteoption is malformed: a deletion would go ahead, and leave the dependents",

@@ -25,6 +25,7 @@ pub use plan::{Limit, Surroundings, plan};
 pub use settings::Settings;
 pub use types::{Collection, FederatedType, TypeConfig};
 
+const TYPES_GROUP: &str = "types.kubefed.io";
 pub const CORE_GROUP: &str = "core.kubefed.io";
 pub const FINALIZER: &str = "kubefed.io/sync-controller";
 pub const TYPE_FINALIZER: &str = "core.kubefed.io/federated-type-config";

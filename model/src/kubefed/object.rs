@@ -37,6 +37,8 @@ pub struct Object {
     pub spec: Result<Spec, Failure>,
     pub status: Status,
     pub orphans: bool,
+    /// Of all its annotations but ours.
+    pub annotation_bytes: usize,
     /// `None` if the annotation is malformed.
     pub delete_options: Option<DeleteOptions>,
 }
@@ -86,10 +88,12 @@ pub fn decode(kind: &Arc<FederatedType>, json: &str) -> serde_json::Result<HubOb
         state.filter(|state| state.uid == metadata.uid).map_or_else(|| inherited(&theirs), |state| state.status);
     // Whoever may edit the object may edit the annotation, so it is not trusted to name resources.
     let inventory = Vec::from_iter(status.clusters.iter().any(|entry| entry.reached).then(|| kind.resource(&id)));
+    let others = annotations.as_object().into_iter().flatten().filter(|(key, _)| *key != STATE);
     let object = Object {
         kind: kind.clone(),
         spec: object::decode("spec", whole.spec),
         status: theirs,
+        annotation_bytes: others.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum(),
         orphans: annotations[ORPHAN] == "true",
         delete_options: serde_json::from_str(annotations[DELETE_OPTION].as_str().unwrap_or("{}")).ok(),
     };

@@ -136,6 +136,39 @@ fn a_conversion_keeps_a_selector_only_if_it_means_the_same_and_refuses_what_woul
     assert_eq!(converted("1", &members), Ok(json!({"clusters": ["a"]})));
 }
 
+#[test]
+fn a_conversion_forgets_no_copy_and_gives_two_groups_two_names() {
+    let converted = |object: &HubObject| {
+        with_surroundings(Scope::Namespaced, None, |around| {
+            convert::convert(object, object.kubefed.as_ref().unwrap(), around, &fleet())
+        })
+        .map(|conversion| conversion.manifest["metadata"].clone())
+    };
+    let usual = object("Service", json!({"placement": {"clusters": [{"name": "a"}]}}));
+    let mut other = usual.clone();
+    Arc::make_mut(&mut Arc::make_mut(other.kubefed.as_mut().unwrap()).kind).federated.group =
+        "types.example.com".into();
+    let (first, second) = (converted(&usual).unwrap(), converted(&other).unwrap());
+    assert!(first["name"] != second["name"] && first["annotations"] != second["annotations"], "{first} {second}");
+
+    let status = reaching(&usual, &usual.status, [&"b".into()].into_iter());
+    assert!(converted(&HubObject { status, ..usual }).unwrap_err().starts_with("b may hold a copy"));
+}
+
+#[test]
+fn a_preference_may_be_limited_to_the_workloads_selector() {
+    let workload = object("Deployment", json!({"placement": {"clusterSelector": {"matchLabels": {"env": "prod"}}}}));
+    for (intersects, expected) in [(true, "a"), (false, "abc")] {
+        let preference = json!({"targetKind": "FederatedDeployment", "totalReplicas": 3, "intersectWithClusterSelector": intersects});
+        let eligible = with_surroundings(Scope::Namespaced, None, |around| {
+            let around =
+                Surroundings { preference: Some(Arc::new(from_json(preference))), limit: Limit::Missing, ..*around };
+            replicas::eligible(workload.kubefed.as_ref().unwrap(), &around)
+        });
+        assert_eq!(String::from_iter(eligible.iter().map(ClusterName::as_str)), expected);
+    }
+}
+
 fn any_operation() -> impl Strategy<Value = Operation> {
     let path = "(/(a|b|0|1|-|-1|~0|~1|metadata|labels|annotations|spec|ports|name|apiVersion|)){0,3}";
     ("add|remove|replace|", path, any_json()).prop_map(|(op, path, value)| Operation { op, path, value })

@@ -182,7 +182,10 @@ impl Planner {
                 _ => self.render(facts, template),
             };
             plan.selected.insert(facts.name.clone(), rendered.clone());
-            self.rendered.insert(facts.name.clone(), (basis, rendered));
+            // Where no override applies, rendering again costs less than remembering.
+            if !matches!((template, &rendered), (Ok(template), Ok(all)) if template.is_unchanged_in(all)) {
+                self.rendered.insert(facts.name.clone(), (basis, rendered));
+            }
         }
         self.divide(&clusters, &templates, plan)?;
         if self.spec.placement.failover.is_some() {
@@ -291,7 +294,7 @@ impl Planner {
 }
 
 fn scaled(workload: &Resource, replicas: i64) -> Arc<Resource> {
-    let mut body = workload.body.clone();
+    let mut body = workload.body.unpack();
     body.get_mut("spec")
         .and_then(|spec| spec.as_object_mut())
         .map(|spec| spec.insert("replicas".into(), replicas.into()));

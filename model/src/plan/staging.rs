@@ -53,7 +53,8 @@ impl Revisions {
     pub fn learn(&mut self, owner: &ObjectId, spec: &FederatedSpec, id: &str, revision: Result<&Revision, &Failure>) {
         let template = revision.map_err(Clone::clone).and_then(|revision| {
             self.secrets.insert(id.into(), revision.secrets.iter().map(Target::of).collect());
-            let (manifests, overrides) = (Some(revision.manifests.clone()), revision.overrides.clone());
+            let (manifests, overrides) =
+                (Some(revision.manifests.iter().map(Into::into).collect()), revision.overrides.clone());
             let then = FederatedSpec { manifests, overrides, ..spec.clone() };
             let mut template = Template::new(owner, then.into(), &revision.selected_with(&self.selected_now))?;
             template.revision = id.into();

@@ -9,6 +9,7 @@ use crate::{
     identity::{Digest, ResourceId, split_api_version},
     kinds,
     kubefed::api::Operation,
+    packed::Packed,
 };
 
 pub const WAVE: &str = "fleetsync.dev/wave";
@@ -18,7 +19,9 @@ pub const WAVE: &str = "fleetsync.dev/wave";
 pub struct Resource {
     pub id: ResourceId,
     pub version: String,
-    pub body: Value,
+    pub body: Packed,
+    /// Whether it gives `spec.replicas`, which every pass asks.
+    pub has_replicas: bool,
     pub digest: Digest,
     pub wave: i32,
     pub bytes: usize,
@@ -49,16 +52,18 @@ impl Resource {
             marks::strip(metadata);
         }
         let wave = wave_of(&body).ok_or_else(|| format!("the annotation {WAVE} must be a whole number in quotes"))?;
-        let digest = Digest::of(&as_stored(&id, &body));
-        Ok(Self { id, version, body, digest, wave, bytes, overrides: Vec::new() })
+        let digest = Digest::of(&as_stored(&id, body.clone()));
+        let has_replicas = !body["spec"]["replicas"].is_null();
+        Ok(Self { id, version, body: (&body).into(), has_replicas, digest, wave, bytes, overrides: Vec::new() })
     }
 
     /// The same resource with another identity or body.
     pub fn moved(&self, id: ResourceId, body: Value) -> Self {
         Self {
-            digest: Digest::of(&as_stored(&id, &body)),
+            digest: Digest::of(&as_stored(&id, body.clone())),
             id,
-            body,
+            has_replicas: !body["spec"]["replicas"].is_null(),
+            body: (&body).into(),
             version: self.version.clone(),
             overrides: self.overrides.clone(),
             ..*self
@@ -67,10 +72,12 @@ impl Resource {
 
     /// Whether this is the CRD that serves `other`'s kind at its version.
     pub fn defines(&self, other: &Self) -> bool {
-        let spec = &self.body["spec"];
+        if self.id.group_kind() != ("apiextensions.k8s.io", "CustomResourceDefinition") {
+            return false;
+        }
+        let spec = self.body.unpack()["spec"].take();
         let mut versions = spec["versions"].as_array().into_iter().flatten();
-        self.id.group_kind() == ("apiextensions.k8s.io", "CustomResourceDefinition")
-            && spec["group"] == *other.id.group
+        spec["group"] == *other.id.group
             && spec["names"]["kind"] == *other.id.kind
             && versions.any(|version| version["name"] == other.version && version["served"] == true)
     }
@@ -78,7 +85,7 @@ impl Resource {
     /// The body to apply. A Secret's `stringData` is folded into `data`: the server would do the
     /// same, but then neither drift nor a dropped key could be seen.
     pub fn stored_form(&self) -> Value {
-        as_stored(&self.id, &self.body)
+        as_stored(&self.id, self.body.unpack())
     }
 }
 
@@ -90,8 +97,7 @@ pub fn wave_of(resource: &Value) -> Option<i32> {
     }
 }
 
-fn as_stored(id: &ResourceId, body: &Value) -> Value {
-    let mut body = body.clone();
+fn as_stored(id: &ResourceId, mut body: Value) -> Value {
     if id.is_secret()
         && let Value::Object(fields) = &mut body
         && fields.get("data").is_none_or(|data| data.is_object() || data.is_null())

@@ -1,6 +1,8 @@
 //! Turns manifests and overrides into what one cluster should hold.
 
 mod assigned;
+#[cfg(test)]
+mod fuzz;
 mod limits;
 mod manifest;
 mod merge;
@@ -51,9 +53,9 @@ impl Template {
         }
         let mut seen = BTreeMap::new();
         let mut base = Vec::with_capacity(spec.manifests().len());
-        for (index, manifest) in spec.manifests().iter().enumerate() {
+        for (index, manifest) in spec.manifests().enumerate() {
             let field = format!("spec.manifests[{index}]");
-            let resource = Resource::new(manifest.clone(), owner.namespace.as_deref())
+            let resource = Resource::new(manifest, owner.namespace.as_deref())
                 .map_err(|problem| Failure::invalid(&field, problem))?;
             if let Some(first) = seen.insert(resource.id.clone(), index) {
                 let problem = format!("{} is already spec.manifests[{first}]: keep one of them", resource.id);
@@ -79,7 +81,7 @@ impl Template {
         for (index, rule) in spec.overrides.iter().enumerate() {
             overrides::check(rule).map_err(|problem| Failure::invalid(format!("spec.overrides[{index}]"), problem))?;
         }
-        let mut content = json!({"manifests": spec.manifests(), "overrides": spec.overrides});
+        let mut content = json!({"manifests": Value::from_iter(spec.manifests()), "overrides": spec.overrides});
         let bytes = content.to_string().len();
         if !from_hub.is_empty() {
             content["selected"] = from_hub.into();
@@ -90,6 +92,10 @@ impl Template {
 
     pub fn resources(&self) -> impl Iterator<Item = &Resource> {
         self.base.iter().map(|resource| &**resource)
+    }
+
+    pub fn is_unchanged_in(&self, rendered: &Rendered) -> bool {
+        Arc::ptr_eq(&self.base, rendered)
     }
 
     /// All or nothing: after an error, the cluster is to be left as it is.

@@ -63,7 +63,7 @@ pub fn apply(
 
 /// An error starts with the rest of the field's path.
 fn changed(resource: &Resource, rule: &Override, cluster: &Facts) -> Result<Resource, String> {
-    let mut body = resource.body.clone();
+    let mut body = resource.body.unpack();
     if let Some(patch) = &rule.merge {
         let patch = expand(&Value::Object(patch.clone()), cluster).map_err(|problem| format!(".merge: {problem}"))?;
         merge(&mut body, &patch).map_err(|problem| format!(".merge: {problem}"))?;

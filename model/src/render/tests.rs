@@ -240,7 +240,7 @@ proptest! {
             match template.render(&fleet()["a"].facts) {
                 Ok(rendered) => {
                     prop_assert_eq!(&rendered[0].id, &template.base[0].id);
-                    prop_assert_eq!(&rendered[0].body["metadata"]["namespace"], "shop");
+                    prop_assert_eq!(&rendered[0].body.unpack()["metadata"]["namespace"], "shop");
                 }
                 Err(failure) => prop_assert_eq!(failure.reason, Reason::OverrideFailed),
             }

@@ -28,7 +28,7 @@ fn as_secret(manifest: &Value) -> Option<ResourceId> {
 impl Revision {
     pub fn of(spec: &FederatedSpec, selected: &[Value]) -> Self {
         Self {
-            manifests: spec.manifests().into(),
+            manifests: spec.manifests().collect(),
             overrides: spec.overrides.clone(),
             selected: selected.iter().filter(|manifest| as_secret(manifest).is_none()).cloned().collect(),
             secrets: selected.iter().filter_map(as_secret).collect(),

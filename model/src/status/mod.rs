@@ -27,6 +27,7 @@ use crate::{
     fleet::Fleet,
     identity::ClusterName,
     intent::Intent,
+    object::HubObject,
     order::Report,
     plan::Plan,
 };
@@ -70,6 +71,25 @@ pub struct Assessment {
     pub wake_at: Option<Timestamp>,
 }
 
+impl Assessment {
+    /// For a new object, the status without what its first results are about to replace. It halves the hub's work for that write.
+    pub fn first_intent(&self, object: &HubObject) -> Option<FederatedStatus> {
+        let is_new =
+            object.status.observed_generation < 0 && object.status.conditions.is_empty() && object.kubefed.is_none();
+        let FederatedStatus { clusters, inventory, shard, .. } = &self.status;
+        let is_plain = !self.is_urgent && !self.is_news && self.events.is_empty() && self.status.rollout.is_none();
+        (is_new && is_plain && object.status.clusters.is_empty()).then(|| FederatedStatus {
+            clusters: clusters
+                .iter()
+                .map(|entry| ClusterStatus { reason: None, message: None, ..entry.clone() })
+                .collect(),
+            inventory: inventory.clone(),
+            shard: shard.clone(),
+            ..object.status.clone()
+        })
+    }
+}
+
 pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let Inputs { plan, stored, .. } = inputs;
     let intent = Intent::of(stored);
@@ -105,6 +125,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         rollout,
         observed_generation: inputs.generation,
         revision: plan.revision.clone(),
+        shard: stored.shard.clone(),
         conditions: Vec::new(),
         drifted,
         more_drifted,

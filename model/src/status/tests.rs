@@ -76,7 +76,12 @@ impl Scene {
             fleet: &self.fleet,
             stored: &self.stored,
             progress: &progress,
-            brake: Brake { settings: &config::Brake::default(), object: &web(), losses: &|_| brake::Losses::default() },
+            brake: Brake {
+                settings: &config::Brake::default(),
+                object: &web(),
+                losses: &|_| brake::Losses::default(),
+                is_counted: true,
+            },
             now,
         };
         let assessment = assess(&inputs);

@@ -16,7 +16,7 @@ use fleetsync_model::{
     },
     object::{HubObject, MemberRecord},
 };
-use kube::{api::PostParams, core::Request};
+use kube::{api::PostParams, config::Kubeconfig, core::Request};
 use serde_json::{Value, json};
 
 use super::{
@@ -139,8 +139,11 @@ async fn member_for(
             secret.key.as_deref().unwrap_or("kubeconfig"),
         )
         .await?;
+        let (theirs, clusters) = (spec.endpoint(), Kubeconfig::from_yaml(&kubeconfig).unwrap_or_default().clusters);
+        let theirs = theirs["server"].as_str().unwrap_or_default().trim_end_matches('/');
+        let mut servers = clusters.into_iter().filter_map(|entry| entry.cluster?.server);
         ensure!(
-            kubeconfig.contains(spec.api_endpoint.trim_end_matches('/')),
+            servers.any(|server| server.trim_end_matches('/') == theirs),
             "a MemberCluster of this name has another address; make the two agree"
         );
         return Ok(None);

@@ -125,3 +125,52 @@ fn another_control_planes_copies_are_left_alone_and_ours_follow_their_namespace(
         assert_eq!(a.get(&a.namespace()).await["status"]["phase"], "Active");
     });
 }
+
+#[test]
+fn the_brake_keeps_a_namespace_until_its_contents_are_released_too() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (hub, a) = (stage.hub(), stage.on("a"));
+        install(&stage, Crds::Ours, Value::Null).await;
+        let operator = stage.operator("kubefed = {enabled = true, brake = true}");
+        for name in ["a", "b"] {
+            join(&stage, name).await;
+        }
+        let (namespace, copy) = (federate_namespace(&stage).await, config_map("held", "1"));
+        let object = propagate(&stage, federated(&stage, &copy, &["a", "b"]), "True a b").await;
+        stage.edit(&namespace, placed_on(&[])).await;
+        let approve = async |object: &Value| {
+            let held = |live: &Value| {
+                let state = live["metadata"]["annotations"]["fleetsync.dev/state"].as_str().unwrap_or("{}");
+                serde_json::from_str::<Value>(state).unwrap()["status"]["evictions"][0]["id"]
+                    .as_str()
+                    .map(str::to_owned)
+            };
+            let id = held(&hub.until(object, |live| held(live).is_some()).await).unwrap();
+            stage.fleetsync(&["approve", &id]).await.ok();
+        };
+        approve(&namespace).await;
+        hub.until(&namespace, |live| live["metadata"].to_string().contains("the brake has not released")).await;
+        operator.idle_a_while("a").await;
+        assert_eq!(a.deleted().len(), 0);
+        approve(&object).await;
+        a.until_gone(&a.namespace()).await;
+    });
+}
+
+#[test]
+fn an_object_whose_annotations_leave_no_room_for_the_state_is_named() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        install(&stage, Crds::Ours, Value::Null).await;
+        join(&stage, "a").await;
+        let (_operator, full) =
+            (stage.operator(ENABLED), json!({"metadata": {"annotations": {"a": "x".repeat(256 * 1024 - 10)}}}));
+        until_propagation(&stage, &federate_namespace(&stage).await, "True a").await;
+        let object = with(federated(&stage, &config_map("full", "1"), &["a"]), full);
+        stage.hub().create(&object).await;
+        assert_contains(stage.event(&object, "StateNotStored").await, "--server-side");
+        assert_contains(stage.fleetsync(&["kubefed", "check"]).await.stdout, "no room");
+        assert_eq!(stage.on("a").get(&config_map("full", "")).await, Value::Null);
+    });
+}

@@ -16,7 +16,7 @@ const MANAGED: &str = "kubefed.io/managed";
 const ENABLED: &str = "kubefed.enabled = true";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Crds {
+pub enum Crds {
     Ours,
     /// KubeFed's own, if they are at hand.
     Upstream,
@@ -26,7 +26,7 @@ fn upstream(path: &str) -> Option<String> {
     Some(repository_file(&format!("../shared/data/kubefed/{path}"))).filter(|file| std::fs::exists(file).unwrap())
 }
 
-fn core(kind: &str, name: &str, spec: Value) -> Value {
+pub fn core(kind: &str, name: &str, spec: Value) -> Value {
     resource("core.kubefed.io/v1beta1", kind, name, json!({"metadata": {"namespace": SYSTEM}, "spec": spec}))
 }
 
@@ -35,7 +35,7 @@ fn type_config(name: &str) -> Value {
 }
 
 /// Installs KubeFed's kinds on the hub, with `config` on top of a brisk KubeFedConfig.
-async fn install(stage: &Stage, crds: Crds, config: Value) {
+pub async fn install(stage: &Stage, crds: Crds, config: Value) {
     let printed = async |more: &[&str]| {
         let text = stage.fleetsync(&[&["kubefed", "crds"], more].concat()).await.ok();
         stage.save(&format!("printed-{}.yaml", more.len()), text).display().to_string()
@@ -81,7 +81,7 @@ async fn join(stage: &Stage, name: &str) -> Value {
     join_as(stage, name, name, Value::Null).await
 }
 
-async fn join_behind_relay(stage: &Stage, name: &str) -> Relay {
+pub async fn join_behind_relay(stage: &Stage, name: &str) -> Relay {
     let relay = Relay::to(&stage.on(name).cluster.client).await;
     join_as(stage, name, name, json!({"apiEndpoint": relay.kubeconfig()["clusters"][0]["cluster"]["server"]})).await;
     relay
@@ -108,7 +108,7 @@ fn federated(stage: &Stage, manifest: &Value, clusters: &[&str]) -> Value {
 }
 
 /// Federates the test's namespace to every cluster.
-async fn federate_namespace(stage: &Stage) -> Value {
+pub async fn federate_namespace(stage: &Stage) -> Value {
     let mut object = federated(stage, &stage.hub().namespace(), &[]);
     object["spec"] = json!({"placement": {"clusterSelector": {}}});
     stage.hub().apply(&object).await;
@@ -116,7 +116,7 @@ async fn federate_namespace(stage: &Stage) -> Value {
 }
 
 /// Such as "CheckClusters a b=UpdateFailed", or "True a b". Empty unless it speaks of the present generation.
-fn propagation(live: &Value) -> String {
+pub fn propagation(live: &Value) -> String {
     if live.is_null() || live["status"]["observedGeneration"] != live["metadata"]["generation"] {
         return String::new();
     }

@@ -24,7 +24,7 @@ pub use browser::Browser;
 pub use fronts::{Front, Proxy};
 pub use manifests::*;
 pub use operator::{Operator, signal, sum};
-pub use relay::{Action, Relay};
+pub use relay::{Action, Forward, Relay, Seen};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use server::Server;
@@ -52,7 +52,8 @@ pub async fn until<T: Debug>(what: &str, read: impl AsyncFn() -> T, test: impl F
             return value;
         }
         assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}; last saw {value:?}");
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        // A long wait should not keep the servers busy.
+        tokio::time::sleep((start.elapsed() / 8).clamp(Duration::from_millis(50), Duration::from_millis(250))).await;
     }
 }
 

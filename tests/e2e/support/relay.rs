@@ -12,7 +12,11 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use futures::{future::pending, stream};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, pending},
+    stream,
+};
 use serde_json::{Value, json};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -54,9 +58,14 @@ pub enum Action {
 
 type Rule = Box<dyn Fn(&Seen) -> Action + Send>;
 
+/// A request on its way to the server. It is sent only if this is awaited.
+pub type Forward = BoxFuture<'static, Response>;
+type Interceptor = Arc<dyn Fn(Seen, Forward) -> Forward + Send + Sync>;
+
 struct Shared {
     upstream: Mutex<kube::Client>,
     rule: Mutex<Rule>,
+    interceptor: Mutex<Interceptor>,
     seen: Mutex<Vec<Seen>>,
     release: watch::Sender<()>,
 }
@@ -74,6 +83,7 @@ impl Relay {
         let shared = Arc::new(Shared {
             upstream: upstream.clone().into(),
             rule: rule.into(),
+            interceptor: Mutex::new(Arc::new(|_, forward| forward)),
             seen: Mutex::default(),
             release: watch::Sender::new(()),
         });
@@ -116,6 +126,11 @@ impl Relay {
     /// Does `action` to the requests that `matches`, and passes the others.
     pub fn on(&self, matches: impl Fn(&Seen) -> bool + Send + 'static, action: Action) {
         self.set(move |seen| if matches(seen) { action } else { Action::Pass });
+    }
+
+    /// Stands between the relay and the server, for what no [`Action`] can do.
+    pub fn intercept(&self, interceptor: impl Fn(Seen, Forward) -> Forward + Send + Sync + 'static) {
+        *self.shared.interceptor.lock().unwrap() = Arc::new(interceptor);
     }
 
     pub fn heal(&self) {
@@ -164,23 +179,27 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     };
     let action = shared.rule.lock().unwrap()(&seen);
     let mut released = shared.release.subscribe();
-    shared.seen.lock().unwrap().push(seen);
+    shared.seen.lock().unwrap().push(seen.clone());
     parts.headers.remove("host");
     if matches!(action, Action::ShortPages) {
         parts.uri = parts.uri.to_string().replace("limit=500", "limit=1").parse().unwrap();
     }
     let upstream = shared.upstream.lock().unwrap().clone();
-    let forward = async move { upstream.send(Request::from_parts(parts, body.into())).await };
-    let answer = match action {
+    let forward = async move {
+        let answer = upstream.send(Request::from_parts(parts, body.into())).await;
+        answer.map_or_else(|_| StatusCode::BAD_GATEWAY.into_response(), |response| response.map(Body::new))
+    };
+    let forward = shared.interceptor.lock().unwrap()(seen, forward.boxed());
+    match action {
         Action::Pass | Action::ShortPages => forward.await,
         Action::Hang => pending().await,
-        Action::Answer(code) => return (StatusCode::from_u16(code).unwrap(), "the relay says no").into_response(),
+        Action::Answer(code) => (StatusCode::from_u16(code).unwrap(), "the relay says no").into_response(),
         Action::Trickle => {
             let drip = async |()| {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 Some((Ok::<_, std::io::Error>(" "), ()))
             };
-            return Body::from_stream(stream::unfold((), drip)).into_response();
+            Body::from_stream(stream::unfold((), drip)).into_response()
         }
         Action::DropReply => {
             tokio::spawn(forward);
@@ -192,6 +211,5 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         })
         .await
         .unwrap(),
-    };
-    answer.map_or_else(|_| StatusCode::BAD_GATEWAY.into_response(), |response| response.map(Body::new))
+    }
 }

@@ -54,7 +54,7 @@ async fn shared_fleet() -> &'static SharedFleet {
 }
 
 pub struct Stage {
-    shared: &'static SharedFleet,
+    shared: Option<&'static SharedFleet>,
     own: Option<Fleet>,
     pub namespace: String,
 }
@@ -62,7 +62,7 @@ pub struct Stage {
 impl Stage {
     /// For a test that disturbs neither the operator nor a member.
     pub async fn shared() -> Self {
-        Self::new(shared_fleet().await, None).await
+        Self::new(Some(shared_fleet().await), None).await
     }
 
     /// A hub of the test's own, with no operator and no members registered. The shared members can join it.
@@ -76,13 +76,21 @@ impl Stage {
     }
 
     pub async fn own_with(names: &[&str], controllers: Controllers) -> Self {
-        let shared = shared_fleet().await;
+        Self::beside(Some(shared_fleet().await), names, controllers).await
+    }
+
+    /// Servers of the test's own, and no others.
+    pub async fn alone(names: &[&str]) -> Self {
+        Self::beside(None, names, Controllers::Absent).await
+    }
+
+    async fn beside(shared: Option<&'static SharedFleet>, names: &[&str], controllers: Controllers) -> Self {
         let fleet = audited(names, controllers).await;
         fleet.install_crds(fleet.cluster("hub").unwrap()).await.unwrap();
         Self::new(shared, Some(fleet)).await
     }
 
-    async fn new(shared: &'static SharedFleet, own: Option<Fleet>) -> Self {
+    async fn new(shared: Option<&'static SharedFleet>, own: Option<Fleet>) -> Self {
         static STAGES: AtomicU32 = AtomicU32::new(100);
         let stage = Self { shared, own, namespace: format!("test-{}", STAGES.fetch_add(1, Ordering::Relaxed)) };
         stage.hub().create_namespace().await;
@@ -90,11 +98,11 @@ impl Stage {
     }
 
     pub fn fleet(&self) -> &Fleet {
-        self.own.as_ref().unwrap_or(&self.shared.fleet)
+        self.own.as_ref().unwrap_or_else(|| &self.shared.unwrap().fleet)
     }
 
     pub fn on(&self, name: &str) -> Server<'_> {
-        let fleet = if self.fleet().cluster(name).is_ok() { self.fleet() } else { &self.shared.fleet };
+        let fleet = if self.fleet().cluster(name).is_ok() { self.fleet() } else { &self.shared.unwrap().fleet };
         Server { cluster: fleet.cluster(name).unwrap(), folder: fleet.directory(), namespace: &self.namespace }
     }
 
@@ -113,7 +121,7 @@ impl Stage {
     }
 
     pub fn shared_operator(&self) -> &Operator {
-        &self.shared.operator
+        &self.shared.unwrap().operator
     }
 
     pub fn operator(&self, settings: &str) -> Operator {
@@ -282,7 +290,7 @@ impl Stage {
 impl Drop for Stage {
     fn drop(&mut self) {
         if std::thread::panicking() && self.own.is_none() {
-            self.shared.operator.print_log(&self.namespace);
+            self.shared_operator().print_log(&self.namespace);
         }
     }
 }

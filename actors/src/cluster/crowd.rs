@@ -1,0 +1,47 @@
+//! Bounds the passes in flight in the whole fleet. Each holds a request and its answer in memory.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+/// Beyond the one that each member may always run.
+const SPARE_PASSES: usize = 512;
+
+/// Counts the members that are at work.
+#[derive(Clone, Default)]
+pub struct Crowd(Arc<AtomicUsize>);
+
+pub struct AtWork(Crowd);
+
+impl Crowd {
+    pub fn join(&self) -> AtWork {
+        self.0.fetch_add(1, Relaxed);
+        AtWork(self.clone())
+    }
+
+    /// The shares are equal, so that no member falls behind and one that hangs takes no more than another.
+    pub fn share(&self) -> usize {
+        1 + SPARE_PASSES / self.0.load(Relaxed).max(1)
+    }
+}
+
+impl Drop for AtWork {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_can_always_run_one_pass() {
+        let crowd = Crowd::default();
+        let mut at_work = Vec::from_iter((0..1000).map(|_| crowd.join()));
+        assert_eq!(crowd.share(), 1);
+        at_work.truncate(64);
+        assert_eq!(crowd.share(), 9);
+    }
+}

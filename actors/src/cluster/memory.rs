@@ -1,0 +1,169 @@
+//! What one object's passes over one member have learned.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    rc::Rc,
+    sync::Arc,
+    time::Instant,
+};
+
+use fleetsync_model::{
+    api::JobRun,
+    copy::{Accepted, Difference, Observed},
+    failure::Failure,
+    identity::{Digest, ResourceId},
+    observation::Reading,
+    order::{Disposal, Order, Policy},
+    pacing::{Backoff, RepairBudget},
+    render::Rendered,
+};
+
+/// What was asked for when a member said no.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ask {
+    Apply(Digest),
+    Remove(Disposal),
+}
+
+pub struct Refusal {
+    pub ask: Ask,
+    pub failure: Failure,
+    pub diffed: Vec<Difference>,
+    pub backoff: Backoff,
+    pub retry_at: Instant,
+}
+
+/// What earlier passes learned. Losing it costs requests, and never safety.
+#[derive(Default)]
+pub struct Memory {
+    pub accepted: HashMap<ResourceId, Accepted>,
+    pub repairs: HashMap<ResourceId, RepairBudget>,
+    pub refusals: HashMap<ResourceId, Refusal>,
+    /// Failed tries at unmarking a copy that is to be left in place.
+    pub failed_unmarks: HashMap<ResourceId, usize>,
+    /// The policy under which the rest was learned.
+    policy: Arc<Policy>,
+    /// What the last pass was to apply.
+    applied: Rendered,
+    /// What each copy showed, and at which resource version.
+    pub readings: HashMap<ResourceId, (String, Reading)>,
+    pub jobs: BTreeMap<ResourceId, JobRun>,
+    /// The wave that each unwanted resource was last known to be in.
+    pub waves: HashMap<ResourceId, i32>,
+    pub gone: BTreeSet<ResourceId>,
+    /// Listed for removal, and still on the member: kept, handed over or never ours.
+    pub spared: BTreeSet<ResourceId>,
+    pub kept: BTreeSet<ResourceId>,
+    pub abandoned: BTreeSet<ResourceId>,
+    /// Whether a write may have reached the member, or a copy has been seen there.
+    pub touched: bool,
+    pub kubefed: super::kubefed::Memory,
+}
+
+impl Memory {
+    /// Forgets what `order` has no use for, and what the `changed` resources have outdated.
+    pub fn prepare(&mut self, order: &Order, changed: &HashMap<ResourceId, Rc<Observed>>) {
+        let wanted: HashSet<_> = order.apply.iter().map(|resource| &resource.id).collect();
+        let unwanted: HashSet<_> = order.remove.iter().map(|(id, _)| id).collect();
+        if self.policy != order.policy {
+            self.refusals.clear();
+            self.accepted.clear();
+            self.readings.clear();
+            self.kubefed.settled = None;
+        }
+        self.policy = order.policy.clone();
+        for run in &order.jobs {
+            self.jobs.entry(run.resource.clone()).or_insert_with(|| run.clone());
+        }
+        self.jobs.retain(|id, _| wanted.contains(id));
+        // A Job may finish and be deleted between two passes.
+        for (run, last) in self.jobs.values_mut().filter_map(|run| changed.get(&run.resource).map(|last| (run, last))) {
+            if last.marks.content.is_some_and(|content| content.to_string() == run.content) {
+                run.outcome = last.outcome();
+            }
+        }
+        let before = std::mem::replace(&mut self.applied, order.apply.clone());
+        let dropped = before.iter().filter(|resource| unwanted.contains(&resource.id));
+        self.waves.extend(dropped.map(|resource| (resource.id.clone(), resource.wave)));
+        self.waves.retain(|id, _| unwanted.contains(id));
+        self.accepted.retain(|id, _| wanted.contains(id));
+        self.readings.retain(|id, _| wanted.contains(id));
+        self.repairs.retain(|id, _| wanted.contains(id));
+        self.failed_unmarks.retain(|id, _| unwanted.contains(id));
+        self.refusals.retain(|id, _| (wanted.contains(id) || unwanted.contains(id)) && !changed.contains_key(id));
+        self.gone.retain(|id| unwanted.contains(id) && !changed.contains_key(id));
+        self.spared.retain(|id| unwanted.contains(id));
+        self.kept.retain(|id| unwanted.contains(id));
+        self.abandoned.retain(|id| unwanted.contains(id));
+    }
+}
+
+/// A memory between passes. There is one for each object on each member, so the usual one is small.
+#[derive(Default)]
+pub enum Shelved {
+    #[default]
+    Blank,
+    /// Nothing is amiss, and nothing is to be removed.
+    Calm {
+        policy: Arc<Policy>,
+        applied: Rendered,
+        accepted: Box<[Option<Accepted>]>,
+    },
+    Whole(Box<Memory>),
+}
+
+impl Shelved {
+    pub fn is_touched(&self) -> bool {
+        match self {
+            Self::Blank => false,
+            Self::Calm { .. } => true,
+            Self::Whole(memory) => memory.touched,
+        }
+    }
+}
+
+impl From<Memory> for Shelved {
+    fn from(memory: Memory) -> Self {
+        // Every field is named, so that a new one cannot be lost here.
+        let Memory {
+            accepted,
+            repairs,
+            refusals,
+            failed_unmarks,
+            policy,
+            applied,
+            readings,
+            jobs,
+            waves,
+            gone,
+            spared,
+            kept,
+            abandoned,
+            touched,
+            kubefed: _,
+        } = &memory;
+        let troubles = repairs.len() + refusals.len() + failed_unmarks.len() + readings.len() + jobs.len();
+        let removals = waves.len() + gone.len() + spared.len() + kept.len() + abandoned.len();
+        if troubles + removals > 0 || !touched || policy.kubefed.is_some() {
+            return Self::Whole(memory.into());
+        }
+        let accepted = applied.iter().map(|resource| accepted.get(&resource.id).copied()).collect();
+        Self::Calm { policy: memory.policy, applied: memory.applied, accepted }
+    }
+}
+
+impl From<Shelved> for Memory {
+    fn from(shelved: Shelved) -> Self {
+        match shelved {
+            Shelved::Blank => Self::default(),
+            Shelved::Calm { policy, applied, accepted } => {
+                let known = applied
+                    .iter()
+                    .zip(accepted)
+                    .filter_map(|(resource, accepted)| Some((resource.id.clone(), accepted?)));
+                Self { accepted: known.collect(), policy, applied, touched: true, ..Self::default() }
+            }
+            Shelved::Whole(memory) => *memory,
+        }
+    }
+}

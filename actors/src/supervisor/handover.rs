@@ -1,0 +1,91 @@
+//! Passes objects between shards, by changing the name in their status.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use fleetsync_model::{
+    identity::ObjectId,
+    lease::Vigil,
+    object::HubObject,
+    shard::{Duty, Shard},
+};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::json;
+use tokio::sync::watch;
+
+use crate::{
+    client::{ApiError, request::Request},
+    election,
+    hub::object_path,
+    operator::Shared,
+    task::Task,
+};
+
+const INTERVAL: Duration = Duration::from_millis(500);
+const AT_A_TIME: usize = 4;
+
+type Pending = BTreeMap<ObjectId, Arc<HubObject>>;
+
+pub struct Handovers {
+    pending: watch::Sender<Pending>,
+    _task: Task<()>,
+}
+
+impl Handovers {
+    pub fn start(shared: Arc<Shared>) -> Self {
+        let (pending, changes) = watch::channel(Pending::new());
+        Self { pending, _task: Task(actix::spawn(tend(shared, changes))) }
+    }
+
+    /// Its actor must have been stopped.
+    pub fn add(&self, object: &Arc<HubObject>) {
+        self.pending.send_modify(|pending| _ = pending.insert(object.id.clone(), object.clone()));
+    }
+
+    pub fn remove(&self, id: &ObjectId) {
+        self.pending.send_if_modified(|pending| pending.remove(id).is_some());
+    }
+}
+
+async fn has_no_leader(shared: &Shared, shard: &Shard, vigil: &mut Vigil) -> Result<bool, ApiError> {
+    let found = shared.hub.find(election::leases(&shared.config.hub.namespace.0), &shard.lease()).await?;
+    let (lease, now) = (found.map(serde_json::from_value::<Lease>).transpose()?, Instant::now());
+    Ok(vigil.free_at("", lease.as_ref(), now) <= now)
+}
+
+async fn tend(shared: Arc<Shared>, mut changes: watch::Receiver<Pending>) {
+    let (own, mut vigils) = (&shared.config.hub.shard, BTreeMap::<Shard, Vigil>::new());
+    while let Ok(pending) = changes.wait_for(|pending| !pending.is_empty()).await.map(|pending| pending.clone()) {
+        let awaited =
+            |object: &Arc<HubObject>| if let Duty::Await(other) = own.duty(object) { Some(other) } else { None };
+        let (awaited, mut absent): (BTreeSet<_>, _) = (pending.values().filter_map(awaited).collect(), BTreeSet::new());
+        vigils.retain(|other, _| awaited.contains(other));
+        // Read after the objects were: whoever leads that shard next will see their labels.
+        for other in awaited {
+            match has_no_leader(&shared, &other, vigils.entry(other.clone()).or_default()).await {
+                Ok(is_absent) => absent.extend(is_absent.then_some(other)),
+                Err(error) => tracing::warn!(%error, "cannot read the Lease of {other}; trying again"),
+            }
+        }
+        let pass_on = async |object: Arc<HubObject>| {
+            let next = match own.duty(&object) {
+                Duty::YieldTo(next) => next,
+                Duty::Await(other) if absent.contains(&other) => own.clone(),
+                _ => return,
+            };
+            let patch = json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "status": {"shard": next.name()}});
+            match shared.hub.connection.call(Request::merge_patch(object_path(&object.id).join("status"), &patch)).await
+            {
+                Ok(_) => tracing::info!(object = %object.id, "passed to {next}"),
+                Err(error) if matches!(error.code(), Some(404 | 409)) => {}
+                Err(error) => tracing::warn!(object = %object.id, %error, "cannot pass it to {next}; trying again"),
+            }
+        };
+        stream::iter(pending.into_values()).for_each_concurrent(AT_A_TIME, pass_on).await;
+        tokio::time::sleep(INTERVAL).await;
+    }
+}

@@ -1,0 +1,58 @@
+//! The benchmarks of `docs/performance.md`. Each prints its figures beside their limits.
+
+mod arrivals;
+mod churn;
+mod hub;
+mod operator;
+mod plain;
+mod real;
+mod report;
+mod scale;
+mod simulated;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+struct Arguments {
+    #[command(subcommand)]
+    benchmark: Benchmark,
+    #[command(flatten)]
+    operator: operator::Options,
+    /// Cargo passes this.
+    #[arg(long, hide = true, global = true)]
+    bench: bool,
+}
+
+#[derive(Subcommand)]
+enum Benchmark {
+    /// 1,000 ConfigMaps to 4 real API servers, against a plain client
+    Real,
+    /// 300,000 copies on 1,000 simulated members
+    Scale,
+    /// The same with a tenth of the objects, and with a tenth of the members
+    Growth,
+    /// 50,000 objects on 2 simulated members
+    Many,
+    /// Objects and members come and go, and nothing may keep growing
+    Churn {
+        #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(4..))]
+        minutes: u64,
+    },
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<ExitCode> {
+    let Arguments { benchmark, operator, .. } = Arguments::parse();
+    let mut report = report::Report::default();
+    fleetsync::raise_file_limit();
+    match benchmark {
+        Benchmark::Real => real::run(&operator, &mut report).await,
+        Benchmark::Scale => scale::run(&operator, &mut report).await,
+        Benchmark::Growth => scale::growth(&operator, &mut report).await,
+        Benchmark::Many => scale::many(&operator, &mut report).await,
+        Benchmark::Churn { minutes } => churn::run(&operator, minutes, &mut report).await,
+    }?;
+    Ok(report.exit_code())
+}

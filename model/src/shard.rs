@@ -1,0 +1,108 @@
+//! Which operator works on a federated object, when several share a hub.
+//!
+//! The label says which should, and `status.shard` which does. One that is deaf to the hub may go on
+//! repairing copies, so the next starts only once the status names it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{lease, object::HubObject};
+
+pub const LABEL: &str = "fleetsync.dev/shard";
+const MAX_NAME_BYTES: usize = 30;
+
+/// The default is the main shard: it has the objects without the label, and keeps the members' status.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Shard(String);
+
+impl TryFrom<String> for Shard {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let is_valid = name.is_empty() || (name.len() <= MAX_NAME_BYTES && crate::render::is_dns_label(&name));
+        is_valid.then_some(Self(name)).ok_or("a shard's name is at most 30 lowercase letters, digits or inner '-'")
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_main() { f.write_str("the main shard") } else { write!(f, "the shard {:?}", self.0) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Duty {
+    Run,
+    /// Stop, and then name this shard in the status.
+    YieldTo(Shard),
+    /// Wait until this shard has yielded, or has no leader.
+    Await(Shard),
+    Ignore,
+}
+
+impl Shard {
+    /// The one that the label asks for. No operator need run it.
+    pub fn of(object: &HubObject) -> Self {
+        Self(object.metadata.labels.get(LABEL).filter(|_| object.kubefed.is_none()).cloned().unwrap_or_default())
+    }
+
+    pub fn is_main(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// As `status.shard` holds it.
+    pub fn name(&self) -> Option<String> {
+        (!self.is_main()).then(|| self.0.clone())
+    }
+
+    pub fn lease(&self) -> String {
+        if self.is_main() { lease::NAME.into() } else { format!("{}-shard-{}", lease::NAME, self.0) }
+    }
+
+    pub fn duty(&self, object: &HubObject) -> Duty {
+        let wanted = Self::of(object);
+        // With no cluster in the intent nobody may write to a member, and the write of an intent names its version.
+        let has_copies = object.status.clusters.iter().any(|entry| entry.reached);
+        let acting = if has_copies { Self(object.status.shard.clone().unwrap_or_default()) } else { wanted.clone() };
+        match (wanted == *self, acting == *self) {
+            (true, true) => Duty::Run,
+            (true, false) => Duty::Await(acting),
+            (false, true) => Duty::YieldTo(wanted),
+            (false, false) => Duty::Ignore,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::identity::ObjectKind;
+
+    #[test]
+    fn no_two_shards_run_one_object() {
+        let shard = |name: &str| Shard(name.into());
+        let (run, ignore) = (|| Duty::Run, || Duty::Ignore);
+        for (label, acting, reached, expected) in [
+            (None, None, true, [run(), ignore(), ignore()]),
+            (Some(""), None, true, [run(), ignore(), ignore()]),
+            (Some("a"), None, false, [ignore(), run(), ignore()]),
+            (Some("a"), Some("b"), false, [ignore(), run(), ignore()]),
+            (Some("a"), Some("a"), true, [ignore(), run(), ignore()]),
+            (Some("a"), None, true, [Duty::YieldTo(shard("a")), Duty::Await(shard("")), ignore()]),
+            (Some("b"), Some("a"), true, [ignore(), Duty::YieldTo(shard("b")), Duty::Await(shard("a"))]),
+            (None, Some("a"), true, [Duty::Await(shard("a")), Duty::YieldTo(shard("")), ignore()]),
+            (Some("Odd"), None, true, [Duty::YieldTo(shard("Odd")), ignore(), ignore()]),
+        ] {
+            let labels = label.map_or(json!({}), |label| json!({LABEL: label}));
+            let status =
+                json!({"shard": acting, "clusters": [{"name": "eu", "state": "Available", "reached": reached}]});
+            let json = json!({"metadata": {"name": "web", "labels": labels}, "status": status}).to_string();
+            let object = HubObject::decode(ObjectKind::Cluster, &json).unwrap();
+            assert_eq!(["", "a", "b"].map(|name| shard(name).duty(&object)), expected, "{json}");
+        }
+    }
+}
