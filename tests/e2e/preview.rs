@@ -71,6 +71,7 @@ fn why_explains_a_failure_and_a_cluster_that_is_not_selected() {
             )
             .await;
         stage.until_verdict(&object, "False/ApplyRejected").await;
+        stage.hub().until(&object, |live| entry(live, "a")["state"] == "Available").await;
         let why =
             async |cluster| stage.fleetsync(&["why", "web", "-n", &stage.namespace, "--cluster", cluster]).await.stdout;
         assert_contains(why("a").await, "Next:   nothing\n\nLeft to do, by the member's own account: nothing");
