@@ -27,6 +27,9 @@ fn health_is_reported_in_kubefeds_words_and_only_the_named_tls_checks_are_left_o
         let operator = stage.operator(ENABLED);
         assert_eq!(stage.hub().until(&config, Value::is_object).await["spec"]["clusterHealthCheck"]["period"], "10s");
         stage.edit(&config, config["spec"].clone()).await;
+        // The actors start over with it, and their first probe counts at once.
+        let terms = async || operator.log().matches("serving KubeFed's kinds").count();
+        until("the edit to take effect", terms, |&terms| terms == 2).await;
 
         let (relay, a) = (join_behind_relay(&stage, "b").await, join(&stage, "a").await);
         assert!(until_health(&stage, &a, "ClusterReady").await["status"]["kubernetesVersion"].is_string());
