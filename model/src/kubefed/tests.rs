@@ -1,5 +1,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
+use k8s_openapi::jiff::Timestamp;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -10,10 +11,10 @@ use super::{
     *,
 };
 use crate::{
-    fleet::Fleet,
+    fleet::{Contact, Fleet, MemberReason},
     identity::{ClusterName, ResourceId},
     object::HubObject,
-    testing::{any_json, fleet, from_json, seeded},
+    testing::{any_json, fleet, from_json, member, seeded},
 };
 
 fn object(kind: &str, spec: Value) -> HubObject {
@@ -57,6 +58,24 @@ fn placement_is_that_of_the_object_within_that_of_its_namespace() {
             expected,
             "{own} within {outer:?}"
         );
+    }
+}
+
+#[test]
+fn a_cluster_that_cannot_answer_is_reported_in_kubefeds_words() {
+    let object = object("ConfigMap", json!({"placement": {"clusters": [{"name": "a"}]}}));
+    let (theirs, now) = (object.kubefed.as_ref().unwrap(), Timestamp::UNIX_EPOCH);
+    let plan = with_surroundings(Scope::Namespaced, None, |around| plan(&object, theirs, around));
+    let lost = |reason| Contact::Lost { reason, since: now };
+    for (contact, expected) in [
+        (lost(MemberReason::ActorParked), Some("ClientRetrievalFailed")),
+        (lost(MemberReason::Unreachable), Some("ClusterNotReady")),
+        (Contact::NotProbed, None),
+        (Contact::Ready, None),
+    ] {
+        let fleet = [member("a", None, contact)].into();
+        let status = mirror::Outcome::new(&plan, &fleet, &BTreeMap::new()).and_then(|all| all.status(theirs, 1, now));
+        assert_eq!(status.as_ref().map(|status| status.clusters[0].status.as_str()), expected);
     }
 }
 
@@ -132,7 +151,7 @@ fn a_conversion_keeps_a_selector_only_if_it_means_the_same_and_refuses_what_woul
     let mut members = fleet();
     assert_eq!(converted("1", &members), Ok(json!({"selector": {"matchLabels": {"env": "prod"}}})));
     assert!(converted("${cluster.name}", &members).unwrap_err().contains("something else"));
-    members.extend([crate::testing::member("native", Some("prod"), crate::fleet::Contact::Ready)]);
+    members.extend([member("native", Some("prod"), Contact::Ready)]);
     assert_eq!(converted("1", &members), Ok(json!({"clusters": ["a"]})));
 }
 

@@ -76,6 +76,13 @@ fn a_takeover_and_a_conversion_change_no_uid_and_no_generation() {
         };
         let before = snapshot().await;
 
+        // A namesake whose address only begins in the same way is another cluster.
+        let mut kubeconfig = a.cluster.kubeconfig();
+        kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://127.0.0.1:{}/other", a.cluster.port).into();
+        stage.register("a", &kubeconfig).await;
+        assert_contains(stage.fleetsync(&["kubefed", "convert", "--dry-run"]).await.refused(), "another address");
+        hub.delete(&stage.member("a")).await;
+
         let operator = stage.operator(ENABLED);
         let until_paused = async |times| {
             until(

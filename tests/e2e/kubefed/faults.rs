@@ -1,5 +1,9 @@
 //! KubeFed's leaks, stalls, crashes, loops and false reports, none of which is inherited.
 
+use std::sync::Arc;
+
+use futures::FutureExt;
+
 use super::*;
 
 #[test]
@@ -15,10 +19,18 @@ fn nothing_leaks_or_stalls_when_a_member_is_away_slow_or_lacks_a_kind() {
         let left = propagate(&stage, on_both("left"), "True a b").await;
         let copy = b.get(&config_map("left", "")).await;
 
-        // A slow member times out alone.
+        // A slow member times out alone, and the request is cancelled.
+        let (tell, mut creates) = tokio::sync::mpsc::unbounded_channel();
+        relay.intercept(move |seen, forward| {
+            let open = Arc::new(());
+            _ = (seen.method == "POST").then(|| tell.send(Arc::downgrade(&open)));
+            forward.inspect(move |_| drop(open)).boxed()
+        });
         relay.on(|seen| seen.method == "POST", Action::Hang);
         let slow = propagate(&stage, on_both("slow"), "CheckClusters a b=CreationTimedOut").await;
         stage.event(&slow, "OperationTimeoutError").await;
+        let first = creates.recv().await.unwrap();
+        until("the request to end", async || first.strong_count(), |&holders| holders == 0).await;
 
         relay.on(|_| true, Action::Answer(503));
         until_propagation(&stage, &left, "CheckClusters a b=ClusterNotReady").await;

@@ -4,6 +4,7 @@ mod clusters;
 mod cutover;
 mod faults;
 mod lifecycle;
+mod reports;
 mod rules;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
