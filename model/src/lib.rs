@@ -58,6 +58,8 @@ pub mod select;
 #[doc(hidden)]
 pub mod shard;
 #[doc(hidden)]
+pub mod staggering;
+#[doc(hidden)]
 pub mod status;
 #[doc(hidden)]
 pub mod tenancy;

@@ -102,7 +102,7 @@ impl HubObject {
             return kubefed::decode(kind, json);
         }
         let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
-        let (spec, status) = match decode("status", status) {
+        let (spec, mut status) = match decode::<FederatedStatus>("status", status) {
             Ok(status) => (decode("spec", spec), status),
             Err(failure) => {
                 let readable = decode("status", status).map(|Verdict { observed_generation, conditions }| {
@@ -111,6 +111,10 @@ impl HubObject {
                 (Err(failure), readable.unwrap_or_default())
             }
         };
+        // Every object's is held for as long as it lives.
+        status.conditions.shrink_to_fit();
+        status.clusters.shrink_to_fit();
+        status.inventory.shrink_to_fit();
         let id = ObjectId {
             kind,
             namespace: metadata.namespace.as_deref().map(Into::into),

@@ -18,7 +18,7 @@ use kube::{Client, Config, client::ConfigExt};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
-        WebPkiServerVerifier,
+        Resumption, WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
     pki_types::{CertificateDer, ServerName, UnixTime},
@@ -62,6 +62,8 @@ pub fn client(config: &Config, limits: &Limits) -> kube::Result<Client> {
 
 fn tls(config: &Config, waivers: Waivers) -> Result<ClientConfig, BoxError> {
     let (mut tls, mut roots) = (config.rustls_client_config()?, RootCertStore::empty());
+    // Each client speaks to one server. The default has room for 32, which takes 13 KiB.
+    tls.resumption = Resumption::in_memory_sessions(16);
     if waivers != Waivers::default() {
         roots.add_parsable_certificates(match &config.root_cert {
             Some(given) => given.iter().cloned().map(Into::into).collect(),

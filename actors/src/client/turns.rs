@@ -6,40 +6,36 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
+use fleetsync_model::staggering::Lineup;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 
 const AT_A_TIME: usize = 32;
 /// A list that takes longer goes on, and keeps no other member waiting.
 const TURN: Duration = Duration::from_millis(250);
 
-/// About what it takes to connect to one member.
-const PAUSE_PER_MEMBER: Duration = Duration::from_millis(8);
-
 #[derive(Clone)]
-pub struct Turns(Arc<(Semaphore, Mutex<Instant>)>);
+pub struct Turns(Arc<(Semaphore, Mutex<Lineup>)>);
 
 impl Default for Turns {
     fn default() -> Self {
-        Self(Arc::new((Semaphore::new(AT_A_TIME), Instant::now().into())))
+        Self(Arc::new((Semaphore::new(AT_A_TIME), Lineup::new(Instant::now()).into())))
     }
 }
 
 impl Turns {
-    /// When one more member may be connected. The lists wait until all are, since they would slow the first edits.
-    pub fn time_to_connect(&self) -> Instant {
-        let mut paused_until = self.0.1.lock();
-        let turn = Instant::now().max(*paused_until);
-        *paused_until = turn + PAUSE_PER_MEMBER;
-        turn
+    pub fn lineup(&self) -> MutexGuard<'_, Lineup> {
+        self.0.1.lock()
     }
 
-    pub fn paused_until(&self) -> Instant {
-        *self.0.1.lock()
+    /// When all members will have been connected, if they are not yet.
+    pub fn connecting_until(&self) -> Option<Instant> {
+        Some(self.lineup().end()).filter(|&end| end > Instant::now())
     }
 
+    /// Lists wait until all members are connected, since they would slow the first edits.
     pub async fn run<T>(&self, work: impl Future<Output = T>) -> T {
-        while let Some(end) = Some(self.paused_until()).filter(|&end| end > Instant::now()) {
+        while let Some(end) = self.connecting_until() {
             tokio::time::sleep_until(end.into()).await;
         }
         let (turn, mut work) = (self.0.0.acquire().await, pin!(work));

@@ -2,13 +2,7 @@
 //!
 //! It may be behind. That is safe because every write names the version that it was decided on.
 
-use std::{
-    borrow::Borrow,
-    collections::{HashMap, HashSet},
-    hash::{Hash, Hasher},
-    rc::Rc,
-    sync::Arc,
-};
+use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use fleetsync_model::{
     copy::Observed,
@@ -16,7 +10,7 @@ use fleetsync_model::{
     identity::{ResourceId, is_older},
 };
 
-use super::{Kind, Texts};
+use super::{Kind, Texts, copies::Copies};
 
 pub enum Lookup {
     Known(Option<Rc<Observed>>),
@@ -33,31 +27,8 @@ enum Sync {
 
 struct Store {
     sync: Sync,
-    copies: HashSet<ById>,
+    copies: Copies,
 }
-
-/// A map would hold each id twice.
-struct ById(Rc<Observed>);
-
-impl Borrow<ResourceId> for ById {
-    fn borrow(&self) -> &ResourceId {
-        &self.0.id
-    }
-}
-
-impl Hash for ById {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.id.hash(state);
-    }
-}
-
-impl PartialEq for ById {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.id == other.0.id
-    }
-}
-
-impl Eq for ById {}
 
 pub struct Cache {
     stores: HashMap<Arc<Kind>, Store>,
@@ -70,12 +41,12 @@ impl Cache {
     }
 
     fn store(&mut self, kind: &Arc<Kind>) -> &mut Store {
-        self.stores.entry(kind.clone()).or_insert_with(|| Store { sync: Sync::Starting, copies: HashSet::new() })
+        self.stores.entry(kind.clone()).or_insert_with(|| Store { sync: Sync::Starting, copies: Copies::default() })
     }
 
     pub fn look_up(&self, kind: &Kind, id: &ResourceId) -> Lookup {
         match self.stores.get(kind) {
-            Some(Store { sync: Sync::At(_), copies }) => Lookup::Known(copies.get(id).map(|held| held.0.clone())),
+            Some(Store { sync: Sync::At(_), copies }) => Lookup::Known(copies.get(id).cloned()),
             Some(Store { sync: Sync::Failed(failure), .. }) => Lookup::Unsynced(Some(failure.clone())),
             _ => Lookup::Unsynced(None),
         }
@@ -87,7 +58,7 @@ impl Cache {
     }
 
     pub fn copies(&self, kind: &Kind) -> Vec<Rc<Observed>> {
-        self.stores.get(kind).into_iter().flat_map(|store| store.copies.iter().map(|held| held.0.clone())).collect()
+        self.stores.get(kind).into_iter().flat_map(|store| store.copies.iter().cloned()).collect()
     }
 
     pub fn record_write(&mut self, kind: &Arc<Kind>, written: Rc<Observed>) {
@@ -100,21 +71,21 @@ impl Cache {
             Sync::Failed(_) => false,
         };
         if is_news {
-            store.copies.replace(ById(written));
+            store.copies.insert(written);
         }
     }
 
     pub fn evict(&mut self, id: &ResourceId) {
-        self.stores.values_mut().for_each(|store| _ = store.copies.remove(id));
+        self.stores.values_mut().for_each(|store| store.copies.remove(id));
     }
 
     pub fn listed(&mut self, kind: &Arc<Kind>, items: impl Iterator<Item = Observed>, version: String) {
         let store = self.store(kind);
-        let mut written = std::mem::replace(&mut store.copies, items.map(|copy| ById(copy.into())).collect());
+        let written = std::mem::replace(&mut store.copies, items.collect());
         // Writes may have overtaken the first list. A later one may come from a restored server, and stands alone.
         if matches!(store.sync, Sync::Starting) {
-            written.retain(|copy| is_older(&version, &copy.0.resource_version));
-            written.into_iter().for_each(|copy| _ = store.copies.replace(copy));
+            let ahead = written.iter().filter(|copy| is_older(&version, &copy.resource_version));
+            ahead.for_each(|copy| _ = store.copies.insert(copy.clone()));
         }
         store.sync = Sync::At(version);
     }
@@ -122,7 +93,7 @@ impl Cache {
     /// Returns whether any decision could come out differently now.
     pub fn applied(&mut self, kind: &Arc<Kind>, copy: Rc<Observed>) -> bool {
         let Some(store) = self.advance(kind, &copy) else { return false };
-        store.copies.replace(ById(copy.clone())).is_none_or(|before| !before.0.is_equivalent(&copy))
+        store.copies.insert(copy.clone()).is_none_or(|before| !before.is_equivalent(&copy))
     }
 
     pub fn deleted(&mut self, kind: &Arc<Kind>, copy: &Observed) {
@@ -136,14 +107,14 @@ impl Cache {
         let store = self.store(kind);
         store.sync = Sync::At(event.resource_version.clone());
         let overtaken =
-            store.copies.get(&event.id).is_some_and(|held| is_older(&event.resource_version, &held.0.resource_version));
+            store.copies.get(&event.id).is_some_and(|held| is_older(&event.resource_version, &held.resource_version));
         (!overtaken).then_some(store)
     }
 
     /// Returns whether this is news.
     pub fn failed(&mut self, kind: &Arc<Kind>, failure: Failure) -> bool {
         let store = self.store(kind);
-        store.copies.clear();
+        store.copies = Copies::default();
         !matches!(std::mem::replace(&mut store.sync, Sync::Failed(failure)), Sync::Failed(_))
     }
 

@@ -12,6 +12,7 @@ use fleetsync_model::{
     kubefed,
     object::MemberRecord,
     pacing::{Backoff, Thresholds},
+    staggering::Place,
     status::{Learned, MemberVerdict, check_identity},
 };
 use k8s_openapi::jiff::Timestamp;
@@ -37,7 +38,8 @@ static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 #[derive(Default)]
 pub struct Health {
     pub first_contact: Option<Instant>,
-    pub awaits_first_probe: bool,
+    /// Until its first probe.
+    place: Option<Place>,
     access: Option<Access>,
     /// The last one that led to this member.
     pub proven_endpoint: Option<Rc<serde_json::Value>>,
@@ -87,7 +89,7 @@ impl ClusterActor {
     }
 
     pub(super) fn source_changed(&mut self, version: Option<String>, context: &mut Context<Self>) {
-        if self.health.awaits_first_probe {
+        if self.health.place.is_some() {
             // That will read it.
         } else if self.health.probing.is_some() {
             self.health.announced = Some(version);
@@ -99,12 +101,28 @@ impl ClusterActor {
 
     /// A fleet is connected one member after another, so that those that an edit needs can go first.
     pub(super) fn plan_first_probe(&mut self) {
-        self.health.awaits_first_probe = true;
-        self.health.alarm.ring_by(self.shared.turns.time_to_connect(), &self.address, ClusterMessage::Probe);
+        self.health.place = Some(self.shared.turns.lineup().join(Instant::now()));
+        self.address.send(ClusterMessage::Probe);
     }
 
-    pub(super) fn probe(&mut self, context: &mut Context<Self>) {
-        self.health.awaits_first_probe = false;
+    pub(super) fn hurry_first_probe(&mut self) {
+        if self.health.place.take().is_some() {
+            self.shared.turns.lineup().go_first();
+            self.health.alarm = Alarm::default();
+            self.address.send(ClusterMessage::Probe);
+        }
+    }
+
+    pub(super) fn probe_in_turn(&mut self, context: &mut Context<Self>) {
+        let turn = self.health.place.map(|place| self.shared.turns.lineup().take_turn(place, Instant::now()));
+        match turn {
+            Some(Err(due)) => self.health.alarm.ring_by(due, &self.address, ClusterMessage::Probe),
+            Some(Ok(())) | None => self.probe(context),
+        }
+    }
+
+    fn probe(&mut self, context: &mut Context<Self>) {
+        self.health.place = None;
         if self.health.probing.is_some() || self.draining {
             return;
         }

@@ -130,7 +130,7 @@ impl ClusterActor {
             self.address.send(ClusterMessage::Sweep);
         }
         for id in users {
-            self.slots.get_mut(&id).map(|slot| slot.changed.insert(copy.id.clone(), copy.clone()));
+            self.slots.get_mut(&id).map(|slot| slot.changed.insert(copy.clone()));
             self.wake(&id, Lane::CopyChanged);
         }
     }

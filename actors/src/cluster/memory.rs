@@ -2,14 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    rc::Rc,
     sync::Arc,
     time::Instant,
 };
 
 use fleetsync_model::{
     api::JobRun,
-    copy::{Accepted, Difference, Observed},
+    copy::{Accepted, Difference},
     failure::Failure,
     identity::{Digest, ResourceId},
     observation::Reading,
@@ -17,6 +16,8 @@ use fleetsync_model::{
     pacing::{Backoff, RepairBudget},
     render::Rendered,
 };
+
+use super::copies::Copies;
 
 /// What was asked for when a member said no.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +63,7 @@ pub struct Memory {
 
 impl Memory {
     /// Forgets what `order` has no use for, and what the `changed` resources have outdated.
-    pub fn prepare(&mut self, order: &Order, changed: &HashMap<ResourceId, Rc<Observed>>) {
+    pub fn prepare(&mut self, order: &Order, changed: &Copies) {
         let wanted: HashSet<_> = order.apply.iter().map(|resource| &resource.id).collect();
         let unwanted: HashSet<_> = order.remove.iter().map(|(id, _)| id).collect();
         if self.policy != order.policy {
@@ -90,8 +91,8 @@ impl Memory {
         self.readings.retain(|id, _| wanted.contains(id));
         self.repairs.retain(|id, _| wanted.contains(id));
         self.failed_unmarks.retain(|id, _| unwanted.contains(id));
-        self.refusals.retain(|id, _| (wanted.contains(id) || unwanted.contains(id)) && !changed.contains_key(id));
-        self.gone.retain(|id| unwanted.contains(id) && !changed.contains_key(id));
+        self.refusals.retain(|id, _| (wanted.contains(id) || unwanted.contains(id)) && changed.get(id).is_none());
+        self.gone.retain(|id| unwanted.contains(id) && changed.get(id).is_none());
         self.spared.retain(|id| unwanted.contains(id));
         self.kept.retain(|id| unwanted.contains(id));
         self.abandoned.retain(|id| unwanted.contains(id));

@@ -2,6 +2,7 @@
 
 mod apply;
 mod cache;
+mod copies;
 mod crowd;
 pub mod discovery;
 mod examine;
@@ -136,7 +137,7 @@ impl Handler<ClusterMessage> for ClusterActor {
             ClusterMessage::Tend => self.tend(context),
             ClusterMessage::Sweep => self.sweep(context),
             ClusterMessage::Watch(kind) => self.start_informer(kind, context),
-            ClusterMessage::Probe => self.probe(context),
+            ClusterMessage::Probe => self.probe_in_turn(context),
             ClusterMessage::Drain => {
                 self.draining = true;
                 self.end_session(context);

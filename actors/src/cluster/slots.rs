@@ -10,13 +10,12 @@ use std::{
 };
 
 use fleetsync_model::{
-    copy::Observed,
     identity::{ObjectId, ResourceId},
     order::Report,
     pacing::Backoff,
 };
 
-use super::memory::Shelved;
+use super::{copies::Copies, memory::Shelved};
 use crate::{messages::Dispatch, supervision::Incarnation};
 
 /// Whether a create of ours could still land. While it could, absence proves nothing.
@@ -49,7 +48,7 @@ pub struct Slot {
     /// Set to make the running pass stop before its next request.
     pub running: Option<Rc<Cell<bool>>>,
     /// What the watch has shown since the last pass began: the last state of each resource that changed.
-    pub changed: HashMap<ResourceId, Rc<Observed>>,
+    pub changed: Copies,
     pub report: Option<Arc<Report>>,
     /// The last pass put itself off until the first list of a kind is in, or has failed.
     pub awaits_list: bool,

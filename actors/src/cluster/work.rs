@@ -35,8 +35,8 @@ impl ClusterActor {
         }
         let id = dispatch.object.clone();
         let lane = dispatch.urgency.into();
-        if lane == Lane::Edit && self.health.awaits_first_probe {
-            self.address.send(ClusterMessage::Probe);
+        if lane == Lane::Edit {
+            self.hurry_first_probe();
         }
         let history = dispatch.history;
         let is_first = self

@@ -26,6 +26,7 @@ use fleetsync_model::{
     object::HubObject,
     pacing::Backoff,
     plan::{Plan, Planner},
+    staggering::Outstanding,
     status::{self, Event, EventType, Inputs},
 };
 use k8s_openapi::jiff::Timestamp;
@@ -344,12 +345,16 @@ impl ObjectActor {
 
     /// Starts the wait if it has not begun, and steps again when it ends.
     fn flush_is_due(&mut self) -> bool {
-        // While busy members work through their queues, each write would be outdated by the next report.
         let may_wait = self.links.any_unanswered(Urgency::Edit, &self.fleet)
             && self.shared.census.dependants(&self.object.id).is_empty();
-        let is_connecting = self.shared.turns.paused_until() > Instant::now();
-        let factor = if may_wait { 4_u32.pow(self.reports_written.clamp(is_connecting.into(), 3)) } else { 1 };
-        let due = *self.moving_since.get_or_insert_with(Instant::now) + self.shared.config.hub.status_delay.0 * factor;
+        let outstanding = if may_wait {
+            let is_connecting = self.shared.turns.connecting_until().is_some();
+            Outstanding::Answers { reports_written: self.reports_written, is_connecting }
+        } else {
+            Outstanding::Nothing
+        };
+        let delay = outstanding.report_delay(self.shared.config.hub.status_delay.0);
+        let due = *self.moving_since.get_or_insert_with(Instant::now) + delay;
         let waiting = due > Instant::now();
         if waiting {
             self.alarm.ring_by(due, &self.address, ObjectMessage::Step);

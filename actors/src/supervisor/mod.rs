@@ -239,6 +239,7 @@ impl Handler<SupervisorMessage> for Supervisor {
         }
         if self.shared.kubefed.is_none() {
             self.shared.metrics.set_ready(self.is_synced() && !self.draining);
+            self.shared.turns.lineup().is_hub_unlisted = !self.is_synced();
         }
         if self.draining && !self.tree.any_running() {
             context.stop();

@@ -12,6 +12,7 @@ use fleetsync_model::{
     identity::{ObjectId, is_older},
     object::HubObject,
     shard::Duty,
+    staggering::batch_size,
     status::{self, Event, EventType},
 };
 use futures::{StreamExt, stream};
@@ -27,9 +28,6 @@ use crate::{
     task::Task,
 };
 
-/// Starting an object costs about this many times what each of its clusters does.
-const OWN_WEIGHT: usize = 5;
-const BATCH_WEIGHT: usize = 2000;
 const BATCH_INTERVAL: Duration = Duration::from_millis(100);
 const TIME_TO_PLAN: Duration = Duration::from_secs(5);
 
@@ -161,17 +159,16 @@ impl Supervisor {
 
     /// Those that probably have nothing to do start in batches, so that an edit does not wait behind them.
     pub(super) fn start_unhurried_objects(&mut self) {
-        let mut weight = 0;
-        while weight < BATCH_WEIGHT
-            && let Some(id) = self.unhurried.pop_front()
-        {
-            if let Some(entry) = self.objects.get(&id).filter(|entry| entry.is_waiting()) {
-                weight += OWN_WEIGHT + entry.object.status.clusters.len();
+        let connected = self.shared.turns.connecting_until();
+        let clusters = |id| self.objects.get(id).map_or(0, |entry| entry.object.status.clusters.len());
+        let size = batch_size(self.unhurried.iter().map(clusters), connected.is_some());
+        for id in self.unhurried.drain(..size).collect::<Vec<_>>() {
+            if self.objects.get(&id).is_some_and(Entry::is_waiting) {
                 self.start_object(&id, Start::Fresh);
             }
         }
         if !self.unhurried.is_empty() {
-            let due = self.shared.turns.paused_until().max(Instant::now() + BATCH_INTERVAL);
+            let due = connected.unwrap_or_else(|| Instant::now() + BATCH_INTERVAL);
             self.shared.census.expect_more_until(due + self.shared.config.brake.grace.0.max(TIME_TO_PLAN));
             self.next_batch.ring_by(due, &self.address, SupervisorMessage::StartUnhurried);
         }
