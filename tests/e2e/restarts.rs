@@ -80,9 +80,8 @@ fn a_restart_and_expired_watches_cost_pages_of_our_own_copies_and_an_edit_goes_f
         relay.release();
         operator.until_metric(r#"dispatches_total{cluster="a",outcome="done""#, |done| done >= OBJECTS as f64).await;
 
-        let is_watch = |seen: &Seen| seen.uri.contains("watch=true");
         let lists = relay.seen(is_list).len();
-        relay.on(is_watch, Action::Answer(410));
+        relay.on(Seen::is_watch, Action::Expire);
         relay.until_seen(lists + OBJECTS * COPIES_EACH / 500, is_list).await;
         relay.heal();
         a.delete(&secret("n0-1")).await;
@@ -106,7 +105,7 @@ fn a_restart_and_expired_watches_cost_pages_of_our_own_copies_and_an_edit_goes_f
         assert!(
             since
                 .iter()
-                .filter(|seen| is_list(seen) || is_watch(seen))
+                .filter(|seen| is_list(seen) || seen.is_watch())
                 .all(|seen| seen.uri.contains("labelSelector=fleetsync.dev"))
         );
         assert!(paths(&is_list).len() >= 2 * OBJECTS * COPIES_EACH / 500, "the lists were not paged");

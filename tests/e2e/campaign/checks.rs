@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-
 use super::{
     Campaign,
-    model::{MEMBERS, Model, OBJECTS, PLANTED, Place, hub_stub, is_kubefed, stub, was_always_wanted},
+    model::{MEMBERS, Model, OBJECTS, Place, hub_stub, is_kubefed, shows_planted, stub, was_always_wanted},
     traps::foreign_data,
 };
 use crate::{kubefed, support::*};
@@ -15,8 +13,8 @@ type Copies = BTreeMap<Place, Value>;
 
 /// Five rounds of them take as long as a watch lasts, and longer than any delay before a retry.
 const QUIET_PROBES: usize = 5 * MEMBERS.len();
-/// One of this many spells must have no write at all.
-const SPELLS: usize = 4;
+/// Of this many spells, two in a row must have no write at all.
+const SPELLS: usize = 5;
 
 impl Campaign {
     pub(super) async fn held_by(&self, member: &'static str) -> Copies {
@@ -135,24 +133,28 @@ impl Campaign {
             until("probes", async || self.scene().probes, |&now| now >= probes + QUIET_PROBES).await;
             self.scene().writes - writes
         };
+        let mut quiet = 0;
         for _ in 0..SPELLS {
-            if writes_in_a_spell().await == 0 {
+            quiet = if writes_in_a_spell().await == 0 { quiet + 1 } else { 0 };
+            if quiet == 2 {
                 return;
             }
         }
         panic!("the writes do not end");
     }
 
-    async fn assert_secret_is_nowhere(&self) {
+    async fn assert_no_panic_and_no_secret_shown(&self) {
         let (mut shown, ports) = {
             let scene = self.scene();
             let logs = scene.operators.iter().map(Operator::log).fold(scene.logs.clone(), |all, one| all + &one);
             (logs, Vec::from_iter(scene.operators.iter().map(|operator| (operator.port, operator.ui_port))))
         };
+        assert_eq!(shown.lines().find(|line| line.contains("panicked")), None, "an operator has panicked");
         let mut answered = std::collections::BTreeSet::new();
         for (port, ui_port) in ports {
             for (port, path) in [(port, "/metrics"), (ui_port, "/actors"), (ui_port, "/page/grid")] {
                 let (code, page) = fetch(port, axum::http::Request::get(path), "").await;
+                assert!(code == 200 || path != "/metrics", "an operator's metrics answer {code}");
                 answered.extend((code == 200).then_some(path));
                 shown += &page;
             }
@@ -164,13 +166,13 @@ impl Campaign {
         }
         let events = format!("/api/v1/namespaces/{}/events", self.stage.namespace);
         shown += &self.stage.hub().cluster.get_text(&events).await.unwrap();
-        for form in [PLANTED.to_owned(), BASE64_STANDARD.encode(PLANTED)] {
-            assert_eq!(shown.lines().find(|line| line.contains(&form)), None, "the secret value is shown");
-        }
+        assert_eq!(shown.lines().find(|line| shows_planted(line)), None, "the secret value is shown");
+        let leaks = self.scene().leaks.clone();
+        assert!(leaks.is_empty(), "the secret value was written to the hub: {leaks:?}");
     }
 
-    /// `before` is what the members held in the first of the `states`.
-    pub(super) async fn check(&self, states: &[Model], before: &Copies) {
+    /// `before` is what the members held in the first of the `states`. Returns how many had to keep their UID.
+    pub(super) async fn check(&self, states: &[Model], before: &Copies) -> usize {
         let model = &states[states.len() - 1];
         self.resolve_conflicts(model).await;
         let converged = self.until_converged(model).await;
@@ -180,11 +182,12 @@ impl Campaign {
         assert_eq!(self.mismatches(model).await, [""; 0]);
         self.assert_foreign_untouched().await;
         let disturbed = self.scene().disturbed.clone();
-        for (place, first) in
-            before.iter().filter(|(place, _)| !disturbed.contains(place) && was_always_wanted(place, states))
-        {
+        let lasting: Vec<_> =
+            before.iter().filter(|(place, _)| !disturbed.contains(place) && was_always_wanted(place, states)).collect();
+        for &(place, first) in &lasting {
             assert_eq!(uid(&converged[place]), uid(first), "{place:?} was replaced without a cause");
         }
-        self.assert_secret_is_nowhere().await;
+        self.assert_no_panic_and_no_secret_shown().await;
+        lasting.len()
     }
 }

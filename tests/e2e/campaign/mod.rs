@@ -85,14 +85,15 @@ fn the_guarantees_hold_under_faults() {
         for seed in seeds() {
             let outcome = AssertUnwindSafe(campaign.run(seed)).catch_unwind().await;
             let scene = std::mem::take(&mut *campaign.scene());
-            if outcome.is_err() {
+            let Ok(lasting) = outcome else {
                 panic!(
                     "seed {seed} failed; FLEETSYNC_SEEDS={seed} runs it alone. Its history:\n{}",
                     scene.history.join("\n")
                 );
-            }
+            };
             let met = scene.history.iter().filter(|line| line.contains(" meets ")).count();
-            println!("seed {seed} passed: {} writes, {met} requests met a fault", scene.writes);
+            println!("seed {seed} passed: {} writes, {met} requests met a fault, {lasting} UIDs kept", scene.writes);
+            assert!(met > 0, "seed {seed} proves nothing: no request met a fault");
         }
     });
 }
@@ -137,7 +138,8 @@ impl Campaign {
         }
     }
 
-    async fn run(&mut self, seed: u64) {
+    /// Returns how many copies had to keep their UID.
+    async fn run(&mut self, seed: u64) -> usize {
         let mut rng = Rng::with_seed(seed);
         let mut states = vec![Model::any(&mut rng)];
         let namespace = self.set_up(seed, &states[0], &mut rng).await;
@@ -165,8 +167,9 @@ impl Campaign {
         self.thaw().await;
         self.traps.disarm().await;
         self.staff(seed);
-        self.check(&states, &before).await;
+        let lasting = self.check(&states, &before).await;
         self.clear_away(&states[states.len() - 1], &namespace).await;
+        lasting
     }
 
     /// Returns the FederatedNamespace.
@@ -227,7 +230,7 @@ impl Campaign {
                 .for_each(|(_, relay)| relay.silence_open_connections()),
             Fault::Freeze("hub") => {
                 signal(self.pids["hub"], Signal::STOP);
-                tokio::time::sleep(pause * 6).await;
+                tokio::time::sleep(pause * 16).await;
                 signal(self.pids["hub"], Signal::CONT);
             }
             Fault::Freeze(member) if self.frozen.remove(member) => signal(self.pids[member], Signal::CONT),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub const MEMBERS: [&str; 3] = ["a", "b", "c"];
 pub const OBJECTS: [&str; 6] = ["plain-0", "plain-1", "rolling-0", "rolling-1", "kubefed-0", "kubefed-secret"];
 /// Whole groups of three bytes, so that its base64 starts the same whatever follows.
-pub const PLANTED: &str = "hunter2-planted-value";
+const PLANTED: &str = "hunter2-planted-value";
 const TIERS: [&str; 2] = ["gold", "blue"];
 
 /// A member, and the name of a ConfigMap or a Secret.
@@ -48,6 +48,10 @@ pub struct Model {
 
 pub fn pick<T: Copy>(rng: &mut Rng, from: &[T]) -> T {
     from[rng.usize(..from.len())]
+}
+
+pub fn shows_planted(text: &str) -> bool {
+    text.contains(PLANTED) || text.contains(&BASE64_STANDARD.encode(PLANTED))
 }
 
 pub fn is_kubefed(name: &str) -> bool {

@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
 use tokio::sync::RwLock;
 
-use super::model::{MEMBERS, Place, pick};
+use super::model::{MEMBERS, Place, pick, shows_planted};
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,6 +69,13 @@ fn is_work(request: &Seen) -> bool {
     request.is_write() && !request.uri.contains("/leases") && !request.uri.contains("/kubefedclusters")
 }
 
+/// A write may hand back the spec that it read, and revisions are kept in Secrets.
+fn outside_of_specs(request: &Seen) -> Value {
+    let mut body = if request.uri.contains("/secrets") { Value::Null } else { request.body.clone() };
+    body.as_object_mut().and_then(|object| object.remove("spec"));
+    body
+}
+
 /// What the relays and the campaign share, for one seed.
 #[derive(Default)]
 pub struct Scene {
@@ -79,6 +86,8 @@ pub struct Scene {
     pub logs: String,
     pub writes: usize,
     pub probes: usize,
+    /// The hub writes that showed the planted value, however briefly.
+    pub leaks: Vec<Seen>,
     /// The resource version of each ConfigMap that is not the operator's.
     pub foreign: BTreeMap<Place, String>,
     /// Copies that the campaign has deleted itself.
@@ -109,6 +118,9 @@ impl Scene {
     fn spring(&mut self, server: &str, request: &Seen) -> Option<Effect> {
         self.writes += usize::from(is_work(request));
         self.probes += usize::from(request.uri.starts_with("/readyz"));
+        if server == "hub" && shows_planted(&outside_of_specs(request).to_string()) {
+            self.leaks.push(request.clone());
+        }
         let trap = self.traps.iter_mut().find(|trap| trap.catches > 0 && trap.suits(server, request));
         let effect = trap.and_then(|trap| {
             let is_due = trap.lets_pass == 0;
@@ -170,6 +182,7 @@ impl Traps {
                 .into_response()
         };
         match effect {
+            Effect::Refuse(410) if request.is_watch() => return Some(expired_watch()),
             Effect::Refuse(code) => return Some(refusal(code)),
             Effect::Delay(time) => tokio::time::sleep(time).await,
             Effect::Usurp => {

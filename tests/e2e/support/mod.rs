@@ -24,7 +24,7 @@ pub use browser::Browser;
 pub use fronts::{Front, Proxy};
 pub use manifests::*;
 pub use operator::{Operator, signal, sum};
-pub use relay::{Action, Forward, Relay, Seen};
+pub use relay::{Action, Forward, Relay, Seen, expired_watch};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use server::Server;

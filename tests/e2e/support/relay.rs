@@ -36,6 +36,10 @@ impl Seen {
         self.method != "GET" && !self.uri.contains("dryRun=")
     }
 
+    pub fn is_watch(&self) -> bool {
+        self.uri.contains("watch=true")
+    }
+
     pub fn is_probe(&self) -> bool {
         ["/readyz", "/version", "/api/v1/namespaces/kube-system?"].iter().any(|path| self.uri.starts_with(path))
     }
@@ -48,6 +52,8 @@ pub enum Action {
     /// Sends headers, then a body that never ends.
     Trickle,
     Answer(u16),
+    /// Ends a watch as a server does that no longer has its version.
+    Expire,
     /// Passes a list on, asking for one item to a page.
     ShortPages,
     /// Passes the request on, and never answers.
@@ -169,6 +175,12 @@ impl Relay {
     }
 }
 
+/// The refusal is an event in a stream that began well.
+pub fn expired_watch() -> Response {
+    let status = json!({"kind": "Status", "status": "Failure", "reason": "Expired", "code": 410, "message": "too old"});
+    format!("{}\n", json!({"type": "ERROR", "object": status})).into_response()
+}
+
 async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let (mut parts, body) = request.into_parts();
     let Ok(body) = to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
@@ -194,6 +206,7 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         Action::Pass | Action::ShortPages => forward.await,
         Action::Hang => pending().await,
         Action::Answer(code) => (StatusCode::from_u16(code).unwrap(), "the relay says no").into_response(),
+        Action::Expire => expired_watch(),
         Action::Trickle => {
             let drip = async |()| {
                 tokio::time::sleep(Duration::from_millis(100)).await;
