@@ -196,7 +196,8 @@ impl Census {
     }
 
     pub fn expect_more_until(&self, end: Instant) {
-        *self.uncounted_until.lock() = Some(end);
+        let mut until = self.uncounted_until.lock();
+        *until = until.max(Some(end));
     }
 
     /// When the losses will be complete, if they are not yet.

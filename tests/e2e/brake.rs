@@ -2,6 +2,7 @@
 
 use fleetsync::sandbox::Controllers;
 use futures::future::join_all;
+use k8s_openapi::jiff::Timestamp;
 
 use crate::support::*;
 
@@ -106,6 +107,30 @@ fn large_evictions_are_held_until_undone_or_approved() {
         assert!(stage.fleetsync(&["approve", id]).await.success);
         stage.until_ready(&objects[0]).await;
         assert_eq!(deletes().await, [1, 1, 20, 1, 1, 1, 1, 1, 1, 1]);
+    });
+}
+
+#[test]
+fn a_grace_that_ran_out_during_a_restart_ends_only_once_all_losses_are_counted() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (operator, objects) = converged(&stage, &["a"], "brake.grace = '1h'").await;
+        // Too few to be held by themselves.
+        let mut began = Timestamp::MIN;
+        for object in &objects[..7] {
+            stage.edit(object, json!({"placement": {"selector": {"matchLabels": {"env": "dev"}}}})).await;
+            let live = stage.hub().until(object, |live| live["status"]["evictions"][0]["state"] == "Waiting").await;
+            began = live["status"]["evictions"][0]["since"].as_str().unwrap().parse().unwrap();
+        }
+        operator.end(Signal::KILL).await;
+        label(&stage, "a", Value::Null).await;
+        until("the next grace to be over", async || Timestamp::now().as_second(), |&now| now > began.as_second()).await;
+
+        let _operator = stage.operator("brake.grace = '1s'");
+        for object in &objects {
+            held(&stage, object, 1).await;
+        }
+        assert_eq!(stage.deletes(&["a"]).await, [0]);
     });
 }
 

@@ -8,6 +8,7 @@ use std::{
 };
 
 use fleetsync_model::{
+    api::Eviction,
     failure::{Failure, Reason},
     identity::{ObjectId, is_older},
     object::HubObject,
@@ -178,6 +179,11 @@ impl Supervisor {
         let fleet = self.fleet.clone().filter(|_| self.is_synced());
         let Some((fleet, entry)) = fleet.zip(self.objects.get_mut(id).filter(|entry| entry.is_own)) else { return };
         let (shared, object, child) = (self.shared.clone(), entry.object.clone(), ChildId::Object(id.clone()));
+        // Its grace may have run out while nobody was counting what the other objects lose.
+        let is_in_grace = |eviction: &Eviction| eviction.grace_ends(&shared.config.brake).is_some();
+        if start == Start::Fresh && object.status.evictions.iter().any(is_in_grace) {
+            shared.census.expect_more_until(Instant::now() + TIME_TO_PLAN);
+        }
         let span = child.span();
         let (address, _) = self.tree.start(child, self.object_meters.clone(), span, move |address, incarnation| {
             ObjectActor::new(shared, address, incarnation, object, fleet, start)
