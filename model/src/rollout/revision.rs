@@ -46,3 +46,40 @@ impl Revision {
         self.selected.iter().chain(secrets).cloned().collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        render::Template,
+        testing::{from_json, web},
+    };
+
+    /// With another id, an upgrade would start a rollout of every object. These were worked out apart from the code.
+    #[test]
+    fn ids_are_the_same_in_every_release() {
+        let manifests =
+            json!([{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "x"}, "data": {"a": "é"}}]);
+        let overrides = json!([
+            {"clusters": ["a"], "target": {"kind": "ConfigMap", "name": "x"}, "jsonPatch": [{"op": "add", "path": "/data/b", "value": "2"}]},
+            {"selector": {"matchLabels": {"env": "test"}}, "merge": {"data": {"a": null}}},
+            {"clusters": ["c"], "omit": true},
+        ]);
+        let selected = ["Service", "Secret"]
+            .map(|kind| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "x", "namespace": "shop"}}));
+        for (overrides, selected, id) in [
+            (&json!([]), &selected[..0], "be325c65"),
+            (&overrides, &selected[..0], "1d7057b2"),
+            (&overrides, &selected[..1], "06487692"),
+            (&overrides, &selected[..], "ab00d2f2"),
+        ] {
+            let spec: FederatedSpec =
+                from_json(json!({"manifests": manifests, "overrides": overrides, "placement": {"all": true}}));
+            let revision = Revision::of(&spec, selected);
+            assert_eq!(revision.id(), id);
+            if revision.secrets.is_empty() {
+                assert_eq!(Template::new(&web(), spec.into(), selected).unwrap().revision, id);
+            }
+        }
+    }
+}
