@@ -67,6 +67,7 @@ fn health_is_reported_in_kubefeds_words_and_only_the_named_tls_checks_are_left_o
             (&both, own, "socks5", "ClusterReady"),
             (&["*"], other, "http", "ClusterReady"),
             (&both, other, "http", "ClusterNotReachable"),
+            (&both, &Value::Null, "http", "ClusterNotReachable"),
             (&both[..1], own, "http", "ClusterNotReachable"),
             (&both[1..], own, "http", "ClusterNotReachable"),
             (&["Other"], own, "http", "ClusterConfigMalformed"),

@@ -12,12 +12,20 @@ fn nothing_leaks_or_stalls_when_a_member_is_away_slow_or_lacks_a_kind() {
         let stage = Stage::own_hub().await;
         let (hub, a, b) = (stage.hub(), stage.on("a"), stage.on("b"));
         install(&stage, Crds::Upstream, Value::Null).await;
-        let (relay, operator) = (join_behind_relay(&stage, "b").await, stage.operator(ENABLED));
+        let relay = join_behind_relay(&stage, "b").await;
+        relay.on(|seen| seen.method == "GET" && seen.uri.contains("/secrets?"), Action::Answer(403));
+        let operator = stage.operator(ENABLED);
         join(&stage, "a").await;
         until_propagation(&stage, &federate_namespace(&stage).await, "True a b").await;
         let on_both = |name| federated(&stage, &config_map(name, "1"), &["a", "b"]);
+
+        // A kind that one member will not list stops neither the other member nor other kinds.
+        let secret = federated(&stage, &resource("v1", "Secret", "unlisted", json!({})), &["a", "b"]);
+        let secret = propagate(&stage, secret, "CheckClusters a b=CachedRetrievalFailed").await;
         let left = propagate(&stage, on_both("left"), "True a b").await;
         let copy = b.get(&config_map("left", "")).await;
+        relay.heal();
+        until_propagation(&stage, &secret, "True a b").await;
 
         // A slow member times out alone, and the request is cancelled.
         let (tell, mut creates) = tokio::sync::mpsc::unbounded_channel();
@@ -39,6 +47,8 @@ fn nothing_leaks_or_stalls_when_a_member_is_away_slow_or_lacks_a_kind() {
         until_propagation(&stage, &left, "True a").await;
         operator.end(Signal::KILL).await;
         hub.delete(&left).await;
+        let unfederated = format!("{}-unfederated", stage.namespace);
+        hub.apply(&resource("v1", "Namespace", &unfederated, json!({}))).await;
         let operator = stage.operator(ENABLED);
         a.until_gone(&copy).await;
         stage.event(&left, "WaitForRemovalInCluster").await;
@@ -47,6 +57,8 @@ fn nothing_leaks_or_stalls_when_a_member_is_away_slow_or_lacks_a_kind() {
         let before = sent();
         operator.idle_a_while("a").await;
         assert_eq!(sent(), before);
+        assert_eq!(hub.audited().iter().find(|write| write.contains(&unfederated)), None);
+        assert!(!operator.log().contains(&unfederated));
         relay.heal();
         hub.until_gone(&left).await;
         assert_eq!(

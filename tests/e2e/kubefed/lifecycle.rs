@@ -124,11 +124,14 @@ fn every_default_type_and_crds_of_both_scopes_pass_the_life_cycle() {
         .await;
 
         let web = propagate(&stage, federated(&stage, &deployment("kept", "app"), &["a"]), "True a").await;
+        let uncollected = hub.get(&early).await;
         for name in ["deployments.apps", "configmaps"] {
             stage.edit(&type_config(name), json!({"statusCollection": "Enabled"})).await;
+            until_controller(&stage, &type_config(name), "Running").await;
         }
         hub.until(&web, |live| entry(live, "a")["remoteStatus"]["readyReplicas"] == 1).await;
-        assert_eq!(propagation(&hub.get(&early).await), "True a", "a kind with no status");
+        operator.idle_a_while("a").await;
+        assert_eq!(hub.get(&early).await, uncollected, "a kind with no status");
         assert_contains(stage.event(&web, "CreateInCluster").await, "a: Deployment");
 
         let annotate = async |object, key: &str, value: &str| {

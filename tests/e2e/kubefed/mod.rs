@@ -74,6 +74,7 @@ async fn join_as(stage: &Stage, name: &str, of: &str, more: Value) -> Value {
     let spec = json!({"apiEndpoint": format!("127.0.0.1:{}", cluster.port), "caBundle": BASE64_STANDARD.encode(&cluster.admin.ca), "secretRef": {"name": name}});
     let mut record = core("KubeFedCluster", name, if more.is_null() { spec } else { with(spec, more) });
     record["metadata"]["labels"]["name"] = name.into();
+    record["spec"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
     stage.hub().apply(&record).await;
     record
 }
