@@ -18,8 +18,8 @@ const SHAPE: Shape = Shape { objects: 200, members: 50, groups: 10, manifests: p
 const ROUNDS_PER_MINUTE: usize = 300;
 const FIGURES: [&str; 6] =
     ["memory in MiB", "open files", "actors", "metric series", "messages waiting", "passes waiting"];
-/// How far each may rise by chance, on top of a tenth.
-const NOISE: [f64; 6] = [0.0, 5.0, 0.0, 0.0, 20.0, 20.0];
+/// How far each may rise by chance.
+const NOISE: [f64; 6] = [1.0, 5.0, 10.0, 20.0, 20.0, 20.0];
 
 pub async fn run(options: &Options, minutes: u64, report: &mut Report) -> anyhow::Result<()> {
     let rig = Rig::start(SHAPE, options).await?;
@@ -66,8 +66,15 @@ pub async fn run(options: &Options, minutes: u64, report: &mut Report) -> anyhow
     let quarter = samples.len() / 4;
     for (index, figure) in FIGURES.iter().enumerate() {
         let most = |part: &[[f64; 6]]| part.iter().map(|sample| sample[index]).fold(0.0, f64::max);
-        let limit = (most(&samples[quarter..quarter * 2]) * 1.1 + NOISE[index]).ceil();
+        let limit = most(&samples[quarter..quarter * 2]) + NOISE[index];
         report.check(&format!("Last quarter against the second: {figure}"), most(&samples[quarter * 3..]), "", limit);
     }
+
+    // An operator that had stopped working would not grow either. Only this member never left, and so has no orphans.
+    let revived = &rig.simulation.members[0];
+    revived.is_dead.store(false, Relaxed);
+    hub::until_all_ready(rig.hub()?).await?;
+    let wrong = revived.copies().await.abs_diff(SHAPE.objects / SHAPE.groups * rig.kinds());
+    report.check("Copies too many or too few on the member that was dead", wrong as f64, "", 0.0);
     Ok(())
 }

@@ -208,7 +208,8 @@ impl Bench<'_> {
         operator.until_passes(OBJECTS * MEMBERS.len()).await?;
         let (on_hub, on_members) = self.writes_since(before).await?;
         report.check("First edit after a restart, from the process's start", time.as_secs_f64(), "s", 2.0);
-        report.check("Writes besides the edit, its copies and its status", on_hub + on_members - 6.0, "", 0.0);
+        let unexpected = (on_hub - 2.0).abs() + (on_members - MEMBERS.len() as f64).abs();
+        report.check("Writes other than the edit, its copies and its status", unexpected, "", 0.0);
         Ok(operator)
     }
 }

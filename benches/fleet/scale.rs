@@ -68,7 +68,7 @@ impl Rig {
         self.shape.members / self.shape.groups
     }
 
-    fn kinds(&self) -> usize {
+    pub fn kinds(&self) -> usize {
         (self.shape.manifests)("", "").len()
     }
 
@@ -127,7 +127,7 @@ impl Rig {
         let resync = start.elapsed().as_secs_f64();
         // Longer than any delay before a status write.
         tokio::time::sleep(Duration::from_secs(7)).await;
-        let writes = rig.writes().await? - before - 2.0 - rig.copies_per_object() as f64;
+        let writes = (rig.writes().await? - before - 2.0 - rig.copies_per_object() as f64).abs();
         let peak = peak.max(rig.operator.peak_memory()?);
         Ok((rig, Restart { edit: edit.as_secs_f64(), resync, writes, peak }))
     }

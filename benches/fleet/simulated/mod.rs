@@ -48,6 +48,12 @@ pub struct Member {
     stores: Mutex<HashMap<String, Store>>,
 }
 
+impl Member {
+    pub async fn copies(&self) -> usize {
+        self.stores.lock().await.values().map(Store::count).sum()
+    }
+}
+
 pub struct Simulation {
     pub members: Vec<Member>,
     pub arrivals: Arrivals,

@@ -60,6 +60,10 @@ impl Store {
         json
     }
 
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn get(&self, key: &str) -> Result<Bytes, StatusCode> {
         self.entries.get(key).map(|entry| entry.json.clone()).ok_or(StatusCode::NOT_FOUND)
     }
