@@ -188,6 +188,8 @@ impl Campaign {
             assert_eq!(uid(&converged[place]), uid(first), "{place:?} was replaced without a cause");
         }
         self.assert_no_panic_and_no_secret_shown().await;
+        let premature = self.scene().intents.premature.clone();
+        assert_eq!(premature, [], "copies were written before their intent");
         lasting.len()
     }
 }

@@ -3,6 +3,7 @@
 //! A seed fixes the edits and the faults. Which request each fault meets still depends on timing.
 
 mod checks;
+mod intent;
 mod model;
 mod traps;
 
@@ -81,7 +82,7 @@ fn seeds() -> std::ops::RangeInclusive<u64> {
 #[test]
 fn the_guarantees_hold_under_faults() {
     run(async {
-        let (mut campaign, mut met_in_all) = (Campaign::start().await, 0);
+        let (mut campaign, mut met_in_all, mut copies_checked) = (Campaign::start().await, 0, 0);
         for seed in seeds() {
             let outcome = AssertUnwindSafe(campaign.run(seed)).catch_unwind().await;
             let scene = std::mem::take(&mut *campaign.scene());
@@ -94,8 +95,10 @@ fn the_guarantees_hold_under_faults() {
             let met = scene.history.iter().filter(|line| line.contains(" meets ")).count();
             println!("seed {seed} passed: {} writes, {met} requests met a fault, {lasting} UIDs kept", scene.writes);
             met_in_all += met;
+            copies_checked += scene.intents.copies_checked;
         }
         assert!(met_in_all > 0, "these seeds prove nothing: no request met a fault");
+        assert!(copies_checked > 0, "no write of a copy was compared with its intent");
     });
 }
 

@@ -13,7 +13,10 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
 use tokio::sync::RwLock;
 
-use super::model::{MEMBERS, Place, pick, shows_planted};
+use super::{
+    intent::Intents,
+    model::{MEMBERS, Place, pick, shows_planted},
+};
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,6 +91,7 @@ pub struct Scene {
     pub probes: usize,
     /// The hub writes that showed the planted value, however briefly.
     pub leaks: Vec<Seen>,
+    pub intents: Intents,
     /// The resource version of each ConfigMap that is not the operator's.
     pub foreign: BTreeMap<Place, String>,
     /// Copies that the campaign has deleted itself.
@@ -115,7 +119,7 @@ impl Scene {
         }
     }
 
-    fn spring(&mut self, server: &str, request: &Seen) -> Option<Effect> {
+    fn spring(&mut self, server: &'static str, request: &Seen) -> Option<Effect> {
         self.writes += usize::from(is_work(request));
         self.probes += usize::from(request.uri.starts_with("/readyz"));
         if server == "hub" && shows_planted(&outside_of_specs(request).to_string()) {
@@ -127,6 +131,12 @@ impl Scene {
             *if is_due { &mut trap.catches } else { &mut trap.lets_pass } -= 1;
             is_due.then_some(trap.effect)
         });
+        match server {
+            _ if !is_work(request) => {}
+            "hub" if matches!(effect, Some(Effect::Refuse(_))) => {}
+            "hub" => self.intents.see_on_hub(request),
+            member => self.intents.see_on_member(member, request),
+        }
         if effect.is_some() || is_work(request) {
             let (path, effect) =
                 (request.uri.split('?').next().unwrap(), effect.map(|effect| format!(" meets {effect:?}")));
