@@ -61,10 +61,12 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     bench.directly("warm-up", BATCH).await?;
 
     bench.create(&operator, report).await?;
+    // The kernel's mark is kept lazily, so a later reading can be lower.
+    let peak = operator.peak_memory()?;
     let edit = bench.edit(report).await?;
     bench.drift(edit, report).await?;
     bench.freeze(&operator, report).await?;
-    let peak = operator.peak_memory()?;
+    let peak = peak.max(operator.peak_memory()?);
     let operator = bench.restart(operator, &fleet, options, report).await?;
     report.check("Operator peak memory, whole run", peak.max(operator.peak_memory()?), "MiB", 40.0);
     Ok(())
