@@ -113,7 +113,7 @@ fn large_evictions_are_held_until_undone_or_approved() {
 #[test]
 fn a_grace_that_ran_out_during_a_restart_ends_only_once_all_losses_are_counted() {
     run(async {
-        let stage = Stage::own_hub().await;
+        let stage = Stage::own(&["hub", "a"]).await;
         let (operator, objects) = converged(&stage, &["a"], "brake.grace = '1h'").await;
         // Too few to be held by themselves.
         let mut began = Timestamp::MIN;
