@@ -16,8 +16,9 @@ use crate::{
 
 const SHAPE: Shape = Shape { objects: 200, members: 50, groups: 10, manifests: plain::application };
 const ROUNDS_PER_MINUTE: usize = 300;
+const OPEN_FILES: &str = "open files";
 const FIGURES: [&str; 6] =
-    ["memory in MiB", "open files", "actors", "metric series", "messages waiting", "passes waiting"];
+    ["memory in MiB", OPEN_FILES, "actors", "metric series", "messages waiting", "passes waiting"];
 /// How far each may rise by chance.
 const NOISE: [f64; 6] = [1.0, 5.0, 10.0, 20.0, 20.0, 20.0];
 
@@ -65,9 +66,11 @@ pub async fn run(options: &Options, minutes: u64, report: &mut Report) -> anyhow
     }
     let quarter = samples.len() / 4;
     for (index, figure) in FIGURES.iter().enumerate() {
-        let most = |part: &[[f64; 6]]| part.iter().map(|sample| sample[index]).fold(0.0, f64::max);
-        let limit = most(&samples[quarter..quarter * 2]) + NOISE[index];
-        report.check(&format!("Last quarter against the second: {figure}"), most(&samples[quarter * 3..]), "", limit);
+        // Connections to the hub swing by twenty within seconds. A leak would raise the floor.
+        let extreme = if *figure == OPEN_FILES { f64::min } else { f64::max };
+        let level = |part: &[[f64; 6]]| part.iter().map(|sample| sample[index]).reduce(extreme).unwrap_or_default();
+        let limit = level(&samples[quarter..quarter * 2]) + NOISE[index];
+        report.check(&format!("Last quarter against the second: {figure}"), level(&samples[quarter * 3..]), "", limit);
     }
 
     // An operator that had stopped working would not grow either. Only this member never left, and so has no orphans.
