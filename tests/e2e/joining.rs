@@ -55,13 +55,16 @@ fn join_can_be_repeated_and_succeeds_only_once_the_operator_has_connected() {
 #[test]
 fn two_hubs_share_a_member_and_one_leaves_without_touching_the_other() {
     run(async {
-        let (one, two) = (Stage::own_hub().await, Stage::own_hub().await);
+        // `strays` lists every kind, and on a shared member other tests' kinds come and go.
+        let (one, two) = (Stage::own_with(&["hub", "a"], Controllers::Running).await, Stage::own_hub().await);
         let (a, mut operators) = (one.on("a"), Vec::new());
         let object = one.object("web", everywhere("web"));
+        let file = one.save("member.kubeconfig", a.cluster.kubeconfig());
+        let join = ["join", "a", "--member-context=a", "--member-kubeconfig", file.to_str().unwrap(), "--timeout=90s"];
         for (stage, template) in [(&one, "one-${namespace}"), (&two, "two-${namespace}")] {
             operators.push(stage.operator(""));
             operators.last().unwrap().until_ready().await;
-            with_access(stage, "a", &["join", "a", "--namespace-template", template, "--timeout=90s"]).await.ok();
+            stage.fleetsync(&[&join[..], &["--namespace-template", template]].concat()).await.ok();
             stage.hub().apply(&a.namespace()).await;
             stage.hub().apply(&object).await;
             stage.until_ready(&object).await;
