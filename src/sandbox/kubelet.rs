@@ -3,7 +3,11 @@
 use std::{pin::pin, time::Duration};
 
 use futures::TryStreamExt;
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::{Container, Pod},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, Patch, PatchParams, WatchEvent, WatchParams},
@@ -61,6 +65,23 @@ fn next_status(pod: &Pod) -> Option<Value> {
     let is_current = status.phase.as_deref() == Some(phase)
         && status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == ready);
     let now = Time(Timestamp::now());
-    (!is_current)
-        .then(|| json!({"phase": phase, "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": now}]}))
+    let finished =
+        |code: i32| json!({"terminated": {"exitCode": code, "reason": if code == 0 { "Completed" } else { "Error" }}});
+    let state = match (phase, ready) {
+        ("Running", "True") => json!({"running": {"startedAt": now}}),
+        ("Running", _) => json!({"waiting": {"reason": "ImagePullBackOff"}}),
+        _ => finished(broken.into()),
+    };
+    let statuses = |containers: &[Container], state: &Value| {
+        let status = |one: &Container| json!({"name": one.name, "image": one.image, "imageID": "", "restartCount": 0, "ready": ready == "True", "state": state});
+        Value::from_iter(containers.iter().map(status))
+    };
+    (!is_current).then(|| {
+        json!({
+            "phase": phase,
+            "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": now}],
+            "initContainerStatuses": statuses(spec.init_containers.as_deref().unwrap_or_default(), &finished(0)),
+            "containerStatuses": statuses(&spec.containers, &state),
+        })
+    })
 }

@@ -123,7 +123,8 @@ fn members_cut_off_together_keep_their_copies_and_get_the_newest_revision() {
 #[test]
 fn a_hub_restored_from_git_takes_its_copies_back_without_a_write() {
     run(async {
-        let old = Stage::own_hub().await;
+        // `strays` lists every kind, and on a shared member other tests add and delete CRDs.
+        let old = Stage::own_with(&["hub", "a"], Controllers::Running).await;
         let (a, id) = (old.on("a"), format!("hub.id = '{}'", old.namespace));
         old.join("a").await;
         let operator = old.operator(&id);
@@ -147,7 +148,7 @@ fn a_hub_restored_from_git_takes_its_copies_back_without_a_write() {
         new.hub().apply(&a.namespace()).await;
         new.hub().apply(&backup).await;
         new.until_verdict(&backup, "False/ClusterNotFound").await;
-        new.join("a").await;
+        new.register("a", &a.cluster.kubeconfig()).await;
         assert_eq!(names(&new.until_ready(&backup).await["status"]["inventory"]), ["web"]);
         operator.idle_a_while("a").await;
         assert_eq!((a.audited(), a.get(&before).await), (writes, before.clone()));

@@ -72,18 +72,11 @@ struct Campaign {
     is_leader_frozen: bool,
 }
 
-/// `FLEETSYNC_SEEDS=1-200` runs others.
-fn seeds() -> std::ops::RangeInclusive<u64> {
-    let range = std::env::var("FLEETSYNC_SEEDS").unwrap_or("1-3".into());
-    let (first, last) = range.split_once('-').unwrap_or((&range, &range));
-    first.parse().unwrap()..=last.parse().unwrap()
-}
-
 #[test]
 fn the_guarantees_hold_under_faults() {
     run(async {
         let (mut campaign, mut met_in_all, mut copies_checked) = (Campaign::start().await, 0, 0);
-        for seed in seeds() {
+        for seed in seeds(1..=3) {
             let outcome = AssertUnwindSafe(campaign.run(seed)).catch_unwind().await;
             let scene = std::mem::take(&mut *campaign.scene());
             let Ok(lasting) = outcome else {
