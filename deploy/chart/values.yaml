@@ -4,7 +4,7 @@ hub:
   # Limits the operator, and its rights, to the FederatedObjects in these namespaces. They must exist.
   watchNamespaces: []
 
-# The rest of fleetsync.toml, apart from [http], such as {members: {qps: 100}}. A change rolls the pods.
+# The rest of fleetsync.toml, such as {members: {qps: 100}}. A change rolls the pods.
 settings: {}
 
 image:

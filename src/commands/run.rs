@@ -23,7 +23,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         let stop = signals::stop_requested()?;
         let hub = options.hub.load().await?;
         let address = config.http.address;
-        let listener = TcpListener::bind(address)
+        let listener = http::listen(address)
             .await
             .with_context(|| format!("cannot listen on {address}; choose another http.address"))?;
         tracing::info!(address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");

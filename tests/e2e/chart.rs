@@ -214,7 +214,6 @@ fn the_generated_files_are_in_step_with_their_source() {
 fn the_values_carry_every_setting_roll_the_pods_and_refuse_mistakes() {
     run(async {
         let mut settings = json!(Config::default());
-        settings.as_object_mut().unwrap().remove("http");
         settings["hub"]
             .as_object_mut()
             .unwrap()
@@ -233,6 +232,10 @@ fn the_values_carry_every_setting_roll_the_pods_and_refuse_mistakes() {
         assert_eq!(Config::parse(stored["data"]["fleetsync.toml"].as_str().unwrap()), Ok(expected));
         let pod = async |values| rendered(values, "Deployment").await["spec"]["template"].take();
         assert_ne!(pod(tuned).await, pod(base.clone()).await);
+        let usual = rendered(base.clone(), "ConfigMap").await;
+        assert!(Config::parse(usual["data"]["fleetsync.toml"].as_str().unwrap()).unwrap().http.address.is_ipv6());
+        let moved = pod(with(base.clone(), json!({"settings": {"http": {"address": "[::]:9090"}}}))).await;
+        assert_eq!(moved["spec"]["containers"][0]["ports"][0]["containerPort"], 9090);
 
         let monitored =
             with(base.clone(), json!({"prometheusRule": {"enabled": true}, "serviceMonitor": {"enabled": true}}));

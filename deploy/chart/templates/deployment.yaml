@@ -38,7 +38,7 @@ spec:
         env: {{- toYaml . | nindent 8 }}
         {{- end }}
         ports:
-        - {name: metrics, containerPort: 8080}
+        - {name: metrics, containerPort: {{ dig "http" "address" ":8080" .Values.settings | splitList ":" | last -}} }
         readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}
         livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
         resources: {{- toYaml .Values.resources | nindent 10 }}

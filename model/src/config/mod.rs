@@ -5,7 +5,7 @@ mod values;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::{Ipv4Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     num::NonZeroU32,
 };
 
@@ -70,8 +70,9 @@ section!(Members {
     qps: NonZeroU32 = positive(50),
     burst: NonZeroU32 = positive(100),
     concurrency: NonZeroU32 = positive(8),
-    timeout: Span = Span::seconds(10),
+    timeout: Span = Span::seconds(15),
     watch_timeout: Span = Span::seconds(60),
+    first_status_wait: Span = Span::seconds(10),
     http2: bool = true,
 });
 
@@ -111,7 +112,7 @@ section!(Brake {
 section!(LeaderElection { enabled: bool = true, lease_duration: Span = Span::seconds(15) });
 
 section!(Http {
-    address: SocketAddr = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 8080)),
+    address: SocketAddr = SocketAddr::from((Ipv6Addr::UNSPECIFIED, 8080)),
     ui_address: SocketAddr = SocketAddr::from((Ipv4Addr::LOCALHOST, 8081)),
 });
 

@@ -16,7 +16,7 @@ use super::{FLEETSYNC, fetch, until};
 /// With no election, a test that kills the operator need not wait for its Lease.
 const BRISK: &str = r#"
 hub = {qps = 1000, burst = 1000, status_delay = "200ms"}
-members = {qps = 1000, burst = 1000, timeout = "5s"}
+members = {qps = 1000, burst = 1000, timeout = "5s", first_status_wait = "1ms"}
 health = {interval = "500ms", timeout = "3s", failure_threshold = 2}
 retry = {min_backoff = "100ms", max_backoff = "2s", rejected = "2s"}
 brake = {grace = "200ms", settle = "1ms"}
