@@ -24,6 +24,7 @@ mod task;
 
 #[doc(hidden)]
 pub use {
+    client::command_client,
     cluster::{Change, Inspector, MemberView},
     metrics::Metrics,
     observer::{Absent, Observer},

@@ -1,6 +1,6 @@
 //! Reads an API server's refusal: whose fault it is, and what of it may be shown.
 
-use kube::core::Status;
+use kube::core::{Status, response::StatusCause};
 
 use crate::{
     failure::{Failure, Reason, name_some},
@@ -32,10 +32,25 @@ pub fn explain(resource: &ResourceId, status: &Status, rejected: Reason) -> Fail
         }
         Reason::NamespaceNotReady => "its namespace is being deleted".into(),
         _ if resource.is_secret() => without_values(status),
+        _ if is_timeout(status) => format!("{}; if its admission is that slow, raise members.timeout", status.message),
         _ if status.message.is_empty() => format!("HTTP {}", status.code),
         _ => status.message.clone(),
     };
     Failure::of(resource, reason, message)
+}
+
+/// Whether the server gave up on a request at the deadline that it was told.
+pub fn is_timeout(status: &Status) -> bool {
+    status.code == 504 && status.reason == "Timeout"
+}
+
+pub fn is_webhook_failure(status: &Status) -> bool {
+    status.code == 500 && status.message.contains("failed calling webhook")
+}
+
+/// Whether the next request would probably wait as long, or be turned away too.
+pub fn concerns_every_request(status: &Status) -> bool {
+    matches!(status.code, 401 | 429) || is_timeout(status)
 }
 
 /// Whether RBAC said no, rather than admission.
@@ -49,28 +64,46 @@ pub fn is_missing_namespace(status: &Status) -> bool {
 
 /// Whether a write was refused because the resource is no longer the version that it named.
 pub fn is_stale(status: &Status) -> bool {
-    status.code == 409
-        || status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.field == "metadata.uid")
+    status.code == 409 || causes(status).any(|cause| cause.field == "metadata.uid")
 }
 
 /// Whether the only thing wrong with an update is that it changes what cannot be changed.
 pub fn is_about_immutable_fields(status: &Status) -> bool {
-    const WORDINGS: [&str; 4] =
-        ["immutable", "updates to statefulset spec", "may not change once set", "cannot change roleRef"];
-    let causes = status.details.as_ref().map_or(&[][..], |details| &details.causes);
-    status.code == 422
-        && !causes.is_empty()
-        && causes.iter().all(|cause| WORDINGS.iter().any(|wording| cause.message.contains(wording)))
+    // Each kind has its own wording, and a CRD's rules have their author's.
+    const WORDINGS: [&str; 13] = [
+        "immutable",
+        "updates to ",
+        "updates may not",
+        "not change",
+        "not be changed",
+        "not be modified",
+        "not be updated",
+        "not be removed",
+        "not be decreased",
+        "not be less than previous",
+        "not be less than status",
+        "once set",
+        "oldself",
+    ];
+    let is_about_a_change = |cause: &StatusCause| {
+        let message = cause.message.to_lowercase().replace("n't ", "nnot ");
+        // An admission policy that forbids an update names no field, and must not be got around by a delete.
+        !cause.field.is_empty() && WORDINGS.iter().any(|wording| message.contains(wording))
+    };
+    status.code == 422 && causes(status).next().is_some() && causes(status).all(is_about_a_change)
+}
+
+pub fn causes(status: &Status) -> impl Iterator<Item = &StatusCause> {
+    status.details.iter().flat_map(|details| &details.causes)
 }
 
 fn has_cause(status: &Status, cause: &str) -> bool {
-    status.details.iter().flat_map(|details| &details.causes).any(|c| c.reason == cause)
+    causes(status).any(|c| c.reason == cause)
 }
 
 /// Validation and admission may quote a Secret's values, so only the reason and the paths pass.
 fn without_values(status: &Status) -> String {
-    let causes = status.details.iter().flat_map(|details| &details.causes);
-    let mut fields: Vec<&str> = causes.map(|cause| cause.field.as_str()).collect();
+    let mut fields: Vec<&str> = causes(status).map(|cause| cause.field.as_str()).collect();
     if let Some(rest) = status.message.strip_prefix(SCHEMA_MISMATCH) {
         // Only the first path is certain to come before any value.
         let errors = rest.split_once("): ").map_or("", |(_, errors)| errors.trim_start_matches("errors:").trim_start());
@@ -78,6 +111,9 @@ fn without_values(status: &Status) -> String {
     }
     fields.retain(|field| !field.is_empty());
     let reason = match status.reason.as_str() {
+        _ if let Some(webhook) = status.message.split('"').nth(1).filter(|_| is_webhook_failure(status)) => {
+            format!("The webhook {webhook} could not be called")
+        }
         _ if status.message.starts_with(BAD_VALUE) => "A value is malformed; data must be base64".to_owned(),
         known if !known.is_empty() && kube::core::response::reason::is_known(known) => known.to_owned(),
         _ => format!("HTTP {}", status.code),

@@ -125,7 +125,9 @@ impl Hub {
     pub async fn connect(access: &HubAccess) -> anyhow::Result<Self> {
         let access = access.load().await?;
         let namespace = Some(access.default_namespace.clone());
-        Ok(Self { client: Client::try_from(access.clone())?, access: Some(access), selector: None, namespace })
+        let client =
+            fleetsync_actors::command_client(&access, TIMEOUT).context("the hub's kubeconfig is not usable")?;
+        Ok(Self { client, access: Some(access), selector: None, namespace })
     }
 
     pub fn everywhere(client: Client) -> Self {
@@ -133,7 +135,18 @@ impl Hub {
     }
 
     pub async fn send(&self, request: axum::http::Request<Vec<u8>>) -> anyhow::Result<String> {
-        match tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await {
+        let patiently = async {
+            loop {
+                match self.client.request_text(request.clone()).await {
+                    Err(kube::Error::Api(status)) if status.code == 429 => {
+                        let seconds = status.details.map_or(0, |details| details.retry_after_seconds);
+                        tokio::time::sleep(Duration::from_secs(seconds.max(1).into())).await;
+                    }
+                    answer => return answer,
+                }
+            }
+        };
+        match tokio::time::timeout(TIMEOUT, patiently).await {
             Ok(Ok(text)) => Ok(text),
             Ok(Err(kube::Error::Api(status)))
                 if status.code == 404 && status.details.as_ref().is_none_or(|details| details.name.is_empty()) =>

@@ -18,15 +18,17 @@ use kube::config::{AuthInfo, Cluster};
 use serde_json::{Value, json};
 
 use crate::{
-    client::{ApiError, Connection, Limits, Protocol},
+    client::{ApiError, Connection, Limits, Protocol, Unusable},
     hub::Hub,
     metrics::RequestMeters,
 };
 
 #[derive(Clone)]
 pub struct Access {
-    /// Of all that the client was built from, but a provider's credential.
+    /// Of all that the client was built from, but the credential.
     pub identity: Digest,
+    /// Of the credential in the Secret. A new one keeps the connection, and with it the watches and the cache.
+    pub credential: Digest,
     /// The resource version of the Secret or the ClusterProfile.
     pub version: String,
     /// The `cluster` of its kubeconfig.
@@ -68,7 +70,8 @@ impl Access {
 fn not_read(origin: &str, error: ApiError) -> Denied {
     match error.code() {
         Some(404) => Denied::Invalid(format!("{origin}: it does not exist: create it")),
-        Some(403) => Denied::Invalid(format!("{origin}: the operator may not read it: grant it `get`")),
+        // The hub's words name the user, who is the operator or whoever runs a command.
+        Some(403) => Denied::Invalid(format!("{origin}: this user may not read it: grant it `get`: {error}")),
         _ => Denied::Unknown(error),
     }
 }
@@ -154,15 +157,25 @@ pub async fn connect(
         (directions, _) => directions?,
     };
     let invalid = |problem: &str| Denied::Invalid(format!("{origin}: {problem}"));
-    let unusable = |_| invalid("its CA, client certificate, token or proxy-url is not usable");
+    let unusable = |error| match error {
+        kube::Error::Service(cause) if cause.is::<Unusable>() => invalid(&cause.to_string()),
+        // Other errors may quote the kubeconfig.
+        _ => invalid("its CA, client certificate, token or proxy-url is not usable"),
+    };
     let kubefed = record.kubefed.as_ref().map(|cluster| &cluster.spec);
-    let (endpoint, identity) = (json!(cluster), Digest::of(&json!([cluster, user, provider, kubefed])));
+    let (endpoint, identity) = (json!(cluster), Digest::of(&json!([cluster, provider, kubefed])));
+    let credential = Digest::of(&json!(user));
     let current = current.filter(|(current, _)| current.identity == identity);
     let current = current.map(|(current, standing)| (Access { version: version.clone(), ..current }, standing));
 
     let mut lifetime = None;
     match (current, provider) {
-        (Some((current, _)), None) => return Ok(current),
+        (Some((current, _)), None) => {
+            if current.credential != credential {
+                current.connection.renew(user).map_err(unusable)?;
+            }
+            return Ok(Access { credential, ..current });
+        }
         (Some((current, Standing::Accepted)), _) if current.renew_at().is_none_or(|due| due > Instant::now()) => {
             return Ok(current);
         }
@@ -186,13 +199,13 @@ pub async fn connect(
         (None, None) => {}
     }
     let config = kubeconfig::client_config(cluster, user).await.map_err(|problem| invalid(&problem))?;
-    let config::Members { qps, burst, concurrency, timeout, watch_timeout, http2 } = settings.members;
+    let config::Members { qps, burst, concurrency, timeout, watch_timeout, http2, .. } = settings.members;
     let protocol = if http2 { Protocol::Http2 } else { Protocol::Http1 };
     let waivers = kubefed.map(ClusterSpec::waivers).unwrap_or_default();
     let limits =
         Limits { qps, burst, concurrency, timeout: timeout.0, watch_timeout: watch_timeout.0, waivers, protocol };
     let connection = Connection::new(config, limits, meters, hub.connection.fence().clone()).map_err(unusable)?;
-    Ok(Access { identity, version, endpoint: endpoint.into(), connection, lifetime })
+    Ok(Access { identity, credential, version, endpoint: endpoint.into(), connection, lifetime })
 }
 
 async fn provide(

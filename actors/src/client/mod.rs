@@ -1,5 +1,7 @@
 //! Talks to one API server. Every call has a deadline, and nothing is retried out of sight.
 
+mod credential;
+mod error;
 mod fence;
 mod limiter;
 mod pool;
@@ -8,90 +10,33 @@ mod transport;
 mod turns;
 pub mod watch;
 
-use std::{error::Error as _, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{
+    num::NonZeroU32,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use fleetsync_model::kubefed::cluster::Waivers;
-use futures::AsyncBufRead;
+use fleetsync_model::{kubefed::cluster::Waivers, refusal};
+use futures::{AsyncBufRead, TryStreamExt};
+use http_body_util::BodyExt;
 use kube::{Client, client::Body, core::Status};
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::Semaphore};
 
+pub use credential::Unusable;
+pub use error::ApiError;
 pub use fence::{Fence, Moment};
 pub use limiter::Limiter;
 use pool::{Pool, Purpose};
 use request::Request;
-pub use transport::Protocol;
+use transport::Transport;
+pub use transport::{Protocol, command_client};
 pub use turns::Turns;
 
 use crate::{metrics::RequestMeters, task::Task};
 
-#[derive(Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("HTTP {}: {}", .0.code, fleetsync_model::failure::one_line(&.0.message, 500))]
-    Refused(Box<Status>),
-    /// The request was not sent.
-    #[error("cannot connect: {0}")]
-    Connect(String),
-    /// The request was not sent either.
-    #[error("the TLS handshake failed: {0}")]
-    Tls(String),
-    #[error("no answer within {0:?}")]
-    Timeout(Duration),
-    #[error("the connection failed: {0}")]
-    Broken(String),
-    /// Quotes nothing, since the answer may be a Secret.
-    #[error("the answer is not what an API server sends")]
-    Malformed,
-}
-
-impl ApiError {
-    pub fn code(&self) -> Option<u16> {
-        if let Self::Refused(status) = self { Some(status.code) } else { None }
-    }
-
-    /// A 404 that does not name the resource may be for its kind, or from a proxy.
-    pub fn is_absence_of(&self, name: &str) -> bool {
-        matches!(self, Self::Refused(status) if status.code == 404 && status.details.as_ref().is_some_and(|details| details.name == name))
-    }
-
-    /// Whether the server may have carried out the request, or may yet do so.
-    pub fn is_ambiguous(&self) -> bool {
-        match self {
-            Self::Connect(_) | Self::Tls(_) => false,
-            Self::Refused(status) => status.code >= 500 && !fleetsync_model::refusal::is_malformed(status),
-            Self::Timeout(_) | Self::Broken(_) | Self::Malformed => true,
-        }
-    }
-}
-
-impl From<serde_json::Error> for ApiError {
-    fn from(_: serde_json::Error) -> Self {
-        Self::Malformed
-    }
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        if let kube::Error::Api(status) = error {
-            return Self::Refused(status);
-        }
-        let causes = || std::iter::successors(error.source(), |&cause| cause.source());
-        let root = causes().last().map_or_else(|| error.to_string(), ToString::to_string);
-        let unsent =
-            causes().filter_map(|cause| cause.downcast_ref()).any(hyper_util::client::legacy::Error::is_connect);
-        match (unsent, causes().any(is_tls)) {
-            (true, true) => Self::Tls(root),
-            (true, false) => Self::Connect(root),
-            (false, _) => Self::Broken(root),
-        }
-    }
-}
-
-/// An I/O error does not list what it wraps among its sources.
-fn is_tls(error: &(dyn std::error::Error + 'static)) -> bool {
-    let wrapped = error.downcast_ref().and_then(std::io::Error::get_ref);
-    error.is::<rustls::Error>() || wrapped.is_some_and(|inner| is_tls(inner))
-}
+/// An API server lets a webhook take 30 s.
+const LONGEST_ADMISSION: Duration = Duration::from_secs(34);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -104,6 +49,17 @@ pub struct Limits {
     pub protocol: Protocol,
 }
 
+impl Limits {
+    fn transport(&self) -> Transport {
+        Transport {
+            protocol: self.protocol,
+            waivers: self.waivers,
+            connect_timeout: self.timeout / 2,
+            read_timeout: None,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Connection(Arc<Inner>);
 
@@ -114,6 +70,8 @@ struct Inner {
     limits: Limits,
     limiter: Limiter,
     in_flight: Semaphore,
+    /// The server's last 429, and the end of its `Retry-After`.
+    busy: Mutex<Option<(Box<Status>, Instant)>>,
     meters: RequestMeters,
     fence: Fence,
 }
@@ -126,6 +84,7 @@ impl Connection {
             limits,
             limiter: Limiter::new(limits.qps, limits.burst),
             in_flight: Semaphore::new(limits.concurrency.get() as usize),
+            busy: Mutex::default(),
             meters,
             fence,
         })))
@@ -170,32 +129,55 @@ impl Connection {
             let _permit = this.0.in_flight.acquire().await;
             this.0.meters.throttled.inc_by(this.0.limiter.wait().await.as_secs_f64());
             // Boxed only now, so that a request takes little room while it waits.
-            Box::pin(this.call_now(request, this.0.limits.timeout)).await
+            Box::pin(this.call_unless_busy(request)).await
         });
         Task(call).await.map_err(|_| ApiError::Broken("the request was cut short".into()))?
     }
 
+    /// A request is refused here, and not held, so that it cannot go out long after it was decided.
+    async fn call_unless_busy(&self, request: Request) -> Result<String, ApiError> {
+        if let Some((refusal, _)) = self.0.busy.lock().as_ref().filter(|(_, until)| *until > Instant::now()) {
+            return Err(ApiError::Refused(refusal.clone()));
+        }
+        let dry_run = request.as_dry_run();
+        let error = match self.call_now(request, self.0.limits.timeout).await {
+            Ok(text) => return Ok(text),
+            Err(error) => error,
+        };
+        match (&error, error.retry_after(), dry_run) {
+            (ApiError::Refused(status), Some(wait), _) => {
+                *self.0.busy.lock() = Some((status.clone(), Instant::now() + wait));
+                Err(error)
+            }
+            (ApiError::Refused(status), _, Some(dry_run)) if refusal::is_timeout(status) => {
+                Err(self.slow_webhook(dry_run).await.unwrap_or(error))
+            }
+            _ => Err(error),
+        }
+    }
+
+    /// Our deadline cuts a hanging webhook short before the server can name it. A dry run can be given longer.
+    async fn slow_webhook(&self, dry_run: Request) -> Option<ApiError> {
+        let error = self.call_now(dry_run, LONGEST_ADMISSION).await.err();
+        error.filter(|error| matches!(error, ApiError::Refused(status) if refusal::is_webhook_failure(status)))
+    }
+
     /// Skips the queue: probes and watches have their own pace, and must not wait behind a backlog.
     pub async fn call_now(&self, request: Request, timeout: Duration) -> Result<String, ApiError> {
-        // Told the deadline, the server drops a write that we have stopped waiting for.
-        let request = request.with("timeout", format!("{}ms", timeout.as_millis()));
+        // Told the deadline, the server drops a write that we have stopped waiting for. Its answer needs time to arrive.
+        let request = request.with("timeout", format!("{}ms", timeout.mul_f64(0.95).as_millis()));
         self.exchange(request, Purpose::Call, timeout, async |client, request| {
-            // kube's own helpers log the bodies of failures, which may quote a Secret.
-            let response = client.send(request.map(Body::from)).await?;
-            let code = response.status();
-            let body = response.into_body().collect_bytes().await?;
-            if code.is_success() {
-                return String::from_utf8(body.into()).map_err(|_| ApiError::Malformed);
-            }
-            let status = serde_json::from_slice(&body)
-                .unwrap_or_else(|_| Status::failure(String::from_utf8_lossy(&body).trim(), ""));
-            Err(ApiError::Refused(status.with_code(code.as_u16()).boxed()))
+            String::from_utf8(send(&client, request).await?.collect_bytes().await?.into())
+                .map_err(|_| ApiError::Malformed)
         })
         .await
     }
 
     async fn open(&self, request: Request) -> Result<(impl AsyncBufRead + Send + use<>, Arc<Client>), ApiError> {
-        let open = |client: Arc<Client>, request| async move { Ok((client.request_stream(request).await?, client)) };
+        let open = |client: Arc<Client>, request| async move {
+            let chunks = BodyExt::into_data_stream(send(&client, request).await?);
+            Ok((chunks.map_err(std::io::Error::other).into_async_read(), client))
+        };
         self.exchange(request, Purpose::Watch, self.0.limits.timeout, open).await
     }
 
@@ -222,4 +204,10 @@ impl Connection {
         };
         outcome
     }
+}
+
+/// kube's own helpers log the bodies of failures, which may quote a Secret.
+async fn send(client: &Client, request: http::Request<Vec<u8>>) -> Result<Body, ApiError> {
+    let response = client.send(request.map(Body::from)).await?;
+    if response.status().is_success() { Ok(response.into_body()) } else { Err(ApiError::of(response).await) }
 }

@@ -1,6 +1,6 @@
 //! Requests to an API server. Names are escaped, since users choose them.
 
-use std::fmt::Write;
+use std::{fmt::Write, sync::Arc};
 
 use fleetsync_model::{api::FIELD_MANAGER, kubefed::api::ApiResource, tenancy::Account};
 use http::{Method, header};
@@ -62,17 +62,17 @@ pub struct Request {
     url: String,
     accept: &'static str,
     content_type: &'static str,
-    body: Vec<u8>,
+    body: Arc<[u8]>,
     pub(super) user: Option<String>,
 }
 
 impl Request {
     pub fn get(path: Path) -> Self {
-        Self { method: Method::GET, url: path.0, accept: JSON, content_type: JSON, body: Vec::new(), user: None }
+        Self { method: Method::GET, url: path.0, accept: JSON, content_type: JSON, body: Arc::default(), user: None }
     }
 
     fn write(method: Method, path: Path, content_type: &'static str, body: &Value) -> Self {
-        Self { method, content_type, body: body.to_string().into(), ..Self::get(path) }
+        Self { method, content_type, body: body.to_string().into_bytes().into(), ..Self::get(path) }
     }
 
     pub fn create(collection: Path, body: &Value) -> Self {
@@ -93,7 +93,7 @@ impl Request {
 
     pub fn apply_as(manager: &str, path: Path, body: &Value) -> Self {
         let mut request = Self::write(Method::PATCH, path, "application/apply-patch+yaml", &Value::Null);
-        request.body = as_yaml(body).into();
+        request.body = as_yaml(body).into_bytes().into();
         request.with("fieldManager", manager).with("force", "true")
     }
 
@@ -125,6 +125,12 @@ impl Request {
         self.with("dryRun", "All")
     }
 
+    /// `None` for a read, and for a delete: a server ignores the URL's `dryRun` when a delete has a body.
+    pub(super) fn as_dry_run(&self) -> Option<Self> {
+        let is_possible = matches!(self.method, Method::POST | Method::PUT | Method::PATCH);
+        is_possible.then(|| if self.is_write() { self.clone().dry_run() } else { self.clone() })
+    }
+
     pub(super) fn is_write(&self) -> bool {
         !self.method.is_safe() && !self.url.contains("dryRun=")
     }
@@ -152,6 +158,6 @@ impl Request {
             .header(header::ACCEPT, self.accept)
             .header(header::CONTENT_TYPE, self.content_type)
             .header(header::USER_AGENT, concat!("fleetsync/", env!("CARGO_PKG_VERSION")))
-            .body(self.body)
+            .body(self.body.to_vec())
     }
 }

@@ -1,6 +1,6 @@
 //! Builds the HTTP client. kube's own speaks no HTTP/2, and cannot leave out just one check of a certificate.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fleetsync_model::kubefed::cluster::Waivers;
@@ -25,7 +25,7 @@ use rustls::{
 };
 use tower::{BoxError, Service, ServiceBuilder};
 
-use super::Limits;
+use super::credential::{self, ClientCertificate};
 
 /// How much a server may send ahead of our reading, for one answer and for one connection.
 const STREAM_WINDOW: u32 = 256 * 1024;
@@ -38,26 +38,59 @@ pub enum Protocol {
     Http2,
 }
 
-pub fn client(config: &Config, limits: &Limits) -> kube::Result<Client> {
+/// How to reach a server, beyond what its kubeconfig says.
+#[derive(Clone, Copy)]
+pub struct Transport {
+    pub protocol: Protocol,
+    pub waivers: Waivers,
+    pub connect_timeout: Duration,
+    /// For a caller that sets no deadline of its own.
+    pub read_timeout: Option<Duration>,
+}
+
+/// A client for the commands, which takes every kubeconfig that the operator does.
+pub fn command_client(config: &Config, timeout: Duration) -> kube::Result<Client> {
+    let (protocol, waivers) = (Protocol::Http1, Waivers::default());
+    client(config, Transport { protocol, waivers, connect_timeout: timeout, read_timeout: Some(timeout) })
+}
+
+pub fn client(config: &Config, transport: Transport) -> kube::Result<Client> {
+    build(config.clone(), transport).map_err(kube::Error::Service)
+}
+
+fn build(mut config: Config, transport: Transport) -> Result<Client, BoxError> {
+    credential::trim_token(&mut config.auth_info)?;
+    let certificate = ClientCertificate::take(&mut config.auth_info)?;
+    let mut tls = tls(&config, transport.waivers)?;
+    certificate.map_or(Ok(()), |certificate| certificate.present_in(&mut tls))?;
+
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let route = || match config.proxy_url.clone() {
-        None => over(tcp, config, limits),
-        Some(proxy) if matches!(proxy.scheme_str(), Some("socks5" | "socks5h")) => {
-            over(SocksV5::new(proxy, tcp), config, limits)
+    let Some(proxy) = config.proxy_url.clone() else { return over(tcp, tls, &config, transport) };
+    let login = proxy_login(&proxy);
+    match proxy.scheme_str() {
+        Some("socks5" | "socks5h") => {
+            let socks = SocksV5::new(proxy, tcp);
+            let socks = login.into_iter().fold(socks, |socks, [user, password]| socks.with_auth(user, password));
+            over(socks, tls, &config, transport)
         }
-        Some(proxy) if matches!(proxy.scheme_str(), Some("http" | "https")) => {
-            let mut tunnel = Tunnel::new(proxy.clone(), config.rustls_https_connector_with_connector(tcp)?);
-            if let Some((login, _)) = proxy.authority().and_then(|authority| authority.as_str().split_once('@')) {
-                let login = BASE64_STANDARD.encode(Vec::from_iter(percent_encoding::percent_decode_str(login)));
-                tunnel = tunnel.with_auth(format!("Basic {login}").parse()?);
+        Some("http" | "https") => {
+            let mut tunnel = Tunnel::new(proxy, config.rustls_https_connector_with_connector(tcp)?);
+            if let Some(login) = login {
+                tunnel = tunnel.with_auth(format!("Basic {}", BASE64_STANDARD.encode(login.join(":"))).parse()?);
             }
-            over(tunnel, config, limits)
+            over(tunnel, tls, &config, transport)
         }
-        Some(_) => Err("the proxy's scheme must be http, https or socks5".into()),
-    };
-    route().map_err(kube::Error::Service)
+        _ => Err("the proxy's scheme must be http, https or socks5".into()),
+    }
+}
+
+/// The user and the password in `scheme://user:password@host`.
+fn proxy_login(proxy: &Uri) -> Option<[String; 2]> {
+    let (login, _) = proxy.authority()?.as_str().rsplit_once('@')?;
+    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    Some([user, password].map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into()))
 }
 
 fn tls(config: &Config, waivers: Waivers) -> Result<ClientConfig, BoxError> {
@@ -76,20 +109,21 @@ fn tls(config: &Config, waivers: Waivers) -> Result<ClientConfig, BoxError> {
     Ok(tls)
 }
 
-fn over<C>(route: C, config: &Config, limits: &Limits) -> Result<Client, BoxError>
+fn over<C>(route: C, tls: ClientConfig, config: &Config, transport: Transport) -> Result<Client, BoxError>
 where
     C: Service<Uri, Error: Into<BoxError>, Future: Send> + Clone + Send + Sync + 'static,
     C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin,
 {
-    let mut secured = HttpsConnectorBuilder::new().with_tls_config(tls(config, limits.waivers)?).https_or_http();
+    let mut secured = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
         secured = secured.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
     }
-    let mut connector = TimeoutConnector::new(match limits.protocol {
+    let mut connector = TimeoutConnector::new(match transport.protocol {
         Protocol::Http1 => secured.enable_http1().wrap_connector(route),
         Protocol::Http2 => secured.enable_all_versions().wrap_connector(route),
     });
-    connector.set_connect_timeout(Some(limits.timeout / 2));
+    connector.set_connect_timeout(Some(transport.connect_timeout));
+    connector.set_read_timeout(transport.read_timeout);
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .http2_initial_stream_window_size(STREAM_WINDOW)
@@ -99,7 +133,7 @@ where
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?);
-    Ok(Client::new(layers.map_err(BoxError::from).service(http), "default"))
+    Ok(Client::new(layers.map_err(BoxError::from).service(http), &config.default_namespace))
 }
 
 /// The chain is always checked.

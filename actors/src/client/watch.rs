@@ -237,9 +237,10 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
 
     fn fail(&mut self, error: ApiError) -> Event<T> {
         // The server may have been restored from a backup, and would then ignore our position until it caught up.
-        self.version = None;
-        self.not_before =
-            Instant::now() + self.backoff.next(self.retry.min_backoff.0, self.retry.max_backoff.0, fastrand::f64());
+        // One that is only busy should be spared the list.
+        self.version.take_if(|_| error.code() != Some(429));
+        let backoff = self.backoff.next(self.retry.min_backoff.0, self.retry.max_backoff.0, fastrand::f64());
+        self.not_before = Instant::now() + backoff + error.retry_after().unwrap_or_default();
         Event::Failed(error)
     }
 }

@@ -159,6 +159,9 @@ impl ClusterActor {
         }
         let renewal = access.as_ref().and_then(Access::renew_at).map(|due| due.saturating_duration_since(now));
         delay = renewal.map_or(delay, |renewal| delay.min(renewal.max(delay / 10)));
+        if let Probe::Busy(error) = &result {
+            delay = delay.max(error.retry_after().unwrap_or_default());
+        }
         // Probes that go together share the cost of waking the process.
         let (tick, since_start) =
             (config.health.interval.0 / TICKS_PER_INTERVAL, (now + delay).saturating_duration_since(*START));
@@ -168,6 +171,10 @@ impl ClusterActor {
         if let Some(access) = access {
             if self.health.access.as_ref().is_some_and(|old| old.identity != access.identity) {
                 self.lose_contact(context);
+                self.health.thresholds = Thresholds::default();
+            }
+            // The first answer to a new credential is believed at once.
+            if self.health.access.as_ref().is_some_and(|old| old.credential != access.credential) {
                 self.health.thresholds = Thresholds::default();
             }
             let by_secret = self.record.spec.as_ref().is_ok_and(|spec| spec.kubeconfig_secret_ref.is_some());
@@ -196,6 +203,10 @@ impl ClusterActor {
             Probe::Inconclusive(error) => {
                 self.address.note_error(&format!("the hub: {error}"), Some(now + delay));
                 return tracing::warn!(%error, "cannot read the member's credential; trying again");
+            }
+            Probe::Busy(error) => {
+                self.address.note_error(&format!("the member is busy: {error}"), Some(now + delay));
+                return tracing::warn!(%error, "the member is too busy for a probe; trying again");
             }
             Probe::Passed { version, cluster_id } => {
                 if self.session.as_ref().is_some_and(|session| session.cluster_id != cluster_id) {

@@ -111,6 +111,7 @@ impl Inspector {
         match (outcome, access) {
             (Probe::Failed(_, message), _) => Err(message),
             (Probe::Inconclusive(error), _) => Err(format!("cannot read its credential: {error}")),
+            (Probe::Busy(error), _) => Err(format!("it is busy; try again: {error}")),
             (Probe::Passed { cluster_id, .. }, access) => {
                 cluster_id.map_or(Ok(()), |found| check_identity(record, None, &found))?;
                 let connection = access.ok_or("it has no client")?.connection;

@@ -23,6 +23,8 @@ pub enum Probe {
     Failed(MemberReason, String),
     /// The hub would not give us the credential, which says nothing about the member.
     Inconclusive(ApiError),
+    /// It has answered 429, which says nothing about its health.
+    Busy(ApiError),
 }
 
 impl Probe {
@@ -52,7 +54,10 @@ async fn as_kubefed(
         }
         Ok(Probe::Passed { version: serde_json::from_str::<Info>(&version.await?)?.git_version, cluster_id: None })
     };
-    passed.await.unwrap_or_else(|error: ApiError| Probe::Failed(MemberReason::Unreachable, error.to_string()))
+    passed.await.unwrap_or_else(|error: ApiError| match error.code() {
+        Some(429) => Probe::Busy(error),
+        _ => Probe::Failed(MemberReason::Unreachable, error.to_string()),
+    })
 }
 
 pub async fn probe(settings: &Config, record: &MemberRecord, connection: &Connection) -> Probe {
@@ -76,6 +81,7 @@ pub async fn probe(settings: &Config, record: &MemberRecord, connection: &Connec
         Ok(Probe::Passed { version, cluster_id })
     };
     passed.await.unwrap_or_else(|error| match &error {
+        _ if error.code() == Some(429) => Probe::Busy(error),
         ApiError::Refused(status) if status.code >= 500 => {
             let failing: Vec<_> = status.message.lines().filter(|check| !check.starts_with("[+]")).collect();
             Probe::Failed(MemberReason::Unhealthy, format!("HTTP {}: {}", status.code, failing.join("; ")))

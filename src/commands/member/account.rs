@@ -92,9 +92,8 @@ impl Member {
         cluster.extensions = None;
 
         let options = KubeConfigOptions { context: Some(context.into()), ..KubeConfigOptions::default() };
-        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(unusable)?;
-        (config.read_timeout, config.default_retry) = (Some(TIMEOUT), false);
-        let client = Client::try_from(config)?;
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(unusable)?;
+        let client = fleetsync_actors::command_client(&config, TIMEOUT)?;
         let system = Api::<Namespace>::all(client.clone()).get("kube-system").await.map_err(plain);
         let system = system.with_context(|| format!("cannot reach the member through the context {context:?}"))?;
         Ok(Self { client, cluster_id: system.metadata.uid.unwrap_or_default(), endpoint: json!(cluster) })

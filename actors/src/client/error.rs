@@ -1,0 +1,101 @@
+//! How a request can fail.
+
+use std::{error::Error as _, time::Duration};
+
+use kube::{client::Body, core::Status};
+use serde_json::json;
+
+/// A wrong header must not silence a member for good.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("HTTP {}: {}", .0.code, fleetsync_model::failure::one_line(&.0.message, 500))]
+    Refused(Box<Status>),
+    /// The request was not sent.
+    #[error("cannot connect: {0}")]
+    Connect(String),
+    /// The request was not sent either.
+    #[error("the TLS handshake failed: {0}")]
+    Tls(String),
+    #[error("no answer within {0:?}")]
+    Timeout(Duration),
+    #[error("the connection failed: {0}")]
+    Broken(String),
+    /// Quotes nothing, since the answer may be a Secret.
+    #[error("the answer is not what an API server sends")]
+    Malformed,
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Refused(status) = self { Some(status.code) } else { None }
+    }
+
+    /// How long a busy server has asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let Self::Refused(status) = self else { return None };
+        let seconds = status.details.as_ref().filter(|_| status.code == 429)?.retry_after_seconds;
+        (seconds > 0).then(|| Duration::from_secs(seconds.into()).min(MAX_RETRY_AFTER))
+    }
+
+    /// A proxy's refusal has no `Status` in its body, and says when to come back only in a header.
+    pub(super) async fn of(response: http::Response<Body>) -> Self {
+        let (head, body) = response.into_parts();
+        let body = match body.collect_bytes().await {
+            Ok(body) => body,
+            Err(error) => return error.into(),
+        };
+        let mut status: Status = serde_json::from_slice(&body)
+            .unwrap_or_else(|_| Status::failure(String::from_utf8_lossy(&body).trim(), ""));
+        let retry_after =
+            head.headers.get(http::header::RETRY_AFTER).and_then(|text| text.to_str().ok()?.parse::<u32>().ok());
+        if let Some(seconds) = retry_after.filter(|_| head.status == 429) {
+            status.details = serde_json::from_value(json!({"retryAfterSeconds": seconds})).ok();
+        }
+        Self::Refused(status.with_code(head.status.as_u16()).boxed())
+    }
+
+    /// A 404 that does not name the resource may be for its kind, or from a proxy.
+    pub fn is_absence_of(&self, name: &str) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 404 && status.details.as_ref().is_some_and(|details| details.name == name))
+    }
+
+    /// Whether the server may have carried out the request, or may yet do so.
+    pub fn is_ambiguous(&self) -> bool {
+        match self {
+            Self::Connect(_) | Self::Tls(_) => false,
+            Self::Refused(status) => status.code >= 500 && !fleetsync_model::refusal::is_malformed(status),
+            Self::Timeout(_) | Self::Broken(_) | Self::Malformed => true,
+        }
+    }
+}
+
+impl From<serde_json::Error> for ApiError {
+    fn from(_: serde_json::Error) -> Self {
+        Self::Malformed
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        if let kube::Error::Api(status) = error {
+            return Self::Refused(status);
+        }
+        let causes = || std::iter::successors(error.source(), |&cause| cause.source());
+        let root = causes().last().map_or_else(|| error.to_string(), ToString::to_string);
+        let unsent =
+            causes().filter_map(|cause| cause.downcast_ref()).any(hyper_util::client::legacy::Error::is_connect);
+        match (unsent, causes().any(is_tls)) {
+            (true, true) => Self::Tls(root),
+            (true, false) => Self::Connect(root),
+            (false, _) => Self::Broken(root),
+        }
+    }
+}
+
+/// An I/O error does not list what it wraps among its sources.
+fn is_tls(error: &(dyn std::error::Error + 'static)) -> bool {
+    let wrapped = error.downcast_ref().and_then(std::io::Error::get_ref);
+    error.is::<rustls::Error>() || wrapped.is_some_and(|inner| is_tls(inner))
+}
