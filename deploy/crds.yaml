@@ -29,6 +29,12 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.taints[*].key
+      name: Taint
+      type: string
+    - jsonPath: .spec.suspend
+      name: Suspended
+      type: boolean
     name: v1
     schema:
       openAPIV3Schema:
@@ -771,7 +777,7 @@ spec:
                       nullable: true
                       type: array
                     merge:
-                      description: A merge patch (RFC 7386), except that lists of named items merge by name.
+                      description: "A merge patch (RFC 7386), except that lists of named items merge by name. `{$patch: delete}` removes a key, as null does."
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     omit:
@@ -1824,6 +1830,12 @@ spec:
                     description: "The revisions that are kept, oldest first: the last ten, and any in use."
                     items:
                       properties:
+                        ended:
+                          description: >-
+                            Halted or RolledBack, if that is how its rollout had ended when another
+                            revision replaced it.
+                          nullable: true
+                          type: string
                         good:
                           description: Whether it has passed every stage.
                           type: boolean
@@ -1904,6 +1916,10 @@ spec:
                 type: object
               shard:
                 description: The shard that works on the object; absent for the main one.
+                nullable: true
+                type: string
+              specRevision:
+                description: "The same for what the spec holds and selects now, where that differs: under a pin, or with selected Secrets under a rollout."
                 nullable: true
                 type: string
               summary:
@@ -2402,7 +2418,7 @@ spec:
                       nullable: true
                       type: array
                     merge:
-                      description: A merge patch (RFC 7386), except that lists of named items merge by name.
+                      description: "A merge patch (RFC 7386), except that lists of named items merge by name. `{$patch: delete}` removes a key, as null does."
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     omit:
@@ -3455,6 +3471,12 @@ spec:
                     description: "The revisions that are kept, oldest first: the last ten, and any in use."
                     items:
                       properties:
+                        ended:
+                          description: >-
+                            Halted or RolledBack, if that is how its rollout had ended when another
+                            revision replaced it.
+                          nullable: true
+                          type: string
                         good:
                           description: Whether it has passed every stage.
                           type: boolean
@@ -3535,6 +3557,10 @@ spec:
                 type: object
               shard:
                 description: The shard that works on the object; absent for the main one.
+                nullable: true
+                type: string
+              specRevision:
+                description: "The same for what the spec holds and selects now, where that differs: under a pin, or with selected Secrets under a rollout."
                 nullable: true
                 type: string
               summary:

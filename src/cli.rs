@@ -62,7 +62,7 @@ enum Command {
     Render(commands::render::Options),
     /// Show what applying some files would change on the members
     #[command(
-        after_help = "Exits with 0 for no difference, 1 for some, and 2 if it cannot tell.\n\nExample:\n  fleetsync diff -f web.yaml"
+        after_help = "Exits with 0 for no difference, 1 for some, and 2 if the change would fail or cannot be checked.\n\nExample:\n  fleetsync diff -f web.yaml"
     )]
     Diff(commands::diff::Options),
     /// List copies that no object on the hub accounts for

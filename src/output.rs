@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{Table, presets};
-use fleetsync_model::failure::one_line;
+use fleetsync_model::{failure::one_line, identity::ObjectId, plan::Plan};
 use serde::Serialize;
 
 pub const BAD: Style = AnsiColor::Red.on_default();
@@ -35,7 +35,7 @@ impl Output {
     pub fn print(&self, data: &impl Serialize, as_text: impl FnOnce(Width) -> String) -> anyhow::Result<()> {
         print(&match self.format {
             Some(Format::Json) => serde_json::to_string_pretty(data)? + "\n",
-            Some(Format::Yaml) => serde_saphyr::to_string(data)?,
+            Some(Format::Yaml) => crate::files::to_yaml(data)?,
             Some(Format::Wide) => as_text(Width::Wide),
             None => as_text(Width::Normal),
         })
@@ -44,6 +44,10 @@ impl Output {
 
 pub fn print(text: &str) -> anyhow::Result<()> {
     Ok(anstream::stdout().write_all(text.as_bytes())?)
+}
+
+pub fn warn_of(object: &ObjectId, plan: &Plan) {
+    plan.warnings.iter().for_each(|warning| eprintln!("warning: {object}: {}", warning.message));
 }
 
 pub fn paint(style: Style, text: &str) -> String {

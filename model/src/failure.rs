@@ -24,6 +24,8 @@ pub enum Reason {
     HealthRuleFailed,
     RolloutFailed,
     RolledBack,
+    Pinned,
+    StageUntested,
     RevisionUnavailable,
     NotAllowed,
     OverrideFailed,
@@ -104,6 +106,8 @@ impl Reason {
             | Self::HealthRuleFailed
             | Self::RolloutFailed
             | Self::RolledBack
+            | Self::Pinned
+            | Self::StageUntested
             | Self::RevisionUnavailable
             | Self::NotAllowed
             | Self::OverrideFailed
@@ -144,8 +148,12 @@ impl Reason {
             Self::RolloutFailed | Self::RolledBack => {
                 "correct the spec, undo the edit, or approve the id that the cause gives"
             }
+            Self::Pinned => "run `fleetsync rollback --undo` to let the edit go out",
+            Self::StageUntested => {
+                "give the stage a cluster that runs the workload, or approve the id that the cause gives"
+            }
             Self::RevisionUnavailable => {
-                "let the operator create, list and delete Secrets in its namespace, or roll out anew"
+                "restore what the cause names, let the operator create, list and delete Secrets in its namespace, or roll out anew"
             }
             Self::AwaitingApproval => "approve the id that the cause gives",
             Self::WaitingForRollout | Self::RollingOut | Self::Soaking => {

@@ -34,6 +34,50 @@ pub fn is_job(id: &ResourceId) -> bool {
     id.group_kind() == ("batch", "Job")
 }
 
+/// Whether applying it starts pods.
+pub fn is_workload(id: &ResourceId) -> bool {
+    matches!(
+        id.group_kind(),
+        ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
+            | ("batch", "Job")
+            | ("", "Pod" | "ReplicationController")
+    )
+}
+
+/// Where a built-in kind keeps its pod's spec.
+pub fn pod_spec(id: &ResourceId) -> Option<&'static str> {
+    match id.group_kind() {
+        ("", "Pod") => Some("/spec"),
+        ("", "PodTemplate") => Some("/template/spec"),
+        ("batch", "CronJob") => Some("/spec/jobTemplate/spec/template/spec"),
+        _ => is_workload(id).then_some("/spec/template/spec"),
+    }
+}
+
+/// Whether the API server itself serves the group. Some CRDs are under `k8s.io` too.
+pub fn is_built_in(group: &str) -> bool {
+    const UNDER_K8S_IO: [&str; 17] = [
+        "admissionregistration",
+        "apiextensions",
+        "apiregistration",
+        "authentication",
+        "authorization",
+        "certificates",
+        "coordination",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "internal.apiserver",
+        "networking",
+        "node",
+        "rbac.authorization",
+        "resource",
+        "scheduling",
+        "storage",
+    ];
+    !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|name| UNDER_K8S_IO.contains(&name))
+}
+
 pub fn is_container(id: &ResourceId) -> bool {
     rank(id) <= 1
 }

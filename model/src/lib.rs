@@ -66,6 +66,9 @@ pub mod tenancy;
 #[doc(hidden)]
 pub mod view;
 
+mod last_applied;
+mod managed_fields;
+mod pointer;
 #[cfg(test)]
 mod testing;
 

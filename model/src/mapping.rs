@@ -1,8 +1,11 @@
-//! `namespaceTemplate`: an order is translated on its way to the member, and its report on the way back.
+//! Where a member's names differ from the hub's, an order is translated on its way there, and its report on the way back.
 //!
-//! The hub's records keep the hub's names. The names that this gives are stored data: never change their form.
+//! The hub's records keep the hub's names. The names that `namespaceTemplate` gives are stored data: never change their form.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::{Value, json};
 
@@ -11,6 +14,7 @@ use crate::{
     failure::{Failure, Reason},
     identity::{Digest, HubId, ResourceId},
     order::{Order, Report},
+    pointer,
     render::Resource,
 };
 
@@ -22,9 +26,53 @@ const HASH_DIGITS: usize = 16;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamespaceTemplate(pub String);
 
-/// The hub's name for each member namespace of one order. Empty without a template.
+/// The hub's names for what one order calls otherwise. Most orders have none.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sources(BTreeMap<Arc<str>, Arc<str>>);
+pub struct Sources {
+    namespaces: BTreeMap<Arc<str>, Arc<str>>,
+    /// Resources that have turned out to be cluster-scoped, with the ids that they had before.
+    cluster_scoped: BTreeMap<ResourceId, ResourceId>,
+}
+
+/// Drops the namespace of the resources that the member holds at cluster scope, as kubectl does. `None` if none has one.
+///
+/// An id that would collide with another keeps its namespace. There it is nothing that could be written or deleted.
+pub fn without_namespaces(order: &Order, is_cluster_scoped: impl Fn(&ResourceId) -> bool) -> Option<Order> {
+    let mut taken: BTreeSet<_> = order.apply.iter().map(|resource| resource.id.clone()).collect();
+    let mut moves = BTreeMap::new();
+    let mut find = |id: &ResourceId, taken: &mut BTreeSet<_>| {
+        let moved = ResourceId { namespace: None, ..id.clone() };
+        if id.namespace.is_some() && is_cluster_scoped(id) && taken.insert(moved.clone()) {
+            moves.insert(id.clone(), moved);
+        }
+    };
+    order.apply.iter().for_each(|resource| find(&resource.id, &mut taken));
+    let wanted = taken.clone();
+    taken.extend(order.remove.iter().map(|(id, _)| id.clone()));
+    order.remove.iter().for_each(|(id, _)| find(id, &mut taken));
+    if moves.is_empty() {
+        return None;
+    }
+    let mut order = order.clone();
+    let unscoped = |resource: &Arc<Resource>| {
+        let Some(id) = moves.get(&resource.id) else { return resource.clone() };
+        let mut body = resource.body.unpack();
+        pointer::remove(&mut body, "/metadata/namespace");
+        resource.moved(id.clone(), body).into()
+    };
+    order.apply = order.apply.iter().map(unscoped).collect();
+    for (id, _) in &mut order.remove {
+        // A manifest that has gained a namespace still means the same copy, so its earlier id must not reach that.
+        if wanted.contains(id) {
+            let alias = ResourceId { namespace: Some("".into()), ..id.clone() };
+            order.sources.cluster_scoped.insert(alias.clone(), std::mem::replace(id, alias));
+        } else if let Some(moved) = moves.get(id) {
+            *id = moved.clone();
+        }
+    }
+    order.sources.cluster_scoped.extend(moves.into_iter().map(|(before, now)| (now, before)));
+    Some(order)
+}
 
 /// The namespace that `id` is, or is in.
 pub fn namespace_of(id: &ResourceId) -> Option<&Arc<str>> {
@@ -87,7 +135,7 @@ impl NamespaceTemplate {
     pub fn order(&self, order: &Order) -> Order {
         let mut order = order.clone();
         let sources = order.resources().filter_map(namespace_of).map(|source| (self.name(source), source.clone()));
-        order.sources = Sources(sources.collect());
+        order.sources.namespaces = sources.collect();
         order.apply = order.apply.iter().map(|resource| self.resource(resource).into()).collect();
         let ids = order.remove.iter_mut().map(|(id, _)| id).chain(order.jobs.iter_mut().map(|run| &mut run.resource));
         ids.for_each(|id| *id = self.id(id));
@@ -107,12 +155,12 @@ impl NamespaceTemplate {
 
 impl Sources {
     pub fn of(&self, namespace: &str) -> Option<&Arc<str>> {
-        self.0.get(namespace)
+        self.namespaces.get(namespace)
     }
 
     /// What the hub calls a resource of the order.
     pub fn id(&self, id: &ResourceId) -> ResourceId {
-        renamed(id, |namespace| self.of(namespace).unwrap_or(namespace).clone())
+        renamed(self.cluster_scoped.get(id).unwrap_or(id), |namespace| self.of(namespace).unwrap_or(namespace).clone())
     }
 
     pub fn report(&self, mut report: Report) -> Report {
@@ -122,7 +170,7 @@ impl Sources {
             .chain(differing)
             .chain(report.jobs.iter_mut().map(|run| &mut run.resource))
             .for_each(|id| *id = self.id(id));
-        for ids in [&mut report.gone, &mut report.kept, &mut report.abandoned] {
+        for ids in [&mut report.gone, &mut report.kept, &mut report.abandoned, &mut report.idle] {
             *ids = ids.iter().map(|id| self.id(id)).collect();
         }
         report

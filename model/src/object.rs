@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::value::RawValue;
 
 use crate::{
@@ -13,7 +16,7 @@ use crate::{
     failure::Failure,
     fleet::{Contact, Facts, MemberReason},
     identity::{ObjectId, ObjectKind, ResourceId},
-    kubefed,
+    kubefed, last_applied,
     mapping::NamespaceTemplate,
     render,
     status::Readiness,
@@ -30,13 +33,7 @@ pub struct Metadata {
     pub labels: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub deletion_timestamp: Option<String>,
-    pub owner_references: Vec<OwnerReference>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct OwnerReference {
-    pub controller: bool,
+    pub owner_references: Vec<IgnoredAny>,
 }
 
 impl Metadata {
@@ -103,7 +100,13 @@ impl HubObject {
         }
         let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
         let (spec, mut status) = match decode::<FederatedStatus>("status", status) {
-            Ok(status) => (decode("spec", spec), status),
+            Ok(status) => {
+                let spec = decode("spec", spec).map(|mut spec: FederatedSpec| {
+                    last_applied::restore_nulls(&mut spec.overrides, json);
+                    Arc::new(spec)
+                });
+                (spec, status)
+            }
             Err(failure) => {
                 let readable = decode("status", status).map(|Verdict { observed_generation, conditions }| {
                     FederatedStatus { observed_generation, conditions, ..FederatedStatus::default() }
@@ -139,6 +142,10 @@ impl HubObject {
         let ready = crate::status::find(&self.status.conditions, "Ready");
         let is_current = |ready: &&Condition| ready.observed_generation == Some(self.metadata.generation);
         ready.filter(is_current).is_some_and(|ready| ready.status == "True") && !self.is_deleting()
+    }
+
+    pub fn pin(&self) -> Option<&String> {
+        self.spec.as_ref().ok()?.rollout.as_ref()?.pin.as_ref()
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -156,6 +156,8 @@ pub struct Report {
     pub feedback: BTreeMap<String, String>,
     /// For `statusBack`, under the hub's names.
     pub statuses: BTreeMap<ResourceId, CopyStatus>,
+    /// Workloads that have no pod to run.
+    pub idle: BTreeSet<ResourceId>,
     /// Confirmed by a live read to be absent, or no longer this object's.
     pub gone: BTreeSet<ResourceId>,
     /// The part of `gone` that was left in place on purpose.

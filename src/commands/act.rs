@@ -83,15 +83,33 @@ async fn approve_stage(hub: &Hub, Approve { id, object, .. }: &Approve) -> anyho
     Ok(writeln!(stdout(), "{} may go on with {id}", object.id)?)
 }
 
+/// A stage's name alone would approve whichever revision happens to wait.
+fn refuse_bare_stage(object: &HubObject, name: &str) -> anyhow::Result<()> {
+    let awaited = object.status.rollout.as_ref().and_then(|rollout| rollout.awaits.as_ref());
+    match awaited.filter(|id| id.split('@').next() == Some(name)) {
+        Some(id) => {
+            bail!("stage {name} is approved for one revision at a time: run `fleetsync approve {id} {}`", object.id)
+        }
+        None => Ok(()),
+    }
+}
+
 pub async fn approve(options: &Approve) -> anyhow::Result<()> {
     let (hub, id) = (options.scope.connect().await?, &options.id);
     if id.contains('@') {
         return approve_stage(&hub, options).await;
     }
+    // The user's own namespace goes first, and may be all that they can read.
+    for object in hub.objects(&ObjectKind::ALL, hub.namespace.as_deref(), None).await? {
+        refuse_bare_stage(&object, id)?;
+    }
     let objects = hub.objects(&hub.all_kinds().await?, None, None).await?;
+    objects.iter().try_for_each(|object| refuse_bare_stage(object, id))?;
     let held = objects.iter().flat_map(|object| object.status.evictions.iter().map(move |eviction| (object, eviction)));
     let Some((object, eviction)) = held.clone().find(|(_, eviction)| eviction.id.as_ref() == Some(id)) else {
-        bail!("no removal is held under the id {id:?}; `fleetsync status -A` shows what is");
+        bail!(
+            "no removal is held under the id {id:?}, and no stage of that name waits; `fleetsync status -A` shows what is"
+        );
     };
     if object.kubefed.is_some() {
         for (object, _) in held

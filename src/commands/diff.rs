@@ -2,204 +2,91 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
     process::ExitCode,
+    sync::Arc,
 };
 
-use anyhow::anyhow;
-use fleetsync_actors::{Change, Inspector};
+use anyhow::{anyhow, ensure};
+use fleetsync_actors::Inspector;
 use fleetsync_model::{
-    api::{FederatedStatus, Mode},
-    copy::Difference,
+    api::{FederatedSpec, FederatedStatus, Mode},
     failure::{name_some, one_line},
-    fleet::{Fleet, Member},
-    identity::{ClusterName, ObjectId, ObjectKind, ResourceId},
+    identity::{ClusterName, ObjectKind},
     intent::Intent,
-    kinds,
     object::{HubObject, MemberRecord},
-    plan::{self, Aim, Life, Plan, Planner, Situation},
+    plan::{Life, Situation},
+    rollout::Revision,
+    select::{StandIns, may_select},
 };
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
 
-use super::{hub::Scope, operator::Identity};
-use crate::{files::Documents, output};
-
-pub const MEMBERS_AT_ONCE: usize = 16;
+use super::{
+    forecast::{Forecast, MEMBERS_AT_ONCE, Proposal, listings, planner},
+    hub::{Hub, Scope, objects_of},
+    operator::Identity,
+};
+use crate::{
+    files::{Documents, Inputs},
+    output,
+};
 
 #[derive(clap::Args)]
+#[command(group(Inputs::required()))]
 pub struct Options {
-    /// Federated objects, in YAML or JSON; - is standard input
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
     #[command(flatten)]
     identity: Identity,
     #[command(flatten)]
     scope: Scope,
 }
 
-/// How one cluster would fare. Clusters with deletions sort first.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub enum Forecast {
-    Changes(Vec<Change>),
-    Held(String),
-    Unchecked(String),
+/// The exit codes, which are those of `kubectl diff`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Same = 0,
+    Different = 1,
+    Error = 2,
 }
 
-/// Everything that a forecast needs but the member.
-pub struct Proposal<'a> {
-    pub id: &'a ObjectId,
-    pub plan: &'a Plan,
-    pub fleet: &'a Fleet,
-    pub stored: &'a FederatedStatus,
-    pub listings: &'a [Listing<'a>],
-}
-
-/// A resource that an object on the hub lists, and would go on listing.
-pub struct Listing<'a> {
-    resource: ResourceId,
-    /// The present object, and the proposed one if there is one.
-    versions: Vec<&'a HubObject>,
-}
-
-pub fn listings<'a>(present: &'a [HubObject], proposed: &'a [HubObject]) -> Vec<Listing<'a>> {
-    let of_object = |object: &'a HubObject| {
-        let versions: Vec<_> =
-            [object].into_iter().chain(proposed.iter().filter(|next| next.id == object.id)).collect();
-        let listed = versions.iter().map(|version| version.presumably_listed()).reduce(|now, next| &now & &next);
-        listed.into_iter().flatten().map(move |resource| Listing { resource, versions: versions.clone() })
-    };
-    present.iter().flat_map(of_object).collect()
-}
-
-/// Reads what the object selects or is pinned to, as the operator does.
-pub async fn planner(inspector: &Inspector, object: &HubObject) -> anyhow::Result<Planner> {
-    let spec =
-        object.spec.as_ref().map_err(|failure| anyhow!("{} is left as it is everywhere: {failure}", object.id))?;
-    let (mut spec, mut selected) =
-        (spec.clone(), inspector.select(&object.id, spec, &object.status.inventory).await.map_err(anyhow::Error::msg)?);
-    if let Some((pin, selected)) =
-        spec.rollout.as_ref().and_then(|rollout| rollout.pin.as_ref()).zip(selected.as_mut().ok())
-    {
-        let pinned = inspector.revision(&object.id, pin).await.map_err(anyhow::Error::msg)?;
-        selected.manifests = pinned.selected_with(&selected.manifests);
-        let spec = std::sync::Arc::make_mut(&mut spec);
-        (spec.manifests, spec.overrides) = (Some(pinned.manifests.iter().map(Into::into).collect()), pinned.overrides);
-    }
-    Ok(Planner::new(&object.id, spec, selected.as_ref()))
-}
-
-impl Proposal<'_> {
-    pub async fn forecast(&self, inspector: &Inspector, member: &MemberRecord) -> Forecast {
-        let Some(Member { facts, .. }) = self.fleet.get(member.metadata.name.as_str()) else {
-            return Forecast::Unchecked("it is not a member".into());
-        };
-        let order = match (self.plan.aim(&facts.name), self.plan.eventual_order(facts, self.stored)) {
-            (Aim::Hold(failure), _) => return Forecast::Held(failure.to_string()),
-            _ if facts.suspended => return Forecast::Held("the member is suspended".into()),
-            (_, order) => order.unwrap_or_default(),
-        };
-        // An heir that is not on the hub yet may arrive too late to prevent the delete.
-        let heir = |resource: &ResourceId| {
-            let inherits = |version: &&HubObject| {
-                facts.lets_inherit(&version.id, self.id) && plan::wants(version, facts, resource)
-            };
-            let mut listings = self.listings.iter().filter(|listing| listing.resource == *resource);
-            Some(listings.find(|listing| listing.versions.iter().all(inherits))?.versions.first()?.id.clone())
-        };
-        let in_a_removed_container =
-            |inner: &&ResourceId| order.remove.iter().any(|(outer, _)| kinds::may_contain(outer, inner));
-        let listed = self.listings.iter().map(|listing| &listing.resource).filter(in_a_removed_container);
-        let tenants: Vec<_> = listed.filter(|inner| heir(inner).is_some()).cloned().collect();
-        let preview = async { inspector.member(member).await?.preview(self.id, &order, heir, &tenants).await };
-        preview.await.map_or_else(Forecast::Unchecked, Forecast::Changes)
-    }
-}
-
-impl Forecast {
-    pub fn lines(&self) -> Vec<String> {
-        let fields = |found: &[Difference]| {
-            let show = |value: &Option<String>| value.clone().unwrap_or("(none)".into());
-            found
-                .iter()
-                .map(|field| format!("    {}: {} -> {}", field.path, show(&field.member), show(&field.hub)))
-                .collect::<Vec<_>>()
-        };
-        let describe = |change: &Change| match change {
-            Change::Delete(id) => vec![format!("- delete {id}")],
-            Change::Recreate(id) => vec![format!("- delete and create again, if the replacement is valid: {id}")],
-            Change::Leave(id) => vec![format!("= leave in place {id}")],
-            Change::HandOver(id) => vec![format!("= hand over to another object {id}")],
-            Change::Create(id) => vec![format!("+ create {id}")],
-            Change::CreateUnchecked(id) => {
-                vec![format!("+ create {id} (cannot be checked yet: its kind or namespace is not there)")]
-            }
-            Change::Adopt(id, found) => [vec![format!("~ take over {id}")], fields(found)].concat(),
-            Change::Update(id, found) => [vec![format!("~ update {id}")], fields(found)].concat(),
-            Change::Fail(failure) => vec![format!("! {}: {failure}", failure.reason)],
-        };
-        let lines = match self {
-            Self::Changes(changes) => changes.iter().flat_map(describe).collect(),
-            Self::Held(why) => vec![format!("! left as it is: {why}")],
-            Self::Unchecked(why) => vec![format!("? unchecked: {why}")],
-        };
-        lines.iter().map(|line| one_line(line, 2048)).collect()
-    }
-}
-
-/// Exits as `kubectl diff` does: 0 for no difference, 1 for some, and 2 when it cannot tell.
 pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let hub = options.scope.connect().await?;
-    let proposed = Documents::read(&options.files, hub.namespace.as_deref().unwrap_or("default"))?;
-    if !proposed.members.is_empty() {
+    let mut files = Documents::read(&options.inputs, hub.namespace.as_deref().unwrap_or("default"))?;
+    if !files.members.is_empty() {
         eprintln!("The MemberClusters in the files are passed over: the members are taken as they are on the hub.");
     }
     let (members, present) = (hub.members().await?, hub.objects(&ObjectKind::ALL, None, None).await?);
-    let inspector = hub.inspector(&options.identity).await?;
-    let (listings, fleet) = (listings(&present, &proposed.objects), hub.fleet(&members, &inspector.config).await?);
+    for object in &mut files.objects {
+        keep_what_commands_set(&hub, object).await?;
+    }
+    let proposed = with_selecting(files.objects, &present, &files.others);
+    ensure!(
+        !proposed.is_empty(),
+        "there is no FederatedObject or ClusterFederatedObject in the files, and nothing that one on the hub selects"
+    );
+    let mut inspector = hub.inspector(&options.identity).await?;
+    inspector.stand_in(files.others);
+    let (listings, fleet) = (listings(&present, &proposed), hub.fleet(&members, &inspector.config).await?);
 
-    let mut exit = 0;
-    for object in &proposed.objects {
+    let mut outcome = Outcome::Same;
+    for object in &proposed {
         let Ok(spec) = &object.spec else { continue };
         let stored = present.iter().find(|old| old.id == object.id).map(|old| old.status.clone()).unwrap_or_default();
         let situation = Situation { fleet: &fleet, life: Life::Living, stored: &stored, now: Timestamp::now() };
-        let mut plan = planner(&inspector, object).await?.plan(situation);
+        let mut plan = planner(&inspector, object, &stored).await?.plan(situation);
         // A diff shows where things end up.
         plan.gates.clear();
         if let Some(failure) = plan.defect() {
             return Err(anyhow!("{}: {failure}", object.id));
         }
-        let (before, after): (_, BTreeSet<_>) = (Intent::of(&stored).clusters, plan.selected.keys().cloned().collect());
+        output::warn_of(&object.id, &plan);
         let proposal = Proposal { id: &object.id, plan: &plan, fleet: &fleet, stored: &stored, listings: &listings };
-        let concerned = members
-            .iter()
-            .filter(|member| [&before, &after].iter().any(|names| names.contains(member.metadata.name.as_str())));
-        let mut forecasts = stream::iter(concerned)
-            .map(async |member| (proposal.forecast(&inspector, member).await, &member.metadata.name))
-            .buffered(MEMBERS_AT_ONCE);
-        let mut groups: BTreeMap<Forecast, Vec<_>> = BTreeMap::new();
-        while let Some((forecast, name)) = forecasts.next().await {
-            groups.entry(forecast).or_default().push(name);
-        }
-        groups.remove(&Forecast::Changes(Vec::new()));
-
-        let mut lines = Vec::new();
-        let mut mention = |what: &str, names: &BTreeSet<ClusterName>| {
-            lines.extend((!names.is_empty()).then(|| format!("  {what}: {}", name_some(names, usize::MAX))))
-        };
-        mention("clusters lost", &(&before - &after));
-        mention(
-            "clusters gained",
-            &after.iter().filter(|name| stored.clusters.iter().all(|entry| entry.name != **name)).cloned().collect(),
-        );
-        mention("not members", &plan.unknown);
-        for (forecast, names) in &groups {
-            lines.push(format!("  on {}:", name_some(names, usize::MAX)));
-            lines.extend(forecast.lines().iter().map(|line| format!("    {}", output::change(line))));
-            exit = exit.max(if matches!(forecast, Forecast::Unchecked(_)) { 2 } else { 1 });
-        }
+        let (mut lines, found) = describe(&proposal, &inspector, &members).await;
+        lines.splice(..0, held_by_pin(&inspector, object, spec, &stored).await?);
         if !lines.is_empty() {
-            exit = exit.max(1);
+            outcome = outcome.max(found).max(Outcome::Different);
             let mode = match spec.apply.mode {
                 Mode::ReportDiff => " (ReportDiff: none of this is written)",
                 Mode::ReportDrift => " (ReportDrift: drift is written over only where the manifest changes)",
@@ -208,5 +95,94 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
             output::print(&format!("{}{mode}\n{}\n", one_line(&object.id.to_string(), 1024), lines.join("\n")))?;
         }
     }
-    Ok(ExitCode::from(exit))
+    Ok(ExitCode::from(outcome as u8))
+}
+
+/// Adds the objects on the hub that an edit of the files' other resources may reach.
+fn with_selecting(mut proposed: Vec<HubObject>, present: &[HubObject], others: &StandIns) -> Vec<HubObject> {
+    for object in present.iter().filter(|object| !object.is_deleting()) {
+        if proposed.iter().all(|next| next.id != object.id) && others.ids().any(|id| may_select(object, id)) {
+            proposed.push(object.clone());
+        }
+    }
+    proposed
+}
+
+/// An apply leaves alone the pin and the suspensions that a command has set and that the file does not give.
+async fn keep_what_commands_set(hub: &Hub, object: &mut HubObject) -> anyhow::Result<()> {
+    let collection = objects_of(&object.id.kind, object.id.namespace.as_deref())?;
+    let live = hub.list(collection, Some(&object.id.name), |json| serde_json::from_str::<Value>(json)).await?.pop();
+    let (Some(live), Ok(spec)) = (live, &mut object.spec) else { return Ok(()) };
+    let is_command = |entry: &&Value| {
+        ["fleetsync-cli", "kubectl-patch", "kubectl-edit"].iter().any(|name| entry["manager"] == *name)
+    };
+    let by_commands = || live["metadata"]["managedFields"].as_array().into_iter().flatten().filter(is_command);
+    let set = |field: &str| {
+        let owned = format!("/fieldsV1/f:spec{}", field.replace('/', "/f:"));
+        live["spec"].pointer(field).filter(|_| by_commands().any(|entry| entry.pointer(&owned).is_some()))
+    };
+    let spec = Arc::make_mut(spec);
+    spec.suspend |= set("/suspend").is_some_and(|suspend| suspend == true);
+    if let Some(clusters) = set("/suspendOn").filter(|_| spec.suspend_on.is_empty()) {
+        spec.suspend_on = serde_json::from_value(clusters.clone())?;
+    }
+    if let Some((rollout, pin)) = spec.rollout.as_mut().zip(set("/rollout/pin").and_then(Value::as_str)) {
+        rollout.pin.get_or_insert(pin.into());
+    }
+    Ok(())
+}
+
+/// A line, if a pin keeps the content of the files from the members.
+async fn held_by_pin(
+    inspector: &Inspector,
+    object: &HubObject,
+    spec: &Arc<FederatedSpec>,
+    stored: &FederatedStatus,
+) -> anyhow::Result<Option<String>> {
+    let Some(pin) = object.pin() else { return Ok(None) };
+    let selected =
+        inspector.select(&object.id, spec, &stored.inventory, BTreeSet::new()).await.map_err(anyhow::Error::msg)?;
+    let is_pinned_content = selected.is_ok_and(|selected| Revision::of(spec, &selected.manifests).id() == *pin);
+    let line = format!(
+        "! pinned to revision {pin}: the files' own content reaches no member until `fleetsync rollback --undo`"
+    );
+    Ok((!is_pinned_content).then(|| format!("  {}", output::change(&one_line(&line, 1024)))))
+}
+
+async fn describe(proposal: &Proposal<'_>, inspector: &Inspector, members: &[MemberRecord]) -> (Vec<String>, Outcome) {
+    let Proposal { plan, stored, .. } = *proposal;
+    let (before, after): (_, BTreeSet<_>) = (Intent::of(stored).clusters, plan.selected.keys().cloned().collect());
+    let concerned = members
+        .iter()
+        .filter(|member| [&before, &after].iter().any(|names| names.contains(member.metadata.name.as_str())));
+    let mut forecasts = stream::iter(concerned)
+        .map(async |member| (proposal.forecast(inspector, member).await, &member.metadata.name))
+        .buffered(MEMBERS_AT_ONCE);
+    let mut groups: BTreeMap<Forecast, Vec<_>> = BTreeMap::new();
+    while let Some((forecast, name)) = forecasts.next().await {
+        groups.entry(forecast).or_default().push(name);
+    }
+    groups.remove(&Forecast::Changes(Vec::new()));
+
+    let mut lines = Vec::new();
+    let mut mention = |what: &str, names: &BTreeSet<ClusterName>| {
+        lines.extend((!names.is_empty()).then(|| format!("  {what}: {}", name_some(names, usize::MAX))))
+    };
+    mention("clusters lost", &(&before - &after));
+    mention(
+        "clusters gained",
+        &after.iter().filter(|name| stored.clusters.iter().all(|entry| entry.name != **name)).cloned().collect(),
+    );
+    mention("not members", &plan.unknown);
+    lines.extend(
+        plan.shortfall
+            .iter()
+            .map(|failure| format!("  {}", output::change(&format!("! {}: {failure}", failure.reason)))),
+    );
+    for (forecast, names) in &groups {
+        lines.push(format!("  on {}:", name_some(names, usize::MAX)));
+        lines.extend(forecast.lines().iter().map(|line| format!("    {}", output::change(line))));
+    }
+    let would_stall = !plan.unknown.is_empty() || plan.shortfall.is_some();
+    (lines, if would_stall || groups.keys().any(Forecast::is_error) { Outcome::Error } else { Outcome::Same })
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
     sync::Arc,
 };
 
@@ -11,7 +10,7 @@ use fleetsync_model::{
     api::{API_VERSION, FederatedSpec},
     bundle,
     fleet::Fleet,
-    identity::{ObjectId, ObjectKind},
+    identity::{ObjectId, ObjectKind, ResourceId},
     kinds,
     object::HubObject,
     render::{Resource, is_dns_label},
@@ -19,13 +18,17 @@ use fleetsync_model::{
 use serde_json::{Value, json};
 
 use super::{hub::Hub, member::pair, operator::Identity};
-use crate::{cli::HubAccess, files, output::print};
+use crate::{
+    cli::HubAccess,
+    files::{self, Inputs},
+    output::print,
+};
 
 /// On every chunk, so that one which a later split no longer has can be pruned.
 const BUNDLE: &str = "fleetsync.dev/bundle";
 
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("what").required(true).args(["resources", "contents", "files"])))]
+#[command(group(clap::ArgGroup::new("what").required(true).args(["resources", "contents", "files", "kustomize"])))]
 #[command(group(clap::ArgGroup::new("where").required(true).args(["all", "clusters", "labels"])))]
 pub struct Options {
     /// The name of the federated object
@@ -37,9 +40,8 @@ pub struct Options {
     /// Everything that a user put in the namespace on the hub
     #[arg(long)]
     contents: bool,
-    /// Manifests, such as the output of `helm template`; - is standard input
-    #[arg(short = 'f', long = "filename", value_name = "FILE")]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
     /// Place it on every member
     #[arg(long)]
     all: bool,
@@ -50,17 +52,20 @@ pub struct Options {
     #[arg(long = "cluster-label", value_name = "KEY=VALUE", value_parser = pair)]
     labels: Vec<(String, String)>,
     /// Also take what the resources refer to
-    #[arg(long, conflicts_with_all = ["files", "contents"])]
+    #[arg(long, conflicts_with_all = ["files", "kustomize", "contents"])]
     with_dependencies: bool,
     /// Copy the resources into the object as they are now, instead of following them
-    #[arg(long, conflicts_with = "files")]
+    #[arg(long, conflicts_with_all = ["files", "kustomize"])]
     inline: bool,
     /// Make several objects that each fit on the hub, joined by dependsOn
     #[arg(long)]
     split: bool,
     /// Add the namespace to the manifests
-    #[arg(long, requires = "files")]
+    #[arg(long, conflicts_with_all = ["resources", "contents"])]
     create_namespace: bool,
+    /// Make a ClusterFederatedObject, so that each member decides the scope of a custom kind
+    #[arg(long, conflicts_with_all = ["resources", "contents"])]
+    cluster_wide: bool,
     /// The namespace of resources that name none [default: the context's, or with -f, default]
     #[arg(short, long, value_parser = label)]
     namespace: Option<String>,
@@ -97,9 +102,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         keys.len() == options.labels.len(),
         "--cluster-label repeats a key, and a member has one value for each: give it once"
     );
-    ensure!(!options.split || options.inline || !options.files.is_empty(), "--split goes with -f or --inline");
-    let objects =
-        if options.files.is_empty() { from_hub(options).await? } else { wrap(options, &from_files(options)?) };
+    ensure!(!options.split || options.inline || !options.inputs.is_empty(), "--split goes with -f or --inline");
+    let objects = if options.inputs.is_empty() { from_hub(options).await? } else { from_files(options)? };
     let mut text = String::new();
     for object in &objects {
         let decoded = HubObject::decode(kind_for(object["metadata"]["namespace"].as_str()), &object.to_string())?;
@@ -111,10 +115,10 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             "{} would depend on more than 100 objects: divide the bundle",
             decoded.id
         );
-        if let Some(failure) = files::offline_plan(&decoded, spec, &Fleet::new()).defect() {
+        if let Some(failure) = files::offline_plan(&decoded, spec, &Default::default(), &Fleet::new()).defect() {
             return Err(anyhow!("{}: {failure}{hint}", decoded.id));
         }
-        text += &format!("---\n{}", serde_saphyr::to_string(object)?);
+        text += &format!("---\n{}", files::to_yaml(object)?);
     }
     print(&text)
 }
@@ -143,20 +147,27 @@ async fn from_hub(options: &Options) -> anyhow::Result<Vec<Value>> {
 
     let id = ObjectId { kind: kind_for(own), namespace: own.map(Into::into), name: options.name.as_str().into() };
     let spec: Arc<FederatedSpec> = serde_json::from_value(object["spec"].clone())?;
-    let selected =
-        inspector.select(&id, &spec, &[]).await.map_err(anyhow::Error::msg)?.map_err(|failure| anyhow!("{failure}"))?;
+    let selected = inspector
+        .select(&id, &spec, &[], BTreeSet::new())
+        .await
+        .map_err(anyhow::Error::msg)?
+        .map_err(|failure| anyhow!("{failure}"))?;
     eprintln!("{id} takes {} resources", selected.manifests.len());
     if !options.inline {
         return Ok(vec![object]);
     }
-    let resources: Result<Vec<_>, _> =
-        selected.manifests.into_iter().map(|manifest| Resource::new(manifest, None)).collect();
-    Ok(wrap(options, &resources.map_err(anyhow::Error::msg)?))
+    let as_written = |manifest| {
+        let resource = Resource::new(manifest, None).map_err(anyhow::Error::msg)?;
+        let additions = selected.hub_additions.get(&resource.id).into_iter().flatten();
+        Ok(resource.with_hub_additions(additions))
+    };
+    let resources = selected.manifests.iter().cloned().map(as_written).collect::<anyhow::Result<Vec<_>>>()?;
+    Ok(wrap(options, &resources, only_namespace(&resources)))
 }
 
 /// Gives each namespaced resource its namespace. As with kubectl, a later one replaces an earlier of the same name.
-fn from_files(options: &Options) -> anyhow::Result<Vec<Resource>> {
-    let (mut all, namespace) = (files::resources(&options.files)?, options.namespace.as_deref().unwrap_or("default"));
+fn from_files(options: &Options) -> anyhow::Result<Vec<Value>> {
+    let (mut all, namespace) = (files::resources(&options.inputs)?, options.namespace.as_deref().unwrap_or("default"));
     let hook = |resource: &Resource| {
         resource.body.unpack()["metadata"]["annotations"]["helm.sh/hook"].as_str().map(String::from)
     };
@@ -170,10 +181,14 @@ fn from_files(options: &Options) -> anyhow::Result<Vec<Resource>> {
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
         all.insert(0, Resource::new(body, None).map_err(anyhow::Error::msg)?);
     }
-    let definitions: Vec<_> =
-        all.iter().map(|one| one.body.unpack()["spec"].take()).filter(|spec| spec["scope"] == "Cluster").collect();
-    let cluster_scoped: BTreeSet<_> =
-        definitions.iter().filter_map(|spec| spec["group"].as_str().zip(spec["names"]["kind"].as_str())).collect();
+    let definitions = all.iter().filter(|one| &*one.id.kind == "CustomResourceDefinition");
+    let definitions: Vec<_> = definitions.map(|one| one.body.unpack()["spec"].take()).collect();
+    let scope_of = |id: &ResourceId| {
+        definitions
+            .iter()
+            .find(|spec| spec["group"] == *id.group && spec["names"]["kind"] == *id.kind)
+            .map(|spec| &spec["scope"])
+    };
     let mut placed = BTreeMap::new();
     for resource in &all {
         let (group, kind) = resource.id.group_kind();
@@ -181,19 +196,37 @@ fn from_files(options: &Options) -> anyhow::Result<Vec<Resource>> {
         if body["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep" {
             body["metadata"]["annotations"]["fleetsync.dev/keep"] = "true".into();
         }
-        let is_namespaced = !kinds::is_known_cluster_scoped(group, kind) && !cluster_scoped.contains(&(group, kind));
+        let is_namespaced = !kinds::is_known_cluster_scoped(group, kind)
+            && scope_of(&resource.id).is_none_or(|scope| scope != "Cluster");
         body["metadata"]["namespace"] =
             json!(is_namespaced.then(|| resource.id.namespace.as_deref().unwrap_or(namespace)));
         let resource = Resource::new(body, None).map_err(anyhow::Error::msg)?;
         placed.insert(resource.id.clone(), resource);
     }
-    Ok(placed.into_values().collect())
+    let placed: Vec<_> = placed.into_values().collect();
+    let mut namespace = only_namespace(&placed).filter(|_| !options.cluster_wide);
+    let mut ids = all.iter().map(|one| &one.id);
+    let of_unknown_scope =
+        ids.find(|id| id.namespace.is_none() && !kinds::is_built_in(&id.group) && scope_of(id).is_none());
+    match of_unknown_scope.filter(|_| namespace.is_some()) {
+        Some(id) if options.namespace.is_some() => {
+            eprintln!("{id} is taken to be namespaced; if it is not, add --cluster-wide")
+        }
+        // Nothing says that it has a namespace, so the members decide.
+        Some(_) => namespace = None,
+        None => {}
+    }
+    Ok(wrap(options, &placed, namespace))
 }
 
-fn wrap(options: &Options, resources: &[Resource]) -> Vec<Value> {
-    let namespace = resources.first().and_then(|first| first.id.namespace.as_deref());
-    let namespace = namespace.filter(|only| resources.iter().all(|other| other.id.namespace.as_deref() == Some(only)));
-    let manifests = |resources: Vec<&Resource>| json!({"manifests": Value::from_iter(resources.into_iter().map(|one| one.body.unpack()))});
+fn only_namespace(resources: &[Resource]) -> Option<&str> {
+    let namespace = resources.first()?.id.namespace.as_deref();
+    namespace.filter(|only| resources.iter().all(|other| other.id.namespace.as_deref() == Some(only)))
+}
+
+/// With a `namespace` they are FederatedObjects.
+fn wrap(options: &Options, resources: &[Resource], namespace: Option<&str>) -> Vec<Value> {
+    let manifests = |resources: Vec<&Resource>| json!({"manifests": Value::from_iter(resources.into_iter().map(Resource::manifest))});
     if !options.split {
         return vec![options.object(&options.name, namespace, manifests(resources.iter().collect()))];
     }

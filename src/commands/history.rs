@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use fleetsync_model::{
     api::RolloutStatus,
     copy::differences,
-    failure::{name_some, one_line},
+    failure::{Reason, name_some, one_line},
     identity::ResourceId,
     object::HubObject,
     render::Resource,
@@ -14,7 +14,11 @@ use fleetsync_model::{
 };
 use serde_json::{Value, json};
 
-use super::{hub::Scope, operator::Identity};
+use super::{
+    forecast::selected_at,
+    hub::{Hub, Scope},
+    operator::Identity,
+};
 use crate::output::{self, Output, print, table};
 
 #[derive(clap::Args)]
@@ -44,6 +48,8 @@ pub struct Rollback {
     #[arg(long)]
     undo: bool,
     #[command(flatten)]
+    identity: Identity,
+    #[command(flatten)]
     scope: Scope,
 }
 
@@ -68,6 +74,7 @@ fn list(rollout: &RolloutStatus) -> String {
         let state = match () {
             () if *revision == rollout.target => format!("{:?}", rollout.phase),
             () if rollout.last_good.as_ref() == Some(revision) => "LastGood".into(),
+            () if let Some(phase) = entry.ended => format!("{phase:?}"),
             () if entry.good => "Good".into(),
             () => "Superseded".into(),
         };
@@ -129,6 +136,9 @@ pub async fn rollback(options: &Rollback) -> anyhow::Result<()> {
         }
     };
     let pin = pin.map(|entry| &entry.revision);
+    if let Some(pin) = pin {
+        check_revision(&hub, &options.identity, &object, pin).await?;
+    }
     let patch = json!({"spec": {"rollout": {"pin": pin}}});
     hub.patch(object.id.kind.plural(), &object.metadata, patch).await?;
     print(&match pin {
@@ -137,4 +147,18 @@ pub async fn rollback(options: &Rollback) -> anyhow::Result<()> {
         }
         None => format!("{} follows its spec again\n", object.id),
     })
+}
+
+/// Someone who may not read revisions can still roll back: the operator makes the same check before it writes.
+async fn check_revision(hub: &Hub, identity: &Identity, object: &HubObject, id: &str) -> anyhow::Result<()> {
+    let selected = async {
+        let inspector = hub.own_inspector(identity).await.ok()?;
+        selected_at(&inspector, object, &inspector.revision(&object.id, id).await.ok()?, &object.status.inventory)
+            .await
+            .ok()
+    };
+    match selected.await {
+        Some(Err(failure)) if failure.reason == Reason::RevisionUnavailable => bail!("nothing was changed: {failure}"),
+        _ => Ok(()),
+    }
 }

@@ -2,6 +2,7 @@ pub mod act;
 pub mod actors;
 pub mod diff;
 pub mod federate;
+mod forecast;
 pub mod history;
 mod hub;
 pub mod kubefed;
@@ -27,7 +28,7 @@ pub fn crds() -> anyhow::Result<()> {
 
 fn print_documents(documents: &[serde_json::Value]) -> anyhow::Result<()> {
     for document in documents {
-        write!(stdout(), "---\n{}", serde_saphyr::to_string(document)?)?;
+        write!(stdout(), "---\n{}", crate::files::to_yaml(document)?)?;
     }
     Ok(())
 }

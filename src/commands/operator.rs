@@ -100,7 +100,16 @@ impl Hub {
     }
 
     pub async fn inspector(&self, identity: &Identity) -> anyhow::Result<Inspector> {
+        self.inspector_with(self.settings(identity).await?).await
+    }
+
+    /// The same, but it reads what a tenant selects as the user, who may not be allowed to act as the tenant's account.
+    pub async fn own_inspector(&self, identity: &Identity) -> anyhow::Result<Inspector> {
+        self.inspector_with(Config { tenancy: Default::default(), ..self.settings(identity).await? }).await
+    }
+
+    async fn inspector_with(&self, settings: Config) -> anyhow::Result<Inspector> {
         let access = self.access.clone().context("the hub's address is not known")?;
-        Inspector::new(self.settings(identity).await?, access).await.map_err(anyhow::Error::msg)
+        Inspector::new(settings, access).await.map_err(anyhow::Error::msg)
     }
 }

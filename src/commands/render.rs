@@ -1,21 +1,21 @@
 //! `fleetsync render`: what each cluster would get, from files alone.
 
-use std::{
-    io::{Write, stdout},
-    path::PathBuf,
-};
+use std::io::{Write, stdout};
 
 use anyhow::{anyhow, ensure};
 use fleetsync_model::{identity::ClusterName, object::MemberRecord};
 
 use super::hub::fleet;
-use crate::files::{Documents, offline_plan};
+use crate::{
+    files::{Documents, Inputs, offline_plan, to_yaml},
+    output,
+};
 
 #[derive(clap::Args)]
+#[command(group(Inputs::required()))]
 pub struct Options {
-    /// Federated objects and MemberClusters, in YAML or JSON; - is standard input
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
     /// Only this member
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
@@ -25,7 +25,8 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    let documents = Documents::read(&options.files, &options.namespace)?;
+    let documents = Documents::read(&options.inputs, &options.namespace)?;
+    ensure!(!documents.objects.is_empty(), "there is no FederatedObject or ClusterFederatedObject in the files");
     let fleet = fleet(&documents.members, MemberRecord::facts);
     let is_shown = |name: &ClusterName| options.cluster.as_ref().is_none_or(|wanted| wanted == name.as_str());
     let named = options.cluster.as_ref().map(|name| format!(" named {name:?}")).unwrap_or_default();
@@ -38,12 +39,13 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let mut text = String::new();
     for object in &documents.objects {
         let Ok(spec) = &object.spec else { continue };
-        let plan = offline_plan(object, spec, &fleet);
-        ensure!(
-            spec.select.is_empty(),
-            "{} selects from the hub, which render does not read; use `fleetsync diff`",
-            object.id
-        );
+        let selected =
+            documents.others.select(&object.id, spec).map_err(|failure| anyhow!("{}: {failure}", object.id))?;
+        if spec.select.iter().any(|entry| entry.name.is_none() || entry.with_dependencies) {
+            eprintln!("{} selects only from the files here; `fleetsync diff` reads the hub too", object.id);
+        }
+        let plan = offline_plan(object, spec, &selected, &fleet);
+        output::warn_of(&object.id, &plan);
         if let Some(failure) = plan.defect() {
             return Err(anyhow!("{}: {failure}", object.id));
         }
@@ -55,10 +57,10 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
                 rendered.as_ref().map_err(|failure| anyhow!("{} on {cluster}: {failure}", object.id))?.iter()
             {
                 let template = fleet.get(cluster).and_then(|member| member.facts.namespace_template.as_ref());
-                let body = template
-                    .map_or_else(|| resource.body.unpack(), |template| template.resource(resource).body.unpack());
+                let body =
+                    template.map_or_else(|| resource.printable(), |template| template.resource(resource).printable());
                 let origin = fleetsync_model::failure::one_line(&format!("{} on {cluster}", object.id), 1024);
-                text += &format!("---\n# {origin}\n{}", serde_saphyr::to_string(&body)?);
+                text += &format!("---\n# {origin}\n{}", to_yaml(&body)?);
             }
         }
     }

@@ -53,7 +53,10 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let data = json!({
         "leader": leader.ok(),
         "members": Value::from_iter(members.iter().flatten().map(|member| {
-            entry(if member.kubefed.is_some() { "KubeFedCluster" } else { "MemberCluster" }, &member.metadata, member.readiness(), json!(member.status))
+            let kind = if member.kubefed.is_some() { "KubeFedCluster" } else { "MemberCluster" };
+            let mut entry = entry(kind, &member.metadata, member.readiness(), json!(member.status));
+            (entry["taints"], entry["suspended"]) = (json!(member.facts().taints), member.facts().suspended.into());
+            entry
         })),
         "objects": Value::from_iter(objects.iter().flatten().map(|object| {
             entry(object.id.kind.name(), &object.metadata, object.readiness(), json!(object.status))
@@ -106,7 +109,12 @@ fn member_table(members: &[MemberRecord], width: Width) -> String {
     let rows = members.iter().map(|member| {
         let (ready, version) = (member.readiness(), member.status.kubernetes_version.clone().unwrap_or_default());
         let kind = if member.kubefed.is_some() { "KubeFedCluster/" } else { "" };
-        let message = if ready.is_true() { String::new() } else { ready.message.clone() };
+        let facts = member.facts();
+        let taints = facts.taints.iter().map(|taint| format!("tainted {}:{:?}", taint.key, taint.effect));
+        let notes = taints
+            .chain(facts.suspended.then(|| "suspended".into()))
+            .chain((!ready.is_true()).then(|| ready.message.clone()));
+        let message = notes.collect::<Vec<_>>().join("; ");
         (
             style(&ready),
             [

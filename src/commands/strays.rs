@@ -10,7 +10,7 @@ use fleetsync_model::{
 };
 use futures::{StreamExt, stream};
 
-use super::{diff::MEMBERS_AT_ONCE, hub::Scope, operator::Identity};
+use super::{forecast::MEMBERS_AT_ONCE, hub::Scope, operator::Identity};
 use crate::output::{Output, table};
 
 #[derive(clap::Args)]

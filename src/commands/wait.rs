@@ -1,24 +1,32 @@
 //! `fleetsync wait`: follows objects until they are ready or gone, and names what stands in the way.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{bail, ensure};
+use fleetsync_actors::Inspector;
 use fleetsync_model::{
-    api::Condition,
-    failure::{name_some, one_line},
+    api::{Condition, FederatedSpec},
+    failure::{Failure, Reason, name_some, one_line},
     identity::ObjectKind,
     object::{HubObject, MemberRecord},
+    select::{Freshness, Selected, freshness},
     shard::Shard,
     status::{Readiness, find},
 };
+use tokio::sync::OnceCell;
 
-use super::hub::{Hub, Outage, Selection, member_named};
+use super::{
+    hub::{Hub, Outage, Selection, member_named},
+    operator::Identity,
+};
 use crate::output;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const CATCHING_UP: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,6 +42,8 @@ pub struct Options {
     /// Go on waiting for an object that is Stalled
     #[arg(long)]
     keep_waiting: bool,
+    #[command(flatten)]
+    identity: Identity,
     #[command(flatten)]
     selection: Selection,
 }
@@ -53,6 +63,10 @@ struct Standing {
     /// What only the user can clear.
     blocker: Option<String>,
     shard: Shard,
+    /// What the line has to say besides "ready".
+    caveat: String,
+    /// It is ready by its status, which could not be checked against what it selects.
+    is_unchecked: bool,
 }
 
 impl Standing {
@@ -67,33 +81,98 @@ impl Standing {
             progress: format!("{}/{} available, ", summary.available, summary.selected),
             blocker: stalled.map(|stalled| format!("{}: {}", stalled.reason, stalled.message)),
             shard: Shard::of(object),
+            caveat: object.pin().map(|pin| format!(", pinned to revision {pin}")).unwrap_or_default(),
+            is_unchecked: false,
         };
         (object.id.to_string(), standing)
     }
 
+    /// An edit of a selected resource leaves the object's generation as it is, so its status may speak of the past.
+    async fn checked(object: &HubObject, inspector: &LazyInspector<'_>) -> (String, Self) {
+        let (name, mut standing) = Self::of_object(object);
+        // These are found before there is a revision to record.
+        let is_about_the_spec = [Reason::InvalidSpec, Reason::TooLarge, Reason::ActorParked, Reason::SelectFailed]
+            .iter()
+            .any(|reason| reason.to_string() == standing.ready.reason);
+        let has_verdict = standing.ready.is_true() || (standing.blocker.is_some() && !is_about_the_spec);
+        // Nor does the generation change when `kubectl apply` only adds a null to an override.
+        let can_change = |spec: &&Arc<FederatedSpec>| !spec.select.is_empty() || !spec.overrides.is_empty();
+        let Some(spec) = object.spec.as_ref().ok().filter(|spec| has_verdict && can_change(spec)) else {
+            return (name, standing);
+        };
+        let read = async {
+            if spec.select.is_empty() {
+                return Ok(Ok(Ok(Selected::default())));
+            }
+            Ok(inspector.get().await?.select(&object.id, spec, &object.status.inventory, BTreeSet::new()).await)
+        };
+        let found = match read.await {
+            Ok(Ok(Ok(selected))) => {
+                (freshness(object, &selected), "you and the operator may read different kinds".into())
+            }
+            Ok(Ok(Err(Failure { reason: Reason::SelectFailed, message: why, .. }))) | Err(why) => {
+                (Freshness::Unknown, why)
+            }
+            // A source has gone, which the operator is about to say, or the hub has not answered.
+            Ok(_) => (Freshness::Stale, String::new()),
+        };
+        match found {
+            (Freshness::Current, _) => {}
+            (Freshness::Stale, _) => {
+                (standing.ready, standing.blocker) =
+                    (Readiness::not_observed("the latest change to what it selects or overrides"), None)
+            }
+            (Freshness::Unknown, why) => {
+                standing.caveat += &format!(", by its status; what it selects could not be checked: {why}");
+                standing.is_unchecked = true;
+            }
+        }
+        (name, standing)
+    }
+
     fn of_member(member: &MemberRecord) -> (String, Self) {
-        let standing =
-            Self { ready: member.readiness(), progress: String::new(), blocker: None, shard: Shard::default() };
+        let standing = Self {
+            ready: member.readiness(),
+            progress: String::new(),
+            blocker: None,
+            shard: Shard::default(),
+            caveat: String::new(),
+            is_unchecked: false,
+        };
         (format!("MemberCluster/{}", member.metadata.name), standing)
     }
 
     fn line(&self, name: &str) -> String {
         let Readiness { reason, message, .. } = &self.ready;
         match &self.blocker {
-            _ if self.ready.is_true() => format!("{name}: ready"),
+            _ if self.ready.is_true() => one_line(&format!("{name}: ready{}", self.caveat), 2048),
             Some(blocker) => one_line(&format!("{name}: {}{blocker}", self.progress), 2048),
             None => one_line(&format!("{name}: {}{reason}: {message}", self.progress), 2048),
         }
     }
 }
 
-async fn look(hub: &Hub, options: &Options) -> anyhow::Result<BTreeMap<String, Standing>> {
-    let mut found = BTreeMap::new();
+/// Only an object that selects needs one.
+struct LazyInspector<'a> {
+    hub: &'a Hub,
+    identity: &'a Identity,
+    inspector: OnceCell<Inspector>,
+}
+
+impl LazyInspector<'_> {
+    async fn get(&self) -> Result<&Inspector, String> {
+        let connect = async || self.hub.own_inspector(self.identity).await.map_err(|error| format!("{error:#}"));
+        self.inspector.get_or_try_init(connect).await
+    }
+}
+
+async fn look(inspector: &LazyInspector<'_>, options: &Options) -> anyhow::Result<BTreeMap<String, Standing>> {
+    let (hub, mut found, mut objects) = (inspector.hub, BTreeMap::new(), Vec::new());
     if options.objects.is_empty() {
         let kinds = if hub.namespace.is_some() { &[ObjectKind::Namespaced][..] } else { &ObjectKind::ALL };
-        found.extend(hub.objects(kinds, hub.namespace.as_deref(), None).await?.iter().map(Standing::of_object));
+        objects = hub.objects(kinds, hub.namespace.as_deref(), None).await?;
         ensure!(
-            options.goal == Goal::Delete || !found.is_empty(),
+            options.goal == Goal::Delete || !objects.is_empty(),
             "no federated object is selected; check -n, -A and -l"
         );
     }
@@ -103,16 +182,28 @@ async fn look(hub: &Hub, options: &Options) -> anyhow::Result<BTreeMap<String, S
             (Some(name), Goal::Delete) => {
                 found.extend(hub.member_if_any(name).await?.iter().map(Standing::of_member));
             }
-            (None, Goal::Ready) => found.extend(hub.find(reference).await?.iter().map(Standing::of_object)),
-            (None, Goal::Delete) => found.extend(hub.look_up(reference).await?.iter().map(Standing::of_object)),
+            (None, Goal::Ready) => objects.extend(hub.find(reference).await?),
+            (None, Goal::Delete) => objects.extend(hub.look_up(reference).await?),
         }
+    }
+    for object in &objects {
+        found.extend([match options.goal {
+            Goal::Ready => Standing::checked(object, inspector).await,
+            Goal::Delete => Standing::of_object(object),
+        }]);
     }
     Ok(found)
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let (hub, start) = (options.selection.connect().await?, Instant::now());
-    let (mut shown, mut now) = (BTreeMap::new(), look(&hub, options).await?);
+    let inspector = LazyInspector { hub: &hub, identity: &options.identity, inspector: OnceCell::new() };
+    let (mut shown, mut now) = (BTreeMap::new(), look(&inspector, options).await?);
+    // What cannot be checked is looked at again once the operator has had time to see an edit.
+    if now.values().any(|standing| standing.is_unchecked) {
+        tokio::time::sleep(CATCHING_UP.min(options.timeout)).await;
+        now = look(&inspector, options).await?;
+    }
     loop {
         for (name, standing) in now.iter().filter(|(name, standing)| shown.get(*name) != Some(&standing.line(name))) {
             output::print(&(standing.line(name) + "\n"))?;
@@ -142,7 +233,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             );
         }
         tokio::time::sleep(POLL_INTERVAL).await;
-        match look(&hub, options).await {
+        match look(&inspector, options).await {
             Ok(found) => now = found,
             Err(error) if error.is::<Outage>() => eprintln!("warning: {error:#}"),
             Err(error) => return Err(error),

@@ -13,7 +13,7 @@ use fleetsync_model::{
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    diff::{Proposal, listings, planner},
+    forecast::{Proposal, listings, planner},
     hub::Scope,
     operator::Identity,
 };
@@ -40,8 +40,10 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     }
     let member = hub.member(&options.cluster).await?;
     let inspector = hub.inspector(&options.identity).await?;
-    let (mut planner, fleet) =
-        (planner(&inspector, &object).await?, hub.fleet(&hub.members().await?, &inspector.config).await?);
+    let (mut planner, fleet) = (
+        planner(&inspector, &object, &object.status).await?,
+        hub.fleet(&hub.members().await?, &inspector.config).await?,
+    );
     let life = if object.is_deleting() { Life::Deleting } else { Life::Living };
     let plan = planner.plan(Situation { fleet: &fleet, life, stored: &object.status, now: Timestamp::now() });
     explain(options, &object, &member, &plan)?;
@@ -54,7 +56,11 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             Proposal { id: &object.id, plan: &plan, fleet: &fleet, stored: status, listings: &listings(&others, &[]) };
         let lines = proposal.forecast(&inspector, &member).await.lines();
         let still = if lines.is_empty() { "nothing".into() } else { format!("\n  {}", lines.join("\n  ")) };
-        let when = if status.rollout.is_some() { " to reach the spec's own revision" } else { "" };
+        let when = match object.pin() {
+            Some(pin) => format!(" to reach the pinned revision {pin}"),
+            None if status.rollout.is_some() => " to reach the spec's own revision".into(),
+            None => String::new(),
+        };
         writeln!(stdout(), "\nLeft to do{when}, by the member's own account: {still}")?;
     }
     Ok(())

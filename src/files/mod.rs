@@ -1,15 +1,15 @@
 //! Reads manifests from files as kubectl does.
 
+mod dialect;
+mod inputs;
 mod scalar;
 mod text;
 mod tree;
+mod writer;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::sync::Arc;
 
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use fleetsync_model::{
     api::{API_VERSION, FederatedSpec},
     failure::{Failure, one_line},
@@ -18,49 +18,48 @@ use fleetsync_model::{
     object::{HubObject, MemberRecord},
     plan::{Life, Plan, Planner, Situation},
     render::Resource,
+    select::{Selected, StandIns},
 };
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
+pub use inputs::Inputs;
 pub use text::read_text;
 use tree::{Mistake, Node};
+pub use writer::to_yaml;
 
 const MAX_MEBIBYTES: usize = 32;
 
-/// fleetsync's own kinds, out of some files.
+/// What some files hold.
 #[derive(Default)]
 pub struct Documents {
     pub objects: Vec<HubObject>,
     pub members: Vec<MemberRecord>,
+    /// The resources of other kinds, which an object may select.
+    pub others: StandIns,
 }
 
 impl Documents {
-    /// A `FederatedObject` that names no namespace gets `namespace`. Other kinds are passed over, with a note.
-    pub fn read(paths: &[PathBuf], namespace: &str) -> anyhow::Result<Self> {
+    /// A namespaced resource that names no namespace gets `namespace`.
+    pub fn read(inputs: &Inputs, namespace: &str) -> anyhow::Result<Self> {
         let mut documents = Self::default();
-        for path in paths {
-            let mut passed_over = 0;
-            for_each_resource(path, |node, api_version, kind| match api_version.starts_with("fleetsync.dev/") {
-                true => documents.add(node, api_version, kind, namespace),
-                false => {
-                    passed_over += 1;
-                    Ok(())
-                }
-            })?;
-            if passed_over > 0 {
-                eprintln!("{}: passed over {passed_over} resources that are not of fleetsync's kinds", path.display());
+        for_each_resource(inputs, |node, value| {
+            if value["apiVersion"].as_str().is_some_and(|version| version.starts_with("fleetsync.dev/")) {
+                return documents.add(node, value, namespace);
             }
-        }
-        ensure!(!documents.objects.is_empty(), "there is no FederatedObject or ClusterFederatedObject in the files");
+            // One that is no valid manifest, such as a Kustomization with no name, cannot be selected either.
+            Resource::new(value, None).iter().for_each(|resource| documents.others.add(resource, namespace));
+            Ok(())
+        })?;
         Ok(documents)
     }
 
     /// A later document replaces an earlier one of the same name.
-    fn add(&mut self, node: &Node, api_version: &str, kind: &str, namespace: &str) -> Result<(), Mistake> {
-        if api_version != API_VERSION {
+    fn add(&mut self, node: &Node, value: Value, namespace: &str) -> Result<(), Mistake> {
+        if value["apiVersion"] != API_VERSION {
             return Err(node.blame(&format!("apiVersion: it must be {API_VERSION}")));
         }
-        let mut value = as_applied(node.to_value());
+        let (kind, mut value) = (value["kind"].as_str().unwrap_or_default().to_owned(), as_applied(value));
         if !value["metadata"]["name"].is_string() {
             return Err(node.blame("metadata.name: it is missing, or is not text"));
         }
@@ -75,7 +74,10 @@ impl Documents {
                     kind.is_namespaced().then(|| written.unwrap_or(namespace).to_owned()).into();
                 let object = HubObject::decode(kind, &value.to_string()).map_err(unreadable)?;
                 let spec = object.spec.as_ref().map_err(invalid)?;
-                offline_plan(&object, spec, &Fleet::new()).defect().map(invalid).map_or(Ok(()), Err)?;
+                offline_plan(&object, spec, &Selected::default(), &Fleet::new())
+                    .defect()
+                    .map(invalid)
+                    .map_or(Ok(()), Err)?;
                 self.objects.retain(|earlier| earlier.id != object.id);
                 self.objects.push(object);
             }
@@ -91,45 +93,49 @@ impl Documents {
     }
 }
 
-fn for_each_resource(
-    path: &Path,
-    mut take: impl FnMut(&Node, &str, &str) -> Result<(), Mistake>,
-) -> anyhow::Result<()> {
-    let mut visit_all = |mut nodes: Vec<Node>| {
-        nodes.reverse();
-        while let Some(node) = nodes.pop() {
-            let text = |field| node.field(field).and_then(Node::text);
-            let (Some(api_version), Some(kind)) = (text("apiVersion"), text("kind")) else {
-                return Err(node.blame("this is not a resource: it needs apiVersion and kind"));
-            };
-            match node.field("items").and_then(Node::items).filter(|_| kind.ends_with("List")) {
-                Some(items) => nodes.extend(items.iter().rev().cloned()),
-                None => take(&node, api_version, kind)?,
-            }
-        }
-        Ok(())
+fn for_each_resource(inputs: &Inputs, mut take: impl FnMut(&Node, Value) -> Result<(), Mistake>) -> anyhow::Result<()> {
+    inputs.for_each(|name, text| {
+        tree::parse(text, |document| visit(&document, None, &mut take))
+            .map_err(|Mistake { line, problem }| anyhow!("{name}:{line}: {}", one_line(&problem, 1024)))
+    })
+}
+
+/// `implied` is the `apiVersion` and the kind that a typed list, such as a `ConfigMapList`, gives its items.
+fn visit(
+    node: &Node,
+    implied: Option<(&str, &str)>,
+    take: &mut impl FnMut(&Node, Value) -> Result<(), Mistake>,
+) -> Result<(), Mistake> {
+    let text = |field| node.field(field).and_then(Node::text).filter(|text| !text.is_empty());
+    let (api_version, kind) = match (text("apiVersion"), text("kind"), implied) {
+        (Some(api_version), Some(kind), _) | (None, None, Some((api_version, kind))) => (api_version, kind),
+        _ => return Err(node.blame("this is not a resource: it needs apiVersion and kind")),
     };
-    tree::parse(read_text(path, MAX_MEBIBYTES)?.trim_start_matches('\u{feff}'))
-        .and_then(&mut visit_all)
-        .map_err(|Mistake { line, problem }| anyhow!("{}:{line}: {}", path.display(), one_line(&problem, 1024)))
+    let items = node.field("items").and_then(|items| items.items().or(items.is_null().then_some(&[])));
+    if let Some((items, item_kind)) = items.zip(kind.strip_suffix("List")) {
+        let implied = (!item_kind.is_empty()).then_some((api_version, item_kind));
+        return items.iter().try_for_each(|item| visit(item, implied, take));
+    }
+    let Value::Object(mut fields) = node.to_value() else {
+        return Err(node.blame("this is not a resource: it must be a map"));
+    };
+    fields.extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
+    take(node, fields.into())
 }
 
 /// The resources of any kind in some files, checked as manifests.
-pub fn resources(paths: &[PathBuf]) -> anyhow::Result<Vec<Resource>> {
+pub fn resources(inputs: &Inputs) -> anyhow::Result<Vec<Resource>> {
     let mut all = Vec::new();
-    for path in paths {
-        for_each_resource(path, |node, _, _| {
-            all.push(Resource::new(node.to_value(), None).map_err(|problem| node.blame(&problem))?);
-            Ok(())
-        })?;
-    }
+    for_each_resource(inputs, |node, value| {
+        all.push(Resource::new(value, None).map_err(|problem| node.blame(&problem))?);
+        Ok(())
+    })?;
     Ok(all)
 }
 
-/// With no hub, nothing is selected.
-pub fn offline_plan(object: &HubObject, spec: &Arc<FederatedSpec>, fleet: &Fleet) -> Plan {
+pub fn offline_plan(object: &HubObject, spec: &Arc<FederatedSpec>, selected: &Selected, fleet: &Fleet) -> Plan {
     let situation = Situation { fleet, life: Life::Living, stored: &object.status, now: Timestamp::now() };
-    Planner::new(&object.id, spec.clone(), Ok(&Default::default())).plan(situation)
+    Planner::new(&object.id, spec.clone(), Ok(selected)).plan(situation)
 }
 
 /// As in an apply, only the spec and the author's metadata count.

@@ -1,19 +1,18 @@
 //! YAML and JSON documents as trees that remember their lines.
 //!
-//! The parser's events are used, since its serde layer gives neither kubectl's scalars nor the line of a field.
+//! The parser's events are used, since its serde layer reads numbers, keys and `<<` otherwise than kubectl does.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    rc::Rc,
-};
+use std::{collections::HashMap, rc::Rc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+use serde_saphyr::granit_parser::{Event, ScalarStyle, Tag};
 
-use super::{MAX_MEBIBYTES, scalar};
+use super::{MAX_MEBIBYTES, dialect, scalar};
 
 const MAX_DEPTH: usize = 100;
+/// Of one document. Each takes far more memory than its text.
+const MAX_NODES: usize = 1_000_000;
 const MAX_ALIASED_NODES: usize = 100_000;
 
 pub struct Mistake {
@@ -31,24 +30,20 @@ pub struct Node {
 enum Content {
     Scalar(Value),
     List(Vec<Node>),
-    Map(BTreeMap<String, Node>),
-    /// An unquoted `<<`.
+    /// As written: a later field replaces an earlier one, even if it comes from a merge.
+    Map(Vec<(String, Node)>),
+    /// `<<`, unquoted or tagged `!!merge`.
     MergeKey,
 }
 
 impl Node {
-    fn from_json(value: Value, line: usize) -> Self {
-        let inner = |value| Self::from_json(value, line);
-        let content = match value {
-            Value::Array(items) => Content::List(items.into_iter().map(inner).collect()),
-            Value::Object(fields) => Content::Map(fields.into_iter().map(|(key, field)| (key, inner(field))).collect()),
-            scalar => Content::Scalar(scalar),
-        };
-        Self { line, content: content.into() }
+    pub fn field(&self, name: &str) -> Option<&Self> {
+        let Content::Map(fields) = &*self.content else { return None };
+        fields.iter().rfind(|(key, _)| key == name).map(|(_, field)| field)
     }
 
-    pub fn field(&self, name: &str) -> Option<&Self> {
-        if let Content::Map(fields) = &*self.content { fields.get(name) } else { None }
+    pub fn is_null(&self) -> bool {
+        matches!(*self.content, Content::Scalar(Value::Null))
     }
 
     pub fn items(&self) -> Option<&[Self]> {
@@ -80,48 +75,27 @@ impl Node {
     }
 }
 
-/// The documents that are not empty.
-pub fn parse(text: &str) -> Result<Vec<Node>, Mistake> {
-    let mut documents = Vec::new();
-    let mut lines_before = 0;
-    let Some(parts) = json_documents(text) else { return parse_yaml(text, 0) };
-    for part in parts {
-        let as_yaml = parse_yaml(part, lines_before);
-        // YAML gives the lines, but refuses or folds a few things that JSON allows.
-        documents.extend(match (as_yaml, serde_json::from_str::<Value>(part)) {
-            (Ok(nodes), _) if !part.contains(['\u{85}', '\u{2028}', '\u{2029}']) => nodes,
-            (_, Ok(value)) => vec![Node::from_json(value, lines_before + 1)],
-            (nodes, Err(_)) => nodes?,
-        });
-        lines_before += part.matches('\n').count();
+/// Gives `take` each document that is not empty. Only one is in memory at a time.
+pub fn parse(text: &str, mut take: impl FnMut(Node) -> Result<(), Mistake>) -> Result<(), Mistake> {
+    let (mut aliased_nodes, mut aliased_bytes) = (0, 0);
+    for (lines_before, document) in dialect::documents(text) {
+        let events = dialect::events(&document);
+        let mut reader =
+            Reader { events, lines_before, nodes: 0, anchors: HashMap::new(), aliased_nodes, aliased_bytes };
+        while let Some(node) = reader.node(0)? {
+            if !node.is_null() {
+                take(node)?;
+            }
+        }
+        (aliased_nodes, aliased_bytes) = (reader.aliased_nodes, reader.aliased_bytes);
     }
-    Ok(documents)
-}
-
-fn parse_yaml(text: &str, lines_before: usize) -> Result<Vec<Node>, Mistake> {
-    let events = Parser::new_from_str(text);
-    let mut reader = Reader { events, lines_before, anchors: HashMap::new(), aliased_nodes: 0, aliased_bytes: 0 };
-    let nodes = std::iter::from_fn(|| reader.node(0).transpose());
-    nodes
-        .filter(|node| !node.as_ref().is_ok_and(|node| matches!(*node.content, Content::Scalar(Value::Null))))
-        .collect()
-}
-
-/// JSON documents may follow one another with no `---` between them.
-fn json_documents(text: &str) -> Option<Vec<&str>> {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
-    let (mut parts, mut start) = (Vec::new(), 0);
-    while let Some(document) = stream.next() {
-        document.ok()?;
-        parts.push(text.get(start..stream.byte_offset()).filter(|part| part.trim_start().starts_with('{'))?);
-        start = stream.byte_offset();
-    }
-    Some(parts)
+    Ok(())
 }
 
 struct Reader<'a> {
-    events: Parser<'a, StrInput<'a>>,
+    events: dialect::Events<'a>,
     lines_before: usize,
+    nodes: usize,
     anchors: HashMap<usize, Node>,
     aliased_nodes: usize,
     aliased_bytes: usize,
@@ -154,6 +128,10 @@ impl Reader<'_> {
                 Event::SequenceEnd | Event::MappingEnd => break,
                 _ => continue,
             };
+            self.nodes += 1;
+            if self.nodes > MAX_NODES {
+                return Err(here(format!("this document is past the limit of {MAX_NODES} keys and values; split it")));
+            }
             let node = Node { line, content: content.into() };
             if anchor != 0 {
                 self.anchors.insert(anchor, node.clone());
@@ -163,9 +141,8 @@ impl Reader<'_> {
         Ok(None)
     }
 
-    /// A later field replaces an earlier one, even if it comes from a merge.
-    fn fields(&mut self, depth: usize) -> Result<BTreeMap<String, Node>, Mistake> {
-        let mut fields = BTreeMap::new();
+    fn fields(&mut self, depth: usize) -> Result<Vec<(String, Node)>, Mistake> {
+        let mut fields = Vec::new();
         while let Some(key) = self.node(depth)?
             && let Some(value) = self.node(depth)?
         {
@@ -183,7 +160,7 @@ impl Reader<'_> {
                 }
                 _ => return Err(key.blame("a key must be text; quote it")),
             };
-            fields.insert(name, Node { line: key.line, ..value });
+            fields.push((name, Node { line: key.line, ..value }));
         }
         Ok(fields)
     }
@@ -196,8 +173,8 @@ impl Reader<'_> {
         match &*node.content {
             Content::List(items) => items.iter().try_for_each(|item| self.charge(item, depth + 1))?,
             Content::Map(fields) => {
-                self.aliased_bytes += fields.keys().map(String::len).sum::<usize>();
-                fields.values().try_for_each(|field| self.charge(field, depth + 1))?;
+                self.aliased_bytes += fields.iter().map(|(key, _)| key.len()).sum::<usize>();
+                fields.iter().try_for_each(|(_, field)| self.charge(field, depth + 1))?;
             }
             Content::Scalar(_) | Content::MergeKey => {}
         }
@@ -221,7 +198,7 @@ fn check_depth(depth: usize) -> Result<(), String> {
 fn read_scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Content, String> {
     let tag = tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default());
     Ok(Content::Scalar(match (tag.as_deref(), style) {
-        (None, ScalarStyle::Plain) if text == "<<" => return Ok(Content::MergeKey),
+        (None, ScalarStyle::Plain) | (Some("merge"), _) if text == "<<" => return Ok(Content::MergeKey),
         (None, ScalarStyle::Plain) | (Some("null" | "bool" | "int" | "float"), _) => scalar::resolve(text)?,
         (Some("binary"), _) => {
             let bytes = BASE64_STANDARD.decode(text.replace(['\n', '\r'], ""));

@@ -5,7 +5,7 @@ import { node, show, showPager, table } from "./dom.js";
 /**
  * @typedef {{status: string, reason: string, message: string}} Readiness
  * @typedef {{name: string, ready: Readiness, version: string | null}} Column
- * @typedef {{name: string, ready: Readiness, summary: {available: number, selected: number},
+ * @typedef {{name: string, ready: Readiness, pin: string | null, summary: {available: number, selected: number},
  *   stages: {name: string, passed?: boolean, clusters: number, available: number}[],
  *   cells: (string | null)[], differs: number[]}} Row
  * @typedef {{rows: import("./dom.js").Page<Row>, columns: import("./dom.js").Page<Column>}} Grid
@@ -54,12 +54,13 @@ function gridRow(row, columns, chosen) {
     };
     return node("td", { class: "slot" }, node("button", attributes, SIGNS[state] ?? "?"));
   });
+  const pin = row.pin ? `pinned to ${row.pin} ` : "";
   const stages = row.stages.map((stage) => `${stage.name} ${stage.passed ? "✓" : `${stage.available}/${stage.clusters}`}`);
   return node(
     "tr",
     { class: row.ready.reason === "NotObserved" ? "NotObserved" : "" },
     node("th", { scope: "row" }, row.name.replace(/^FederatedObject\//, "").replace(/^ClusterFederatedObject/, "cfo")),
-    node("td", {}, verdict(row.ready), node("div", { class: "stages quiet" }, stages.join(" → "))),
+    node("td", {}, verdict(row.ready), node("div", { class: "stages quiet" }, pin + stages.join(" → "))),
     node("td", {}, `${row.summary.available}/${row.summary.selected}`),
     ...cells,
   );

@@ -4,18 +4,23 @@ use std::{rc::Rc, sync::Arc, time::Instant};
 
 use fleetsync_model::{
     api::Mode,
-    copy::{Accepted, ApplyStep, Difference, Observed, apply_step, differences, ignore, marks, overlay, still_holds},
+    copy::{
+        Accepted, ApplyStep, Difference, Drift, Observed, Remedy, apply_step, differences, drift, ignore, marks,
+        may_be_remedied, overlay, would_repair,
+    },
     failure::{Failure, Reason},
     identity::ResourceId,
     order::Disposal,
     refusal,
     render::Resource,
 };
+use kube::core::Status;
 use serde_json::Value;
 
 use super::{
     Kind,
     cache::Lookup,
+    dry_run,
     pass::{ATTEMPTS, Pass, Setback},
 };
 use crate::{
@@ -116,34 +121,36 @@ impl Pass {
         };
         let step = apply_step(self.owner(), &policy.apply, wanted, &live.seen, accepted);
         match (step, &live.whole) {
-            (ApplyStep::InSync, _) => self.in_place(wanted, &live.seen),
+            (ApplyStep::InSync, _) => self.in_place(subject, &live.seen),
             (ApplyStep::Blocked(failure), _) if mode != Mode::ReportDiff || failure.reason != Reason::Conflict => {
                 Err(failure.into())
             }
-            (ApplyStep::Update, _) if mode != Mode::ReportDiff && subject.ignored.is_empty() => {
+            (ApplyStep::Update, _)
+                if mode != Mode::ReportDiff && subject.ignored.is_empty() && wanted.hub_additions.is_empty() =>
+            {
                 self.deliver(subject, Some(&live)).await
             }
             (_, None) => Ok(Next::Read),
-            (ApplyStep::Compare, Some(whole)) if still_holds(wanted, &subject.ignored, whole) => {
-                self.in_place(wanted, &live.seen)
+            (ApplyStep::Compare, Some(whole)) if self.still_holds(subject, &live, whole).await? => {
+                self.in_place(subject, &live.seen)
             }
             (_, Some(_)) if mode == Mode::ReportDiff => {
                 let Some(found) = self.compare(subject, &live).await? else { return Ok(Next::Read) };
                 if found.is_empty() {
                     self.look_again_later();
-                    return available(&live.seen);
+                    return self.available(subject, &live.seen);
                 }
                 self.found_diff(subject, found)
             }
             (ApplyStep::Compare, Some(_)) if mode == Mode::ReportDrift => {
                 let Some(found) = self.compare(subject, &live).await? else { return Ok(Next::Read) };
                 self.outcome.report.drifted.extend(found);
-                available(&live.seen)
+                self.available(subject, &live.seen)
             }
             (ApplyStep::Compare, Some(_)) => self.repair(subject, Some(&live)).await,
             (ApplyStep::Update, Some(_)) => self.deliver(subject, Some(&live)).await,
             (ApplyStep::UpdateIfDifferent, Some(_)) => match self.compare(subject, &live).await? {
-                Some(found) if found.is_empty() => self.in_place(wanted, &live.seen),
+                Some(found) if found.is_empty() => self.in_place(subject, &live.seen),
                 Some(_) => self.deliver(subject, Some(&live)).await,
                 None => Ok(Next::Read),
             },
@@ -161,12 +168,31 @@ impl Pass {
         }
     }
 
-    fn in_place(&mut self, wanted: &Resource, copy: &Observed) -> Result<Next, Setback> {
-        let memory = &mut self.outcome.memory;
+    async fn still_holds(&self, subject: &Subject<'_>, live: &Live, whole: &Value) -> Result<bool, Setback> {
+        match drift(subject.wanted, &subject.ignored, whole) {
+            Drift::Possible => match self.try_apply(subject, live).await {
+                Ok(applied) => Ok(!would_repair(&subject.ignored, whole, &applied)),
+                // The step that follows meets the same refusal, and knows what to make of it.
+                Err(ApiError::Refused(_)) => Ok(false),
+                Err(error) => Err(subject.refused(&error)),
+            },
+            found => Ok(found == Drift::None),
+        }
+    }
+
+    fn in_place(&mut self, subject: &Subject<'_>, copy: &Observed) -> Result<Next, Setback> {
+        let (memory, wanted) = (&mut self.outcome.memory, subject.wanted);
         memory.touched = true;
         memory.accepted.insert(wanted.id.clone(), Accepted { content: wanted.digest, applied: copy.applied });
         self.note_run(wanted, copy);
-        available(copy)
+        self.available(subject, copy)
+    }
+
+    fn available(&mut self, subject: &Subject<'_>, copy: &Observed) -> Result<Next, Setback> {
+        self.outcome.report.idle.extend(copy.is_idle.then(|| copy.id.clone()));
+        copy.unavailable.clone().map_or(Ok(()), |failure| Err(*failure))?;
+        self.await_first_status(&subject.kind, copy)?;
+        Ok(Next::Done)
     }
 
     fn found_diff(&mut self, subject: &Subject<'_>, found: Vec<Difference>) -> Result<Next, Setback> {
@@ -186,13 +212,15 @@ impl Pass {
         marks::marked(self.owner(), &subject.wanted.id, body, Some(subject.wanted.digest), live.map(|live| &*live.seen))
     }
 
+    async fn try_apply(&self, subject: &Subject<'_>, live: &Live) -> Result<Value, ApiError> {
+        let (path, body) = (subject.kind.path(&subject.wanted.id), self.body(subject, Some(live)));
+        dry_run::apply(async |request| self.call(request).await, path, &body, live.whole.as_deref()).await
+    }
+
     /// What an apply would change, by a dry run. `None` if the resource has moved on since it was read.
     async fn compare(&self, subject: &Subject<'_>, live: &Live) -> Result<Option<Vec<Difference>>, Setback> {
         let id = &subject.wanted.id;
-        match (
-            self.call(Request::apply(subject.kind.path(id), &self.body(subject, Some(live))).dry_run()).await,
-            &live.whole,
-        ) {
+        match (self.try_apply(subject, live).await, &live.whole) {
             (Ok(applied), Some(whole)) => Ok(Some(differences(id, whole, &applied))),
             (Ok(_), None) => Ok(None),
             (Err(ApiError::Refused(status)), Some(whole)) if refusal::is_about_immutable_fields(&status) => {
@@ -250,7 +278,7 @@ impl Pass {
         subject.wait_for_lower_waves()?;
         let Some(written) = self.write(subject, live).await? else { return Ok(Next::Read) };
         tracing::info!(resource = %written.id, "applied");
-        self.in_place(subject.wanted, &written)
+        self.in_place(subject, &written)
     }
 
     /// Writes content again that the member has lost, unless that keeps happening.
@@ -280,7 +308,7 @@ impl Pass {
             Instant::now(),
             fastrand::f64(),
         );
-        self.in_place(subject.wanted, &written)
+        self.in_place(subject, &written)
     }
 
     /// `None` when the member has changed, or been changed, so that the decision must be made again.
@@ -308,6 +336,14 @@ impl Pass {
             {
                 return self.recreate(subject, &live.seen).await.map(|()| None);
             }
+            (ApiError::Refused(status), Some(live))
+                if may_be_remedied(status)
+                    && Box::pin(self.remedy(subject, live, status))
+                        .await
+                        .map_err(|error| subject.refused(&error))? =>
+            {
+                return Ok(None);
+            }
             _ if error.code() == Some(404) => self.session.discovery.forget(&kind.group),
             _ if error.is_ambiguous() => {
                 self.outcome.memory.touched = true;
@@ -316,6 +352,25 @@ impl Pass {
             _ => {}
         }
         Err(subject.refused(&error))
+    }
+
+    /// Returns whether the apply is worth another try.
+    async fn remedy(&mut self, subject: &Subject<'_>, live: &Live, refusal: &Status) -> Result<bool, ApiError> {
+        let (id, body) = (&subject.wanted.id, self.body(subject, Some(live)));
+        let whole = self.read(&subject.kind, id).await?;
+        // The marks were checked on the version that was refused.
+        let Some(whole) = whole.filter(|whole| whole["metadata"]["resourceVersion"] == live.seen.resource_version)
+        else {
+            return Ok(true);
+        };
+        let Some(remedy) = Remedy::find(refusal, &whole, &body) else { return Ok(false) };
+        // A field that has been taken over would go at the next apply, so that happens only for a change that will work.
+        self.call(dry_run::after(&remedy, subject.kind.path(id), &whole, &body)).await?;
+        match self.call(Request::merge_patch(subject.kind.path(id), &remedy.patch(&whole))).await {
+            Ok(patched) => Ok(patched["metadata"]["resourceVersion"] != whole["metadata"]["resourceVersion"]),
+            Err(ApiError::Refused(status)) if refusal::is_stale(&status) => Ok(true),
+            Err(error) => Err(error),
+        }
     }
 
     pub(super) async fn kind_for(&mut self, wanted: &Resource) -> Result<Arc<Kind>, Setback> {
@@ -333,8 +388,4 @@ impl Subject<'_> {
             Err(self.fails(Reason::WaitingForWave, format!("its wave waits until {lower} is available")))
         })
     }
-}
-
-fn available(copy: &Observed) -> Result<Next, Setback> {
-    copy.unavailable.clone().map_or(Ok(Next::Done), |failure| Err((*failure).into()))
 }

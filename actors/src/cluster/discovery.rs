@@ -2,12 +2,17 @@
 //!
 //! A hit is remembered. A miss is asked again on the next pass, since a CRD may have arrived.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use fleetsync_model::{
     copy::Observed,
     failure::{Failure, Reason, name_some},
-    identity::ResourceId,
+    identity::{ObjectId, ObjectKind, ResourceId},
+    mapping,
     order::Order,
     render::Resource,
     tenancy::Account,
@@ -33,6 +38,7 @@ pub struct Kind {
     plural: String,
     short_names: Vec<String>,
     pub namespaced: bool,
+    pub has_status: bool,
 }
 
 impl Kind {
@@ -166,6 +172,36 @@ impl Discovery {
         Ok(lookups.0.entry(key).or_insert(miss).clone())
     }
 
+    /// For a `ClusterFederatedObject`, the member's scope decides. `None` if `order` fits it already.
+    /// An error means that a kind could not be looked up, so that it may not fit.
+    pub async fn fit_scope(
+        &self,
+        connection: &Connection,
+        lookups: &mut Lookups,
+        object: &ObjectId,
+        order: &Order,
+    ) -> Result<Option<Order>, ApiError> {
+        let (mut cluster_scoped, mut outcome) = (BTreeSet::new(), Ok(None));
+        let ids = order
+            .apply
+            .iter()
+            .map(|one| (&one.id, Some(one.version.as_str())))
+            .chain(order.remove.iter().map(|(id, _)| (id, None)));
+        let is_open =
+            |id: &ResourceId| object.kind == ObjectKind::Cluster && id.namespace.is_some() && !id.group.is_empty();
+        for (id, version) in ids.filter(|(id, _)| is_open(id)) {
+            match self.find(connection, lookups, id, version).await {
+                Ok(Served::Yes(kind)) if !kind.namespaced => _ = cluster_scoped.insert(id),
+                Ok(_) => {}
+                Err(error @ ApiError::Refused(_)) => outcome = Err(error),
+                Err(error) => return Err(error),
+            }
+        }
+        let rescoped =
+            (!cluster_scoped.is_empty()).then(|| mapping::without_namespaces(order, |id| cluster_scoped.contains(id)));
+        rescoped.flatten().map_or(outcome, |rescoped| Ok(Some(rescoped)))
+    }
+
     /// A live read. `None` only when the API server itself says that this resource does not exist.
     pub async fn read(
         &self,
@@ -215,11 +251,14 @@ impl Discovery {
         // Subresources, and kinds such as Binding, store nothing that could be read back or removed.
         let is_stored =
             |resource: &APIResource| !resource.name.contains('/') && resource.verbs.iter().any(|verb| verb == "patch");
+        let with_status: Vec<_> =
+            list.resources.iter().filter_map(|one| Some(one.name.strip_suffix("/status")?.to_owned())).collect();
         kinds.extend(list.resources.into_iter().filter(is_stored).map(|resource| {
             Arc::new(Kind {
                 group: group.into(),
                 version: version.into(),
                 name: resource.kind,
+                has_status: with_status.contains(&resource.name),
                 plural: resource.name,
                 short_names: resource.short_names.unwrap_or_default(),
                 namespaced: resource.namespaced,

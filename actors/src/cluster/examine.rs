@@ -1,7 +1,9 @@
 //! Reads a copy whole for `health`, `feedback` and `statusBack`, once for each of its versions.
 
 use fleetsync_model::{
+    api::Mode,
     failure::{Failure, Reason},
+    observation::CopyStatus,
     render::Resource,
 };
 
@@ -36,8 +38,13 @@ impl Pass {
                     .read(&kind, id)
                     .await
                     .map_err(|error| Setback::from_error(id, &error, Reason::ApplyRejected))?;
-                // A Job that has run and gone.
-                let Some(live) = live else { return applied };
+                let Some(live) = live else {
+                    // A Job that has run and gone.
+                    let run = self.outcome.memory.jobs.get(id).filter(|_| observation.returns_status_of(&on_hub));
+                    let status = run.and_then(|run| CopyStatus::of_finished_job(run.outcome));
+                    self.outcome.report.statuses.extend(status.map(|status| (on_hub, status)));
+                    return applied;
+                };
                 let (version, reading) = (
                     live["metadata"]["resourceVersion"].as_str().unwrap_or_default(),
                     observation.read(&on_hub, &live),
@@ -48,7 +55,12 @@ impl Pass {
         };
         let report = &mut self.outcome.report;
         reading.feedback.into_iter().for_each(|(name, value)| _ = report.feedback.entry(name).or_insert(value));
-        report.statuses.extend(reading.status.map(|status| (on_hub, status)));
+        // Under CreateOnly a copy is in place whatever it holds.
+        let is_as_wanted = self.order.policy.apply.mode != Mode::CreateOnly
+            || matches!(&cached, Lookup::Known(Some(seen)) if seen.marks.content == Some(wanted.digest));
+        let status =
+            reading.status.map(|status| CopyStatus { is_current: status.is_current && is_as_wanted, ..status });
+        report.statuses.extend(status.map(|status| (on_hub, status)));
         reading.health.map_or(applied, |health| {
             health.map_err(|failure| Failure { resource: Some(id.clone()), ..failure }.into())
         })

@@ -1,6 +1,6 @@
 //! Looks at a member for the command line. It sends only reads and dry runs.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use fleetsync_model::{
     api::{FederatedSpec, JobRun, Mode},
@@ -14,14 +14,14 @@ use fleetsync_model::{
     refusal,
     render::Resource,
     rollout::Revision,
-    select::Selected,
+    select::{Selected, StandIns},
     status::check_identity,
 };
 use futures::StreamExt;
-use serde_json::Value;
 
 use super::{
     discovery::{Discovery, Lookups, Served, all_versions},
+    dry_run,
     probe::{self, Probe},
 };
 use crate::{
@@ -58,6 +58,7 @@ pub struct Inspector {
     library: Arc<Library>,
     pub config: Config,
     metrics: Metrics,
+    stand_ins: Arc<StandIns>,
     pub hub_id: HubId,
 }
 
@@ -67,20 +68,34 @@ impl Inspector {
         let hub = Hub::connect(access, &config, &metrics)
             .map_err(|error| format!("cannot build a client for the hub: {error}"))?;
         let hub_id = hub.known_id(&config).await?;
-        Ok(Self { library: Library::new(hub.clone(), hub_id.clone(), config.clone()), hub, config, metrics, hub_id })
+        Ok(Self {
+            library: Library::new(hub.clone(), hub_id.clone(), config.clone()),
+            hub,
+            config,
+            metrics,
+            stand_ins: Arc::default(),
+            hub_id,
+        })
     }
 
-    /// What `spec.select` comes to now. The outer error means that the hub did not answer.
+    /// From now on the hub is read as if these had been applied to it.
+    pub fn stand_in(&mut self, resources: StandIns) {
+        self.stand_ins = resources.into();
+    }
+
+    /// What `spec.select` comes to now, and the `earlier_secrets`. The outer error means that the hub did not answer.
     pub async fn select(
         &self,
         owner: &ObjectId,
         spec: &Arc<FederatedSpec>,
         inventory: &[ResourceId],
+        earlier_secrets: BTreeSet<ResourceId>,
     ) -> Result<Result<Selected, Failure>, String> {
-        if spec.select.is_empty() {
+        if spec.select.is_empty() && earlier_secrets.is_empty() {
             return Ok(Ok(Selected::default()));
         }
-        match Reader::once(self.library.clone(), owner.clone(), spec.clone(), inventory).read().await {
+        let reader = Reader::once(self.library.clone(), owner.clone(), spec.clone(), inventory);
+        match reader.with_earlier_secrets(earlier_secrets).with_stand_ins(self.stand_ins.clone()).read().await {
             Ok(selection) => Ok(Ok(selection.selected)),
             Err(Trouble::Failed(failure)) => Ok(Err(failure)),
             Err(Trouble::Unanswered(error)) => Err(format!("cannot read what {owner} selects: {error}")),
@@ -143,8 +158,10 @@ impl MemberView<'_> {
         wanted_by_others: &[ResourceId],
     ) -> Result<Vec<Change>, String> {
         let owner = Owner { hub: &self.inspector.hub_id, object };
-        let order = &self.template.as_ref().map_or_else(|| order.clone(), |template| template.order(order));
+        let order = self.template.as_ref().map_or_else(|| order.clone(), |template| template.order(order));
         let (mut changes, mut lookups) = (Vec::new(), Lookups::default());
+        let rescoped = self.discovery.fit_scope(&self.connection, &mut lookups, object, &order).await;
+        let order = &rescoped.map_err(|error| error.to_string())?.unwrap_or(order);
         for wanted in order.apply.iter() {
             changes.extend(match self.preview_apply(owner, order, wanted, &mut lookups).await {
                 Ok(change) => change,
@@ -211,12 +228,10 @@ impl MemberView<'_> {
             Some(wanted.digest),
             live.as_ref(),
         );
-        let applied = match (
-            self.connection
-                .call(Request::apply(kind.path(id), &body).dry_run().acting_as(policy.account.as_ref()))
-                .await,
-            &live,
-        ) {
+        let call = async |request: Request| {
+            Ok(serde_json::from_str(&self.connection.call(request.acting_as(policy.account.as_ref())).await?)?)
+        };
+        let applied = match (dry_run::apply(call, kind.path(id), &body, whole.as_ref()).await, &live) {
             (Err(ApiError::Refused(status)), _) if refusal::is_missing_namespace(&status) => {
                 return Ok(Some(Change::CreateUnchecked(id.clone())));
             }
@@ -225,7 +240,7 @@ impl MemberView<'_> {
             {
                 return Ok(Some(Change::Recreate(id.clone())));
             }
-            (answer, _) => serde_json::from_str::<Value>(&answer?)?,
+            (answer, _) => answer?,
         };
         let Some(whole) = whole else { return Ok(Some(Change::Create(id.clone()))) };
         let mut found = differences(id, &whole, &applied);
@@ -262,6 +277,8 @@ impl MemberView<'_> {
                 Some(Event::Listed { items, .. }) => {
                     copies.extend(items.into_iter().flatten().filter(|copy| copy.marks.is_of(hub)))
                 }
+                // Its CRD has been deleted since it was discovered, and its resources with it.
+                Some(Event::Failed(error)) if error.code() == Some(404) => {}
                 Some(Event::Failed(error)) => problems.push(format!("{}: {error}", kind.name)),
                 _ => {}
             }

@@ -49,6 +49,8 @@ pub struct Memory {
     /// What each copy showed, and at which resource version.
     pub readings: HashMap<ResourceId, (String, Reading)>,
     pub jobs: BTreeMap<ResourceId, JobRun>,
+    /// For new custom resources, by UID: when the wait for a first status ends, on our own clock.
+    pub first_status_due: HashMap<ResourceId, (String, Instant)>,
     /// The wave that each unwanted resource was last known to be in.
     pub waves: HashMap<ResourceId, i32>,
     pub gone: BTreeSet<ResourceId>,
@@ -87,7 +89,11 @@ impl Memory {
         let dropped = before.iter().filter(|resource| unwanted.contains(&resource.id));
         self.waves.extend(dropped.map(|resource| (resource.id.clone(), resource.wave)));
         self.waves.retain(|id, _| unwanted.contains(id));
+        // What is sent can change with no change of the digest.
+        let resent = before.iter().zip(order.apply.iter()).filter(|(old, new)| old.hub_additions != new.hub_additions);
+        resent.for_each(|(old, _)| _ = self.accepted.remove(&old.id));
         self.accepted.retain(|id, _| wanted.contains(id));
+        self.first_status_due.retain(|id, _| wanted.contains(id));
         self.readings.retain(|id, _| wanted.contains(id));
         self.repairs.retain(|id, _| wanted.contains(id));
         self.failed_unmarks.retain(|id, _| unwanted.contains(id));
@@ -135,6 +141,7 @@ impl From<Memory> for Shelved {
             applied,
             readings,
             jobs,
+            first_status_due,
             waves,
             gone,
             spared,
@@ -143,7 +150,12 @@ impl From<Memory> for Shelved {
             touched,
             kubefed: _,
         } = &memory;
-        let troubles = repairs.len() + refusals.len() + failed_unmarks.len() + readings.len() + jobs.len();
+        let troubles = repairs.len()
+            + refusals.len()
+            + failed_unmarks.len()
+            + readings.len()
+            + jobs.len()
+            + first_status_due.len();
         let removals = waves.len() + gone.len() + spared.len() + kept.len() + abandoned.len();
         if troubles + removals > 0 || !touched || policy.kubefed.is_some() {
             return Self::Whole(memory.into());

@@ -38,6 +38,8 @@ pub struct Outcome {
     pub unconfirmed: bool,
     /// Nothing was done, since the lists that are on their way will answer what would take a read for each copy.
     pub awaits_list: bool,
+    /// Nothing was done, since this order fits the member's scopes and has to take the other's place.
+    pub rescoped: Option<Order>,
     pub repairs: u64,
     /// When each refusal in the report is worth another try.
     pub retries: Vec<Instant>,
@@ -63,7 +65,7 @@ impl Setback {
     /// `rejected` is the reason to give when the member means its "no".
     pub fn from_error(id: &ResourceId, error: &ApiError, rejected: Reason) -> Self {
         match error {
-            ApiError::Refused(status) if matches!(status.code, 401 | 429) => {
+            ApiError::Refused(status) if refusal::concerns_every_request(status) => {
                 Self::Pass(refusal::explain(id, status, rejected))
             }
             ApiError::Refused(status) if refusal::is_unauthorised(status) => {
@@ -97,6 +99,16 @@ pub struct Pass {
 
 impl Pass {
     pub async fn run(mut self) -> Outcome {
+        let Session { discovery, connection, .. } = &*self.session;
+        match discovery.fit_scope(connection, &mut self.lookups, &self.object, &self.order).await {
+            Ok(None) => {}
+            Ok(rescoped) => return Outcome { rescoped, ..self.outcome },
+            // A copy that is looked for at the wrong scope would seem to be gone.
+            Err(_) => {
+                self.absence_is_proof = false;
+                self.outcome.retries.push(Instant::now() + self.shared.config.retry.max_backoff.0);
+            }
+        }
         if self.lane == Lane::Resync && self.is_any_list_due().await {
             return Outcome { awaits_list: true, ..self.outcome };
         }

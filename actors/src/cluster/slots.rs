@@ -140,9 +140,15 @@ impl Slots {
 
     /// Whether an object reads more of this copy than the cache keeps, so that any change may matter.
     pub fn is_examined(&self, resource: &ResourceId) -> bool {
-        let mut orders = self.users_of(resource).filter_map(|id| Some(&self.slots.get(id)?.dispatch.as_ref()?.order));
-        orders.any(|order| {
-            order.policy.kubefed.is_some() || order.policy.observation.concerns(&order.sources.id(resource))
+        self.users_of(resource).filter_map(|id| self.slots.get(id)).any(|slot| {
+            let mut differences = slot.report.iter().flat_map(|report| report.drifted.iter().chain(&report.diffed));
+            // A field that has drifted is no longer ours, so its next change alters nothing that the cache holds.
+            slot.dispatch.as_ref().is_some_and(|Dispatch { order, .. }| {
+                let on_hub = order.sources.id(resource);
+                order.policy.kubefed.is_some()
+                    || order.policy.observation.concerns(&on_hub)
+                    || differences.any(|found| found.resource == on_hub)
+            })
         })
     }
 

@@ -159,13 +159,26 @@ impl ClusterActor {
         self.queue.finish(id);
         let Some(slot) = self.slots.get_mut(id) else { return };
         let (now, retry) = (Instant::now(), &self.shared.config.retry);
-        let Outcome { report, memory, unanswered_create, unconfirmed, awaits_list, repairs, retries: mut next } =
-            outcome;
+        let Outcome {
+            report,
+            memory,
+            unanswered_create,
+            unconfirmed,
+            awaits_list,
+            rescoped,
+            repairs,
+            retries: mut next,
+        } = outcome;
         (slot.memory, slot.running, slot.awaits_list) = (memory.into(), None, awaits_list);
         if unanswered_create {
             slot.doubt = Doubt::Unanswered(now);
         }
         self.meters.repairs.inc_by(repairs);
+        if let Some((order, dispatch)) = rescoped.filter(|_| !superseded).zip(slot.dispatch.clone()) {
+            self.queue.push(id, dispatch.urgency.into());
+            self.slots.accept(Dispatch { order: order.into(), ..dispatch });
+            return;
+        }
         if superseded || awaits_list {
             self.answer_if_untouched(id);
             return self.slots.drop_if_spent(id);

@@ -75,7 +75,7 @@ impl Listener {
     fn hear(&self, kind: &Kind, item: Option<&Metadata>) {
         let concerns = |query: &Query, found: &Option<HashSet<String>>, item: &Metadata| {
             let may_hold = found.as_ref().is_none_or(|uids| uids.contains(&item.uid));
-            let is_generated = item.owner_references.iter().any(|owner| owner.controller);
+            let is_generated = !item.owner_references.is_empty();
             query.namespace.as_deref().is_none_or(|namespace| item.namespace.as_deref() == Some(namespace))
                 && match &query.filter {
                     Filter::Name(name) => **name == item.name,

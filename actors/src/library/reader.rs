@@ -10,8 +10,8 @@ use fleetsync_model::{
     copy::marks::Marks,
     failure::{Failure, Reason},
     identity::{ObjectId, ResourceId},
-    render::measure,
-    select::{self, MAX_MEBIBYTES, MAX_RESOURCES, Request as Wish, Selected, status_back::Original},
+    render::{HubAddition, measure},
+    select::{self, MAX_MEBIBYTES, MAX_RESOURCES, Request as Wish, Selected, StandIns, status_back::Original},
     tenancy::{self, Account},
 };
 use serde_json::Value;
@@ -82,6 +82,7 @@ fn missing(what: impl std::fmt::Display) -> Trouble {
 struct Item {
     id: ResourceId,
     manifest: Arc<Value>,
+    hub_additions: Vec<HubAddition>,
     bytes: usize,
     is_generated: bool,
     source: Source,
@@ -101,6 +102,8 @@ pub struct Reader {
     used: HashSet<Query>,
     /// What was selected before, as far as is known.
     earlier: BTreeSet<ResourceId>,
+    earlier_secrets: BTreeSet<ResourceId>,
+    stand_ins: Arc<StandIns>,
 }
 
 impl Reader {
@@ -114,7 +117,19 @@ impl Reader {
             feeds: HashMap::new(),
             used: HashSet::new(),
             earlier: inventory.iter().cloned().collect(),
+            earlier_secrets: BTreeSet::new(),
+            stand_ins: Arc::default(),
         }
+    }
+
+    /// Also reads these Secrets, which earlier revisions name.
+    pub fn with_earlier_secrets(self, earlier_secrets: BTreeSet<ResourceId>) -> Self {
+        Self { earlier_secrets, ..self }
+    }
+
+    /// Reads the hub as if these had been applied to it.
+    pub fn with_stand_ins(self, stand_ins: Arc<StandIns>) -> Self {
+        Self { stand_ins, ..self }
     }
 
     pub fn following(self) -> Self {
@@ -133,7 +148,9 @@ impl Reader {
         self.used.clear();
         let outcome = self.gather().await;
         if let Ok(Selection { selected, sources }) = &outcome {
-            self.earlier.retain(|id| selected.retained.iter().any(|target| target.matches(id)));
+            self.earlier.retain(|id| {
+                selected.to_orphan.contains(id) || selected.retained.iter().any(|target| target.matches(id))
+            });
             self.earlier.extend(sources.keys().cloned());
             self.answers.retain(|query, _| self.used.contains(query));
             self.feeds.retain(|query, _| self.used.contains(query));
@@ -145,6 +162,7 @@ impl Reader {
     async fn gather(&mut self) -> Result<Selection, Trouble> {
         let (owner, spec) = (self.owner.clone(), self.spec.clone());
         let (mut items, mut retained, mut followed) = (BTreeMap::new(), Vec::new(), HashSet::new());
+        let mut to_orphan = BTreeSet::new();
         for (index, entry) in spec.select.iter().enumerate() {
             let mut found = match select::request(&owner, index, entry)? {
                 Wish::Named(wanted, name) => vec![self.named(wanted, name).await?],
@@ -160,13 +178,13 @@ impl Reader {
                 }
                 Wish::ContentsOf(namespace) => self.contents(namespace, &mut retained).await?,
             };
+            if entry.name.is_none() {
+                to_orphan.extend(found.extract_if(.., |item| item.is_generated).map(|item| item.id));
+            }
             while let Some(item) = found.pop() {
                 let needs = entry.with_dependencies.then(|| select::references(&item.id, &item.manifest));
                 for id in needs.into_iter().flatten().filter(|id| followed.insert(id.clone())) {
-                    let wanted =
-                        select::Kind { group: "", version: "v1", name: &id.kind, namespace: id.namespace.as_deref() };
-                    let query = self.locate(wanted, Filter::Name(id.name.clone())).await?;
-                    match self.ask(query).await?.map_err(|cause| unreadable(&cause))?.pop() {
+                    match self.core_resource(&id).await?.map_err(|cause| unreadable(&cause))? {
                         Some(needed) if !needed.is_generated => found.push(needed),
                         // The members may have or make their own. One that came from here stays.
                         _ => retained.push(Target::of(&id)),
@@ -176,10 +194,29 @@ impl Reader {
                 check_size(items.values())?;
             }
         }
-        let manifests = items.values().map(|item| Value::clone(&item.manifest)).collect();
-        let hub_cluster_id = Some(self.library.cluster_id().await?.clone());
-        let sources = items.into_iter().map(|(id, item)| (id, item.source)).collect();
-        Ok(Selection { selected: Selected { manifests, retained, hub_cluster_id }, sources })
+        let mut earlier_secrets = BTreeMap::new();
+        for id in self.earlier_secrets.clone().into_iter().filter(|id| !items.contains_key(id)) {
+            // The right to read it may have moved on with the workload, which must not stop the rollout.
+            let found = self.core_resource(&id).await?.unwrap_or_default();
+            earlier_secrets.insert(id, found.map(|item| Value::clone(&item.manifest)));
+        }
+        to_orphan.retain(|id| !items.contains_key(id));
+        let with_additions = items.values().filter(|item| !item.hub_additions.is_empty());
+        let selected = Selected {
+            manifests: items.values().map(|item| Value::clone(&item.manifest)).collect(),
+            hub_additions: with_additions.map(|item| (item.id.clone(), item.hub_additions.clone())).collect(),
+            hub_cluster_id: Some(self.library.cluster_id().await?.clone()),
+            retained,
+            to_orphan,
+            earlier_secrets,
+        };
+        Ok(Selection { selected, sources: items.into_iter().map(|(id, item)| (id, item.source)).collect() })
+    }
+
+    async fn core_resource(&mut self, id: &ResourceId) -> Result<Result<Option<Item>, String>, Trouble> {
+        let wanted = select::Kind { group: "", version: "v1", name: &id.kind, namespace: id.namespace.as_deref() };
+        let query = self.locate(wanted, Filter::Name(id.name.clone())).await?;
+        Ok(self.ask(query).await?.map(|mut found| found.pop()))
     }
 
     async fn locate(&self, wanted: select::Kind<'_>, filter: Filter) -> Result<Query, Trouble> {
@@ -262,6 +299,9 @@ impl Reader {
 
     /// Asked afresh after a list: a namespace that is being deleted empties, and that must not reach the members.
     async fn is_living(&self, namespace: &str) -> Result<bool, Trouble> {
+        if self.stand_ins.ids().any(|id| id.is_namespace() && *id.name == *namespace) {
+            return Ok(true);
+        }
         let live: Value = match self.library.namespace(namespace).await {
             Err(error) if error.code() == Some(404) => Value::Null,
             text => serde_json::from_str(&text?).map_err(ApiError::from)?,
@@ -338,9 +378,11 @@ impl Reader {
             }
             for live in page["items"].as_array_mut().into_iter().flatten().filter(|live| live.is_object()) {
                 (live["apiVersion"], live["kind"]) = (kind.api_version().into(), kind.name.as_str().into());
-                if let Some(item) =
-                    self.item(kind, live).filter(|item| !item.is_generated || matches!(filter, Filter::Name(_)))
-                {
+                // One that is the hub's own matters only if it is named, or has to be let go.
+                let matters = |item: &Item| {
+                    !item.is_generated || matches!(filter, Filter::Name(_)) || self.earlier.contains(&item.id)
+                };
+                if let Some(item) = self.item(kind, live).filter(matters) {
                     uids.extend(live["metadata"]["uid"].as_str().map(String::from));
                     items.push(item);
                 }
@@ -349,8 +391,23 @@ impl Reader {
             token = page["metadata"]["continue"].as_str().unwrap_or_default().into();
             if token.is_empty() {
                 self.listener.iter().for_each(|listener| listener.found(query, uids.clone()));
+                self.stand_in(query, &mut items);
                 return Ok(Ok(items));
             }
+        }
+    }
+
+    fn stand_in(&self, Query { kind, namespace, filter }: &Query, items: &mut Vec<Item>) {
+        for (id, live) in self.stand_ins.of_kind((&kind.group, &kind.name), kind.namespaced) {
+            items.retain(|item| item.id != id);
+            let matches = match filter {
+                Filter::Name(name) => id.name == *name,
+                Filter::Labels(selector) => StandIns::has_labels(&live, selector),
+                Filter::All => true,
+            };
+            items.extend(
+                self.item(kind, &live).filter(|_| matches && (namespace.is_none() || *namespace == id.namespace)),
+            );
         }
     }
 
@@ -364,6 +421,7 @@ impl Reader {
         let manifest = select::export(&id, live);
         Some(Item {
             bytes: measure(&manifest).unwrap_or(MAX_MEBIBYTES << 20),
+            hub_additions: select::hub_additions(&id, live, &manifest),
             manifest: manifest.into(),
             is_generated: select::is_generated(&id, live),
             source: Source { kind: kind.clone(), original: Original::new(live) },

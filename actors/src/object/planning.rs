@@ -1,6 +1,6 @@
 //! Brings an ObjectActor's plan up to date, and gives the clusters their orders.
 
-use std::time::Instant;
+use std::{collections::BTreeSet, time::Instant};
 
 use fleetsync_model::{
     dependencies,
@@ -51,8 +51,18 @@ impl ObjectActor {
         if self.lacks_revisions() {
             return None;
         }
+        if let (Life::Living, Ok(selected)) = (life, selected) {
+            let revisions = self.archiving.known.values().flatten();
+            let needed: BTreeSet<_> = revisions.flat_map(|revision| revision.unselected_secrets(selected)).collect();
+            if needed.iter().any(|id| !selected.earlier_secrets.contains_key(id)) {
+                if std::mem::replace(&mut self.selecting.earlier_secrets, needed) != self.selecting.earlier_secrets {
+                    self.address.send(ObjectMessage::Step);
+                }
+                return None;
+            }
+        }
         let planner = self.planner.as_mut()?;
-        self.archiving.known.iter().for_each(|(id, revision)| planner.learn(id, revision.as_deref()));
+        self.archiving.known.iter().for_each(|(id, revision)| planner.learn(id, revision.as_ref()));
         let mut plan = planner.plan(Situation { fleet: &self.fleet.members, life, stored: &object.status, now });
         plan.unread = self.fleet.unread.concerning(&object.id).cloned();
         if life == Life::Living && (!spec.select.is_empty() || spec.rollout.is_some()) && plan.defect().is_none() {
@@ -92,7 +102,7 @@ impl ObjectActor {
             );
         }
         let (stored, brake) = (&self.object.status, &self.shared.config.brake);
-        let is_seen = stored.observed_generation == self.object.metadata.generation && stored.revision == plan.revision;
+        let is_seen = stored.observed_generation == self.object.metadata.generation && plan.has_content_of(stored);
         let order_for = |name: &_| plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, brake);
         self.links.sync(
             order_for,

@@ -61,13 +61,15 @@ impl ObjectActor {
         let clusters = self.object.status.clusters.iter().filter(|entry| entry.reached).map(|entry| &entry.name);
         let word = |name: &'a ClusterName| {
             let (aim, contact) = (plan.aim(name), &self.fleet.members.get(name)?.contact);
+            let is_outdated = plan.is_outdated(name, id);
+            let has = if is_outdated { Word::Outdated } else { Word::Has };
             let word = match (&aim, progress.get(name)) {
-                (Aim::Deliver(rendered), _) if rendered.iter().all(|one| one.id != *id) => return None,
+                (Aim::Deliver(rendered), _) if rendered.iter().all(|one| one.id != *id) && !is_outdated => return None,
                 // It counts for no sum, but its entry stays for as long as its copy does.
                 (Aim::Evacuate, _) if self.mode() == StatusBack::Status => return None,
                 (Aim::Evacuate | Aim::Hold(_), _) => Word::Silent,
                 _ if matches!(contact, Contact::Lost { .. }) => Word::Silent,
-                (_, Some(Progress::Reported(report))) => report.statuses.get(id).map_or(Word::Lacks, Word::Has),
+                (_, Some(Progress::Reported(report))) => report.statuses.get(id).map_or(Word::Lacks, has),
                 _ => Word::Awaited,
             };
             Some((name, word))

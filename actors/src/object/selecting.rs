@@ -1,12 +1,13 @@
 //! Keeps an ObjectActor's view of what it selects up to date.
 
 use std::{
+    collections::BTreeSet,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use actix::{AsyncContext, Context, SpawnHandle, fut::wrap_future};
-use fleetsync_model::{api::FederatedSpec, failure::Failure, pacing::Backoff};
+use fleetsync_model::{api::FederatedSpec, failure::Failure, identity::ResourceId, pacing::Backoff};
 
 use super::ObjectActor;
 use crate::{
@@ -19,10 +20,17 @@ const GATHERING: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Selecting {
-    /// The spec that is being followed.
-    follower: Option<(Arc<FederatedSpec>, SpawnHandle)>,
+    follower: Option<Follower>,
+    /// Secrets that revisions in use name, and that the spec no longer selects.
+    pub earlier_secrets: BTreeSet<ResourceId>,
     /// `None` until it has been read.
     pub result: Option<Result<Arc<Selection>, Failure>>,
+}
+
+struct Follower {
+    spec: Arc<FederatedSpec>,
+    earlier_secrets: BTreeSet<ResourceId>,
+    handle: SpawnHandle,
 }
 
 fn reads_alike(a: &FederatedSpec, b: &FederatedSpec) -> bool {
@@ -33,22 +41,29 @@ impl ObjectActor {
     /// Starts or stops following the hub, as the spec asks.
     pub(super) fn follow_selection(&mut self, context: &mut Context<Self>) {
         let Ok(spec) = self.object.spec.clone() else { return };
+        let earlier_secrets = self.selecting.earlier_secrets.clone();
+        let reads_nothing = spec.select.is_empty() && earlier_secrets.is_empty();
         match &self.selecting.follower {
-            Some((followed, _)) if reads_alike(followed, &spec) => return,
-            Some((_, handle)) => {
-                context.cancel_future(*handle);
-                self.begin_settling();
+            Some(follower) if reads_alike(&follower.spec, &spec) && follower.earlier_secrets == earlier_secrets => {
+                return;
             }
-            None if spec.select.is_empty() && self.selecting.result.is_some() => return,
+            Some(follower) => {
+                context.cancel_future(follower.handle);
+                if !reads_alike(&follower.spec, &spec) {
+                    self.begin_settling();
+                }
+            }
+            None if reads_nothing && self.selecting.result.is_some() => return,
             None => {}
         }
-        (self.selecting, self.planner, self.plan) = (Selecting::default(), None, None);
-        if spec.select.is_empty() {
+        (self.selecting.follower, self.selecting.result, self.planner, self.plan) = (None, None, None, None);
+        if reads_nothing {
             return self.selecting.result = Some(Ok(Arc::default()));
         }
         let (shared, address, followed) = (self.shared.clone(), self.address.clone(), spec.clone());
         let mut reader =
             Reader::once(shared.library.clone(), self.object.id.clone(), spec.clone(), &self.object.status.inventory)
+                .with_earlier_secrets(earlier_secrets.clone())
                 .following();
         let follow = async move {
             let (retry, mut backoff) = (&shared.config.retry, Backoff::default());
@@ -70,11 +85,12 @@ impl ObjectActor {
                 tokio::time::sleep(GATHERING).await;
             }
         };
-        self.selecting.follower = Some((followed, context.spawn(wrap_future(follow))));
+        self.selecting.follower =
+            Some(Follower { spec: followed, earlier_secrets, handle: context.spawn(wrap_future(follow)) });
     }
 
     pub(super) fn selected(&mut self, spec: &FederatedSpec, now: Result<Arc<Selection>, Failure>) {
-        if !self.selecting.follower.as_ref().is_some_and(|(followed, _)| reads_alike(followed, spec)) {
+        if !self.selecting.follower.as_ref().is_some_and(|follower| reads_alike(&follower.spec, spec)) {
             return;
         }
         let before = self.selecting.result.replace(now.clone());

@@ -128,7 +128,7 @@ pub struct Override {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 100))]
     pub json_patch: Option<Vec<PatchOperation>>,
-    /// A merge patch (RFC 7386), except that lists of named items merge by name.
+    /// A merge patch (RFC 7386), except that lists of named items merge by name. `{$patch: delete}` removes a key, as null does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object_schema")]
     pub merge: Option<Map<String, Value>>,

@@ -143,4 +143,8 @@ pub struct RevisionEntry {
     /// Whether it has passed every stage.
     #[serde(default, skip_serializing_if = "is_default")]
     pub good: bool,
+    /// Halted or RolledBack, if that is how its rollout had ended when another revision replaced it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub ended: Option<Phase>,
 }

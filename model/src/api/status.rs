@@ -17,6 +17,9 @@ pub struct FederatedStatus {
     /// A hash of the manifests, the selected resources and the overrides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// The same for what the spec holds and selects now, where that differs: under a pin, or with selected Secrets under a rollout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spec_revision: Option<String>,
     /// The shard that works on the object; absent for the main one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,

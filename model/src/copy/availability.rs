@@ -1,10 +1,14 @@
 //! Whether a copy does its job, judged from its status on the member.
 
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
     failure::{Failure, Reason},
     identity::ResourceId,
+    kinds, managed_fields,
 };
 
 type Judgement = Result<(), (Reason, String)>;
@@ -15,17 +19,45 @@ pub fn judge(id: &ResourceId, live: &Value) -> Result<(), Failure> {
         ("apps", "Deployment") => copy.deployment(),
         ("apps", "StatefulSet") => copy.stateful_set(),
         ("apps", "DaemonSet") => copy.daemon_set(),
-        ("apps", "ReplicaSet") | ("", "ReplicationController") => {
-            copy.observed().and_then(|()| copy.enough("availableReplicas", copy.replicas(), "replicas are available"))
-        }
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => copy.replica_set(),
         ("batch", "Job") => copy.job(),
         ("", "Pod") => copy.pod(),
         ("", "Service") => copy.service(),
         ("", "PersistentVolumeClaim") => copy.claim(),
+        ("", "PersistentVolume") => copy.unhealthy_in_phase("Failed", "its volume could not be reclaimed"),
         ("apiextensions.k8s.io", "CustomResourceDefinition") => copy.definition(),
+        ("apiregistration.k8s.io", "APIService") => copy.must_be("Available", "its service has not been checked yet"),
+        ("autoscaling", "HorizontalPodAutoscaler") => copy.must_not_be("AbleToScale", "False"),
         _ => copy.by_convention(),
     }
     .map_err(|(reason, message)| Failure::of(id, reason, message))
+}
+
+/// Whether a workload has finished its update, for better or worse.
+pub fn is_settled(id: &ResourceId, live: &Value) -> bool {
+    !kinds::is_workload(id) || judge(id, live).err().is_none_or(|failure| failure.reason == Reason::Unhealthy)
+}
+
+pub fn is_idle(id: &ResourceId, live: &Value) -> bool {
+    match id.group_kind() {
+        ("apps", "DaemonSet") => Live(live).count("desiredNumberScheduled") == 0,
+        ("batch", "Job") => live["spec"]["suspend"] == true,
+        _ => kinds::is_workload(id) && Live(live).replicas() == 0,
+    }
+}
+
+/// A status that the CRD gives by default has no writer, and does not count.
+pub fn without_status_since(id: &ResourceId, live: &Value) -> Option<u32> {
+    if kinds::is_built_in(&id.group) || managed_fields::entries(live).any(|entry| entry["subresource"] == "status") {
+        return None;
+    }
+    live["metadata"]["creationTimestamp"].as_str()?.parse::<Timestamp>().ok()?.as_second().try_into().ok()
+}
+
+/// What is left of `limit` for a resource that the member `created` in that second. Its clock may be ahead of ours.
+pub fn first_status_wait(created: u32, limit: Duration, now: Timestamp) -> Duration {
+    let age = now.as_millisecond() - (i64::from(created) + 1) * 1000;
+    limit.saturating_sub(Duration::from_millis(age.try_into().unwrap_or(0)))
 }
 
 fn require(met: bool, otherwise: impl FnOnce() -> String) -> Judgement {
@@ -64,6 +96,36 @@ impl Live<'_> {
         }
     }
 
+    fn unhealthy_in_phase(&self, phase: &str, message: &str) -> Judgement {
+        if self.0["status"]["phase"] == phase { Err((Reason::Unhealthy, message.into())) } else { Ok(()) }
+    }
+
+    fn must_be(&self, name: &str, if_absent: &str) -> Judgement {
+        require(self.is(name), || self.condition(name).map_or(if_absent.into(), describe))
+    }
+
+    fn must_not_be(&self, name: &str, status: &str) -> Judgement {
+        self.unhealthy_if(name, status).map_err(|(_, message)| (Reason::NotAvailable, message))
+    }
+
+    /// For those that need not say which generation they speak of. Argo Rollouts gives it as text.
+    fn current_if_given(&self, holder: &Value) -> Judgement {
+        let given = &holder["observedGeneration"];
+        given.as_i64().or_else(|| given.as_str()?.parse().ok()).map_or(Ok(()), |observed| self.current(observed))
+    }
+
+    fn all_replicas_available(&self) -> Judgement {
+        self.enough("availableReplicas", self.replicas(), "replicas are available")?;
+        let extra = self.count("replicas").saturating_sub(self.replicas());
+        require(extra <= 0, || format!("{extra} replicas are still to be scaled down"))
+    }
+
+    fn replica_set(&self) -> Judgement {
+        self.observed()?;
+        self.must_not_be("ReplicaFailure", "True")?;
+        self.all_replicas_available()
+    }
+
     fn current(&self, observed: i64) -> Judgement {
         let generation = self.0["metadata"]["generation"].as_i64().unwrap_or(0);
         require(observed >= generation, || "its controller has not seen the latest change yet".into())
@@ -84,7 +146,8 @@ impl Live<'_> {
         // While old pods run, they may be the available ones.
         let old = self.count("replicas").saturating_sub(self.count("updatedReplicas"));
         require(old <= 0, || format!("{old} old replicas are still running"))?;
-        self.enough("availableReplicas", self.replicas(), "replicas are available")
+        self.all_replicas_available()?;
+        self.must_not_be("Available", "False")
     }
 
     fn updates_by_itself(&self) -> bool {
@@ -96,8 +159,12 @@ impl Live<'_> {
         if self.updates_by_itself() {
             let partition = self.0["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
             self.enough("updatedReplicas", self.replicas().saturating_sub(partition), "replicas are updated")?;
+            let status = &self.0["status"];
+            require(partition > 0 || status["currentRevision"] == status["updateRevision"], || {
+                "its update has not finished".into()
+            })?;
         }
-        self.enough("availableReplicas", self.replicas(), "replicas are available")
+        self.all_replicas_available()
     }
 
     fn daemon_set(&self) -> Judgement {
@@ -111,16 +178,23 @@ impl Live<'_> {
 
     fn job(&self) -> Judgement {
         self.unhealthy_if("Failed", "True")?;
+        self.unhealthy_if("FailureTarget", "True")?;
         let suspended = self.0["spec"]["suspend"] == true;
         require(self.is("Complete") || suspended, || "it has not completed yet".into())
     }
 
     fn pod(&self) -> Judgement {
-        match self.0["status"]["phase"].as_str() {
-            Some("Succeeded") => Ok(()),
-            Some("Failed") => Err((Reason::Unhealthy, "it has failed".into())),
-            _ => require(self.is("Ready"), || "it is not ready".into()),
+        let status = &self.0["status"];
+        self.unhealthy_in_phase("Failed", "it has failed")?;
+        self.current_if_given(status)?;
+        let mut containers =
+            ["initContainerStatuses", "containerStatuses"].iter().filter_map(|list| status[list].as_array()).flatten();
+        if let Some(crashing) =
+            containers.find(|container| container["state"]["waiting"]["reason"] == "CrashLoopBackOff")
+        {
+            return Err((Reason::Unhealthy, format!("its container {} keeps crashing", crashing["name"])));
         }
+        require(status["phase"] == "Succeeded" || self.is("Ready"), || "it is not ready".into())
     }
 
     fn service(&self) -> Judgement {
@@ -131,10 +205,8 @@ impl Live<'_> {
     }
 
     fn claim(&self) -> Judgement {
-        match self.0["status"]["phase"].as_str() {
-            Some("Lost") => Err((Reason::Unhealthy, "it has lost its volume".into())),
-            phase => require(phase == Some("Bound"), || "it is not bound yet".into()),
-        }
+        self.unhealthy_in_phase("Lost", "it has lost its volume")?;
+        require(self.0["status"]["phase"] == "Bound", || "it is not bound yet".into())
     }
 
     fn definition(&self) -> Judgement {
@@ -144,11 +216,11 @@ impl Live<'_> {
 
     /// A resource that reports neither a generation nor readiness is available once it exists.
     fn by_convention(&self) -> Judgement {
-        let ready = self.condition("Ready");
-        for holder in [Some(&self.0["status"]), ready].into_iter().flatten() {
-            holder["observedGeneration"].as_i64().map_or(Ok(()), |observed| self.current(observed))?;
-        }
+        // The Gateway API's word is Programmed.
+        let ready = ["Ready", "Available", "Programmed"].iter().find_map(|name| self.condition(name));
+        [Some(&self.0["status"]), ready].into_iter().flatten().try_for_each(|holder| self.current_if_given(holder))?;
         self.unhealthy_if("Stalled", "True")?;
+        self.must_not_be("Reconciling", "True")?;
         ready.map_or(Ok(()), |ready| require(ready["status"] == "True", || describe(ready)))
     }
 }
@@ -158,6 +230,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn the_wait_for_a_first_status_is_bounded_whatever_the_members_clock_says() {
+        let (limit, now) = (Duration::from_secs(10), Timestamp::from_second(1000).unwrap());
+        for (created, seconds_left) in [(999, 10), (995, 6), (900, 0), (5000, 10)] {
+            assert_eq!(first_status_wait(created, limit, now), Duration::from_secs(seconds_left));
+        }
+    }
 
     #[test]
     fn each_kind_is_judged_by_its_own_rule() {
@@ -178,6 +258,39 @@ mod tests {
             ("apps/Deployment", two(), counts(2, 2, 2, 1), waiting),
             ("apps/Deployment", two(), condition("Progressing", "False"), failed),
             ("apps/Deployment", json!({"replicas": 0}), counts(2, 0, 0, 0), ok),
+            ("apps/Deployment", two(), counts(2, 3, 3, 3), waiting),
+            ("apps/StatefulSet", two(), counts(2, 3, 3, 3), waiting),
+            (
+                "apps/StatefulSet",
+                two(),
+                json!({"observedGeneration": 2, "replicas": 2, "updatedReplicas": 2, "availableReplicas": 2, "currentRevision": "a", "updateRevision": "b"}),
+                waiting,
+            ),
+            ("apps/ReplicaSet", json!({"replicas": 0}), condition("ReplicaFailure", "True"), waiting),
+            ("batch/Job", none(), condition("FailureTarget", "True"), failed),
+            (
+                "/Pod",
+                none(),
+                json!({"containerStatuses": [{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}),
+                failed,
+            ),
+            (
+                "/Pod",
+                none(),
+                json!({"observedGeneration": 1, "conditions": [{"type": "Ready", "status": "True"}]}),
+                waiting,
+            ),
+            ("/PersistentVolume", none(), json!({"phase": "Failed"}), failed),
+            ("apiregistration.k8s.io/APIService", none(), none(), waiting),
+            ("apiregistration.k8s.io/APIService", none(), condition("Available", "False"), waiting),
+            ("apiregistration.k8s.io/APIService", none(), condition("Available", "True"), ok),
+            ("autoscaling/HorizontalPodAutoscaler", none(), condition("AbleToScale", "False"), waiting),
+            ("autoscaling/HorizontalPodAutoscaler", none(), condition("ScalingActive", "False"), ok),
+            ("example.com/Widget", none(), condition("Reconciling", "True"), waiting),
+            ("example.com/Widget", none(), condition("Reconciling", "False"), ok),
+            ("example.com/Widget", none(), condition("Available", "False"), waiting),
+            ("example.com/Widget", none(), condition("Programmed", "Unknown"), waiting),
+            ("example.com/Widget", none(), json!({"observedGeneration": "1"}), waiting),
             ("apps/StatefulSet", two(), counts(2, 2, 2, 2), ok),
             ("apps/StatefulSet", two(), counts(2, 2, 1, 2), waiting),
             (

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{fields, marks};
-use crate::{failure::one_line, identity::ResourceId};
+use crate::{failure::one_line, identity::ResourceId, pointer};
 
 const MAX_VALUE_BYTES: usize = 128;
 const MAX_PATH_BYTES: usize = 256;
@@ -37,14 +37,13 @@ impl Difference {
 /// defaults and webhooks, so only real changes show.
 pub fn differences(id: &ResourceId, live: &Value, applied: &Value) -> Vec<Difference> {
     let mut found = Vec::new();
-    walk(&mut Vec::new(), &content(applied), &content(live), &mut |tokens, hub, member| {
-        let show = |value: &Value| match value {
-            Value::Null => None,
-            _ if id.is_secret() => Some(MASK.to_owned()),
-            _ => Some(one_line(&value.to_string(), MAX_VALUE_BYTES)),
+    walk(&mut Vec::new(), Some(&content(applied)), Some(&content(live)), &mut |tokens, hub, member| {
+        let show = |value: Option<&Value>| {
+            value.map(
+                |value| if id.is_secret() { MASK.to_owned() } else { one_line(&value.to_string(), MAX_VALUE_BYTES) },
+            )
         };
-        let path: String =
-            tokens.iter().map(|token| format!("/{}", token.replace('~', "~0").replace('/', "~1"))).collect();
+        let path = pointer::join(tokens);
         let manager = fields::rival(live, tokens).map(|manager| one_line(manager, MAX_VALUE_BYTES));
         found.push(Difference {
             resource: id.clone(),
@@ -76,9 +75,15 @@ fn content(resource: &Value) -> Value {
     content
 }
 
-fn walk(tokens: &mut Vec<String>, hub: &Value, member: &Value, found: &mut impl FnMut(&[String], &Value, &Value)) {
+/// A null differs from an absent field, since a custom resource can hold one.
+fn walk(
+    tokens: &mut Vec<String>,
+    hub: Option<&Value>,
+    member: Option<&Value>,
+    found: &mut impl FnMut(&[String], Option<&Value>, Option<&Value>),
+) {
     let keys: std::collections::BTreeSet<_> =
-        [hub, member].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
+        [hub, member].into_iter().flatten().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
     let mut descend = |token: String, hub, member| {
         tokens.push(token);
         walk(tokens, hub, member, found);
@@ -86,14 +91,15 @@ fn walk(tokens: &mut Vec<String>, hub: &Value, member: &Value, found: &mut impl 
     };
     match (hub, member) {
         _ if hub == member => {}
-        (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) if !keys.is_empty() => {
-            keys.into_iter().for_each(|key| descend(key.clone(), &hub[key], &member[key]));
+        (Some(Value::Object(_)) | None, Some(Value::Object(_)) | None) if !keys.is_empty() => {
+            for key in keys {
+                descend(key.clone(), hub.and_then(|hub| hub.get(key)), member.and_then(|member| member.get(key)));
+            }
         }
-        (Value::Array(ours), Value::Array(theirs)) if ours.len() == theirs.len() => {
-            ours.iter()
-                .zip(theirs)
-                .enumerate()
-                .for_each(|(index, (hub, member))| descend(index.to_string(), hub, member));
+        (Some(Value::Array(ours)), Some(Value::Array(theirs))) if ours.len() == theirs.len() => {
+            for (index, (hub, member)) in ours.iter().zip(theirs).enumerate() {
+                descend(index.to_string(), Some(hub), Some(member));
+            }
         }
         _ => found(tokens, hub, member),
     }

@@ -4,22 +4,27 @@
 //! normalising and mutating webhooks do not, so they never look like drift, as they would to a
 //! comparison of values.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::marks;
-use crate::{api::FIELD_MANAGER, render::Resource};
+use super::{ignore, marks};
+use crate::{
+    api::FIELD_MANAGER,
+    managed_fields::{self, FieldSet, field, is_within, item_keys},
+    pointer,
+    render::Resource,
+};
 
-type FieldSet = Map<String, Value>;
+pub(super) fn is_our_entry(entry: &Value) -> bool {
+    entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply"
+}
 
-fn our_fields(live: &Value) -> Option<&FieldSet> {
-    let mut entries = live["metadata"]["managedFields"].as_array()?.iter();
-    entries.find(|entry| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply")?["fieldsV1"].as_object()
+pub(super) fn our_fields(live: &Value) -> Option<&FieldSet> {
+    managed_fields::fields_of(managed_fields::entries(live).find(|entry| is_our_entry(entry))?)
 }
 
 /// The part of `live` that we own, without marks. It equals the manifest unless the server changed something.
 pub(super) fn extract(live: &Value) -> Value {
-    let mut owned =
-        our_fields(live).filter(|set| !set.is_empty()).map_or_else(|| json!({}), |set| owned_part(live, set));
+    let mut owned = our_fields(live).map_or_else(|| json!({}), |set| owned_part(live, set));
     if !owned["metadata"].is_object() {
         owned["metadata"] = json!({});
     }
@@ -37,94 +42,96 @@ pub(super) fn extract(live: &Value) -> Value {
 fn owned_part(live: &Value, set: &FieldSet) -> Value {
     match live {
         _ if set.is_empty() => live.clone(),
-        Value::Object(fields) => {
-            fields.iter().filter_map(|(key, value)| Some((key.clone(), owned_part(value, field(set, key)?)))).collect()
+        // The server leaves out `false`, 0 and "". Such a field gives a null here, so that losing it shows.
+        Value::Object(_) | Value::Null => {
+            let fields = set.iter().filter_map(|(name, set)| name.strip_prefix("f:").zip(set.as_object()));
+            fields.map(|(key, set)| (key, owned_part(&live[key], set))).collect()
         }
         Value::Array(items) => {
             let keys = item_keys(set);
-            let owned = |item| keys.iter().find(|(key, _)| names(key, item)).map(|(_, set)| owned_part(item, set));
+            let owned = |item| keys.iter().find(|(key, _)| is_within(key, item)).map(|(_, set)| owned_part(item, set));
             items.iter().filter_map(owned).collect()
         }
         scalar => scalar.clone(),
     }
 }
 
-/// Whether every field of `wanted` is still ours in `live`, given that `wanted` is what we last
-/// applied. In doubt it says no, which costs one apply that changes nothing.
-pub fn still_holds(wanted: &Resource, ignored: &[String], live: &Value) -> bool {
-    let mut body = wanted.stored_form();
-    for path in ignored {
-        body.pointer_mut(path).map(Value::take);
-    }
-    // Identity is in nobody's field set.
-    if let Value::Object(fields) = &mut body {
-        fields.retain(|key, _| key != "apiVersion" && key != "kind");
-    }
-    if let Value::Object(metadata) = &mut body["metadata"] {
-        metadata.retain(|key, _| key != "name" && key != "namespace");
-    }
-    holds(&body, live, our_fields(live).filter(|set| !set.is_empty()))
+/// Whether a copy has lost a field that we applied. Ordered from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Drift {
+    None,
+    /// We do not own an empty list or a null. Some of those have no owner at all, so only a dry run can tell.
+    Possible,
+    Certain,
 }
 
-fn holds(wanted: &Value, live: &Value, set: Option<&FieldSet>) -> bool {
+/// How `live` stands, given that `wanted` is what we last applied.
+pub fn drift(wanted: &Resource, ignored: &[String], live: &Value) -> Drift {
+    let mut body = ignore::body(wanted, ignored, Some(live));
+    forget(&mut body, ignored);
+    drift_at(&body, live, our_fields(live))
+}
+
+/// Settles a [`Drift::Possible`]: whether the dry run that gave `applied` changed or regained any field of ours.
+pub fn would_repair(ignored: &[String], live: &Value, applied: &Value) -> bool {
+    let [mut before, mut after] = [live, applied].map(extract);
+    forget(&mut before, ignored);
+    forget(&mut after, ignored);
+    before != after
+}
+
+/// Takes out the `ignored` fields, and the identity, which is in nobody's field set.
+fn forget(body: &mut Value, ignored: &[String]) {
+    let identity = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"];
+    for path in ignored.iter().map(String::as_str).chain(identity) {
+        match path.rsplit_once('/').and_then(|(parent, _)| body.pointer(parent)) {
+            // The other items keep their places.
+            Some(Value::Array(_)) => _ = body.pointer_mut(path).map(Value::take),
+            _ => pointer::remove(body, path),
+        }
+    }
+    if body["metadata"] == json!({}) {
+        pointer::remove(body, "/metadata");
+    }
+}
+
+fn drift_at(wanted: &Value, live: &Value, set: Option<&FieldSet>) -> Drift {
+    let worst = |parts: &mut dyn Iterator<Item = Drift>| parts.max().unwrap_or(Drift::None);
     match (wanted, set) {
-        (Value::Null, _) => true,
-        (Value::Array(items), None) => items.is_empty() && live.as_array().is_none_or(Vec::is_empty),
-        (_, None) => false,
+        (Value::Null, None) => Drift::Possible,
+        (Value::Array(items), None) if items.iter().all(Value::is_null) => Drift::Possible,
+        (Value::Object(fields), None) => {
+            worst(&mut fields.iter().map(|(key, value)| drift_at(value, &live[key], None))).max(Drift::Possible)
+        }
+        (_, None) => Drift::Certain,
         // Either we own the map as a whole, or we have lost every field in it.
-        (Value::Object(_), Some(set)) if set.is_empty() => is_within(wanted, live),
+        (Value::Object(_), Some(set)) if set.is_empty() && is_within(wanted, live) && !has_nulls(wanted) => Drift::None,
+        (Value::Object(_), Some(set)) if set.is_empty() && is_within(wanted, live) => Drift::Possible,
         (Value::Object(fields), Some(set)) => {
-            fields.iter().all(|(key, value)| holds(value, &live[key], field(set, key)))
+            worst(&mut fields.iter().map(|(key, value)| drift_at(value, &live[key], field(set, key))))
         }
         (Value::Array(items), Some(set)) if !set.is_empty() => {
             let keys = item_keys(set);
-            let live_item = |key| live.as_array().and_then(|items| items.iter().find(|item| names(key, item)));
-            items.iter().all(|item| {
-                item.is_null()
-                    || keys.iter().any(|(key, set)| {
-                        could_name(key, item) && live_item(key).is_some_and(|live| holds(item, live, Some(set)))
-                    })
-            })
+            let live_item = |key| live.as_array()?.iter().find(|item| is_within(key, item));
+            worst(&mut items.iter().filter(|item| !item.is_null()).map(|item| {
+                let named = keys.iter().filter(|(key, _)| could_name(key, item));
+                named
+                    .filter_map(|(key, set)| Some(drift_at(item, live_item(key)?, Some(set))))
+                    .min()
+                    .unwrap_or(Drift::Certain)
+            }))
         }
-        (_, Some(_)) => true,
+        (_, Some(_)) => Drift::None,
     }
+}
+
+fn has_nulls(value: &Value) -> bool {
+    value.is_null() || value.as_object().is_some_and(|fields| fields.values().any(has_nulls))
 }
 
 /// The other field manager that owns the field of `live` at `tokens`.
 pub(super) fn rival<'a>(live: &'a Value, tokens: &[String]) -> Option<&'a str> {
-    fn owns(set: &FieldSet, live: &Value, tokens: &[String]) -> bool {
-        let [token, rest @ ..] = tokens else { return true };
-        match token.parse::<usize>().ok().and_then(|index| live.get(index)) {
-            _ if set.is_empty() => true,
-            Some(item) => item_keys(set).iter().any(|(key, set)| names(key, item) && owns(set, item, rest)),
-            None => field(set, token).is_some_and(|set| owns(set, &live[token], rest)),
-        }
-    }
-    let mut others =
-        live["metadata"]["managedFields"].as_array()?.iter().filter(|entry| entry["manager"] != FIELD_MANAGER);
-    others.find(|entry| entry["fieldsV1"].as_object().is_some_and(|set| !set.is_empty() && owns(set, live, tokens)))?["manager"].as_str()
-}
-
-fn is_within(wanted: &Value, live: &Value) -> bool {
-    match wanted {
-        Value::Null => true,
-        Value::Object(fields) => fields.iter().all(|(key, value)| is_within(value, &live[key])),
-        _ => wanted == live,
-    }
-}
-
-fn field<'a>(set: &'a FieldSet, key: &str) -> Option<&'a FieldSet> {
-    set.get(&format!("f:{key}"))?.as_object()
-}
-
-/// A list's items are named by their key fields (`k:`) or by their value (`v:`).
-fn item_keys(set: &FieldSet) -> Vec<(Value, &FieldSet)> {
-    let key = |name: &str| serde_json::from_str(name.strip_prefix("k:").or(name.strip_prefix("v:"))?).ok();
-    set.iter().filter_map(|(name, set)| Some((key(name)?, set.as_object()?))).collect()
-}
-
-fn names(key: &Value, item: &Value) -> bool {
-    is_within(key, item)
+    managed_fields::owners(live, tokens).find(|entry| entry["manager"] != FIELD_MANAGER)?["manager"].as_str()
 }
 
 /// A manifest may leave a key field, such as a port's protocol, to its default.

@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use crate::{api::Ignore, render::Resource};
+use super::fields;
+use crate::{api::Ignore, managed_fields, pointer, render::Resource};
 
 const REPLICAS: &str = "/spec/replicas";
 
@@ -32,19 +33,20 @@ pub fn ignored_paths<'a>(
     if count_is_left_open || (wanted.has_replicas && siblings.any(scales_it)) {
         paths.push(REPLICAS.into());
     }
+    paths.extend(wanted.empty_ca_bundles());
     paths
 }
 
 /// What to apply for `wanted`: at the `ignored` paths, whatever `live` has, if it exists.
 pub fn body(wanted: &Resource, ignored: &[String], live: Option<&Value>) -> Value {
-    let mut body = wanted.stored_form();
-    live.into_iter().for_each(|live| ignored.iter().for_each(|path| retain(&mut body, live, path)));
+    // A copy that was once sent one of the hub's additions may depend on it, as a bound claim does on its class.
+    let was_sent = |whole: &Value, path: &str| {
+        live.and_then(fields::our_fields).is_some_and(|set| managed_fields::lists(set, whole, &pointer::tokens(path)))
+    };
+    let mut body = wanted.stored_form_with(was_sent);
+    live.into_iter()
+        .for_each(|live| ignored.iter().for_each(|path| retain_at(&mut body, live, &pointer::tokens(path))));
     body
-}
-
-fn retain(body: &mut Value, live: &Value, path: &str) {
-    let tokens: Vec<_> = path.split('/').skip(1).map(|token| token.replace("~1", "/").replace("~0", "~")).collect();
-    retain_at(body, live, &tokens);
 }
 
 fn retain_at(body: &mut Value, live: &Value, tokens: &[String]) {

@@ -151,8 +151,20 @@ pub fn inheritance(owner: Owner<'_>, live: &Observed, whole: &Value, content: Di
 }
 
 fn without_installers(whole: &Value) -> Value {
-    const INSTALLERS: [&str; 7] =
-        ["kubectl", "helm", "before-first-apply", "argocd", "kustomize-controller", "Terraform", "Go-http-client"];
+    /// Terraform's provider calls itself HashiCorp.
+    const INSTALLERS: [&str; 11] = [
+        "kubectl",
+        "helm",
+        "before-first-apply",
+        "argocd",
+        "kustomize-controller",
+        "Terraform",
+        "terraform",
+        "HashiCorp",
+        "pulumi",
+        "kapp",
+        "Go-http-client",
+    ];
     let is_installer = |entry: &&Value| {
         let manager = entry["manager"].as_str().unwrap_or_default();
         entry["subresource"].is_null()

@@ -5,6 +5,7 @@ mod diff;
 mod fields;
 pub mod ignore;
 pub mod marks;
+mod remedy;
 #[cfg(test)]
 mod tests;
 
@@ -12,9 +13,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+pub use availability::{first_status_wait, is_settled};
 pub use diff::{Difference, differences, overlay};
-pub use fields::still_holds;
+pub use fields::{Drift, drift, would_repair};
 use marks::{Claim, Marks};
+pub use remedy::{Remedy, may_be_remedied};
 
 use crate::{
     api::{Adopt, Apply, JobOutcome, Mode},
@@ -45,6 +48,10 @@ pub struct Observed {
     pub pinned: bool,
     /// Why it is not available, if it is not.
     pub unavailable: Option<Box<Failure>>,
+    /// It is a workload that has no pod to run.
+    pub is_idle: bool,
+    /// For a custom resource whose status nobody has written: when it was created, in Unix seconds.
+    pub without_status_since: Option<u32>,
 }
 
 impl Observed {
@@ -72,6 +79,8 @@ impl Observed {
             pinned: metadata["annotations"][KEEP] == "true",
             wave: wave_of(live).unwrap_or(0),
             unavailable: availability::judge(&id, live).err().map(Box::new),
+            is_idle: availability::is_idle(&id, live),
+            without_status_since: availability::without_status_since(&id, live),
             id,
         }
     }
@@ -86,6 +95,7 @@ impl Observed {
     pub fn is_equivalent(&self, other: &Self) -> bool {
         (&self.uid, self.pinned, &self.marks, &self.terminating, self.applied, &self.unavailable)
             == (&other.uid, other.pinned, &other.marks, &other.terminating, other.applied, &other.unavailable)
+            && (self.is_idle, self.without_status_since) == (other.is_idle, other.without_status_since)
     }
 
     /// For a Job.
@@ -127,7 +137,7 @@ pub enum ApplyStep {
     Update,
     /// The same, unless an apply would change nothing but the marks.
     UpdateIfDifferent,
-    /// It may have drifted, but digests cannot tell that from normalisation: ask [`still_holds`].
+    /// It may have drifted, but digests cannot tell that from normalisation: ask [`drift`].
     Compare,
     /// Add our marks, then decide again.
     Join,

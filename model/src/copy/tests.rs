@@ -1,7 +1,10 @@
 use serde_json::json;
 
 use super::*;
-use crate::testing::{config_map, web};
+use crate::{
+    render::HubAddition,
+    testing::{config_map, web},
+};
 
 fn with_owner<T>(test: impl FnOnce(Owner<'_>) -> T) -> T {
     test(Owner { hub: &HubId::parse("hub1").unwrap(), object: &web() })
@@ -103,7 +106,9 @@ fn a_normalised_value_is_not_drift_and_a_lost_field_is() {
     };
     let whole = json!({".": {}, "f:name": {}, "f:cpu": {}, "f:ports": port});
     let intact = served(fields(whole.clone(), json!({".": {}, "f:size": {}})), 1);
-    assert!(still_holds(&wanted, &[], &intact));
+    // Nobody owns an empty `env`.
+    assert_eq!(drift(&wanted, &[], &intact), Drift::Possible);
+    assert_eq!(drift(&wanted, &["/spec/containers/0/env".into()], &intact), Drift::None);
 
     let accepted = Accepted { content: wanted.digest, applied: Observed::new(&intact).applied };
     let step = |live: &Value, accepted| {
@@ -117,7 +122,27 @@ fn a_normalised_value_is_not_drift_and_a_lost_field_is() {
         served(fields(whole, json!({})), 2),
         changed(&intact, json!({"metadata": {"managedFields": null}})),
     ] {
-        assert!(!still_holds(&wanted, &[], &drifted), "{drifted}");
+        assert_eq!(drift(&wanted, &[], &drifted), Drift::Certain, "{drifted}");
         assert_eq!(step(&drifted, Some(accepted)), ApplyStep::Compare);
+    }
+}
+
+#[test]
+fn a_sidecar_of_the_hubs_is_sent_only_to_a_copy_that_has_it() {
+    let containers = json!([{"name": "sidecar"}, {"name": "app"}]);
+    let pod = resource(
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "x"}, "spec": {"containers": containers}}),
+    );
+    let wanted =
+        pod.with_hub_additions(&[HubAddition { path: "/spec/containers/0".into(), value: containers[0].clone() }]);
+    for sent in [json!([{"name": "app"}]), containers] {
+        let owned =
+            Value::from_iter(sent.as_array().unwrap().iter().map(|key| (format!("k:{key}"), json!({"f:name": {}}))));
+        let live = changed(
+            &stored(&wanted, json!({"f:spec": {"f:containers": owned}})),
+            json!({"spec": {"containers": sent}}),
+        );
+        assert_eq!(ignore::body(&wanted, &[], Some(&live))["spec"]["containers"], sent);
+        assert_eq!(drift(&wanted, &[], &live), Drift::None);
     }
 }

@@ -216,6 +216,8 @@ pub fn resource(id: &ResourceId, base: &Value, overrides: &[Operation]) -> Resou
         wave: 0,
         bytes: 0,
         overrides: overrides.into(),
+        hub_additions: Box::default(),
+        notes: None,
     }
 }
 

@@ -7,12 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use expression::{Expression, Fault};
 
 use crate::{
-    api::{FederatedSpec, Feedback, HealthRule},
+    api::{FederatedSpec, Feedback, HealthRule, JobOutcome},
+    copy,
     failure::{Failure, Reason, one_line},
     identity::ResourceId,
 };
@@ -39,6 +40,16 @@ pub struct CopyStatus {
     pub status: Arc<Value>,
     /// Whether the member's controller has seen the copy as it is.
     pub is_current: bool,
+    /// For a workload, whether its update has succeeded or failed.
+    pub is_settled: bool,
+}
+
+impl CopyStatus {
+    /// For a Job that the member has deleted since.
+    pub fn of_finished_job(outcome: JobOutcome) -> Option<Self> {
+        let status = json!({"conditions": [{"type": outcome, "status": "True"}]}).into();
+        (outcome != JobOutcome::Started).then_some(Self { status, is_current: true, is_settled: true })
+    }
 }
 
 /// What one version of one copy shows.
@@ -71,6 +82,10 @@ impl Observation {
         !self.feedback.is_empty()
     }
 
+    pub fn returns_status_of(&self, id: &ResourceId) -> bool {
+        self.returned.contains(id)
+    }
+
     /// `id` is the hub's name for the copy, here and in [`Self::read`].
     pub fn concerns(&self, id: &ResourceId) -> bool {
         let mut targets =
@@ -96,10 +111,11 @@ impl Observation {
                 false => rule.judge(id, live),
             }),
             feedback: self.feedback.iter().rev().filter_map(value).collect(),
-            status: self
-                .returned
-                .contains(id)
-                .then(|| CopyStatus { status: live["status"].clone().into(), is_current }),
+            status: self.returned.contains(id).then(|| CopyStatus {
+                status: live["status"].clone().into(),
+                is_current,
+                is_settled: copy::is_settled(id, live),
+            }),
         }
     }
 }

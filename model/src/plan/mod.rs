@@ -4,6 +4,7 @@ mod checks;
 mod planner;
 mod schedule;
 mod staging;
+mod warnings;
 
 use std::{
     cmp::Reverse,
@@ -14,7 +15,8 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 
 pub use planner::{Planner, Situation, wants};
-pub use staging::Staging;
+pub use staging::{Pin, Staging};
+pub use warnings::{Warning, WarningReason};
 
 use crate::{
     api::{Cause, DeletionPolicy, EvictionState, FederatedStatus, Mode, Phase, Target},
@@ -42,7 +44,12 @@ pub enum Aim {
 pub struct Plan {
     /// The revision that every cluster is to end up with.
     pub revision: Option<String>,
+    /// A hash of what the spec holds and selects, if that is not `revision`.
+    pub spec_revision: Option<String>,
     pub staging: Staging,
+    pub pin: Option<Pin>,
+    /// For each assigned revision but the spec's own, the resources that the spec has added or changed since.
+    pub outdated: BTreeMap<String, BTreeSet<ResourceId>>,
     /// Under a rollout, the revision that each cluster is rendered at.
     pub assigned: BTreeMap<ClusterName, String>,
     /// The selected clusters, with what they render to. A failure concerns that cluster alone.
@@ -65,12 +72,13 @@ pub struct Plan {
     pub selects: bool,
     /// Selected resources that could not be read, whose copies are neither written nor removed.
     pub retained: Vec<Target>,
+    /// Resources whose copies are orphaned when they are no longer wanted, whatever the policy.
+    pub to_orphan: BTreeSet<ResourceId>,
     /// How `statusBack` is doing, if it is on.
     pub status_back: Option<Result<(), (crate::select::Hindrance, String)>>,
     /// Clusters that the placement names and the fleet lacks.
     pub unknown: BTreeSet<ClusterName>,
-    /// Clusters that an override names and the fleet lacks. They may have yet to join.
-    pub unknown_in_overrides: BTreeSet<ClusterName>,
+    pub warnings: Vec<Warning>,
     /// Why nothing at all may be done.
     pub halt: Option<Failure>,
     /// A read of the hub that keeps failing. What it would show may save a copy, so nothing is removed.
@@ -147,6 +155,19 @@ impl Plan {
         self.assigned.get(cluster).or(self.revision.as_ref())
     }
 
+    /// Whether a rollout or a pin keeps the spec's present form of `id` from this cluster.
+    pub fn is_outdated(&self, cluster: &ClusterName, id: &ResourceId) -> bool {
+        self.assigned
+            .get(cluster)
+            .and_then(|revision| self.outdated.get(revision))
+            .is_some_and(|changed| changed.contains(id))
+    }
+
+    /// Whether `status` was worked out from the same content.
+    pub fn has_content_of(&self, status: &FederatedStatus) -> bool {
+        (&self.revision, &self.spec_revision) == (&status.revision, &status.spec_revision)
+    }
+
     pub fn is_picked(&self, cluster: &ClusterName) -> bool {
         self.rankings.get(cluster).is_some_and(|ranking| ranking.is_picked)
     }
@@ -201,7 +222,9 @@ impl Plan {
         let is_spared = |id: &ResourceId| self.retains(id) || (is_behind && self.in_target.contains(id));
         let stays = |id: &ResourceId| wanted.contains(id) || (self.selected.contains_key(cluster) && is_spared(id));
         let unwanted = durable.resources.iter().filter(|id| may_remove && !stays(id));
-        let mut remove: Vec<_> = unwanted.map(|id| (id.clone(), Disposal::of(id, &self.policy.deletion))).collect();
+        let disposal =
+            |id| if self.to_orphan.contains(id) { Disposal::Orphan } else { Disposal::of(id, &self.policy.deletion) };
+        let mut remove: Vec<_> = unwanted.map(|id| (id.clone(), disposal(id))).collect();
         for (id, disposal) in &mut remove {
             *disposal = disposal.sparing(id, durable.resources.iter().filter(|inner| stays(inner)));
         }

@@ -1,6 +1,9 @@
 //! Makes the plans of one generation of an object.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -9,6 +12,7 @@ use super::{
     checks::{check_policy, check_size},
     schedule,
     staging::{Revisions, Staging},
+    warnings::{self, Warning},
 };
 use crate::{
     api::{FederatedSpec, FederatedStatus, Mode, StatusBack},
@@ -73,6 +77,9 @@ pub struct Planner {
     revisions: Option<Revisions>,
     observation: Result<Arc<Observation>, Failure>,
     retained: Vec<crate::api::Target>,
+    to_orphan: BTreeSet<ResourceId>,
+    unknown_variables: Option<Warning>,
+    /// `None` if the selected resources come from files.
     hub_cluster_id: Option<String>,
     rendered: BTreeMap<ClusterName, (Basis, Result<Rendered, Failure>)>,
     divided: BTreeMap<ClusterName, (Rendered, Shares, Rendered)>,
@@ -82,7 +89,9 @@ impl Planner {
     pub fn new(id: &ObjectId, spec: Arc<FederatedSpec>, selected: Result<&Selected, &Failure>) -> Self {
         let template = selected
             .map_err(Clone::clone)
-            .and_then(|selected| Template::new(id, spec.clone(), &selected.manifests))
+            .and_then(|selected| {
+                Ok(Template::new(id, spec.clone(), &selected.manifests)?.with_hub_additions(&selected.hub_additions))
+            })
             .map(Arc::new);
         let returned =
             template.iter().filter(|_| spec.status_back != StatusBack::None).flat_map(|template| &template.selected);
@@ -90,6 +99,8 @@ impl Planner {
             id: id.clone(),
             observation: Observation::new(&spec, returned.cloned().collect()).map(Arc::new),
             retained: selected.map(|selected| selected.retained.clone()).unwrap_or_default(),
+            to_orphan: selected.map(|selected| selected.to_orphan.clone()).unwrap_or_default(),
+            unknown_variables: warnings::unknown_variables(&spec),
             hub_cluster_id: selected.ok().and_then(|selected| selected.hub_cluster_id.clone()),
             template,
             revisions: None,
@@ -103,8 +114,7 @@ impl Planner {
     pub fn staged(id: &ObjectId, spec: Arc<FederatedSpec>, selected: Result<&Selected, &Failure>) -> Self {
         let mut planner = Self::new(id, spec.clone(), selected);
         let is_staged = spec.rollout.is_some() && spec.apply.mode != Mode::ReportDiff && planner.template.is_ok();
-        planner.revisions =
-            selected.ok().filter(|_| is_staged).map(|selected| Revisions::new(&spec, &selected.manifests));
+        planner.revisions = selected.ok().filter(|_| is_staged).map(|selected| Revisions::new(&spec, selected));
         planner
     }
 
@@ -113,7 +123,7 @@ impl Planner {
         self.revisions.as_ref().map(|revisions| (&revisions.newest_id, &revisions.newest))
     }
 
-    pub fn learn(&mut self, id: &str, revision: Result<&Revision, &Failure>) {
+    pub fn learn(&mut self, id: &str, revision: Result<&Arc<Revision>, &Failure>) {
         if let Some(revisions) = self.revisions.as_mut().filter(|revisions| !revisions.knows(id)) {
             revisions.learn(&self.id, &self.spec, id, revision);
         }
@@ -143,6 +153,7 @@ impl Planner {
                 .map(|resource| resource.id.clone())
                 .collect(),
             retained: self.retained.clone(),
+            to_orphan: self.to_orphan.clone(),
             selects: !self.spec.select.is_empty(),
             staging: if self.spec.rollout.is_some() { Staging::Paused } else { Staging::Off },
             life,
@@ -150,6 +161,8 @@ impl Planner {
         };
         // Deleting needs only the inventory, so a broken manifest does not stand in its way.
         let placed = if life == Life::Living { self.place(situation, &mut plan) } else { Ok(()) };
+        let own_revision = self.template.as_ref().ok().map(|template| &template.revision);
+        plan.spec_revision = own_revision.filter(|own| Some(*own) != plan.revision.as_ref()).cloned();
         let suspended =
             || Failure::new(Reason::Suspended, "spec.suspend is set: unset it to let changes reach the members");
         plan.halt =
@@ -162,11 +175,6 @@ impl Planner {
 
     fn place(&mut self, situation: Situation<'_>, plan: &mut Plan) -> Result<(), Failure> {
         let members = schedule::choose(&self.id, &self.spec.placement, situation, plan)?;
-        let named = self.spec.overrides.iter().flat_map(|rule| rule.clusters.iter().flatten());
-        plan.unknown_in_overrides = named
-            .filter(|name| !situation.fleet.contains_key(name.as_str()))
-            .map(|name| name.as_str().into())
-            .collect();
         let clusters: Vec<_> = members.iter().map(|member| &*member.facts).collect();
         let templates: Templates = match self.revisions.as_ref().zip(self.spec.rollout.as_ref()) {
             Some((revisions, rollout)) => revisions.stage(rollout, &clusters, situation.stored, plan)?,
@@ -187,6 +195,15 @@ impl Planner {
                 self.rendered.insert(facts.name.clone(), (basis, rendered));
             }
         }
+        let overridden = self.rendered.values().flat_map(|(_, rendered)| rendered.iter().flat_map(|all| all.iter()));
+        let resources =
+            self.template.iter().flat_map(|template| template.resources()).chain(overridden.map(|one| &**one));
+        let warnings = [
+            warnings::unknown_clusters(&self.spec, situation.fleet),
+            self.unknown_variables.clone(),
+            warnings::repeated_entries(resources),
+        ];
+        plan.warnings = warnings.into_iter().flatten().collect();
         self.divide(&clusters, &templates, plan)?;
         if self.spec.placement.failover.is_some() {
             schedule::await_replacements(situation.stored, plan);
@@ -219,7 +236,7 @@ impl Planner {
         let template = template.as_ref().map_err(Clone::clone)?;
         let rendered = template.render(member)?;
         match &member.cluster_id {
-            _ if template.selected.is_empty() => Ok(rendered),
+            _ if template.selected.is_empty() || self.hub_cluster_id.is_none() => Ok(rendered),
             None => Err(Failure::new(Reason::Pending, "it has shown no clusterID yet, so it may be the hub itself")),
             // On the hub a selected resource would be its own copy, unless its namespace has another name there.
             found if *found == self.hub_cluster_id => {

@@ -3,19 +3,20 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 
-use super::{assigned, limits};
+use super::{assigned, duplicates::merge_repeated, limits};
 use crate::{
     copy::marks,
     identity::{Digest, ResourceId, split_api_version},
     kinds,
     kubefed::api::Operation,
     packed::Packed,
+    pointer,
 };
 
 pub const WAVE: &str = "fleetsync.dev/wave";
 
 /// A resource as it should be on a member, without our marks.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Resource {
     pub id: ResourceId,
     pub version: String,
@@ -27,11 +28,51 @@ pub struct Resource {
     pub bytes: usize,
     /// KubeFed's, which apply after the live fields have been retained.
     pub overrides: Vec<Operation>,
+    /// The parts of `body` that the hub has added to a selected resource. They count for the digest, as they did in
+    /// every release, and are sent only to a copy that has them already.
+    pub hub_additions: Box<[HubAddition]>,
+    pub notes: Option<Box<ManifestNotes>>,
+}
+
+/// A field that no user has set, by its JSON Pointer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HubAddition {
+    pub path: String,
+    pub value: Value,
+}
+
+/// What few resources have, noted once so that no pass has to unpack the body for it.
+#[derive(Clone, Debug)]
+pub struct ManifestNotes {
+    empty_ca_bundles: Vec<String>,
+    repeats: Vec<String>,
+}
+
+impl ManifestNotes {
+    fn of(id: &ResourceId, body: &Value, repeats: Vec<String>) -> Option<Box<Self>> {
+        let holders = match id.group_kind() {
+            ("admissionregistration.k8s.io", _) => (0..body["webhooks"].as_array().map_or(0, Vec::len))
+                .map(|index| format!("/webhooks/{index}/clientConfig"))
+                .collect(),
+            ("apiregistration.k8s.io", "APIService") => vec!["/spec".into()],
+            ("apiextensions.k8s.io", "CustomResourceDefinition") => {
+                vec!["/spec/conversion/webhook/clientConfig".into()]
+            }
+            _ => Vec::new(),
+        };
+        // "Cg==" is a newline, which Kubebuilder's scaffolding puts there.
+        let is_empty = |path: &String| {
+            body.pointer(path).is_some_and(|bundle| bundle.is_null() || bundle == "" || bundle == "Cg==")
+        };
+        let empty_ca_bundles: Vec<_> =
+            holders.iter().map(|holder| format!("{holder}/caBundle")).filter(is_empty).collect();
+        (empty_ca_bundles.len() + repeats.len() > 0).then(|| Self { empty_ca_bundles, repeats }.into())
+    }
 }
 
 impl PartialEq for Resource {
     fn eq(&self, other: &Self) -> bool {
-        self.digest == other.digest
+        self.digest == other.digest && self.hub_additions == other.hub_additions
     }
 }
 
@@ -52,22 +93,54 @@ impl Resource {
             marks::strip(metadata);
         }
         let wave = wave_of(&body).ok_or_else(|| format!("the annotation {WAVE} must be a whole number in quotes"))?;
-        let digest = Digest::of(&as_stored(&id, body.clone()));
-        let has_replicas = !body["spec"]["replicas"].is_null();
-        Ok(Self { id, version, body: (&body).into(), has_replicas, digest, wave, bytes, overrides: Vec::new() })
+        Ok(Self { wave, bytes, ..Self::unchecked(id, version, body) })
+    }
+
+    fn unchecked(id: ResourceId, version: String, body: Value) -> Self {
+        let (packed, has_replicas) = ((&body).into(), !body["spec"]["replicas"].is_null());
+        let (stored, repeats) = as_stored(&id, body);
+        Self {
+            notes: ManifestNotes::of(&id, &stored, repeats),
+            digest: Digest::of(&stored),
+            id,
+            version,
+            body: packed,
+            has_replicas,
+            wave: 0,
+            bytes: 0,
+            overrides: Vec::new(),
+            hub_additions: Box::default(),
+        }
     }
 
     /// The same resource with another identity or body.
     pub fn moved(&self, id: ResourceId, body: Value) -> Self {
-        Self {
-            digest: Digest::of(&as_stored(&id, body.clone())),
-            id,
-            has_replicas: !body["spec"]["replicas"].is_null(),
-            body: (&body).into(),
-            version: self.version.clone(),
+        let moved = Self {
+            wave: self.wave,
+            bytes: self.bytes,
             overrides: self.overrides.clone(),
-            ..*self
-        }
+            ..Self::unchecked(id, self.version.clone(), body)
+        };
+        moved.with_hub_additions(&self.hub_additions)
+    }
+
+    /// Takes those of `additions` that the body has unchanged. One that has been overridden is the user's.
+    pub fn with_hub_additions<'a>(self, additions: impl IntoIterator<Item = &'a HubAddition>) -> Self {
+        let body = std::cell::LazyCell::new(|| self.body.unpack());
+        let unchanged = additions.into_iter().filter(|added| body.pointer(&added.path) == Some(&added.value));
+        let hub_additions = unchanged.cloned().collect();
+        drop(body);
+        Self { hub_additions, ..self }
+    }
+
+    /// An empty `caBundle` is a place for a CA injector to fill.
+    pub fn empty_ca_bundles(&self) -> impl Iterator<Item = String> {
+        self.notes.iter().flat_map(|notes| notes.empty_ca_bundles.iter().cloned())
+    }
+
+    /// The list entries that the manifest gives twice, in words.
+    pub fn repeats(&self) -> &[String] {
+        self.notes.as_ref().map_or(&[], |notes| &notes.repeats)
     }
 
     /// Whether this is the CRD that serves `other`'s kind at its version.
@@ -82,10 +155,34 @@ impl Resource {
             && versions.any(|version| version["name"] == other.version && version["served"] == true)
     }
 
-    /// The body to apply. A Secret's `stringData` is folded into `data`: the server would do the
-    /// same, but then neither drift nor a dropped key could be seen.
+    /// What the user wrote: the body without the hub's additions.
+    pub fn manifest(&self) -> Value {
+        self.manifest_with(|_, _| false)
+    }
+
+    fn manifest_with(&self, keeps: impl Fn(&Value, &str) -> bool) -> Value {
+        let mut body = self.body.unpack();
+        let unwanted: Vec<_> = self.hub_additions.iter().filter(|added| !keeps(&body, &added.path)).collect();
+        // Backwards, so that removing a list item moves none that is still to go.
+        unwanted.iter().rev().for_each(|added| pointer::remove(&mut body, &added.path));
+        body
+    }
+
+    /// The same without repeated entries, as a member gets it.
+    pub fn printable(&self) -> Value {
+        let mut body = self.manifest();
+        merge_repeated(&self.id, &mut body);
+        body
+    }
+
+    /// The body to apply to a member that has no copy.
     pub fn stored_form(&self) -> Value {
-        as_stored(&self.id, self.body.unpack())
+        self.stored_form_with(|_, _| false)
+    }
+
+    /// The same, with those of the hub's additions that it `keeps`, given the whole body and their path.
+    pub fn stored_form_with(&self, keeps: impl Fn(&Value, &str) -> bool) -> Value {
+        as_stored(&self.id, self.manifest_with(keeps)).0
     }
 }
 
@@ -97,7 +194,9 @@ pub fn wave_of(resource: &Value) -> Option<i32> {
     }
 }
 
-fn as_stored(id: &ResourceId, mut body: Value) -> Value {
+/// Also returns the repeated entries that it has merged. A Secret's `stringData` is folded into `data`:
+/// the server would do the same, but then neither drift nor a dropped key could be seen.
+fn as_stored(id: &ResourceId, mut body: Value) -> (Value, Vec<String>) {
     if id.is_secret()
         && let Value::Object(fields) = &mut body
         && fields.get("data").is_none_or(|data| data.is_object() || data.is_null())
@@ -108,13 +207,16 @@ fn as_stored(id: &ResourceId, mut body: Value) -> Value {
             body["data"][key] = value;
         }
     }
-    body
+    let repeats = merge_repeated(id, &mut body);
+    (body, repeats)
 }
 
 /// `None` if a value is not text, which is left for the member to refuse.
 fn encode_all(string_data: &Value) -> Option<Map<String, Value>> {
     let entries = string_data.as_object()?.iter();
-    entries.map(|(key, text)| Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()))).collect()
+    // The server reads a null as empty text.
+    let encode = |text: &Value| Some(BASE64_STANDARD.encode(if text.is_null() { "" } else { text.as_str()? }));
+    entries.map(|(key, text)| Some((key.clone(), encode(text)?.into()))).collect()
 }
 
 pub fn identify(body: &Value, confined_to: Option<&str>) -> Result<(ResourceId, String), String> {

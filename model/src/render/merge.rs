@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-/// As in a strategic merge patch, `$patch: delete` on a named item removes it.
+/// As in a strategic merge patch, `$patch: delete` removes a named item or a key. Unlike a null, it survives every client.
 const DIRECTIVE: &str = "$patch";
 
 /// The keys that lead to a list which the patch addresses by name, but whose items names do not
@@ -16,7 +16,7 @@ pub fn merge(target: &mut Value, patch: &Value) -> Result<(), Ambiguous> {
         Value::Object(changes) => {
             let mut fields = if let Value::Object(fields) = target.take() { fields } else { Map::new() };
             for (key, change) in changes {
-                if change.is_null() {
+                if change.is_null() || change[DIRECTIVE] == "delete" {
                     fields.remove(key);
                 } else if let Err(Ambiguous(mut path)) = merge(fields.entry(key).or_insert(Value::Null), change) {
                     path.insert(0, key.clone());

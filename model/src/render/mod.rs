@@ -1,6 +1,7 @@
 //! Turns manifests and overrides into what one cluster should hold.
 
 mod assigned;
+mod duplicates;
 #[cfg(test)]
 mod fuzz;
 mod limits;
@@ -18,8 +19,11 @@ use std::{
 
 use serde_json::{Value, json};
 
-pub use manifest::{Resource, identify, is_dns_label, wave_of};
-pub use {limits::measure, variables::expand_text};
+pub use manifest::{HubAddition, Resource, identify, is_dns_label, wave_of};
+pub use {
+    limits::measure,
+    variables::{expand_text, misspelt_variables},
+};
 
 use crate::{
     api::FederatedSpec,
@@ -77,6 +81,7 @@ impl Template {
                 base.push(Arc::new(resource));
             }
         }
+        duplicates::retarget_services(&mut base);
         base.sort_by_key(|resource| (resource.wave, kinds::rank(&resource.id)));
         for (index, rule) in spec.overrides.iter().enumerate() {
             overrides::check(rule).map_err(|problem| Failure::invalid(format!("spec.overrides[{index}]"), problem))?;
@@ -88,6 +93,16 @@ impl Template {
         }
         let inventory_bytes = json!(seen.keys().chain(&selected).collect::<Vec<_>>()).to_string().len();
         Ok(Self { revision: Digest::of(&content).short(), bytes, selected, inventory_bytes, spec, base: base.into() })
+    }
+
+    /// Notes which parts of the selected resources are to stay on the hub.
+    pub fn with_hub_additions(mut self, additions: &BTreeMap<ResourceId, Vec<HubAddition>>) -> Self {
+        let noted = |one: &Arc<Resource>| match additions.get(&one.id).filter(|_| self.selected.contains(&one.id)) {
+            Some(added) => Resource::clone(one).with_hub_additions(added).into(),
+            None => one.clone(),
+        };
+        self.base = self.base.iter().map(noted).collect();
+        self
     }
 
     pub fn resources(&self) -> impl Iterator<Item = &Resource> {

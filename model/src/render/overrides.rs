@@ -78,7 +78,15 @@ fn changed(resource: &Resource, rule: &Override, cluster: &Facts) -> Result<Reso
     if changed.id != resource.id {
         return Err(": an override cannot change a resource's group, kind, namespace or name".into());
     }
-    Ok(changed)
+    Ok(changed.with_hub_additions(resource.hub_additions.iter().filter(|added| !sets(rule, &added.path))))
+}
+
+/// Whether `rule` gives a value at `path`, even the one that is there already.
+fn sets(rule: &Override, path: &str) -> bool {
+    let covers = |operation: &PatchOperation| {
+        path.strip_prefix(&operation.path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    json!(rule.merge).pointer(path).is_some() || rule.json_patch.iter().flatten().any(covers)
 }
 
 fn patch(body: &mut Value, operation: &PatchOperation, cluster: &Facts) -> Result<(), String> {

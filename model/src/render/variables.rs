@@ -15,6 +15,22 @@ pub fn expand_text(text: &str, cluster: &Facts) -> Result<String, String> {
     Expansion { cluster, bytes: 0 }.text(text)
 }
 
+/// What looks like one of our variables and is none, so that it stays text.
+pub fn misspelt_variables(text: &str) -> impl Iterator<Item = String> {
+    text.split("${").skip(1).filter_map(|rest| {
+        // Only a name is quoted, since the text around it may be a Secret's.
+        let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && !" .-_/".contains(c)).unwrap_or(rest.len());
+        let (inside, is_closed) = (&rest[..end], rest[end..].starts_with('}'));
+        let (root, variable) = inside.trim_start_matches([' ', '.']).split_once('.')?;
+        let is_known = variable == "name" || variable.starts_with("labels.") || variable.starts_with("values.");
+        let is_ours = is_known
+            && inside.starts_with("cluster.")
+            && rest.find(['}', '$']).is_some_and(|end| rest[end..].starts_with('}'));
+        let looks_like_ours = ["cluster", "clusters"].contains(&root.to_lowercase().as_str());
+        (looks_like_ours && !is_ours).then(|| if is_closed { format!("${{{inside}}}") } else { format!("${{{root}.…") })
+    })
+}
+
 struct Expansion<'a> {
     cluster: &'a Facts,
     bytes: usize,
@@ -65,6 +81,36 @@ impl<'a> Expansion<'a> {
         match found {
             Some(text) => Ok(Some(text)),
             None => Err(format!("${{cluster.{variable}}} is not set: add {key} to the MemberCluster's {field}")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_near_misses_of_a_variable_are_reported() {
+        for text in [
+            "${cluster.value.pw}",
+            "${cluster.Name}",
+            "${ cluster.name }",
+            "${Cluster.name}",
+            "${clusters.name}",
+            "${cluster.labels}",
+        ] {
+            assert_eq!(Vec::from_iter(misspelt_variables(&format!("a{text}b"))), [text]);
+        }
+        assert_eq!(Vec::from_iter(misspelt_variables("${cluster.name hunter2")), ["${cluster.…"]);
+        for text in [
+            "${cluster.name}",
+            "${cluster.labels.a.io/b}",
+            "${cluster.values.a:b}",
+            "${CLUSTER_NAME}",
+            "${cluster}",
+            "${env.cluster.x}",
+        ] {
+            assert_eq!(misspelt_variables(text).next(), None, "{text}");
         }
     }
 }

@@ -12,13 +12,13 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use revision::Revision;
-pub use rules::Rules;
+pub use rules::{Rules, WorkloadsToTest};
 pub use step::advance;
 
 use crate::{
     api::{Phase, RolloutStatus},
     failure::{Failure, Reason},
-    identity::ClusterName,
+    identity::{ClusterName, ResourceId},
 };
 
 /// How a cluster does at the revision that it was last given.
@@ -40,6 +40,14 @@ pub struct Cluster {
     /// Whether it may hold copies, and the revision last applied there in full.
     pub is_reached: bool,
     pub applied: Option<String>,
+    /// Those that it has been given.
+    pub workloads: BTreeMap<ResourceId, Pods>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pods {
+    None,
+    Some,
 }
 
 impl RolloutStatus {
@@ -59,6 +67,7 @@ impl RolloutStatus {
     pub fn blocker(&self) -> Option<Failure> {
         let reason = match self.phase {
             Phase::Complete => return None,
+            Phase::Progressing if self.awaits.is_some() || self.is_at_an_empty_stage() => Reason::StageUntested,
             Phase::Progressing => Reason::RollingOut,
             Phase::Soaking => Reason::Soaking,
             Phase::AwaitingApproval => Reason::AwaitingApproval,
@@ -66,6 +75,12 @@ impl RolloutStatus {
             Phase::RolledBack => Reason::RolledBack,
         };
         Some(Failure::new(reason, &self.message))
+    }
+
+    /// With no cluster in any stage, the placement is what is wrong.
+    fn is_at_an_empty_stage(&self) -> bool {
+        self.stages.iter().find(|stage| !stage.passed).is_some_and(|open| open.clusters == 0)
+            && self.stages.iter().any(|stage| stage.clusters > 0)
     }
 
     /// Time that passes while nothing may be done counts neither for a soak nor against a timeout.

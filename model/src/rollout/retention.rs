@@ -6,9 +6,8 @@ use crate::object::HubObject;
 
 /// Those that a plan needs, given the spec's own.
 pub fn needed(object: &HubObject, newest: &str) -> BTreeSet<String> {
-    let pin = object.spec.iter().filter_map(|spec| spec.rollout.as_ref()?.pin.as_ref());
     let assigned = object.status.rollout.iter().flat_map(|rollout| rollout.assigned.keys().chain(&rollout.last_good));
-    assigned.chain(pin).cloned().chain([newest.into()]).collect()
+    assigned.chain(object.pin()).cloned().chain([newest.into()]).collect()
 }
 
 /// `None` if the hub is to be left alone. `newest` is known once the spec has rendered.

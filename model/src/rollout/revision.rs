@@ -1,12 +1,16 @@
 //! One frozen version of an object's content. It is stored data: never change its form.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
     api::{FederatedSpec, Override},
+    failure::{Failure, Reason},
     identity::{Digest, ResourceId},
     render::identify,
+    select::Selected,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,10 +44,27 @@ impl Revision {
         Digest::of(&json!(self)).short()
     }
 
-    /// What it selects, with its Secrets as they are among the resources that are selected `now`.
-    pub fn selected_with(&self, now: &[Value]) -> Vec<Value> {
-        let secrets = now.iter().filter(|manifest| as_secret(manifest).is_some_and(|id| self.secrets.contains(&id)));
+    /// What it selects, with its Secrets as they are on the hub `now`.
+    pub fn selected_with(&self, now: &Selected) -> Vec<Value> {
+        let on_hub = now.manifests.iter().chain(now.earlier_secrets.values().flatten());
+        let secrets = on_hub.filter(|manifest| as_secret(manifest).is_some_and(|id| self.secrets.contains(&id)));
         self.selected.iter().chain(secrets).cloned().collect()
+    }
+
+    /// The Secrets that it names and that are no longer selected, so that they have to be read by name.
+    pub fn unselected_secrets(&self, now: &Selected) -> BTreeSet<ResourceId> {
+        let selected: BTreeSet<_> =
+            now.manifests.iter().filter(|manifest| manifest["kind"] == "Secret").filter_map(as_secret).collect();
+        self.secrets.iter().filter(|id| !selected.contains(id)).cloned().collect()
+    }
+
+    /// It cannot be rolled out if one of its Secrets is neither on the hub nor in the `inventory` of what the members hold.
+    pub fn check_secrets(&self, now: &Selected, inventory: &[ResourceId]) -> Result<(), Failure> {
+        let is_lost = |id: &&ResourceId| now.earlier_secrets.get(id) == Some(&None) && !inventory.contains(id);
+        self.secrets.iter().find(is_lost).map_or(Ok(()), |secret| {
+            let message = format!("revision {} needs {secret}, which is no longer on the hub or may not be read: create it again, or choose another revision", self.id());
+            Err(Failure::new(Reason::RevisionUnavailable, message))
+        })
     }
 }
 

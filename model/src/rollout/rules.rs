@@ -1,14 +1,18 @@
 //! `spec.rollout`, checked and applied to the clusters that are selected.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+use super::{Cluster, Pods};
 use crate::{
     api::{OnFailure, Rollout},
     failure::Failure,
     fleet::Facts,
-    identity::ClusterName,
+    identity::{ClusterName, ResourceId},
 };
 
 /// The stage of the clusters that match none.
@@ -25,6 +29,30 @@ pub struct Rules {
     /// By its index in `stages`.
     pub stage_of: BTreeMap<ClusterName, usize>,
     pub approvals: Vec<String>,
+    pub workloads: Option<WorkloadsToTest>,
+}
+
+/// What a stage has to run a pod of before it opens the next.
+#[derive(Clone, Debug)]
+pub enum WorkloadsToTest {
+    /// Those that the target changes. One that an override omits from the whole stage is excused, if another runs.
+    EachOf(BTreeSet<ResourceId>),
+    /// It changes none, and what it does change may affect any.
+    AnyOf(BTreeSet<ResourceId>),
+}
+
+impl WorkloadsToTest {
+    /// One that has no pod on any of the stage's `clusters`.
+    pub fn untested(&self, clusters: &[&Cluster]) -> Option<&ResourceId> {
+        let (Self::EachOf(ids) | Self::AnyOf(ids)) = self;
+        let is_anywhere =
+            |id: &ResourceId, pods| clusters.iter().any(|cluster| cluster.workloads.get(id) == Some(&pods));
+        match self {
+            _ if !ids.iter().any(|id| is_anywhere(id, Pods::Some)) => ids.first(),
+            Self::EachOf(_) => ids.iter().find(|id| is_anywhere(id, Pods::None) && !is_anywhere(id, Pods::Some)),
+            Self::AnyOf(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -81,6 +109,7 @@ impl Rules {
             stages,
             stage_of,
             approvals: approvals.into(),
+            workloads: None,
         })
     }
 }

@@ -114,13 +114,22 @@ impl<'a> Step<'a> {
             return;
         }
         let is_first = self.state.target.is_empty();
+        let ended = match self.state.phase {
+            Phase::Halted | Phase::RolledBack => Some(self.state.phase),
+            _ => self.rules.is_pinned.then_some(Phase::RolledBack),
+        };
+        for entry in &mut self.state.history {
+            if entry.revision == self.state.target {
+                entry.ended = ended;
+            }
+        }
         self.restart();
         self.state.target.clone_from(target);
         let good = self.state.history.iter().any(|entry| entry.revision == *target && entry.good);
         // A pin keeps the order, so that one rollback after another keeps going back.
         if !self.rules.is_pinned || self.state.history.iter().all(|entry| entry.revision != *target) {
             self.state.history.retain(|entry| entry.revision != *target);
-            self.state.history.push(RevisionEntry { revision: target.clone(), time: self.stamp(), good });
+            self.state.history.push(RevisionEntry { revision: target.clone(), time: self.stamp(), good, ended: None });
         }
         // An object that gains a rollout may have this revision everywhere already.
         let has_it =
@@ -239,6 +248,18 @@ impl<'a> Step<'a> {
                     away => format!("{away} cannot be reached, or is suspended"),
                 };
                 return (Phase::Progressing, format!("stage {name} passes only with an Available cluster, and {why}"));
+            }
+            let waiver = format!("untested.{id}");
+            let opens_more = self.clusters.iter().any(|cluster| self.stage_of(cluster) > index);
+            let workloads =
+                self.rules.workloads.as_ref().filter(|_| opens_more && !self.rules.approvals.contains(&waiver));
+            if let Some(untested) = workloads.and_then(|workloads| workloads.untested(&members)) {
+                let message = format!(
+                    "stage {name} ran no pod of {untested} at revision {target}, so it opens nothing: give {} a replica, or approve {waiver}",
+                    name_some(members.iter().map(|cluster| &cluster.name), 3)
+                );
+                (self.state.awaits, self.state.soaking_since) = (Some(waiver), None);
+                return (Phase::Progressing, message);
             }
             let since = self.state.soaking_since.take().unwrap_or_else(|| self.stamp());
             if !gate.soak.is_zero() && !self.has_lasted(&since, gate.soak) {

@@ -57,6 +57,7 @@ impl World {
             health: health.clone(),
             is_reached: self.given(name).is_some(),
             applied: None,
+            workloads: BTreeMap::new(),
         };
         let clusters: Vec<_> = self.members.iter().map(cluster).collect();
         let before: Vec<_> =
@@ -226,5 +227,30 @@ proptest! {
         }
         world.settle();
         prop_assert_eq!((world.state().phase, Vec::from_iter(world.state().assigned.keys())), (Phase::Complete, vec![&world.target]));
+    }
+}
+
+#[test]
+fn a_stage_has_to_run_each_changed_workload_that_it_is_given() {
+    let [web, agent] = ["web", "agent"].map(|name| ResourceId::new("apps", "Deployment", None, name));
+    let both = BTreeSet::from([web.clone(), agent.clone()]);
+    let (each, any) = (WorkloadsToTest::EachOf(both.clone()), WorkloadsToTest::AnyOf(both));
+    for (of_web, of_agent, passes) in [
+        (Some(Pods::Some), Some(Pods::Some), [true, true]),
+        (Some(Pods::None), Some(Pods::Some), [false, true]),
+        (None, Some(Pods::Some), [true, true]),
+        (None, Some(Pods::None), [false, false]),
+        (None, None, [false, false]),
+    ] {
+        let given =
+            [(web.clone(), of_web), (agent.clone(), of_agent)].into_iter().filter_map(|(id, pods)| Some((id, pods?)));
+        let cluster = Cluster {
+            name: "a".into(),
+            health: Health::Available,
+            is_reached: true,
+            applied: None,
+            workloads: given.collect(),
+        };
+        assert_eq!([&each, &any].map(|rule| rule.untested(&[&cluster]).is_none()), passes, "{cluster:?}");
     }
 }

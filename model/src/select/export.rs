@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::status_back;
-use crate::identity::ResourceId;
+use crate::{identity::ResourceId, managed_fields};
 
 /// Other tools track their resources by these, and would take a copy for their own.
 const TRACKING: [&str; 9] = [
@@ -31,18 +31,20 @@ pub fn is_never_content(group: &str, kind: &str) -> bool {
 
 /// Whether each cluster makes its own. Such a resource is taken only if it is named.
 pub fn is_generated(id: &ResourceId, live: &Value) -> bool {
-    let mut owners = live["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-    owners.any(|owner| owner["controller"] == true)
+    /// A controller puts these into every namespace, with no owner reference.
+    const CA_BUNDLES: [&str; 4] =
+        ["kube-root-ca.crt", "istio-ca-root-cert", "istio-ca-crl", "openshift-service-ca.crt"];
+    live["metadata"]["ownerReferences"][0].is_object()
         || match id.group_kind() {
-            ("", "ConfigMap") => &*id.name == "kube-root-ca.crt",
+            ("", "ConfigMap") => {
+                CA_BUNDLES.contains(&&*id.name) || live["metadata"]["labels"]["istio.io/config"] == "true"
+            }
             ("", "ServiceAccount") => &*id.name == "default",
             // A StatefulSet's claims have no owner by default.
-            ("", "PersistentVolumeClaim") => {
-                live["metadata"]["managedFields"].as_array().into_iter().flatten().any(|entry| {
-                    entry["manager"] == "kube-controller-manager"
-                        && entry["fieldsV1"]["f:spec"]["f:accessModes"].is_object()
-                })
-            }
+            ("", "PersistentVolumeClaim") => managed_fields::entries(live).any(|entry| {
+                entry["manager"] == "kube-controller-manager"
+                    && entry["fieldsV1"]["f:spec"]["f:accessModes"].is_object()
+            }),
             ("", "Secret") => {
                 live["type"] == "kubernetes.io/service-account-token" || live["type"] == "helm.sh/release.v1"
             }
@@ -52,11 +54,13 @@ pub fn is_generated(id: &ResourceId, live: &Value) -> bool {
 
 /// Whether some client has set this field of `spec`. What the server allocates belongs to no field manager.
 fn is_chosen(live: &Value, path: &[&str]) -> bool {
-    let mut entries = live["metadata"]["managedFields"].as_array().into_iter().flatten();
-    entries.any(|entry| path.iter().fold(&entry["fieldsV1"]["f:spec"], |set, key| &set[key]).is_object())
+    // A resource from a file has never been stored, and holds only what was written.
+    live["metadata"]["resourceVersion"].is_null()
+        || managed_fields::entries(live)
+            .any(|entry| path.iter().fold(&entry["fieldsV1"]["f:spec"], |set, key| &set[key]).is_object())
 }
 
-/// A manifest for the members. It is the same for every version of `live` that a user has not edited.
+/// The manifest that digests and revisions are made from, so its form must not change. See [`super::hub_additions`] for the rest.
 pub fn export(id: &ResourceId, live: &Value) -> Value {
     let mut manifest = live.clone();
     let mut drop = |pointer: &str, key: &str| manifest.pointer_mut(pointer).and_then(Value::as_object_mut)?.remove(key);

@@ -1,20 +1,28 @@
 //! `select`: ordinary resources on the hub, as manifests, and their status on the way back.
 
+mod authorship;
 mod export;
+mod job_status;
 mod references;
+mod stand_ins;
 pub mod status_back;
 mod sum;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
 
+pub use authorship::hub_additions;
 pub use export::{export, is_generated, is_never_content};
 pub use references::references;
+pub use stand_ins::StandIns;
 
 use crate::{
     api::{Select, Selector, Target},
     failure::Failure,
-    identity::{ObjectId, split_api_version},
-    render::is_dns_label,
+    identity::{ObjectId, ResourceId, split_api_version},
+    object::HubObject,
+    render::{HubAddition, Template, is_dns_label},
 };
 
 pub const MAX_RESOURCES: usize = 1000;
@@ -27,6 +35,12 @@ pub struct Selected {
     pub manifests: Vec<Value>,
     /// What may be selected and could not be read, or is referred to and missing.
     pub retained: Vec<Target>,
+    /// The parts of the manifests that no user wrote.
+    pub hub_additions: BTreeMap<ResourceId, Vec<HubAddition>>,
+    /// Resources that were sent, and that turn out to be the hub's own. Their copies are orphaned, not deleted.
+    pub to_orphan: BTreeSet<ResourceId>,
+    /// Secrets that only earlier revisions name, as they are on the hub now. `None` if one is not there.
+    pub earlier_secrets: BTreeMap<ResourceId, Option<Value>>,
     pub hub_cluster_id: Option<String>,
 }
 
@@ -73,5 +87,53 @@ pub fn request<'a>(owner: &'a ObjectId, index: usize, entry: &'a Select) -> Resu
         }
         (None, None, None, Some(namespace)) => Ok(Request::ContentsOf(namespace)),
         _ => Err(invalid("give apiVersion and kind with a name or a selector, or give contentsOf alone")),
+    }
+}
+
+/// Whether `object` selects `id`, or could after an edit of that resource alone.
+pub fn may_select(object: &HubObject, id: &ResourceId) -> bool {
+    let mut entries = object.spec.iter().flat_map(|spec| spec.select.iter().enumerate());
+    let is_in = |namespace: Option<&str>| namespace.is_none() || namespace == id.namespace.as_deref();
+    entries.any(|(index, entry)| match request(&object.id, index, entry) {
+        _ if object.status.inventory.contains(id) => true,
+        Ok(Request::Named(kind, name)) => {
+            id.group_kind() == (kind.group, kind.name) && *id.name == *name && is_in(kind.namespace)
+        }
+        Ok(Request::Labelled(kind, _)) => id.group_kind() == (kind.group, kind.name) && is_in(kind.namespace),
+        Ok(Request::ContentsOf(namespace)) => is_in(Some(namespace)),
+        Err(_) => false,
+    })
+}
+
+/// How the selection that a status speaks of stands to one that has just been read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freshness {
+    Current,
+    Stale,
+    /// The reader may not see all that the operator does.
+    Unknown,
+}
+
+pub fn freshness(object: &HubObject, now: &Selected) -> Freshness {
+    let status = &object.status;
+    let is_recorded = |manifests: &[Value]| {
+        let template =
+            object.spec.as_ref().ok().and_then(|spec| Template::new(&object.id, spec.clone(), manifests).ok());
+        template.map(|template| template.revision).as_ref()
+            == status.spec_revision.as_ref().or(status.revision.as_ref())
+    };
+    // `contentsOf` passes over the kinds that its reader may not read, and the operator may have fewer rights.
+    let takes_contents = object.spec.iter().flat_map(|spec| &spec.select).any(|entry| entry.contents_of.is_some());
+    let is_of_a_sent_kind = |manifest: &&Value| status.inventory.iter().any(|id| manifest["kind"] == *id.kind);
+    let of_sent_kinds = || Vec::from_iter(now.manifests.iter().filter(is_of_a_sent_kind).cloned());
+    let mut unread_kinds = now.retained.iter().filter(|target| target.name.is_none() && target.group.is_some());
+    if is_recorded(&now.manifests) {
+        Freshness::Current
+    } else if (takes_contents && is_recorded(&of_sent_kinds()))
+        || unread_kinds.any(|kind| status.inventory.iter().any(|id| kind.matches(id)))
+    {
+        Freshness::Unknown
+    } else {
+        Freshness::Stale
     }
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{Hindrance, sum};
+use super::{Hindrance, job_status, sum};
 use crate::{
     api::StatusBack,
     identity::{ClusterName, Digest, ObjectId, ResourceId, is_older},
+    kinds,
     observation::CopyStatus,
 };
 
@@ -28,18 +29,28 @@ pub struct Original {
     status: Value,
     /// The field managers that write its status.
     writers: Vec<String>,
+    /// The server refuses an address for a Service of another type, which an override may have made a LoadBalancer.
+    refuses_addresses: bool,
 }
 
 /// What one cluster says of one resource.
 #[derive(Clone, Copy)]
 pub enum Word<'a> {
     Has(&'a CopyStatus),
+    /// Its copy is of an earlier revision of the resource, as a rollout or a pin has it.
+    Outdated(&'a CopyStatus),
     /// It is to have a copy, and has none yet.
     Lacks,
     /// It cannot say now.
     Silent,
     /// It is about to say.
     Awaited,
+}
+
+impl<'a> Word<'a> {
+    fn copy(self) -> Option<&'a CopyStatus> {
+        if let Self::Has(copy) | Self::Outdated(copy) = self { Some(copy) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,6 +88,7 @@ impl Original {
                 .and_then(|text| serde_json::from_str(text).ok())
                 .unwrap_or_default(),
             status: live["status"].clone(),
+            refuses_addresses: live["kind"] == "Service" && live["spec"]["type"] != "LoadBalancer",
             writers: writers.filter_map(|entry| entry["manager"].as_str()).map(Into::into).collect(),
         }
     }
@@ -122,9 +134,15 @@ impl Original {
     ) -> Option<Change> {
         let has_annotation = self.annotation["owner"] == owner.to_string();
         let has_status = self.writers.contains(&field_manager(owner));
+        // The server lets nobody undo a Job's start or its outcome.
+        let can_take_back = has_status
+            && !kinds::is_job(id)
+            && (self.collision_count_only() == json!({}) || self.status != self.collision_count_only());
         match mode {
             StatusBack::None | StatusBack::Status if has_annotation => Some(Change::Annotate(None)),
-            StatusBack::None | StatusBack::Annotation if has_status => Some(Change::Status(json!({}))),
+            StatusBack::None | StatusBack::Annotation if can_take_back => {
+                Some(Change::Status(self.collision_count_only()))
+            }
             StatusBack::None => None,
             _ if self.hindrance(owner, id, mode, words.len()).is_some() => None,
             StatusBack::Annotation => {
@@ -132,7 +150,7 @@ impl Original {
                 (next != self.annotation).then(|| Change::Annotate((!next.is_null()).then(|| next.to_string())))
             }
             StatusBack::Status => {
-                let next = self.status(words)?;
+                let next = self.acceptable(id, self.status(id, words)?)?;
                 let is_news =
                     significant(&next) != significant(&self.status) && (has_status || significant(&next).is_some());
                 is_news.then_some(Change::Status(next))
@@ -144,7 +162,7 @@ impl Original {
         let (mut clusters, mut room, mut omitted) = (Map::new(), MAX_ANNOTATION_BYTES - 1024, 0);
         for (cluster, word) in words {
             let status = match word {
-                Word::Has(copy) => &copy.status,
+                Word::Has(copy) | Word::Outdated(copy) => &copy.status,
                 Word::Silent | Word::Awaited => &self.annotation["clusters"][cluster.as_str()],
                 Word::Lacks => continue,
             };
@@ -165,23 +183,57 @@ impl Original {
         }
     }
 
+    /// The server never lets a workload's `collisionCount` fall.
+    fn collision_count_only(&self) -> Value {
+        Value::Object(Map::from_iter(
+            self.status.get("collisionCount").map(|count| ("collisionCount".into(), count.clone())),
+        ))
+    }
+
+    /// `status`, changed so that it passes the API server's validation. `None` if nothing more can be written.
+    fn acceptable(&self, id: &ResourceId, mut status: Value) -> Option<Value> {
+        if kinds::is_job(id) {
+            return job_status::after(&self.status, status);
+        }
+        if &*id.group == "apps" {
+            status.as_object_mut()?.remove("collisionCount");
+            json_patch::merge(&mut status, &self.collision_count_only());
+        }
+        if self.refuses_addresses {
+            status.as_object_mut()?.remove("loadBalancer");
+        }
+        Some(status)
+    }
+
     /// `None` while a sum would dip only because an answer is on its way.
-    fn status(&self, words: &BTreeMap<&ClusterName, Word<'_>>) -> Option<Value> {
+    fn status(&self, id: &ResourceId, words: &BTreeMap<&ClusterName, Word<'_>>) -> Option<Value> {
         if words.values().any(|word| matches!(word, Word::Awaited)) {
             return None;
         }
-        let copies: Vec<_> =
-            words.values().filter_map(|word| if let Word::Has(copy) = word { Some(copy) } else { None }).collect();
+        let copies: Vec<_> = words.values().filter_map(|word| word.copy()).collect();
         let nothing = json!({});
-        let statuses: Vec<_> =
-            words.values().map(|word| if let Word::Has(copy) = word { &*copy.status } else { &nothing }).collect();
+        // A Job's outcome is final, so that of an earlier revision must not reach it.
+        let counts = |word: &Word<'_>| !kinds::is_job(id) || matches!(word, Word::Has(copy) if copy.is_current);
+        let statuses: Vec<_> = words
+            .values()
+            .map(|word| word.copy().filter(|_| counts(word)).map_or(&nothing, |copy| &*copy.status))
+            .collect();
         let mut status = match statuses[..] {
             [only] if only.is_object() => only.clone(),
             _ => sum::sum(&statuses),
         };
         // The copies count their generations for themselves.
-        let has_caught_up = copies.len() == words.len() && copies.iter().all(|copy| copy.is_current);
-        let observed = if has_caught_up { json!(self.generation) } else { self.status["observedGeneration"].clone() };
+        // A sum can reach the count of one cluster while another has no pod, so each must have settled too.
+        let runs_it = |word: &Word<'_>| matches!(word, Word::Has(copy) if copy.is_current && (copy.is_settled || words.len() == 1));
+        let has_caught_up = words.values().all(runs_it);
+        let observed = match self.status["observedGeneration"].as_i64() {
+            _ if has_caught_up => json!(self.generation),
+            // A rollback takes back a generation that had been reached.
+            Some(stored) if words.values().any(|word| matches!(word, Word::Outdated(_))) => {
+                json!(stored.min(self.generation - 1))
+            }
+            stored => json!(stored),
+        };
         if let Some(Value::Array(conditions)) = status.get_mut("conditions") {
             for generation in conditions.iter_mut().filter_map(|condition| condition.get_mut("observedGeneration")) {
                 *generation = if has_caught_up { self.generation } else { observed.as_i64().unwrap_or(0) }.into();
@@ -213,12 +265,17 @@ mod tests {
 
     #[test]
     fn the_generation_advances_only_when_every_member_has_caught_up() {
-        let copy =
-            |is_current| CopyStatus { status: json!({"replicas": 2, "observedGeneration": 9}).into(), is_current };
-        let (current, behind) = (copy(true), copy(false));
+        let copy = |is_current| CopyStatus {
+            status: json!({"replicas": 2, "observedGeneration": 9}).into(),
+            is_current,
+            is_settled: true,
+        };
+        let (current, behind, unsettled) = (copy(true), copy(false), CopyStatus { is_settled: false, ..copy(true) });
         for (other, expected) in [
             (Word::Has(&current), Some((4, 5))),
             (Word::Has(&behind), Some((4, 3))),
+            (Word::Has(&unsettled), Some((4, 3))),
+            (Word::Outdated(&current), Some((4, 3))),
             (Word::Silent, Some((2, 3))),
             (Word::Lacks, Some((2, 3))),
             (Word::Awaited, None),
@@ -232,8 +289,30 @@ mod tests {
     }
 
     #[test]
+    fn a_rollback_takes_the_observed_generation_back() {
+        let copy = CopyStatus { status: json!({"observedGeneration": 9}).into(), is_current: true, is_settled: true };
+        let live = json!({"metadata": {"generation": 5}, "status": {"observedGeneration": 5}});
+        assert_eq!(
+            change(StatusBack::Status, live, &[Word::Outdated(&copy)]),
+            Some(Change::Status(json!({"observedGeneration": 4})))
+        );
+    }
+
+    #[test]
+    fn a_job_does_not_complete_on_the_run_of_an_earlier_revision() {
+        let status =
+            json!({"startTime": "1", "completionTime": "2", "conditions": [{"type": "Complete", "status": "True"}]});
+        let (copy, name) =
+            (CopyStatus { status: status.into(), is_current: true, is_settled: true }, ClusterName::from("a"));
+        let id = ResourceId::new("batch", "Job", Some("shop"), "once");
+        let change = |word| Original::new(&json!({})).change(&web(), &id, StatusBack::Status, &[(&name, word)].into());
+        assert!(change(Word::Has(&copy)).is_some() && change(Word::Outdated(&copy)).is_none());
+    }
+
+    #[test]
     fn the_annotation_of_a_thousand_clusters_is_capped_and_written_once() {
-        let copy = CopyStatus { status: json!({"message": "x".repeat(1000)}).into(), is_current: true };
+        let copy =
+            CopyStatus { status: json!({"message": "x".repeat(1000)}).into(), is_current: true, is_settled: true };
         let words = [Word::Has(&copy); 1000];
         let Some(Change::Annotate(Some(text))) = change(StatusBack::Annotation, json!({}), &words) else { panic!() };
         let written: Value = serde_json::from_str(&text).unwrap();

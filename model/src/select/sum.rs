@@ -34,7 +34,6 @@ pub fn sum(statuses: &[&Value]) -> Value {
                     .collect()
             }
             "startTime" => texts().min()?.into(),
-            "completionTime" if texts().count() < all.len() => return None,
             time if time.ends_with("Time") => texts().max()?.into(),
             _ if all.iter().any(|value| value.is_i64()) => {
                 all.iter().filter_map(|value| value.as_i64()).fold(0, i64::saturating_add).min(i32::MAX.into()).into()
@@ -77,7 +76,7 @@ mod tests {
             "conditions": [condition("Available", "True"), condition("Complete", "True"), condition("Progressing", "True")]});
         let b = json!({"ready": 3, "failed": 1, "same": "x", "own": "b", "startTime": "1", "loadBalancer": balancer("1"),
             "conditions": [condition("Available", "False"), condition("Failed", "True"), condition("Progressing", "True")]});
-        let expected = json!({"ready": 5, "failed": 1, "same": "x", "startTime": "1",
+        let expected = json!({"ready": 5, "failed": 1, "same": "x", "startTime": "1", "completionTime": "5",
             "loadBalancer": {"ingress": [{"ip": "1"}, {"ip": "2"}, {"ip": "3"}]},
             "conditions": [condition("Available", "False"), condition("Failed", "True"), condition("Progressing", "True")]});
         assert_eq!(sum(&[&a, &b]), expected);

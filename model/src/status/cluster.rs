@@ -185,7 +185,7 @@ fn carry(
 ) -> Option<Standing> {
     let stored = inputs.stored;
     let same_work = stored.observed_generation == inputs.generation
-        && stored.revision == inputs.plan.revision
+        && inputs.plan.has_content_of(stored)
         && entry.reached == reached
         && (entry.picked, entry.replicas.as_ref())
             == (inputs.plan.is_picked(&entry.name), inputs.plan.replicas.get(&entry.name))

@@ -47,12 +47,20 @@ pub struct Readiness {
 
 impl Readiness {
     pub fn of(conditions: &[Condition], generation: i64) -> Self {
-        let [status, reason, message] =
-            match find(conditions, "Ready").filter(|ready| ready.observed_generation == Some(generation)) {
-                Some(ready) => [&ready.status, &ready.reason, &ready.message].map(String::as_str),
-                None => ["Unknown", "NotObserved", "the operator has not seen this generation yet; is it running?"],
-            };
-        Self { status: status.into(), reason: reason.into(), message: message.into() }
+        match find(conditions, "Ready").filter(|ready| ready.observed_generation == Some(generation)) {
+            Some(ready) => {
+                Self { status: ready.status.clone(), reason: ready.reason.clone(), message: ready.message.clone() }
+            }
+            None => Self::not_observed("this generation"),
+        }
+    }
+
+    pub fn not_observed(what: &str) -> Self {
+        Self {
+            status: "Unknown".into(),
+            reason: "NotObserved".into(),
+            message: format!("the operator has not seen {what} yet"),
+        }
     }
 
     pub fn is_true(&self) -> bool {

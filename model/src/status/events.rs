@@ -9,6 +9,7 @@ use crate::{
     identity::{ClusterName, ResourceId},
     intent::Intent,
     order::Report,
+    plan::Warning,
 };
 
 const MAX_FAILURE_EVENTS: usize = 5;
@@ -34,12 +35,14 @@ impl Event {
 
 pub fn between(inputs: &Inputs<'_>, intent: &Intent, next: &FederatedStatus, abandoned: &[&ClusterName]) -> Vec<Event> {
     let mut events = new_failures(inputs.stored, next);
-    if let Some(overridden) =
-        find(&next.conditions, "Overridden").filter(|now| now.status == "True" && !now.message.is_empty())
-        && find(&inputs.stored.conditions, "Overridden").is_none_or(|before| before.message != overridden.message)
-    {
-        events.push(Event::new(EventType::Warning, Reason::ClusterNotFound, &overridden.message));
-    }
+    // The condition is the record of those that have been told.
+    let tells = |status: &FederatedStatus, warning: &Warning| {
+        find(&status.conditions, "Overridden").is_some_and(|overridden| overridden.message.contains(&warning.message))
+    };
+    let warnings = inputs.plan.warnings.iter().filter(|warning| tells(next, warning) && !tells(inputs.stored, warning));
+    events.extend(
+        warnings.map(|warning| Event::new(EventType::Warning, format!("{:?}", warning.reason), &warning.message)),
+    );
     if !abandoned.is_empty() && !intent.resources.is_empty() {
         let (clusters, resources) = (name_some(abandoned, 10), name_some(&intent.resources, 15));
         let message = format!("{clusters} left the fleet or could not be reached, and may still hold {resources}");

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     api::{Condition, EvictionState, FederatedStatus, Mode},
     failure::{Class, Failure, Reason, name_some},
-    plan::{Life, Plan, Staging},
+    plan::{Life, Pin, Plan, Staging},
 };
 
 pub const RUNGS: [&str; 5] = ["Scheduled", "RolloutStarted", "Overridden", "Applied", "Available"];
@@ -27,13 +27,10 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedS
     // With nothing selected, "applied everywhere" would be true and say nothing.
     let nowhere = || unscheduled.clone().filter(|_| total == 0);
 
-    let unmatched = match name_some(&plan.unknown_in_overrides, 5) {
-        none if none.is_empty() => none,
-        names => format!("spec.overrides: no MemberCluster is named {names}"),
-    };
+    let warnings = plan.warnings.iter().map(|warning| warning.message.as_str()).collect::<Vec<_>>().join("; ");
 
-    let rollout =
-        next.rollout.as_ref().filter(|_| matches!(plan.staging, Staging::On(_))).and_then(|rollout| rollout.blocker());
+    let staged = next.rollout.as_ref().filter(|_| matches!(plan.staging, Staging::On(_)));
+    let rollout = staged.and_then(|rollout| plan.pin.as_ref().and_then(Pin::blocker).or_else(|| rollout.blocker()));
     let paused = if plan.failover_paused { "; failover waits, since too many members are down" } else { "" };
     let mut rungs = [
         rung(
@@ -41,7 +38,7 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedS
             Finding::met("Selected", format!("selected clusters: {total}{paused}")),
         ),
         rung(plan.halt.clone(), Finding::met("Started", "")),
-        rung(worst(standings, |reason| reason == Reason::OverrideFailed), Finding::met("Rendered", unmatched)),
+        rung(worst(standings, |reason| reason == Reason::OverrideFailed), Finding::met("Rendered", warnings)),
         rung(
             rollout.clone().or_else(|| worst(standings, |reason| !reason.is_about_health())).or_else(nowhere),
             Finding::met("Applied", of_all("applied to")),
@@ -54,6 +51,9 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedS
     let [.., top] = &rungs;
     let mut ready =
         rungs.iter().filter(|rung| rung.truth != Truth::True).min_by_key(|rung| rung.truth).unwrap_or(top).clone();
+    if let Some(pin) = plan.pin.as_ref().filter(|pin| pin.blocker().is_none()) {
+        ready.message += &format!("; pinned to revision {}", pin.revision);
+    }
     if plan.life == Life::Deleting {
         let message = worst(standings, |_| true).map_or("every copy is gone".into(), |failure| failure.to_string());
         let reason = plan.halt.as_ref().map_or("Deleting".into(), |failure| failure.reason.to_string());

@@ -63,7 +63,7 @@ pub struct Assessment {
     pub status: FederatedStatus,
     /// To be recorded if the status is written.
     pub events: Vec<Event>,
-    /// Whether this is a new outcome, which is written at once. Steps on the way to one are merged.
+    /// Whether this is a new outcome or the end of `Ready`, which is written at once. Steps on the way to one are merged.
     pub is_news: bool,
     /// Whether it records something that work waits for, or that a restart must not lose.
     pub is_urgent: bool,
@@ -125,6 +125,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         rollout,
         observed_generation: inputs.generation,
         revision: plan.revision.clone(),
+        spec_revision: plan.spec_revision.clone(),
         shard: stored.shard.clone(),
         conditions: Vec::new(),
         drifted,
@@ -160,7 +161,10 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let mut events = events::between(inputs, &intent, &status, &abandoned);
     events.extend(status.rollout.iter().flat_map(|now| staged::events(stored.rollout.as_ref(), now)));
     let ready = |conditions| find(conditions, "Ready").map(|ready| (&ready.reason, ready.observed_generation));
-    let is_news = !awaited && !reconciling && ready(&status.conditions) != ready(&stored.conditions);
+    // An edit outdates `Ready` by its generation. After any other change, only this write does.
+    let is_green = |conditions| Readiness::of(conditions, inputs.generation).is_true();
+    let is_news = (is_green(&stored.conditions) && !is_green(&status.conditions))
+        || (!awaited && !reconciling && ready(&status.conditions) != ready(&stored.conditions));
     let has_new_run = |entry: &ClusterStatus| before.get(&entry.name).map_or(&[][..], |old| &old.jobs) != entry.jobs;
     let is_urgent = status.evictions != stored.evictions
         || status.clusters.iter().any(has_new_run)

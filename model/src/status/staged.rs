@@ -1,14 +1,18 @@
 //! Moves a rollout on from how its clusters stand, and tells of its stages.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Event, EventType, Inputs, cluster::Standing};
+use super::{Event, EventType, Inputs, Progress, cluster::Standing};
 use crate::{
     api::{Phase, RolloutStatus},
     failure::Reason,
     fleet::Contact,
+    identity::{ClusterName, ResourceId},
+    kinds,
     plan::Staging,
-    rollout::{self, Cluster, Health},
+    rollout::{self, Cluster, Health, Pods},
 };
 
 fn health(inputs: &Inputs<'_>, standing: &Standing) -> Health {
@@ -33,6 +37,15 @@ fn health(inputs: &Inputs<'_>, standing: &Standing) -> Health {
     }
 }
 
+fn workloads(Inputs { plan, progress, .. }: &Inputs<'_>, name: &ClusterName) -> BTreeMap<ResourceId, Pods> {
+    let pods = |id| match progress.get(name) {
+        Some(Progress::Reported(report)) if report.idle.contains(id) => Pods::None,
+        _ => Pods::Some,
+    };
+    let rendered = plan.selected.get(name).into_iter().flatten().flat_map(|all| all.iter());
+    rendered.filter(|one| kinds::is_workload(&one.id)).map(|one| (one.id.clone(), pods(&one.id))).collect()
+}
+
 pub fn advance(inputs: &Inputs<'_>, standings: &[Standing]) -> (Option<RolloutStatus>, Option<Timestamp>) {
     let stored = inputs.stored.rollout.as_ref();
     let selected = || standings.iter().filter(|standing| standing.selected);
@@ -47,6 +60,7 @@ pub fn advance(inputs: &Inputs<'_>, standings: &[Standing]) -> (Option<RolloutSt
                 health: health(inputs, standing),
                 is_reached: standing.entry.reached,
                 applied: standing.entry.revision.clone(),
+                workloads: workloads(inputs, &standing.entry.name),
             };
             let (next, wake_at) =
                 rollout::advance(rules, stored, &selected().map(cluster).collect::<Vec<_>>(), inputs.now);

@@ -38,6 +38,7 @@ pub struct Row {
     pub name: String,
     pub ready: Readiness,
     pub summary: Summary,
+    pub pin: Option<String>,
     /// Its stages, while a rollout is under way or has failed.
     pub stages: Vec<StageStatus>,
     /// One for each column; `None` where the object is not placed.
@@ -92,6 +93,7 @@ pub fn grid<'a>(
         Row {
             name: object.id.to_string(),
             ready: object.readiness(),
+            pin: object.pin().cloned(),
             summary: object.status.summary.clone().unwrap_or_default(),
             stages: object
                 .status

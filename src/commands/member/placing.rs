@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::{
     cli::HubAccess,
     commands::{
-        diff::planner,
+        forecast::planner,
         hub::{Hub, MEMBERS},
         operator::Identity,
     },
@@ -134,7 +134,7 @@ async fn carry_out(
         .iter()
         .filter(|object| object.spec.is_ok() && !object.is_deleting())
     {
-        lines.extend(consequences(object, planner(&inspector, object).await?, name, [&before, &after]));
+        lines.extend(consequences(object, planner(&inspector, object, &object.status).await?, name, [&before, &after]));
     }
     lines.sort_by_key(|line| !line.starts_with('-'));
     for line in &lines {

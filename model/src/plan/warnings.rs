@@ -1,0 +1,62 @@
+//! What is probably a mistake, and stops nothing.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::{
+    api::FederatedSpec,
+    failure::{name_some, one_line},
+    fleet::Fleet,
+    render::{Resource, misspelt_variables},
+};
+
+/// Their names are the reasons of Events, and so public API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WarningReason {
+    ClusterNotFound,
+    UnknownVariable,
+    DuplicateEntry,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    pub reason: WarningReason,
+    pub message: String,
+}
+
+fn warning<T: std::fmt::Display>(
+    reason: WarningReason,
+    found: BTreeSet<T>,
+    words: impl Fn(String) -> String,
+) -> Option<Warning> {
+    (!found.is_empty()).then(|| Warning { reason, message: one_line(&words(name_some(found, 5)), 1024) })
+}
+
+/// They may have yet to join.
+pub fn unknown_clusters(spec: &FederatedSpec, fleet: &Fleet) -> Option<Warning> {
+    let named = spec.overrides.iter().flat_map(|rule| rule.clusters.iter().flatten());
+    let unknown = named.filter(|name| !fleet.contains_key(name.as_str())).collect();
+    warning(WarningReason::ClusterNotFound, unknown, |names| {
+        format!("spec.overrides: no MemberCluster is named {names}")
+    })
+}
+
+pub fn unknown_variables(spec: &FederatedSpec) -> Option<Warning> {
+    let found = spec.overrides.iter().enumerate().flat_map(|(index, rule)| {
+        let text = json!([rule.merge, rule.json_patch]).to_string();
+        Vec::from_iter(misspelt_variables(&text).map(|variable| format!("{variable} in spec.overrides[{index}]")))
+    });
+    warning(WarningReason::UnknownVariable, found.collect(), |variables| {
+        format!(
+            "{variables} is sent as text: the variables are ${{cluster.name}}, ${{cluster.labels.KEY}} and ${{cluster.values.KEY}}"
+        )
+    })
+}
+
+pub fn repeated_entries<'a>(resources: impl Iterator<Item = &'a Resource>) -> Option<Warning> {
+    let found = resources.flat_map(|one| one.repeats().iter().map(move |what| format!("{} repeats {what}", one.id)));
+    warning(WarningReason::DuplicateEntry, found.collect(), |repeats| {
+        format!("{repeats}: duplicate entries are merged")
+    })
+}
