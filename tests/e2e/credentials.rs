@@ -196,3 +196,72 @@ fn a_providers_credential_is_renewed_before_it_expires_with_no_outage() {
         assert!(!operator.log().contains(second["token"].as_str().unwrap()));
     });
 }
+
+/// A self-signed certificate of X.509 version 1, and its key. The member is to trust it as a CA, so its signature is not checked.
+fn version_1_certificate() -> [String; 2] {
+    let (mut params, key) = (rcgen::CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
+    params.distinguished_name.push(rcgen::DnType::OrganizationName, "system:masters");
+    let mut der = params.self_signed(&key).unwrap().der().to_vec();
+    let version = der.windows(5).position(|field| field == [0xa0, 3, 2, 1, 2]).unwrap();
+    der[version + 4] = 0;
+    [
+        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der)),
+        key.serialize_pem(),
+    ]
+}
+
+#[test]
+fn credentials_that_kubectl_takes_connect_and_a_new_one_lists_nothing_again() {
+    run(async {
+        let stage = Stage::alone(&["hub"]).await;
+        let (hub, member, proxy) = (stage.hub(), stage.member("self"), Proxy::start().await);
+        let [certificate, key] = version_1_certificate();
+        let trusted = stage.fleet().directory().join("ca.crt");
+        fs::write(&trusted, fs::read_to_string(&trusted).unwrap() + &certificate).unwrap();
+        let old = json!({"client-certificate-data": BASE64_STANDARD.encode(certificate), "client-key-data": BASE64_STANDARD.encode(key)});
+        let as_old = stage.save("old.kubeconfig", kubeconfig_with(hub, json!({}), old.clone())).display().to_string();
+        until("the new CA", async || stage.kubectl(&["get", "ns", "--kubeconfig", &as_old]).await, |got| got.success)
+            .await;
+        stage.fleetsync(&["status", "--kubeconfig", &as_old]).await.ok();
+
+        let operator = stage.operator("");
+        let object = stage
+            .federate(
+                "web",
+                spec(&["self"], [resource("v1", "PodTemplate", "web", json!({"template": pod_template("app")}))]),
+            )
+            .await;
+        let rotate = async |user: Value, expected: &str| {
+            let socks = json!({"proxy-url": format!("socks5://user:pass%40word@{}", proxy.address)});
+            stage.register("self", &kubeconfig_with(hub, socks, user)).await;
+            let version = hub.cluster.get("/api/v1/namespaces/fleetsync-system/secrets/self").await.unwrap()["metadata"]["resourceVersion"].take();
+            hub.until(&member, |live| {
+                verdict(live, "Ready") == expected
+                    && (live["status"]["secretVersion"] == version || expected.starts_with("False"))
+            })
+            .await
+        };
+        let lists = async || {
+            let of_copies = |series: &str| {
+                ["apiserver_request_total", "\"podtemplates\"", "\"LIST\""].iter().all(|part| series.contains(part))
+            };
+            sum(&hub.cluster.get_text("/metrics").await.unwrap(), of_copies)
+        };
+        let (token, before) = (&hub.cluster.admin.token, lists().await);
+        rotate(json!({"token": format!("{token}\n")}), "True/Connected").await;
+        stage.until_ready(&object).await;
+        let listed = until("the first list", lists, |&count| count > before).await;
+        stage.fleetsync(&["strays"]).await.ok();
+        for user in [old, json!({"token": token})] {
+            rotate(user, "True/Connected").await;
+        }
+        operator.idle_a_while("self").await;
+        // One more is that of `strays`.
+        assert_eq!(lists().await, listed + 1.0);
+        assert_eq!(proxy.logins(), ["user:pass@word"]);
+
+        let broken = rotate(json!({"token": "two\nlines"}), "False/CredentialsInvalid").await;
+        assert_contains(condition(&broken, "Ready"), "put the token on one line");
+        assert_eq!(operator.metric("actor_restarts").await, 0.0);
+    });
+}

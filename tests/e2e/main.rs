@@ -3,6 +3,7 @@
 
 mod admission;
 mod adoption;
+mod back_pressure;
 mod brake;
 mod campaign;
 mod chart;

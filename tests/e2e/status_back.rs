@@ -1,5 +1,13 @@
 //! `statusBack`.
 
+use fastrand::Rng;
+use fleetsync_model::{
+    api::StatusBack,
+    identity::{ClusterName, ObjectId, ObjectKind, ResourceId},
+    observation::CopyStatus,
+    select::status_back::{Change, Original, Word, field_manager},
+};
+
 use crate::support::*;
 
 fn returned(live: &Value) -> Value {
@@ -114,5 +122,74 @@ fn the_annotation_is_taken_back_although_another_source_has_gone() {
         stage.until_verdict(&object, "False/WaitingForSource").await;
         stage.remove(&object).await;
         assert_eq!(returned(&hub.get(&web).await), Value::Null);
+    });
+}
+
+/// The statuses that one member's Job goes through.
+fn life_of_a_job(rng: &mut Rng) -> Vec<Value> {
+    let start = rng.u8(..30);
+    let time = |second: u8| format!("2026-01-01T00:00:{second:02}Z");
+    let at = |fields: Value| with(json!({"startTime": time(start)}), fields);
+    let conditions =
+        |names: &[&str]| Value::from_iter(names.iter().map(|name| json!({"type": name, "status": "True"})));
+    let (goal, outcome, count) = if rng.u8(..3) == 0 {
+        ("FailureTarget", "Failed", "failed")
+    } else {
+        ("SuccessCriteriaMet", "Complete", "succeeded")
+    };
+    // An older member gives no condition ahead of the outcome.
+    let last = if rng.bool() { conditions(&[goal, outcome]) } else { conditions(&[outcome]) };
+    let end = (outcome == "Complete").then(|| time(start + rng.u8(..30)));
+    vec![
+        json!({}),
+        at(json!({"active": 1, "ready": 1})),
+        at(json!({"active": 1, "failed": 1, "uncountedTerminatedPods": {"failed": ["a"]}})),
+        at(json!({"terminating": 1, "failed": 1, count: 1, "conditions": conditions(&[goal])})),
+        at(json!({"failed": 1, count: 1, "conditions": last, "completionTime": end})),
+    ]
+}
+
+#[test]
+fn every_sum_of_a_job_passes_the_servers_validation_in_any_order() {
+    run(async {
+        let stage = Stage::alone(&["hub"]).await;
+        let owner = ObjectId {
+            kind: ObjectKind::Namespaced,
+            namespace: Some(stage.namespace.as_str().into()),
+            name: "web".into(),
+        };
+        let clusters = ["a", "b", "c"].map(ClusterName::from);
+        for seed in seeds(1..=30) {
+            let (mut rng, name) = (Rng::with_seed(seed), format!("job-{seed}"));
+            let (id, mut live) = (
+                ResourceId::new("batch", "Job", Some(&stage.namespace), &name),
+                stage.hub().apply(&job(&name, "app")).await,
+            );
+            let mut lives = Vec::from_iter((0..rng.usize(1..=3)).map(|_| life_of_a_job(&mut rng)));
+            let fails = lives.iter().any(|life| life[4].to_string().contains("Failed"));
+            while lives.iter().any(|life| life.len() > 1) {
+                rng.choice(Vec::from_iter(lives.iter_mut().filter(|life| life.len() > 1))).unwrap().remove(0);
+                let is_last = lives.iter().all(|life| life.len() == 1);
+                let copies = Vec::from_iter(lives.iter().map(|life| CopyStatus {
+                    status: life[0].clone().into(),
+                    is_current: true,
+                    is_settled: true,
+                }));
+                let words =
+                    copies.iter().map(|copy| if !is_last && rng.u8(..6) == 0 { Word::Silent } else { Word::Has(copy) });
+                let change =
+                    Original::new(&live).change(&owner, &id, StatusBack::Status, &clusters.iter().zip(words).collect());
+                if let Some(Change::Status(status)) = change {
+                    let written = stage.hub().apply_status(&field_manager(&owner), &live, &status).await;
+                    live = written
+                        .unwrap_or_else(|error| panic!("seed {seed}: {status} after {}: {error}", live["status"]));
+                }
+            }
+            assert_eq!(
+                condition(&live, if fails { "Failed" } else { "Complete" })["status"],
+                "True",
+                "seed {seed}: {live}"
+            );
+        }
     });
 }

@@ -125,3 +125,26 @@ fn a_tenant_creates_no_namespace_and_an_administrator_can_act_as_an_account() {
         stage.until_ready(&base).await;
     });
 }
+
+#[test]
+fn the_manuals_recipe_admits_a_tenant_beside_the_earlier_ones() {
+    run(async {
+        let stage = Stage::alone(&["hub"]).await;
+        let earlier = json!({"allowedNamespaces": {"names": ["early"]}});
+        stage.register_with("eu-1", &stage.hub().cluster.kubeconfig(), earlier).await;
+        let manual = std::fs::read_to_string(repository_file("docs/security.md")).unwrap();
+        let recipe = Vec::from_iter(manual.lines().filter(|line| line.starts_with("kubectl") && line.contains("eu-1")))
+            .join("\n");
+        for tenant in ["shop", "blog"] {
+            stage.hub().apply(&resource("v1", "Namespace", tenant, json!({}))).await;
+            let mut bash = tokio::process::Command::new("/bin/bash");
+            bash.env("PATH", PROGRAMS.kubectl.parent().unwrap());
+            stage.command(bash, &["-ec", &recipe.replace("shop", tenant)]).await.ok();
+        }
+        let allowed = stage.hub().get(&stage.member("eu-1")).await["spec"]["allowedNamespaces"].take();
+        let (key, value) = allowed["selector"]["matchLabels"].as_object().unwrap().iter().next().unwrap();
+        let selected =
+            stage.kubectl(&["get", "ns", "-o=name", "-l", &format!("{key}={}", value.as_str().unwrap())]).await.ok();
+        assert_eq!((selected.as_str(), &allowed["names"]), ("namespace/blog\nnamespace/shop\n", &json!(["early"])));
+    });
+}

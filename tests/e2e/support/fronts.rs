@@ -1,9 +1,10 @@
 //! What stands between an operator and a member in real networks, on loopback.
 
 use std::{
+    collections::BTreeSet,
     net::{Ipv4Addr, SocketAddr},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -95,10 +96,13 @@ impl Front {
     }
 }
 
+type Logins = Arc<Mutex<BTreeSet<String>>>;
+
 /// Speaks HTTP CONNECT and SOCKS5, and leads only to ports on loopback.
 pub struct Proxy {
     pub address: SocketAddr,
     tunnels: Arc<AtomicUsize>,
+    logins: Logins,
     _server: JoinSet<()>,
 }
 
@@ -106,14 +110,21 @@ impl Proxy {
     pub async fn start() -> Self {
         let (listener, tunnels) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicUsize::new(0)));
         let (address, counter, mut _server) = (listener.local_addr().unwrap(), tunnels.clone(), JoinSet::new());
+        let logins = Logins::default();
+        let seen = logins.clone();
         _server.spawn(async move {
             let mut open = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
                 counter.fetch_add(1, Relaxed);
-                open.spawn(tunnel(client));
+                open.spawn(tunnel(client, seen.clone()));
             }
         });
-        Self { address, tunnels, _server }
+        Self { address, tunnels, logins, _server }
+    }
+
+    /// Those of SOCKS5, as "user:password".
+    pub fn logins(&self) -> Vec<String> {
+        self.logins.lock().unwrap().iter().cloned().collect()
     }
 
     pub fn tunnels(&self) -> usize {
@@ -121,11 +132,23 @@ impl Proxy {
     }
 }
 
-async fn tunnel(mut client: TcpStream) -> std::io::Result<()> {
+async fn read_counted(client: &mut TcpStream) -> std::io::Result<Vec<u8>> {
+    let mut bytes = vec![0; client.read_u8().await?.into()];
+    client.read_exact(&mut bytes).await.map(|_| bytes)
+}
+
+async fn tunnel(mut client: TcpStream, logins: Logins) -> std::io::Result<()> {
     let (port, granted): (u16, &[u8]) = if client.read_u8().await? == 5 {
-        let methods = client.read_u8().await?;
-        client.read_exact(&mut vec![0; methods.into()]).await?;
-        client.write_all(&[5, 0]).await?;
+        const PASSWORD: u8 = 2;
+        if read_counted(&mut client).await?.contains(&PASSWORD) {
+            client.write_all(&[5, PASSWORD]).await?;
+            client.read_u8().await?;
+            let login = [read_counted(&mut client).await?, read_counted(&mut client).await?].join(&b':');
+            logins.lock().unwrap().insert(String::from_utf8(login).unwrap());
+            client.write_all(&[1, 0]).await?;
+        } else {
+            client.write_all(&[5, 0]).await?;
+        }
         let mut request = [0; 8];
         client.read_exact(&mut request).await?;
         assert_eq!(request, [5, 1, 0, 1, 127, 0, 0, 1]);

@@ -11,6 +11,7 @@ mod webhook;
 
 use std::{
     fmt::Debug,
+    ops::RangeInclusive,
     os::unix::process::CommandExt,
     process::Stdio,
     sync::LazyLock,
@@ -41,6 +42,13 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub fn run(test: impl Future<Output = ()>) {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
     RUNTIME.block_on(test);
+}
+
+/// The seeds of a generated test: `usual`, unless `FLEETSYNC_SEEDS` gives one, or a range such as 1-200.
+pub fn seeds(usual: RangeInclusive<u64>) -> RangeInclusive<u64> {
+    let Ok(given) = std::env::var("FLEETSYNC_SEEDS") else { return usual };
+    let (first, last) = given.split_once('-').unwrap_or((&given, &given));
+    first.parse().unwrap()..=last.parse().unwrap()
 }
 
 /// Waits until what `read` gives passes `test`, and returns it.

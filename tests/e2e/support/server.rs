@@ -71,6 +71,45 @@ impl Server<'_> {
         json!(self.api(manifest).patch(name(manifest), &PatchParams::default(), &Patch::Merge(patch)).await.unwrap())
     }
 
+    pub async fn patch_as(&self, manager: &str, manifest: &Value, patch: Value) {
+        let params = PatchParams { field_manager: Some(manager.into()), ..PatchParams::default() };
+        self.api(manifest).patch(name(manifest), &params, &Patch::Merge(patch)).await.unwrap();
+    }
+
+    /// What a server-side apply would store.
+    pub async fn dry_run(&self, manifest: &Value) -> kube::Result<Value> {
+        let params = PatchParams::apply("sandbox").dry_run();
+        Ok(json!(self.api(manifest).patch(name(manifest), &params, &Patch::Apply(self.placed(manifest))).await?))
+    }
+
+    pub async fn replace(&self, live: &Value) -> kube::Result<()> {
+        self.api(live)
+            .replace(
+                name(live),
+                &PostParams::default(),
+                &serde_json::from_value(live.clone()).map_err(kube::Error::SerdeError)?,
+            )
+            .await
+            .map(drop)
+    }
+
+    pub async fn apply_status(&self, manager: &str, live: &Value, status: &Value) -> kube::Result<Value> {
+        let body = json!({"apiVersion": live["apiVersion"], "kind": live["kind"], "status": status});
+        Ok(json!(
+            self.api(live).patch_status(name(live), &PatchParams::apply(manager).force(), &Patch::Apply(body)).await?
+        ))
+    }
+
+    /// Applies a CRD, and waits until its first version is served and can be discovered.
+    pub async fn install(&self, crd: &Value) {
+        self.apply(crd).await;
+        let text = |pointer| crd.pointer(pointer).and_then(Value::as_str).unwrap();
+        let version = format!("/apis/{}/{}", text("/spec/group"), text("/spec/versions/0/name"));
+        for path in [format!("{version}/{}", text("/spec/names/plural")), version] {
+            until(&path, async || self.cluster.get(&path).await.is_ok(), |&served| served).await;
+        }
+    }
+
     pub async fn set_status(&self, manifest: &Value, status: Value) {
         self.api(manifest)
             .patch_status(name(manifest), &PatchParams::default(), &Patch::Merge(json!({"status": status})))
