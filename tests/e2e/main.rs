@@ -49,3 +49,4 @@ mod status_back;
 mod supervision;
 mod support;
 mod tenants;
+mod yaml_oracle;
