@@ -4,11 +4,10 @@
 //! This crate has no supported items. The hidden ones serve the `fleetsync` program of the same version.
 
 mod access;
-mod census;
 mod client;
 mod cluster;
+mod confirmer;
 mod election;
-mod hub;
 mod kubefed;
 mod library;
 mod messages;
@@ -16,11 +15,12 @@ mod metrics;
 mod object;
 mod observer;
 mod operator;
-mod profiles;
 mod revisions;
 mod supervision;
 mod supervisor;
 mod task;
+
+use client::hub;
 
 #[doc(hidden)]
 pub use {

@@ -8,10 +8,11 @@ use std::{
 use fleetsync_model::{
     api::FederatedSpec,
     failure::Failure,
-    fleet::{Contact, Facts, Fleet, Member},
+    fleet::{Contact, Facts, Fleet},
     identity::{ClusterName, ObjectId},
     object::{HubObject, MemberRecord},
     order::{Order, Report},
+    store::OrderId,
     tenancy::Namespaces,
 };
 
@@ -36,19 +37,14 @@ pub struct FleetView {
     /// Lacks the members whose actor is waiting to be rebuilt.
     pub lines: BTreeMap<ClusterName, Line>,
     pub unread: Unread,
-    /// Two views of the same edition differ only in the members' health.
-    pub edition: u64,
+    /// Two views of the same version differ only in the members' health.
+    pub version: u64,
 }
 
 impl FleetView {
     pub fn health_of(&self, name: &ClusterName) -> (Option<&Contact>, Option<(Incarnation, u64)>) {
         let line = self.lines.get(name).map(|line| (line.incarnation, line.outages));
         (self.members.get(name).map(|member| &member.contact), line)
-    }
-
-    pub fn has_the_facts_of(&self, other: &Self) -> bool {
-        let facts = |member: &Member| member.facts.clone();
-        self.unread == other.unread && self.members.values().map(facts).eq(other.members.values().map(facts))
     }
 }
 
@@ -231,6 +227,12 @@ pub struct Dispatch {
     pub reply_to: Address<ObjectMessage>,
 }
 
+impl Dispatch {
+    pub fn order_id(&self) -> OrderId {
+        OrderId { incarnation: self.from.0, serial: self.serial }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
     Edit,
@@ -259,6 +261,10 @@ pub enum ClusterMessage {
     /// It may hold copies with KubeFed's label that no order accounts for.
     Sweep,
     Watch(Arc<Kind>),
+    /// The hub has been read, as this object's removals had asked.
+    Confirmed(ObjectId),
+    /// A copy is about to be given to this object.
+    HandingOver(ObjectId),
     Probe,
     Work,
     Drain,
@@ -273,6 +279,8 @@ pub enum ClusterKey {
     Tend,
     Sweep,
     Watch(Arc<Kind>),
+    Confirmed(ObjectId),
+    HandingOver(ObjectId),
     Probe,
     Work,
     Drain,
@@ -293,6 +301,8 @@ impl Letter for ClusterMessage {
             Self::Tend => ClusterKey::Tend,
             Self::Sweep => ClusterKey::Sweep,
             Self::Watch(kind) => ClusterKey::Watch(kind.clone()),
+            Self::Confirmed(id) => ClusterKey::Confirmed(id.clone()),
+            Self::HandingOver(id) => ClusterKey::HandingOver(id.clone()),
             Self::Probe => ClusterKey::Probe,
             Self::Work => ClusterKey::Work,
             Self::Drain => ClusterKey::Drain,

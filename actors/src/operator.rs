@@ -2,14 +2,15 @@
 
 use std::{future::pending, ops::ControlFlow, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 
-use fleetsync_model::{config::Config, identity::HubId};
+use fleetsync_model::{config::Config, identity::HubId, store::Store};
 use futures::{FutureExt, future::maybe_done};
+use parking_lot::Mutex;
 use tracing::Instrument;
 
 use crate::{
-    census::Census,
     client::Turns,
     cluster::{Crowd, Texts},
+    confirmer::Confirmer,
     election::Election,
     hub::Hub,
     kubefed,
@@ -36,7 +37,8 @@ pub enum Error {
 
 /// What every actor can reach.
 pub struct Shared {
-    pub census: Census,
+    pub store: Arc<Mutex<Store>>,
+    pub confirmer: Confirmer,
     pub config: Config,
     pub hub: Hub,
     pub hub_id: HubId,
@@ -91,10 +93,11 @@ pub async fn run(
         }
         let (config, hub_id, metrics) = (config.clone(), hub_id.clone(), metrics.clone());
         let library = Library::new(hub.clone(), hub_id.clone(), config.clone());
-        let (census, texts, turns, crowd) = Default::default();
+        let (store, confirmer, texts, turns, crowd) = Default::default();
         let precedence = Precedence::new(config.hub.concurrency);
         let shared = Arc::new(Shared {
-            census,
+            store,
+            confirmer,
             config,
             hub,
             hub_id,

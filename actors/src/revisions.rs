@@ -74,8 +74,7 @@ impl<'a> Archive<'a> {
             self.store(id, revision).await?;
         }
         for part in stored.iter().filter(|part| part.labels.get(REVISION).is_some_and(|id| !keep.contains(id))) {
-            let delete = Request::delete(self.secrets().join(&part.name), &json!({"preconditions": {"uid": part.uid}}));
-            match self.hub.connection.call(delete).await {
+            match self.hub.delete_record(self.secrets().join(&part.name), &part.uid).await {
                 Err(error) if !matches!(error.code(), Some(404 | 409)) => return Err(error),
                 _ => {}
             }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{api::Taint, identity::ClusterName, mapping::NamespaceTemplate, tenancy::Admission};
+use crate::{api::Taint, failure::Reason, identity::ClusterName, mapping::NamespaceTemplate, tenancy::Admission};
 
 pub type Fleet = BTreeMap<ClusterName, Member>;
 
@@ -30,6 +30,17 @@ pub struct Facts {
     /// `None` unless tenancy is enforced.
     pub admission: Option<Admission>,
     pub cluster_id: Option<String>,
+}
+
+impl Facts {
+    /// Why an order for this member is in `ReportDiff` mode.
+    pub fn why_read_only(&self) -> (Reason, &'static str) {
+        if self.suspended {
+            (Reason::Suspended, "the member is suspended")
+        } else {
+            (Reason::DiffFound, "spec.apply.mode is ReportDiff")
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

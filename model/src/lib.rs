@@ -50,6 +50,8 @@ pub mod profile;
 #[doc(hidden)]
 pub mod refusal;
 #[doc(hidden)]
+pub mod removal;
+#[doc(hidden)]
 pub mod render;
 #[doc(hidden)]
 pub mod rollout;
@@ -61,6 +63,8 @@ pub mod shard;
 pub mod staggering;
 #[doc(hidden)]
 pub mod status;
+#[doc(hidden)]
+pub mod store;
 #[doc(hidden)]
 pub mod tenancy;
 #[doc(hidden)]

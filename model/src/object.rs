@@ -36,6 +36,12 @@ pub struct Metadata {
     pub owner_references: Vec<IgnoredAny>,
 }
 
+impl AsRef<Self> for Metadata {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl Metadata {
     pub fn has_finalizer(&self) -> bool {
         self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
@@ -84,6 +90,12 @@ pub struct HubObject {
     pub status: FederatedStatus,
     /// For one of KubeFed's kinds, whose `spec` above holds only its approvals.
     pub kubefed: Option<Arc<kubefed::Object>>,
+}
+
+impl AsRef<Metadata> for HubObject {
+    fn as_ref(&self) -> &Metadata {
+        &self.metadata
+    }
 }
 
 impl HubObject {
@@ -144,6 +156,10 @@ impl HubObject {
         ready.filter(is_current).is_some_and(|ready| ready.status == "True") && !self.is_deleting()
     }
 
+    pub fn selects(&self) -> bool {
+        self.spec.as_ref().is_ok_and(|spec| !spec.select.is_empty())
+    }
+
     pub fn pin(&self) -> Option<&String> {
         self.spec.as_ref().ok()?.rollout.as_ref()?.pin.as_ref()
     }
@@ -156,12 +172,6 @@ impl HubObject {
     pub fn listed(&self) -> impl Iterator<Item = ResourceId> {
         let manifests = self.spec.iter().filter(|_| !self.is_deleting()).flat_map(|spec| spec.manifests());
         manifests.filter_map(|manifest| Some(render::identify(&manifest, self.id.namespace.as_deref()).ok()?.0))
-    }
-
-    /// Whether an edit or a deletion has taken out a manifest that `before` had.
-    pub fn drops_any_of(&self, before: &Self) -> bool {
-        let listed: BTreeSet<_> = self.listed().collect();
-        before.listed().any(|resource| !listed.contains(&resource))
     }
 
     /// What its copies may be, as far as can be told without reading what it selects or its revisions.
@@ -183,6 +193,12 @@ pub struct MemberRecord {
     pub spec: Result<MemberSpec, Failure>,
     pub status: MemberStatus,
     pub kubefed: Option<Arc<kubefed::cluster::Cluster>>,
+}
+
+impl AsRef<Metadata> for MemberRecord {
+    fn as_ref(&self) -> &Metadata {
+        &self.metadata
+    }
 }
 
 impl MemberRecord {

@@ -59,12 +59,16 @@ impl Order {
         self.apply.is_empty() && self.remove.is_empty()
     }
 
-    /// Whether this order does all that `other` asks, with the same resources applied.
-    pub fn covers(&self, other: &Self) -> bool {
-        let removals: BTreeSet<_> = self.remove.iter().collect();
+    /// Whether carrying it out can delete a copy or drop an owner.
+    pub fn may_remove(&self) -> bool {
+        !self.remove.is_empty() || !self.policy.apply.recreate.is_empty()
+    }
+
+    /// Whether this order asks for the same as `other`, apart from removals that are over and have left the `inventory`.
+    pub fn covers(&self, other: &Self, inventory: &BTreeSet<ResourceId>) -> bool {
         self.is_empty() == other.is_empty()
             && (&self.apply, &self.policy) == (&other.apply, &other.policy)
-            && other.remove.iter().all(|removal| removals.contains(removal))
+            && self.remove.iter().filter(|(id, _)| inventory.contains(id)).eq(&other.remove)
     }
 
     pub fn resources(&self) -> impl Iterator<Item = &ResourceId> {

@@ -12,7 +12,8 @@ use fleetsync_model::{
     identity::{ObjectId, ResourceId},
     kinds,
     object::{HubObject, MemberRecord},
-    plan::{self, Aim, Plan, Planner},
+    plan::{Aim, Plan, Planner},
+    removal,
     rollout::Revision,
     select::Selected,
 };
@@ -98,7 +99,7 @@ impl Proposal<'_> {
         // An heir that is not on the hub yet may arrive too late to prevent the delete.
         let heir = |resource: &ResourceId| {
             let inherits = |version: &&HubObject| {
-                facts.lets_inherit(&version.id, self.id) && plan::wants(version, facts, resource)
+                facts.lets_inherit(&version.id, self.id) && removal::wants(version, facts, resource)
             };
             let mut listings = self.listings.iter().filter(|listing| listing.resource == *resource);
             Some(listings.find(|listing| listing.versions.iter().all(inherits))?.versions.first()?.id.clone())

@@ -44,6 +44,7 @@ mod sandbox;
 mod scheduling;
 mod selecting;
 mod shards;
+mod stale_hub;
 mod status;
 mod status_back;
 mod supervision;

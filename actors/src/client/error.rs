@@ -18,6 +18,9 @@ pub enum ApiError {
     /// The request was not sent either.
     #[error("the TLS handshake failed: {0}")]
     Tls(String),
+    /// Nor was this one.
+    #[error("the hub may have changed since its removal was decided")]
+    PermitLapsed,
     #[error("no answer within {0:?}")]
     Timeout(Duration),
     #[error("the connection failed: {0}")]
@@ -64,7 +67,7 @@ impl ApiError {
     /// Whether the server may have carried out the request, or may yet do so.
     pub fn is_ambiguous(&self) -> bool {
         match self {
-            Self::Connect(_) | Self::Tls(_) => false,
+            Self::Connect(_) | Self::Tls(_) | Self::PermitLapsed => false,
             Self::Refused(status) => status.code >= 500 && !fleetsync_model::refusal::is_malformed(status),
             Self::Timeout(_) | Self::Broken(_) | Self::Malformed => true,
         }

@@ -72,7 +72,7 @@ mod tests {
                 let error = connection.call_now(request, Duration::from_millis(20)).await.unwrap_err();
                 error.to_string().contains("no longer leads")
             };
-            let write = || Request::delete(Path::root("a"), &serde_json::Value::Null);
+            let write = || Request::merge_patch(Path::root("a"), &serde_json::Value::Null);
             connection.fence().open_until(Moment::after(Duration::from_secs(3600)));
             assert!(!is_stopped(write()).await);
             // The machine has slept: only the wall clock has moved on.

@@ -3,8 +3,10 @@
 mod credential;
 mod error;
 mod fence;
+pub mod hub;
 mod limiter;
 mod pool;
+pub mod profiles;
 pub mod request;
 mod transport;
 mod turns;
@@ -190,6 +192,9 @@ impl Connection {
     ) -> Result<T, ApiError> {
         if request.is_write() && self.0.fence.remaining().is_zero() {
             return Err(ApiError::Connect("this operator no longer leads".into()));
+        }
+        if request.is_permitted.as_ref().is_some_and(|is_permitted| !is_permitted()) {
+            return Err(ApiError::PermitLapsed);
         }
         if request.user.is_some() && self.impersonates() {
             return Err(ApiError::Connect("its kubeconfig impersonates already: remove `as` from it".into()));

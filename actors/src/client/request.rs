@@ -1,11 +1,18 @@
 //! Requests to an API server. Names are escaped, since users choose them.
 
-use std::{fmt::Write, sync::Arc};
+use std::{fmt::Write, sync::Arc, time::Instant};
 
-use fleetsync_model::{api::FIELD_MANAGER, kubefed::api::ApiResource, tenancy::Account};
+use fleetsync_model::{
+    api::FIELD_MANAGER,
+    kubefed::api::ApiResource,
+    removal::{RemovalPermit, RemovalStep},
+    store::Store,
+    tenancy::Account,
+};
 use http::{Method, header};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const JSON: &str = "application/json";
@@ -33,6 +40,16 @@ impl Path {
 
     pub fn of(kind: &ApiResource, namespace: Option<&str>) -> Self {
         Self::collection(&kind.group, &kind.version, namespace, &kind.plural_name)
+    }
+
+    /// The part of a collection that is in `namespace`. One that is confined to a namespace already stays as it is.
+    pub fn within(self, namespace: Option<&str>) -> Self {
+        match (self.0.rsplit_once('/'), namespace) {
+            (Some((base, plural)), Some(namespace)) if !base.contains("/namespaces/") => {
+                Self(format!("{}/{plural}", Self(base.into()).join("namespaces").join(namespace).0))
+            }
+            _ => self,
+        }
     }
 
     pub fn join(mut self, segment: &str) -> Self {
@@ -64,11 +81,21 @@ pub struct Request {
     content_type: &'static str,
     body: Arc<[u8]>,
     pub(super) user: Option<String>,
+    /// Asked just before the request is sent, after any wait in a queue.
+    pub(super) is_permitted: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
 }
 
 impl Request {
     pub fn get(path: Path) -> Self {
-        Self { method: Method::GET, url: path.0, accept: JSON, content_type: JSON, body: Arc::default(), user: None }
+        Self {
+            method: Method::GET,
+            url: path.0,
+            accept: JSON,
+            content_type: JSON,
+            body: Arc::default(),
+            user: None,
+            is_permitted: None,
+        }
     }
 
     fn write(method: Method, path: Path, content_type: &'static str, body: &Value) -> Self {
@@ -105,8 +132,18 @@ impl Request {
         Self::write(Method::PATCH, path, "application/json-patch+json", patch).with("fieldManager", FIELD_MANAGER)
     }
 
-    pub fn delete(path: Path, options: &Value) -> Self {
-        Self::write(Method::DELETE, path, JSON, options)
+    /// The only way to delete a copy, or to take an owner off it.
+    pub fn remove(path: Path, permit: RemovalPermit, store: Arc<Mutex<Store>>) -> Self {
+        let request = match permit.step() {
+            RemovalStep::Delete(_) => Self::write(Method::DELETE, path, JSON, permit.body()),
+            _ => Self::merge_patch(path, permit.body()),
+        };
+        Self { is_permitted: Some(Arc::new(move || permit.holds(&store.lock(), Instant::now()))), ..request }
+    }
+
+    /// For the operator's own records on the hub, which are no copies.
+    pub(super) fn delete_record(path: Path, uid: &str) -> Self {
+        Self::write(Method::DELETE, path, JSON, &json!({"preconditions": {"uid": uid}}))
     }
 
     pub fn with(mut self, parameter: &str, value: impl AsRef<str>) -> Self {

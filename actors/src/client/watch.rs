@@ -93,7 +93,42 @@ where
     follow(connection, request, retry, decode, Listing::AtOnce)
 }
 
-/// The same, but each list waits for its turn.
+/// Reads a whole collection once. Gives its items and its resource version.
+pub async fn list<T>(
+    connection: &Connection,
+    request: Request,
+    decode: impl Fn(&str) -> serde_json::Result<T>,
+) -> Result<(Vec<T>, String), ApiError> {
+    list_pages(connection, &request, PAGE_SIZE, Some(decode)).await
+}
+
+/// With no `decode`, it reads only the version.
+async fn list_pages<T>(
+    connection: &Connection,
+    request: &Request,
+    page_size: u32,
+    decode: Option<impl Fn(&str) -> serde_json::Result<T>>,
+) -> Result<(Vec<T>, String), ApiError> {
+    let (mut items, mut token) = (Vec::new(), String::new());
+    loop {
+        let request = request.clone().with("limit", page_size.to_string()).with("continue", &token);
+        let text = connection.call_now(request, connection.limits().timeout).await?;
+        let page: Page<'_> = serde_json::from_str(&text)?;
+        if page.metadata.resource_version.is_empty() {
+            return Err(ApiError::Malformed);
+        }
+        let Some(decode) = &decode else { return Ok((items, page.metadata.resource_version)) };
+        for item in page.items.into_iter().flatten() {
+            items.push(decode(item.get())?);
+        }
+        token = page.metadata.r#continue;
+        if token.is_empty() {
+            return Ok((items, page.metadata.resource_version));
+        }
+    }
+}
+
+/// The same as [`watch()`], but each list waits for its turn.
 pub fn watch_in_turn<T>(
     turns: Turns,
     connection: Connection,
@@ -174,30 +209,15 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
     }
 
     async fn list(&mut self) -> Result<Event<T>, ApiError> {
-        let (mut items, mut token) = (Vec::new(), String::new());
-        let lists_items = !matches!(self.listing, Listing::WithoutItems);
-        loop {
-            let request = self.request.clone().with("limit", self.page_size.to_string()).with("continue", &token);
-            let text =
-                self.connection.call_now(request, self.connection.limits().timeout).await.inspect_err(|error| {
-                    // A page of large resources may not fit in the deadline.
-                    if matches!(error, ApiError::Timeout(_)) {
-                        self.page_size = (self.page_size / 2).max(MIN_PAGE_SIZE);
-                    }
-                })?;
-            let page: Page<'_> = serde_json::from_str(&text)?;
-            if page.metadata.resource_version.is_empty() {
-                return Err(ApiError::Malformed);
-            }
-            for item in page.items.into_iter().flatten().filter(|_| lists_items) {
-                items.push((self.decode)(item.get())?);
-            }
-            token = page.metadata.r#continue;
-            if token.is_empty() || !lists_items {
-                self.version = Some(page.metadata.resource_version.clone());
-                return Ok(Event::Listed { items, version: page.metadata.resource_version });
-            }
+        let decode = (!matches!(self.listing, Listing::WithoutItems)).then_some(&self.decode);
+        let listed = list_pages(&self.connection, &self.request, self.page_size, decode).await;
+        // A page of large resources may not fit in the deadline.
+        if matches!(listed, Err(ApiError::Timeout(_))) {
+            self.page_size = (self.page_size / 2).max(MIN_PAGE_SIZE);
         }
+        let (items, version) = listed?;
+        self.version = Some(version.clone());
+        Ok(Event::Listed { items, version })
     }
 
     async fn read(&mut self, mut open: Open) -> Result<Event<T>, ApiError> {

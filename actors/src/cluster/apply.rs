@@ -21,6 +21,7 @@ use super::{
     Kind,
     cache::Lookup,
     dry_run,
+    memory::Ask,
     pass::{ATTEMPTS, Pass, Setback},
 };
 use crate::{
@@ -73,6 +74,9 @@ impl Pass {
         let ignored =
             ignore::ignored_paths(wanted, &order.policy.apply.ignore, order.apply.iter().map(|other| &**other));
         let subject = Subject { kind: self.kind_for(wanted).await?, wanted, ignored, behind };
+        if let Some(live) = self.outcome.memory.take_awaiting_permit(&wanted.id, Ask::Apply(wanted.digest)) {
+            self.delete_for_replacement(&subject, live).await?;
+        }
         let mut next = match self.cached(&subject.kind, &wanted.id) {
             // The cache holds only what has our label, and a comparison is for the rest too.
             Lookup::Known(None) if order.policy.apply.mode == Mode::ReportDiff => Next::Read,
@@ -198,7 +202,7 @@ impl Pass {
     fn found_diff(&mut self, subject: &Subject<'_>, found: Vec<Difference>) -> Result<Next, Setback> {
         self.look_again_later();
         self.outcome.report.diffed.extend(found);
-        let (reason, why) = self.why_read_only();
+        let (reason, why) = self.facts.why_read_only();
         Err(subject.fails(reason, format!("it differs, and {why}: see status.diffed")))
     }
 

@@ -257,7 +257,7 @@ impl ClusterActor {
     fn identify(&self, found: &str) -> Result<(), Probe> {
         check_identity(&self.record, self.health.learned.cluster_id.as_deref(), found)
             .map_err(|message| Probe::Failed(MemberReason::IdentityChanged, message))?;
-        self.shared.census.claim(found, &self.name).map_err(|other| {
+        self.shared.store.lock().pin_identity(found, &self.name).map_err(|other| {
             let message =
                 format!("this cluster is the member {other} already, so nothing is written: remove one of them");
             Probe::Failed(MemberReason::DuplicateCluster, message)

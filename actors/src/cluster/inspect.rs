@@ -5,19 +5,19 @@ use std::{collections::BTreeSet, sync::Arc};
 use fleetsync_model::{
     api::{FederatedSpec, JobRun, Mode},
     config::Config,
-    copy::{ApplyStep, Difference, Observed, Owner, RemovalStep, apply_step, differences, ignore, marks, removal_step},
+    copy::{ApplyStep, Difference, Observed, Owner, apply_step, differences, ignore, marks},
     failure::{Class, Failure, Reason},
     identity::{HubId, ObjectId, ResourceId},
     mapping::NamespaceTemplate,
     object::MemberRecord,
     order::{Disposal, Order},
     refusal,
+    removal::{RemovalStep, removal_step},
     render::Resource,
     rollout::Revision,
     select::{Selected, StandIns},
     status::check_identity,
 };
-use futures::StreamExt;
 
 use super::{
     discovery::{Discovery, Lookups, Served, all_versions},
@@ -26,11 +26,7 @@ use super::{
 };
 use crate::{
     access,
-    client::{
-        ApiError, Connection,
-        request::Request,
-        watch::{Event, watch},
-    },
+    client::{ApiError, Connection, request::Request, watch::list},
     hub::Hub,
     library::{Library, Reader, Trouble},
     metrics::Metrics,
@@ -178,14 +174,13 @@ impl MemberView<'_> {
                 other => other.map(|_| None),
             };
             let Some(live) = live.map_err(|error| unchecked(id, &error))? else { continue };
-            let step = removal_step(owner, disposal.sparing(id, spared.iter()), &Observed::new(&live), || {
-                heir(&order.sources.id(id))
-            });
-            spared.extend((!matches!(step, RemovalStep::Delete | RemovalStep::Wait(_))).then(|| id.clone()));
+            let (disposal, heir) = (disposal.sparing(id, spared.iter()), heir(&order.sources.id(id)));
+            let step = removal_step(owner, &order.policy.deletion, &Observed::new(&live), disposal, heir);
+            spared.extend((!matches!(step, RemovalStep::Delete(_) | RemovalStep::Wait(_))).then(|| id.clone()));
             changes.extend(match step {
-                RemovalStep::Delete => Some(Change::Delete(id.clone())),
+                RemovalStep::Delete(_) => Some(Change::Delete(id.clone())),
                 RemovalStep::Leave(_) => Some(Change::Leave(id.clone())),
-                RemovalStep::HandOver(_) => Some(Change::HandOver(id.clone())),
+                RemovalStep::HandOver(..) => Some(Change::HandOver(id.clone())),
                 RemovalStep::Forget | RemovalStep::Wait(_) => None,
             });
         }
@@ -269,18 +264,11 @@ impl MemberView<'_> {
             let request = Request::get(kind.everywhere())
                 .metadata_only()
                 .with("labelSelector", format!("{}={}", marks::HUB_LABEL, hub.as_str()));
-            let mut events =
-                Box::pin(watch(self.connection.clone(), request, self.inspector.config.retry.clone(), |json| {
-                    Ok(kind.observe(json))
-                }));
-            match events.next().await {
-                Some(Event::Listed { items, .. }) => {
-                    copies.extend(items.into_iter().flatten().filter(|copy| copy.marks.is_of(hub)))
-                }
+            match list(&self.connection, request, |json| Ok(kind.observe(json))).await {
+                Ok((items, _)) => copies.extend(items.into_iter().flatten().filter(|copy| copy.marks.is_of(hub))),
                 // Its CRD has been deleted since it was discovered, and its resources with it.
-                Some(Event::Failed(error)) if error.code() == Some(404) => {}
-                Some(Event::Failed(error)) => problems.push(format!("{}: {error}", kind.name)),
-                _ => {}
+                Err(error) if error.code() == Some(404) => {}
+                Err(error) => problems.push(format!("{}: {error}", kind.name)),
             }
         }
         Ok((copies, problems))

@@ -13,6 +13,7 @@ use fleetsync_model::{
     },
     order::Disposal,
     refusal,
+    removal::RemovalStep,
     render::Resource,
     status::{Event, EventType},
 };
@@ -23,6 +24,7 @@ use serde_json::{Value, json};
 use super::{
     Kind,
     cache::Lookup,
+    memory::Ask,
     pass::{ATTEMPTS, Pass, Setback},
 };
 use crate::client::{
@@ -41,7 +43,8 @@ pub struct Memory {
 
 impl Pass {
     fn tell(&self, type_: EventType, reason: &str, message: &str) {
-        if let Some((realm, object)) = self.shared.kubefed.as_ref().zip(self.shared.census.find(&self.object))
+        let object = self.shared.store.lock().get(&self.object).cloned();
+        if let Some((realm, object)) = self.shared.kubefed.as_ref().zip(object)
             && (type_ == EventType::Warning || !object.is_deleting())
         {
             realm.record(&object, Event::new(type_, reason, &format!("{}: {message}", self.facts.name)));
@@ -70,6 +73,7 @@ impl Pass {
         self.outcome.memory.touched = true;
         let error = match self.call(request).await {
             Ok(written) => return Ok(Some(written)),
+            Err(ApiError::PermitLapsed) => return Ok(None),
             Err(ApiError::Refused(status))
                 if refusal::is_stale(&status) || (status.code == 404 && deed != Deed::Creation) =>
             {
@@ -271,20 +275,23 @@ impl Pass {
         self.outcome.memory.kubefed = Memory::default();
         let kind =
             self.stored_kind(id).await.map_err(|error| Setback::from_error(id, &error, Reason::RemovalRejected))?;
-        let Some(kind) = kind else { return Ok(()) };
+        let (Some(kind), ask) = (kind, Ask::Remove(disposal)) else { return Ok(()) };
         for _ in 0..=ATTEMPTS {
-            let live = self.retrieve(&kind, id, Reason::RemovalRejected).await?.map(|live| Observed::new(&live));
+            let live = match self.outcome.memory.take_awaiting_permit(id, ask) {
+                None => {
+                    self.retrieve(&kind, id, Reason::RemovalRejected).await?.map(|live| Observed::new(&live).into())
+                }
+                known => known,
+            };
             let Some(live) = live.filter(|live| copy::claim(&self.shared.hub_id, live) == Claim::Ours) else {
                 return Ok(());
             };
-            let (deed, request) = if !disposal.deletes() || self.is_host_namespace(&live).await? {
-                (Deed::LabelRemoval, Request::merge_patch(kind.path(id), &copy::unlabel_patch(&live)))
-            } else {
-                live.waiting_for_deletion(Reason::RemovalPending).or(wait.clone()).map_or(Ok(()), Err)?;
-                (Deed::Deletion, Request::delete(kind.path(id), &copy::delete_options(handling, &live)))
-            };
-            if self.attempt(deed, id, request).await?.is_some() {
-                self.session.cache.borrow_mut().evict(id);
+            let is_host_namespace = disposal.deletes() && self.is_host_namespace(&live).await?;
+            let decide = |disposal, _| copy::removal_step(handling, &live, disposal, is_host_namespace);
+            let Some(permit) = self.permit(&live, ask, wait.as_ref(), decide).await? else { return Ok(()) };
+            let deed =
+                if matches!(permit.step(), RemovalStep::Delete(_)) { Deed::Deletion } else { Deed::LabelRemoval };
+            if self.attempt(deed, id, self.removal_request(&kind, id, permit)).await?.is_some() {
                 self.done(deed, id);
             }
         }

@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    rc::Rc,
     sync::Arc,
     time::Instant,
 };
 
 use fleetsync_model::{
     api::JobRun,
-    copy::{Accepted, Difference},
+    copy::{Accepted, Difference, Observed},
     failure::Failure,
     identity::{Digest, ResourceId},
     observation::Reading,
@@ -42,6 +43,9 @@ pub struct Memory {
     pub refusals: HashMap<ResourceId, Refusal>,
     /// Failed tries at unmarking a copy that is to be left in place.
     pub failed_unmarks: HashMap<ResourceId, usize>,
+    /// The copy at which the last pass stopped for want of a permit. On a slow member, a permit would not outlast
+    /// reading it again, and the write names this version.
+    pub awaiting_permit: Option<(Ask, Rc<Observed>)>,
     /// The policy under which the rest was learned.
     policy: Arc<Policy>,
     /// What the last pass was to apply.
@@ -64,6 +68,11 @@ pub struct Memory {
 }
 
 impl Memory {
+    pub fn take_awaiting_permit(&mut self, id: &ResourceId, ask: Ask) -> Option<Rc<Observed>> {
+        let (asked, live) = self.awaiting_permit.take_if(|(_, live)| live.id == *id)?;
+        (asked == ask).then_some(live)
+    }
+
     /// Forgets what `order` has no use for, and what the `changed` resources have outdated.
     pub fn prepare(&mut self, order: &Order, changed: &Copies) {
         let wanted: HashSet<_> = order.apply.iter().map(|resource| &resource.id).collect();
@@ -72,6 +81,7 @@ impl Memory {
             self.refusals.clear();
             self.accepted.clear();
             self.readings.clear();
+            self.awaiting_permit = None;
             self.kubefed.settled = None;
         }
         self.policy = order.policy.clone();
@@ -99,6 +109,9 @@ impl Memory {
         self.failed_unmarks.retain(|id, _| unwanted.contains(id));
         self.refusals.retain(|id, _| (wanted.contains(id) || unwanted.contains(id)) && changed.get(id).is_none());
         self.gone.retain(|id| unwanted.contains(id) && changed.get(id).is_none());
+        self.awaiting_permit = self.awaiting_permit.take().filter(|(_, live)| {
+            (wanted.contains(&live.id) || unwanted.contains(&live.id)) && changed.get(&live.id).is_none()
+        });
         self.spared.retain(|id| unwanted.contains(id));
         self.kept.retain(|id| unwanted.contains(id));
         self.abandoned.retain(|id| unwanted.contains(id));
@@ -137,6 +150,7 @@ impl From<Memory> for Shelved {
             repairs,
             refusals,
             failed_unmarks,
+            awaiting_permit,
             policy,
             applied,
             readings,
@@ -157,7 +171,7 @@ impl From<Memory> for Shelved {
             + jobs.len()
             + first_status_due.len();
         let removals = waves.len() + gone.len() + spared.len() + kept.len() + abandoned.len();
-        if troubles + removals > 0 || !touched || policy.kubefed.is_some() {
+        if troubles + removals > 0 || awaiting_permit.is_some() || !touched || policy.kubefed.is_some() {
             return Self::Whole(memory.into());
         }
         let accepted = applied.iter().map(|resource| accepted.get(&resource.id).copied()).collect();

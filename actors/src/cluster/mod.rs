@@ -16,6 +16,7 @@ mod kubefed;
 mod memory;
 mod namespaces;
 mod pass;
+mod permit;
 mod probe;
 mod queue;
 mod recreate;
@@ -26,7 +27,7 @@ mod sweep;
 mod texts;
 mod work;
 
-use std::{cell::RefCell, rc::Rc, sync::Arc};
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Instant};
 
 use actix::{Actor, Context, Handler};
 use fleetsync_model::{fleet::Facts, identity::ClusterName, object::MemberRecord};
@@ -139,6 +140,10 @@ impl Handler<ClusterMessage> for ClusterActor {
             ClusterMessage::Tend => self.tend(context),
             ClusterMessage::Sweep => self.sweep(context),
             ClusterMessage::Watch(kind) => self.start_informer(kind, context),
+            ClusterMessage::Confirmed(object) => self.queue.push(&object, queue::Lane::CopyChanged),
+            ClusterMessage::HandingOver(heir) => {
+                self.slots.expect_write(heir, Instant::now() + self.shared.config.members.timeout.0)
+            }
             ClusterMessage::Probe => self.probe_in_turn(context),
             ClusterMessage::Drain => {
                 self.draining = true;

@@ -10,6 +10,7 @@ use fleetsync_model::{
     kinds,
     order::{Order, Report, deletion_waits},
     refusal,
+    store::OrderId,
 };
 use serde_json::Value;
 
@@ -38,6 +39,8 @@ pub struct Outcome {
     pub unconfirmed: bool,
     /// Nothing was done, since the lists that are on their way will answer what would take a read for each copy.
     pub awaits_list: bool,
+    /// It stopped at a removal, and goes on as soon as the hub has been read.
+    pub awaits_hub: bool,
     /// Nothing was done, since this order fits the member's scopes and has to take the other's place.
     pub rescoped: Option<Order>,
     pub repairs: u64,
@@ -89,6 +92,7 @@ pub struct Pass {
     pub facts: Arc<Facts>,
     pub object: ObjectId,
     pub order: Arc<Order>,
+    pub order_id: OrderId,
     pub superseded: Rc<Cell<bool>>,
     pub absence_is_proof: bool,
     pub lane: Lane,
@@ -161,13 +165,23 @@ impl Pass {
             behind = self.outcome.report.failures.iter().find_map(|failure| failure.resource.clone());
         }
 
-        let unapplied = self.outcome.report.failures.clone();
-        let mut removals = Vec::new();
+        self.remove_unwanted().await
+    }
+
+    async fn remove_unwanted(&mut self) -> Result<(), Failure> {
+        let (order, unapplied) = (self.order.clone(), self.outcome.report.failures.clone());
+        let (mut removals, mut settling) = (Vec::new(), None);
         for (id, disposal) in &order.remove {
-            if !self.outcome.memory.gone.contains(id) {
-                let wave = if order.remove.len() > 1 { self.wave_of(id).await? } else { 0 };
-                removals.push(((!kinds::is_container(id), wave, kinds::rank(id)), id, *disposal));
+            if self.outcome.memory.gone.contains(id) {
+                continue;
             }
+            // It holds up no other removal, or a steady stream of them would never end.
+            if let Some(end) = self.settles_at(id) {
+                settling = settling.or(Some(self.settling(id, end)));
+                continue;
+            }
+            let wave = if order.remove.len() > 1 { self.wave_of(id).await? } else { 0 };
+            removals.push(((!kinds::is_container(id), wave, kinds::rank(id)), id, *disposal));
         }
         removals.sort_by_key(|(place, ..)| Reverse(*place));
         let mut stuck = None;
@@ -181,6 +195,7 @@ impl Pass {
             }
             stuck = self.outcome.report.failures.get(unapplied.len()).and_then(|failure| failure.resource.clone());
         }
+        self.outcome.report.failures.extend(settling);
         Ok(())
     }
 
@@ -221,15 +236,6 @@ impl Pass {
         }
         self.outcome.report.failures.push(failure);
         Ok(())
-    }
-
-    /// For an order in `ReportDiff` mode.
-    pub fn why_read_only(&self) -> (Reason, &'static str) {
-        if self.facts.suspended {
-            (Reason::Suspended, "the member is suspended")
-        } else {
-            (Reason::DiffFound, "spec.apply.mode is ReportDiff")
-        }
     }
 
     pub fn owner(&self) -> Owner<'_> {

@@ -1,15 +1,23 @@
 //! Replaces a copy whose immutable fields have changed, when that is allowed and would work.
 
-use fleetsync_model::{copy::Observed, refusal};
+use std::rc::Rc;
+
+use fleetsync_model::{
+    copy::Observed,
+    failure::{Failure, Reason},
+    refusal,
+    removal::delete_step,
+};
 
 use super::{
     apply::Subject,
+    memory::Ask,
     pass::{Pass, Setback},
 };
 use crate::client::{ApiError, request::Request};
 
 impl Pass {
-    pub(super) async fn recreate(&mut self, subject: &Subject<'_>, live: &Observed) -> Result<(), Setback> {
+    pub(super) async fn recreate(&mut self, subject: &Subject<'_>, live: &Rc<Observed>) -> Result<(), Setback> {
         let mut replacement = self.body(subject, None);
         replacement["metadata"]["resourceVersion"].take();
         let create = Request::create(subject.kind.collection(&live.id), &replacement).with("fieldValidation", "Strict");
@@ -19,8 +27,25 @@ impl Pass {
             Err(error) => return Err(subject.refused(&error)),
             Ok(_) => return Ok(()),
         }
-        self.session.cache.borrow_mut().evict(&live.id);
-        match self.call(self.delete_request(&subject.kind, live)).await {
+        self.delete_for_replacement(subject, live.clone()).await
+    }
+
+    pub(super) async fn delete_for_replacement(
+        &mut self,
+        subject: &Subject<'_>,
+        live: Rc<Observed>,
+    ) -> Result<(), Setback> {
+        let (ask, step) = (Ask::Apply(subject.wanted.digest), delete_step(&self.order.policy.deletion, &live));
+        // A pending removal would let the cluster count as applied.
+        let unapplied = |failure| Failure { reason: Reason::Terminating, ..failure };
+        let permit = match self.permit(&live, ask, None, |_, _| step).await {
+            Ok(Some(permit)) => permit,
+            Ok(None) => return Ok(()),
+            Err(Setback::Pass(failure)) => return Err(Setback::Pass(unapplied(failure))),
+            Err(Setback::Resource(failure) | Setback::Unauthorised(failure)) => return Err(unapplied(failure).into()),
+        };
+        match self.call(self.removal_request(&subject.kind, &live.id, permit)).await {
+            Err(ApiError::PermitLapsed) => {}
             Ok(_) => tracing::info!(resource = %live.id, "deleted, to be created again"),
             Err(ApiError::Refused(status)) if status.code == 404 || refusal::is_stale(&status) => {}
             Err(error) => return Err(subject.refused(&error)),

@@ -58,7 +58,7 @@ struct Round {
 
 impl Round {
     async fn run(&self) -> Result<Outcome, ApiError> {
-        let (Shared { hub, config, census, .. }, record) = (&*self.shared, &*self.record);
+        let (Shared { hub, config, store, .. }, record) = (&*self.shared, &*self.record);
         let (settings, mut finalizers) = (&config.cluster_profiles, record.metadata.foreign_finalizers());
         match (record.departure(), &record.spec) {
             (None, _) if !self.shared.keeps_members() => return Ok(Outcome::Nothing),
@@ -73,7 +73,7 @@ impl Round {
             }
             (Some(_), _) if !record.metadata.has_finalizer() => return Ok(Outcome::Nothing),
             (Some(departure), _) => {
-                let has_copies = !self.facts.leaving || census.is_reached(&self.facts.name);
+                let has_copies = !self.facts.leaving || store.lock().evictions.is_reached(&self.facts.name);
                 if departure == OnLeave::Delete
                     && has_copies
                     && !hub.is_being_uninstalled(split_api_version(API_VERSION).0, hub::MEMBERS).await?

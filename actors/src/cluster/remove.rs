@@ -3,22 +3,21 @@
 use std::sync::Arc;
 
 use fleetsync_model::{
-    api::Mode,
-    copy::{Observed, RemovalStep, removal_step},
+    copy::Owner,
     failure::{Failure, Reason},
     identity::ResourceId,
-    kinds,
     order::{Author, Disposal},
     refusal,
+    removal::{RemovalStep, removal_step},
 };
-use serde_json::json;
 
 use super::{
     Kind,
     discovery::Served,
+    memory::Ask,
     pass::{ATTEMPTS, Pass, Setback},
 };
-use crate::client::{ApiError, request::Request};
+use crate::client::ApiError;
 
 impl Pass {
     /// With `wait`, a copy that exists is not deleted, and that is the failure.
@@ -28,20 +27,11 @@ impl Pass {
         disposal: Disposal,
         wait: Option<Failure>,
     ) -> Result<(), Setback> {
-        let tenant = (disposal.deletes() && kinds::is_container(id))
-            .then(|| self.shared.census.tenant(&self.object, &self.order.sources.id(id), &self.facts))
-            .flatten()
-            .map(|inner| self.facts.namespace_template.as_ref().map_or(inner.clone(), |template| template.id(&inner)));
-        let disposal = disposal.sparing(id, self.outcome.memory.spared.iter().chain(&tenant));
-        let wait = wait.or_else(|| {
-            let inner = self.shared.census.braked_within(&self.object, &self.order.sources.id(id), &self.facts.name)?;
-            let message = format!("it holds a copy of {inner}, whose removal the brake has not released");
-            Some(Failure::of(id, Reason::RemovalPending, message))
-        });
         let outcome = match self.order.policy.kubefed.clone() {
             Some(handling) => Box::pin(self.retract(id, disposal, &handling, wait)).await,
             None => self.dispose(id, disposal, wait).await,
         };
+        let disposal = self.removal(id, Ask::Remove(disposal), None).disposal(&self.shared.store.lock());
         match outcome {
             // Deleting it with our own credential would give the tenant a right that it was denied.
             Err(Setback::Unauthorised(_)) if self.order.policy.author == Author::DepartingTenant => self.abandon(id),
@@ -102,51 +92,35 @@ impl Pass {
         }
     }
 
-    pub(super) fn delete_request(&self, kind: &Kind, live: &Observed) -> Request {
-        let deletion = &self.order.policy.deletion;
-        let options = json!({
-            "preconditions": {"uid": live.uid, "resourceVersion": live.resource_version},
-            "propagationPolicy": deletion.propagation_policy,
-            "gracePeriodSeconds": deletion.grace_period_seconds,
-        });
-        Request::delete(kind.path(&live.id), &options)
-    }
-
     /// Succeeds once a read shows no copy of ours.
     async fn dispose(&mut self, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Result<(), Setback> {
         let refused = |error: ApiError| Setback::from_error(id, &error, Reason::RemovalRejected);
         let Some(kind) = self.stored_kind(id).await.map_err(refused)? else { return Ok(()) };
+        let (ask, shared, object, policy) =
+            (Ask::Remove(disposal), self.shared.clone(), self.object.clone(), self.order.policy.clone());
+        let owner = Owner { hub: &shared.hub_id, object: &object };
         for _ in 0..=ATTEMPTS {
-            let Some(live) = self.observe(&kind, id).await.map_err(refused)? else { return Ok(()) };
-            let step = removal_step(self.owner(), disposal, &live, || {
-                self.shared.census.heir(&self.object, &self.order.sources.id(id), &self.facts)
-            });
-            let (request, what) = match &step {
-                RemovalStep::Forget => {
-                    self.outcome.memory.spared.insert(id.clone());
-                    return Ok(());
-                }
-                RemovalStep::Wait(failure) => return Err(failure.clone().into()),
-                _ if self.order.policy.apply.mode == Mode::ReportDiff => {
-                    let reason =
-                        if disposal == Disposal::Orphan { Reason::RemovalRejected } else { Reason::RemovalPending };
-                    return Err(
-                        Failure::of(id, reason, format!("it is not removed while {}", self.why_read_only().1)).into()
-                    );
-                }
-                RemovalStep::HandOver(patch) => (Request::merge_patch(kind.path(id), patch), "handed over"),
-                RemovalStep::Leave(patch) => (Request::merge_patch(kind.path(id), patch), "left in place"),
-                RemovalStep::Delete => {
-                    wait.clone().map_or(Ok(()), Err)?;
-                    (self.delete_request(&kind, &live), "deleted")
-                }
+            let live = match self.outcome.memory.take_awaiting_permit(id, ask) {
+                None => self.observe(&kind, id).await.map_err(refused)?,
+                known => known,
             };
-            self.session.cache.borrow_mut().evict(id);
-            match self.call(request).await {
+            let Some(live) = live else { return Ok(()) };
+            let decide = |disposal, heir| removal_step(owner, &policy.deletion, &live, disposal, heir);
+            let Some(permit) = self.permit(&live, ask, wait.as_ref(), decide).await? else {
+                self.outcome.memory.spared.insert(id.clone());
+                return Ok(());
+            };
+            let (what, is_kept) = match permit.step() {
+                RemovalStep::Delete(_) => ("deleted", false),
+                RemovalStep::Leave(_) => ("left in place", true),
+                _ => ("handed over", false),
+            };
+            match self.call(self.removal_request(&kind, id, permit)).await {
                 Ok(_) => {
                     tracing::info!(resource = %id, "{what}");
-                    self.outcome.memory.kept.extend(matches!(step, RemovalStep::Leave(_)).then(|| id.clone()));
+                    self.outcome.memory.kept.extend(is_kept.then(|| id.clone()));
                 }
+                Err(ApiError::PermitLapsed) => self.outcome.memory.awaiting_permit = Some((ask, live)),
                 Err(ApiError::Refused(status)) if status.code == 404 || refusal::is_stale(&status) => {}
                 Err(error) => return Err(refused(error)),
             }

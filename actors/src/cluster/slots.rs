@@ -93,6 +93,14 @@ impl Slots {
         Some(slot)
     }
 
+    /// Another object's write may make a copy this one's until `end`.
+    pub fn expect_write(&mut self, id: ObjectId, end: Instant) {
+        let slot = self.slots.entry(id).or_default();
+        if !matches!(slot.doubt, Doubt::Unanswered(_)) {
+            slot.doubt = Doubt::Until(end);
+        }
+    }
+
     pub fn withdraw(&mut self, id: &ObjectId, from: Incarnation) {
         if self.slots.get(id).and_then(|slot| slot.dispatch.as_ref()).is_some_and(|dispatch| dispatch.from <= from) {
             self.clear(id);

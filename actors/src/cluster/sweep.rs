@@ -36,7 +36,7 @@ struct Sweep {
 
 impl Sweep {
     async fn over(&self, federated: &Arc<FederatedType>, settings: &Settings) -> Result<(), ApiError> {
-        let (Shared { hub, hub_id, census, .. }, Session { connection, discovery, cache, .. }) =
+        let (Shared { hub, hub_id, store, .. }, Session { connection, discovery, cache, .. }) =
             (&*self.shared, &*self.session);
         let (target, lookups) = (&federated.target, &mut Lookups::default());
         let sample = ResourceId::new(&target.group, &target.kind, None, "");
@@ -49,7 +49,7 @@ impl Sweep {
             copies.iter().filter(|copy| !self.ordered.contains(&copy.id) && copy::claim(hub_id, copy) == Claim::Ours)
         {
             let owner = federated.object(&copy.id);
-            if census.find(&owner).is_some() {
+            if store.lock().get(&owner).is_some() {
                 self.supervisor.send(SupervisorMessage::Sighted(owner, self.name.clone()));
             } else if copy::may_unlabel(hub_id, copy)
                 && !(federated.is_namespace() && settings.is_system_namespace(&copy.id.name))

@@ -21,7 +21,7 @@ use super::{
     memory::Memory,
     pass::{Outcome, Pass},
     queue::Lane,
-    slots::Doubt,
+    slots::{Doubt, Slot},
 };
 use crate::messages::{ClusterMessage, Dispatch, History, ObjectMessage};
 
@@ -59,10 +59,9 @@ impl ClusterActor {
 
     /// A member that never got a write has nothing to remove, so it need not be up to say so.
     fn answer_if_untouched(&mut self, id: &ObjectId) {
-        let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.running.is_none() && !slot.memory.is_touched())
-        else {
-            return;
-        };
+        let is_untouched =
+            |slot: &&mut Slot| slot.running.is_none() && !slot.memory.is_touched() && slot.doubt == Doubt::None;
+        let Some(slot) = self.slots.get_mut(id).filter(is_untouched) else { return };
         if let Some(Dispatch { order, history: History::Untouched, .. }) = &slot.dispatch
             && order.apply.is_empty()
             && !order.remove.is_empty()
@@ -140,6 +139,7 @@ impl ClusterActor {
             facts: self.facts.clone(),
             object: id.clone(),
             order: dispatch.order.clone(),
+            order_id: dispatch.order_id(),
             superseded: superseded.clone(),
             absence_is_proof: slot.doubt.is_over(started),
             lane,
@@ -165,6 +165,7 @@ impl ClusterActor {
             unanswered_create,
             unconfirmed,
             awaits_list,
+            awaits_hub,
             rescoped,
             repairs,
             retries: mut next,
@@ -179,7 +180,7 @@ impl ClusterActor {
             self.slots.accept(Dispatch { order: order.into(), ..dispatch });
             return;
         }
-        if superseded || awaits_list {
+        if superseded || awaits_list || awaits_hub {
             self.answer_if_untouched(id);
             return self.slots.drop_if_spent(id);
         }

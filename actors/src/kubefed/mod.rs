@@ -21,7 +21,6 @@ use tokio::sync::mpsc;
 use tracing::Instrument;
 
 use crate::{
-    census::Census,
     hub::{self, Hub},
     messages::SupervisorMessage,
     metrics::ActorKind,
@@ -87,7 +86,8 @@ async fn term(native: &Shared, hub: Hub, settings: Settings, observer: &Observer
     let (events, mut waiting) = mpsc::channel(EVENTS_WAITING);
     let (limits, preferences, types) = Default::default();
     let shared = Arc::new(Shared {
-        census: Census::default(),
+        store: Arc::default(),
+        confirmer: Default::default(),
         config: settings.applied_to(&native.config),
         hub: hub.clone(),
         hub_id: native.hub_id.clone(),

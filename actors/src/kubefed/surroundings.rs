@@ -15,14 +15,44 @@ use tokio::sync::mpsc;
 use super::Follower;
 use crate::{
     client::{request::Path, watch::Event},
+    confirmer::Concerns,
     hub,
     messages::SupervisorMessage,
     metrics::HubWatch,
-    supervisor::watches::{Weight, follow},
+    supervisor::watches::follow,
 };
 
 /// The name of the watch of FederatedNamespaces for their placement. Their propagation has another.
 pub const LIMITS: &str = "FederatedNamespacePlacement";
+
+struct PreferenceObject {
+    metadata: Metadata,
+    /// `None` if it cannot be read.
+    spec: Option<Arc<Preference>>,
+}
+
+impl PreferenceObject {
+    fn decode(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Specified {
+            spec: Arc<Preference>,
+        }
+        Ok(Self {
+            metadata: Metadata::decode(json)?,
+            spec: serde_json::from_str(json).ok().map(|Specified { spec }| spec),
+        })
+    }
+
+    fn key(&self) -> super::NamespacedName {
+        (self.metadata.namespace.as_deref().unwrap_or_default().into(), self.metadata.name.as_str().into())
+    }
+}
+
+impl AsRef<Metadata> for PreferenceObject {
+    fn as_ref(&self) -> &Metadata {
+        &self.metadata
+    }
+}
 
 impl Follower {
     /// Replaces or removes an entry, and has its namespace planned again if that is a change.
@@ -45,17 +75,17 @@ impl Follower {
     pub(super) async fn follow_limits(&self, kind: Arc<FederatedType>, on_listed: impl Fn()) {
         let (Self { shared, realm, to }, object_kind) = (self, ObjectKind::KubeFed(kind.clone()));
         let set = |name: &Arc<str>, limit| self.set(&realm.limits, name, name.clone(), limit);
-        let decode = |json: &str| {
-            let object = HubObject::decode(object_kind.clone(), json)?;
+        let decode = |json: &str| HubObject::decode(object_kind.clone(), json);
+        let governing = |object: HubObject| {
             let governs = object.id.namespace.as_ref() == Some(&object.id.name);
-            Ok(object.kubefed.filter(|_| governs).map(|theirs| (object.id.name, theirs)))
+            object.kubefed.filter(|_| governs).map(|theirs| (object.id.name, theirs))
         };
         let (deleted, mut unexplained) = mpsc::unbounded_channel();
         let list = HubWatch { kind: LIMITS.into(), namespace: None };
         let path = hub::objects(&object_kind, realm.settings.confined_to());
-        let watching = follow(shared, to, (list, Weight::Vital), path, decode, |event| match event {
+        let watching = follow(shared, to, (list, Concerns::SameNamespace), path, decode, |event| match event {
             Event::Listed { items, .. } => {
-                let now: HashMap<_, _> = items.into_iter().flatten().collect();
+                let now: HashMap<_, _> = items.into_iter().filter_map(governing).collect();
                 let gone: Vec<_> = realm
                     .limits
                     .lock()
@@ -67,8 +97,10 @@ impl Follower {
                 now.iter().for_each(|(name, namespace)| set(name, Some(Limit::of(namespace))));
                 on_listed();
             }
-            Event::Applied(Some((name, namespace))) => set(&name, Some(Limit::of(&namespace))),
-            Event::Deleted(Some((name, namespace))) => {
+            Event::Applied(object) if let Some((name, namespace)) = governing(object.clone()) => {
+                set(&name, Some(Limit::of(&namespace)))
+            }
+            Event::Deleted(object) if let Some((name, namespace)) = governing(object.clone()) => {
                 set(&name, None);
                 if !namespace.orphans {
                     _ = deleted.send(name);
@@ -98,21 +130,11 @@ impl Follower {
 
     /// `on_answer` is called once the hub has listed them, or has said that it lacks the kind.
     pub(super) async fn follow_preferences(&self, on_answer: impl Fn()) {
-        #[derive(Deserialize)]
-        struct Specified {
-            spec: Preference,
-        }
-
         let Self { shared, realm, to } = self;
         if !realm.settings.schedules {
             return on_answer();
         }
         let set = |key: (Arc<str>, Arc<str>), preference| self.set(&realm.preferences, &key.0.clone(), key, preference);
-        let decode = |json: &str| {
-            let Metadata { namespace, name, .. } = Metadata::decode(json)?;
-            let preference = serde_json::from_str(json).ok().map(|Specified { spec }| Arc::new(spec));
-            Ok(((namespace.unwrap_or_default().into(), name.into()), preference))
-        };
         let list = HubWatch { kind: "ReplicaSchedulingPreference".into(), namespace: None };
         let path = Path::collection(
             "scheduling.kubefed.io",
@@ -120,15 +142,15 @@ impl Follower {
             realm.settings.confined_to(),
             "replicaschedulingpreferences",
         );
-        follow(shared, to, (list, Weight::Isolated), path, decode, |event| match event {
+        follow(shared, to, (list, Concerns::NoRemoval), path, PreferenceObject::decode, |event| match event {
             Event::Listed { items, .. } => {
                 let mut now: HashMap<_, _> = realm.preferences.lock().keys().map(|key| (key.clone(), None)).collect();
-                now.extend(items);
+                now.extend(items.into_iter().map(|item| (item.key(), item.spec)));
                 now.into_iter().for_each(|(key, preference)| set(key, preference));
                 on_answer();
             }
-            Event::Applied((key, preference)) => set(key, preference),
-            Event::Deleted((key, _)) => set(key, None),
+            Event::Applied(item) => set(item.key(), item.spec),
+            Event::Deleted(item) => set(item.key(), None),
             Event::Failed(error) if matches!(error.code(), Some(403 | 404)) => on_answer(),
             Event::Failed(_) | Event::Alive => {}
         })

@@ -14,7 +14,7 @@ use fleetsync_model::{
     pacing::Backoff,
     status::{self, EventType},
 };
-use futures::{StreamExt, future};
+use futures::future;
 use tokio::sync::Notify;
 use tracing::Instrument;
 
@@ -23,14 +23,15 @@ use crate::{
     client::{
         ApiError,
         request::Request,
-        watch::{Event, watch},
+        watch::{Event, list},
     },
+    confirmer::Concerns,
     hub,
     messages::SupervisorMessage,
     metrics::HubWatch,
     supervisor::{
         Source,
-        watches::{Weight, follow, follow_objects},
+        watches::{follow, follow_objects},
     },
     task::Task,
 };
@@ -78,7 +79,7 @@ impl Follower {
         let (configs, changed) = (RefCell::new(BTreeMap::new()), Rc::new(Notify::new()));
         let list = HubWatch { kind: "FederatedTypeConfig".into(), namespace: None };
         let path = hub::kubefed_core(&realm.settings.own.namespace.0, PLURAL);
-        let watching = follow(shared, to, (list, Weight::Isolated), path, TypeConfig::decode, |event| {
+        let watching = follow(shared, to, (list, Concerns::NoRemoval), path, TypeConfig::decode, |event| {
             let named = |config: TypeConfig| (config.metadata.name.clone(), config);
             match event {
                 Event::Listed { items, .. } => *configs.borrow_mut() = items.into_iter().map(named).collect(),
@@ -165,7 +166,8 @@ impl Follower {
         for &kind in wanted {
             let (this, source) = (self.clone(), self.source(kind));
             let work = async move |listed: Listed| {
-                follow_objects(&this.shared, &this.to, source, Weight::Isolated, |event| match event {
+                let concerns = Concerns::OwnKind(source.kind.clone());
+                follow_objects(&this.shared, &this.to, source, concerns, |event| match event {
                     Event::Listed { items, .. } => {
                         items.retain(|object| this.propagates(object));
                         listed.set();
@@ -230,15 +232,10 @@ impl Follower {
         let Some(kind) = config.declared() else { return Ok(()) };
         let (connection, Source { kind, namespace }) = (&self.shared.hub.connection, self.source(&kind.into()));
         let request = Request::get(hub::objects(&kind, namespace.as_deref())).metadata_only();
-        let objects =
-            match Box::pin(watch(connection.clone(), request, self.shared.config.retry.clone(), Metadata::decode))
-                .next()
-                .await
-            {
-                Some(Event::Listed { items, .. }) => items,
-                Some(Event::Failed(error)) if error.code() != Some(404) => return Err(error),
-                _ => Vec::new(),
-            };
+        let objects = match list(connection, request, Metadata::decode).await {
+            Err(error) if error.code() == Some(404) => Vec::new(),
+            listed => listed?.0,
+        };
         for mut object in objects.into_iter().filter(|object| object.finalizers.iter().any(|one| one == FINALIZER)) {
             object.finalizers.retain(|one| one != FINALIZER);
             let path = hub::objects(&kind, object.namespace.as_deref()).join(&object.name);

@@ -52,7 +52,6 @@ impl ObjectActor {
         sighted.retain(|name| {
             self.fleet.members.contains_key(name) && !reached.contains(name) && plan.aim(name) == Aim::Evacuate
         });
-        sighted.iter().for_each(|name| self.links.suspect(name));
         (!sighted.is_empty()).then(|| {
             Write::Status(kubefed::reaching(&self.object, &self.object.status, sighted.iter()).into(), Vec::new())
         })

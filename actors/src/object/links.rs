@@ -12,6 +12,7 @@ use fleetsync_model::{
     object::HubObject,
     order::{Order, Report},
     status::Progress,
+    store::OrderId,
 };
 
 use super::Start;
@@ -27,10 +28,13 @@ struct Link {
 }
 
 impl Link {
-    fn send(&mut self, order: Arc<Order>, urgency: Urgency, serials: &mut u64) {
+    fn replace_order(&mut self, order: Arc<Order>, urgency: Urgency, serials: &mut u64) {
         *serials += 1;
         (self.dispatch.order, self.dispatch.urgency, self.dispatch.serial) = (order, urgency, *serials);
         self.report = None;
+    }
+
+    fn send(&self) {
         self.line.address.send(ClusterMessage::Dispatch(self.dispatch.clone()));
     }
 }
@@ -48,7 +52,6 @@ pub struct Links {
     links: BTreeMap<ClusterName, Box<Link>>,
     /// The clusters that have had an order from anyone, in this life or an earlier one.
     ordered: BTreeSet<ClusterName>,
-    suspected: BTreeSet<ClusterName>,
     /// What is known of those.
     past: History,
     serials: u64,
@@ -63,21 +66,21 @@ impl Links {
             address,
             links: BTreeMap::new(),
             ordered,
-            suspected: BTreeSet::new(),
             past: if start == Start::TakenOver { History::JustWritten } else { History::MayHoldCopies },
             serials: 0,
         }
     }
 
-    /// Gives each of the `reached` clusters its order, unless it has it already. `first` is the
-    /// urgency of an order that replaces none.
+    /// Works out the order of each cluster in the `stored` intent, and returns the clusters whose order is to be sent.
+    /// `first` is the urgency of an order that replaces none.
     pub fn sync(
         &mut self,
         order_for: impl Fn(&ClusterName) -> Option<Order>,
-        reached: &BTreeSet<ClusterName>,
+        stored: &Intent,
         fleet: &FleetView,
         first: Urgency,
-    ) {
+    ) -> Vec<ClusterName> {
+        let (reached, mut changed) = (&stored.clusters, Vec::new());
         self.ordered.retain(|name| reached.contains(name));
         self.links.retain(|name, link| {
             reached.contains(name)
@@ -93,19 +96,17 @@ impl Links {
             let order = last.clone();
             if let Some(link) = self.links.get_mut(name) {
                 let after_outage = std::mem::replace(&mut link.line.outages, line.outages) != line.outages;
-                if !link.dispatch.order.covers(&order) {
-                    link.send(order, Urgency::Edit, &mut self.serials);
-                } else if after_outage {
-                    link.send(order, Urgency::Resync, &mut self.serials);
+                let is_same = link.dispatch.order.covers(&order, &stored.resources);
+                if !is_same || after_outage {
+                    link.replace_order(order, if is_same { Urgency::Resync } else { Urgency::Edit }, &mut self.serials);
+                    changed.push(name.clone());
                 }
                 continue;
             }
-            let is_suspected = self.suspected.remove(name);
-            let (history, urgency) = if self.ordered.insert(name.clone()) && !is_suspected {
-                (History::Untouched, Urgency::Edit)
-            } else {
-                (self.past, first)
-            };
+            // A cluster that enters the intent with nothing to apply has a copy that someone else wrote.
+            let is_untouched = self.ordered.insert(name.clone()) && !order.apply.is_empty();
+            let (history, urgency) =
+                if is_untouched { (History::Untouched, Urgency::Edit) } else { (self.past, first) };
             let dispatch = Dispatch {
                 object: self.object.clone(),
                 from: self.incarnation,
@@ -116,20 +117,26 @@ impl Links {
                 reply_to: self.address.clone(),
             };
             let mut link = Link { line: line.clone(), dispatch, report: None };
-            link.send(order, urgency, &mut self.serials);
+            link.replace_order(order, urgency, &mut self.serials);
             self.links.insert(name.clone(), link.into());
+            changed.push(name.clone());
         }
+        changed
     }
 
-    /// Someone else has written to this cluster, so it has to be asked.
-    pub fn suspect(&mut self, cluster: &ClusterName) {
-        self.suspected.insert(cluster.clone());
+    pub fn send(&self, clusters: &[ClusterName]) {
+        clusters.iter().filter_map(|name| self.links.get(name)).for_each(|link| link.send());
+    }
+
+    pub fn orders(&self) -> impl Iterator<Item = (&ClusterName, OrderId, &Order)> {
+        self.links.iter().map(|(name, link)| (name, link.dispatch.order_id(), &*link.dispatch.order))
     }
 
     /// Stops every order, and keeps what each cluster has learned.
     pub fn hold_all(&mut self) {
         for link in self.links.values_mut().filter(|link| !link.dispatch.order.is_empty()) {
-            link.send(Arc::default(), Urgency::Edit, &mut self.serials);
+            link.replace_order(Arc::default(), Urgency::Edit, &mut self.serials);
+            link.send();
         }
     }
 

@@ -28,6 +28,7 @@ use fleetsync_model::{
     plan::{Plan, Planner},
     staggering::Outstanding,
     status::{self, Event, EventType, Inputs},
+    store::Basis,
 };
 use k8s_openapi::jiff::Timestamp;
 
@@ -88,6 +89,8 @@ pub struct ObjectActor {
     planner: Option<Box<Planner>>,
     /// `None` when the object or the fleet has changed since it was made, and at rest.
     plan: Option<Box<Plan>>,
+    /// What that plan was made from.
+    basis: Basis,
     /// All is well and on record, so the status says all that the plan would.
     is_at_rest: bool,
     /// Rings when the plan runs out.
@@ -106,8 +109,6 @@ pub struct ObjectActor {
     /// The intent of a status write whose outcome is not known yet.
     in_doubt: Option<Intent>,
     backoff: Backoff,
-    /// A deletion, or an edit that drops a manifest, is not acted on before this: an heir may be about to arrive.
-    settled_at: Option<Instant>,
     /// Since when the status has differed from the stored one.
     moving_since: Option<Instant>,
     /// Since every member last had answered, or one failed.
@@ -137,6 +138,7 @@ impl ObjectActor {
             recheck_definition_at: None,
             planner: None,
             plan: None,
+            basis: Basis::default(),
             is_at_rest: false,
             expiry: Alarm::default(),
             archiving: Archiving::default(),
@@ -146,7 +148,6 @@ impl ObjectActor {
             turn: Turn::Unasked,
             in_doubt: None,
             backoff: Backoff::default(),
-            settled_at: None,
             moving_since: None,
             reports_written: 0,
             alarm: Alarm::default(),
@@ -177,14 +178,7 @@ impl ObjectActor {
         if self.object.spec != object.spec {
             self.planner = None;
         }
-        if old.generation != new.generation && object.drops_any_of(&self.object) {
-            self.begin_settling();
-        }
         self.object = object;
-    }
-
-    fn begin_settling(&mut self) {
-        self.settled_at = Some(Instant::now() + self.shared.config.brake.settle.0);
     }
 
     fn durable_intent(&self) -> Intent {
@@ -216,10 +210,6 @@ impl ObjectActor {
             return;
         }
         self.follow_selection(context);
-        if let Some(settled_at) = self.settled_at.filter(|&settled_at| settled_at > Instant::now()) {
-            self.links.hold_all();
-            return self.alarm.ring_by(settled_at, &self.address, ObjectMessage::Step);
-        }
         if !self.must_reread {
             self.dispatch();
         }
@@ -296,9 +286,9 @@ impl ObjectActor {
             return Some(widened);
         }
         let (plan, progress) = (self.plan.as_ref()?, self.links.progress());
-        let (census, settings) = (&self.shared.census, &self.shared.config.brake);
-        let (uncounted_until, losses) =
-            (census.uncounted_until(), &|cluster: &_| census.losses(cluster, settings, now));
+        let (store, settings) = (&self.shared.store, &self.shared.config.brake);
+        let uncounted_until = store.lock().evictions.uncounted_until(Instant::now());
+        let losses = &|cluster: &_| store.lock().evictions.losses(cluster, settings, now);
         let brake = Brake { settings, object: &object.id, losses, is_counted: uncounted_until.is_none() };
         let mut assessment = status::assess(&Inputs {
             generation,
@@ -310,7 +300,7 @@ impl ObjectActor {
             now,
         });
         assessment.status.shard = self.shared.config.hub.shard.name();
-        census.record(&object.id, &assessment.status);
+        store.lock().evictions.record(&object.id, &assessment.status);
         if let Some(theirs) = &object.kubefed {
             assessment.events = mirror::events(&object, theirs, &assessment.status, assessment.events);
         }
@@ -346,7 +336,7 @@ impl ObjectActor {
     /// Starts the wait if it has not begun, and steps again when it ends.
     fn flush_is_due(&mut self) -> bool {
         let may_wait = self.links.any_unanswered(Urgency::Edit, &self.fleet)
-            && self.shared.census.dependants(&self.object.id).is_empty();
+            && self.shared.store.lock().dependants(&self.object.id).is_empty();
         let outstanding = if may_wait {
             let is_connecting = self.shared.turns.connecting_until().is_some();
             Outstanding::Answers { reports_written: self.reports_written, is_connecting }

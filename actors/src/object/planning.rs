@@ -7,6 +7,7 @@ use fleetsync_model::{
     fleet::Contact,
     intent::Intent,
     plan::{Life, Plan, Planner, Situation},
+    store::Basis,
 };
 use k8s_openapi::jiff::Timestamp;
 
@@ -18,7 +19,7 @@ impl ObjectActor {
     pub(super) fn is_concerned_by_change_from(&self, before: &FleetView) -> bool {
         let is_fixed =
             self.object.kubefed.is_none() && self.object.spec.as_ref().is_ok_and(|spec| spec.placement.pick.is_none());
-        if !is_fixed || before.edition != self.fleet.edition || (self.plan.is_none() && !self.is_at_rest) {
+        if !is_fixed || before.version != self.fleet.version || (self.plan.is_none() && !self.is_at_rest) {
             return true;
         }
         let mut own = self
@@ -38,7 +39,7 @@ impl ObjectActor {
         if self.object.kubefed.is_some() {
             return self.plan_for_kubefed();
         }
-        let (object, census) = (&self.object, &self.shared.census);
+        let (object, store) = (&self.object, &self.shared.store);
         let (spec, nothing) = (object.spec.as_ref().ok()?, Ok(Default::default()));
         // Deleting needs only the inventory.
         let (life, selection) = if object.is_deleting() {
@@ -67,13 +68,13 @@ impl ObjectActor {
         plan.unread = self.fleet.unread.concerning(&object.id).cloned();
         if life == Life::Living && (!spec.select.is_empty() || spec.rollout.is_some()) && plan.defect().is_none() {
             let retained = object.status.inventory.iter().filter(|id| plan.retains(id));
-            census.relist(
+            store.lock().set_listed(
                 &object.id,
                 object.metadata.generation,
                 &plan.listed.iter().chain(retained).cloned().collect(),
             );
         }
-        dependencies::gate(&mut plan, object, |id| census.find(id));
+        dependencies::gate(&mut plan, object, |id| store.lock().get(id).cloned());
         Some(plan)
     }
 
@@ -83,6 +84,11 @@ impl ObjectActor {
         }
         let now = Timestamp::now();
         if self.plan.as_ref().is_none_or(|plan| plan.expires.is_some_and(|end| end <= now)) {
+            self.basis = Basis {
+                resource_version: self.object.metadata.resource_version.clone(),
+                fleet_version: self.fleet.version,
+                inputs_version: self.shared.store.lock().freshness.inputs_version(&self.object.id),
+            };
             self.plan = self.make_plan(now).map(Box::new);
         }
         let durable = self.durable_intent();
@@ -104,11 +110,13 @@ impl ObjectActor {
         let (stored, brake) = (&self.object.status, &self.shared.config.brake);
         let is_seen = stored.observed_generation == self.object.metadata.generation && plan.has_content_of(stored);
         let order_for = |name: &_| plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, brake);
-        self.links.sync(
-            order_for,
-            &Intent::of(stored).clusters,
-            &self.fleet,
-            if is_seen { Urgency::Resync } else { Urgency::Edit },
-        );
+        let first = if is_seen { Urgency::Resync } else { Urgency::Edit };
+        // The store hears of the orders first, since a cluster asks it before each removal.
+        let changed = self.links.sync(order_for, &Intent::of(stored), &self.fleet, first);
+        let selections = || self.selecting.result.iter().flatten();
+        let is_selected = |id: &_| selections().any(|selection| selection.sources.contains_key(id));
+        let (basis, orders) = (self.basis.clone(), self.links.orders());
+        self.shared.store.lock().freshness.planned(&self.object.id, basis, orders, is_selected, Instant::now());
+        self.links.send(&changed);
     }
 }

@@ -47,12 +47,7 @@ impl ObjectActor {
             Some(follower) if reads_alike(&follower.spec, &spec) && follower.earlier_secrets == earlier_secrets => {
                 return;
             }
-            Some(follower) => {
-                context.cancel_future(follower.handle);
-                if !reads_alike(&follower.spec, &spec) {
-                    self.begin_settling();
-                }
-            }
+            Some(follower) => _ = context.cancel_future(follower.handle),
             None if reads_nothing && self.selecting.result.is_some() => return,
             None => {}
         }
@@ -101,13 +96,7 @@ impl ObjectActor {
             // At once, since another object may be about to drop what this one has just gained.
             let mut listed = self.object.presumably_listed();
             listed.extend(now.iter().flat_map(|selection| selection.sources.keys().cloned()));
-            self.shared.census.relist(&self.object.id, self.object.metadata.generation, &listed);
-        }
-        // The resource may be on its way into another object's selection.
-        if let (Some(Ok(before)), Ok(now)) = (before, now)
-            && before.sources.keys().any(|id| !now.sources.contains_key(id))
-        {
-            self.begin_settling();
+            self.shared.store.lock().set_listed(&self.object.id, self.object.metadata.generation, &listed);
         }
     }
 }

@@ -10,7 +10,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use fleetsync_model::{failure::one_line, view::ActorState};
@@ -115,6 +115,14 @@ impl<M: Letter> Address<M> {
         drop(state);
         if let Some(waker) = waker {
             waker.wake();
+        }
+    }
+
+    /// Returns once every message that is waiting now, or one that has replaced it, has been taken.
+    pub async fn flush(&self) {
+        let start = Instant::now();
+        while self.0.state.lock().queue.values().any(|(_, since)| *since <= start) {
+            tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }
 

@@ -33,7 +33,7 @@ const INSPECTIONS_UNTIL_STUCK: u32 = 4;
 
 /// One life of one actor. A later one is greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Incarnation(pub(super) u64);
+pub struct Incarnation(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {

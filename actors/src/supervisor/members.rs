@@ -62,7 +62,7 @@ impl Supervisor {
     fn pin(&self, record: &MemberRecord) {
         if let Some(cluster_id) = &record.status.cluster_id {
             // The loser's own probe tells it so.
-            _ = self.shared.census.claim(cluster_id, &record.metadata.name.as_str().into());
+            _ = self.shared.store.lock().pin_identity(cluster_id, &record.metadata.name.as_str().into());
         }
     }
 
@@ -109,15 +109,17 @@ impl Supervisor {
             self.shared.metrics.hold_member(&name);
             let entry = Entry { record, facts, contact: Contact::NotProbed, is_leaving: false, line: None };
             self.members.insert(name.clone(), entry);
+            self.fleet_changed();
             return self.start_member(&name);
         };
         let edited = entry.record.metadata.generation != record.metadata.generation;
         // Only a record that was unreadable gains a template. The orders that its actor holds lack it.
         let remapped = entry.facts.namespace_template != facts.namespace_template;
-        if entry.facts != facts || entry.record.departure() != record.departure() {
-            self.address.send(SupervisorMessage::PublishFleet);
-        }
+        let is_news = entry.facts != facts || entry.record.departure() != record.departure();
         (entry.record, entry.facts) = (record.clone(), facts.clone());
+        if is_news {
+            self.fleet_changed();
+        }
         if edited {
             self.watch_shelves();
         }
@@ -134,7 +136,13 @@ impl Supervisor {
         if self.members.remove(name).is_some() {
             self.shared.metrics.forget_member(name);
         }
-        self.shared.census.forget_member(name);
+        self.shared.store.lock().release_identity(name);
+        self.fleet_changed();
+    }
+
+    /// From now on, no plan that was made before permits a removal.
+    pub(super) fn fleet_changed(&self) {
+        self.shared.store.lock().freshness.fleet_changed();
         self.address.send(SupervisorMessage::PublishFleet);
     }
 
@@ -194,7 +202,7 @@ impl Supervisor {
             view.members.insert(name.clone(), Member { facts: entry.facts.clone(), contact: entry.contact.clone() });
             view.lines.extend(entry.line.clone().map(|line| (name.clone(), line)));
         }
-        view.edition = self.fleet.as_ref().map_or(0, |last| last.edition + u64::from(!last.has_the_facts_of(&view)));
+        view.version = self.shared.store.lock().freshness.fleet_version();
         let pairs = u32::try_from(self.objects.len() * self.members.len()).unwrap_or(u32::MAX);
         self.next_health_news = Instant::now() + (PAUSE_PER_PAIR * pairs).min(LONGEST_PAUSE);
         let view = self.fleet.insert(view.into());

@@ -199,6 +199,11 @@ impl Actor for Supervisor {
             Some(realm) => context.spawn(wrap_future(kubefed::follow_hub(shared, realm, address))),
             None => context.spawn(wrap_future(watches::follow_hub(shared, address))),
         };
+        let (shared, address) = (self.shared.clone(), self.address.clone());
+        context.spawn(wrap_future(async move {
+            let Shared { config, hub, library, store, confirmer, .. } = &*shared;
+            confirmer.run(config, &hub.connection, library, store, async || address.flush().await).await;
+        }));
         self.address.send(SupervisorMessage::Inspect);
     }
 }

@@ -35,7 +35,7 @@ const TIME_TO_PLAN: Duration = Duration::from_secs(5);
 pub struct Entry {
     pub object: Arc<HubObject>,
     pub address: Option<Address<ObjectMessage>>,
-    /// Whether this shard works on it. The others' objects are followed for the census.
+    /// Whether this shard works on it. The others' objects are followed for the store.
     pub is_own: bool,
 }
 
@@ -70,7 +70,7 @@ impl Supervisor {
         let Some(entry) = self.objects.get_mut(&id).filter(|entry| entry.object.metadata.uid == object.metadata.uid)
         else {
             self.object_deleted(&id);
-            self.shared.census.update(&object);
+            self.shared.store.lock().update(&object);
             self.tell_dependants(&id);
             self.tend_handover(&object, &duty);
             let entry = Entry { object, address: None, is_own };
@@ -83,10 +83,11 @@ impl Supervisor {
         self.shared.metrics.removals_held.inc_by(entry.held() - held);
         entry.address.take_if(|_| !is_own);
         let address = entry.address.clone();
-        self.shared.census.update(&object);
-        if !is_own {
+        if is_own {
+            self.shared.store.lock().update(&object);
+        } else {
             self.remove(&child);
-            self.shared.census.overhear(&object);
+            self.shared.store.lock().update_from_other_shard(&object);
         }
         self.tell_dependants(&id);
         self.tend_handover(&object, &duty);
@@ -119,19 +120,25 @@ impl Supervisor {
         self.handovers.remove(id);
         self.remove(&ChildId::Object(id.clone()));
         if let Some(entry) = self.objects.remove(id) {
-            self.shared.census.forget(id);
+            self.shared.store.lock().remove(id);
             self.tell_dependants(id);
             self.shared.metrics.removals_held.dec_by(entry.held());
         }
     }
 
     fn tell_dependants(&self, id: &ObjectId) {
-        self.shared.census.dependants(id).iter().for_each(|dependant| self.tell(dependant, ObjectMessage::Replan));
+        let dependants = self.shared.store.lock().dependants(id).to_vec();
+        dependants.iter().for_each(|dependant| self.replan(dependant));
+    }
+
+    fn replan(&self, id: &ObjectId) {
+        self.shared.store.lock().freshness.inputs_changed(id);
+        self.tell(id, ObjectMessage::Replan);
     }
 
     pub(super) fn replan_namespace(&self, namespace: &str) {
         let inside = self.objects.keys().filter(|id| id.namespace.as_deref() == Some(namespace));
-        inside.for_each(|id| self.tell(id, ObjectMessage::Replan));
+        inside.for_each(|id| self.replan(id));
     }
 
     pub(super) fn tell(&self, id: &ObjectId, message: ObjectMessage) {
@@ -150,9 +157,8 @@ impl Supervisor {
         }
         let waiting = self.objects.values().filter(|entry| entry.is_waiting()).map(|entry| entry.object.clone());
         // What an object selects may have changed, and another's removal has to know.
-        let selects = |object: &HubObject| object.spec.as_ref().is_ok_and(|spec| !spec.select.is_empty());
         let (settled, others): (VecDeque<_>, _) =
-            waiting.partition(|object| object.is_said_to_be_well() && !selects(object));
+            waiting.partition(|object| object.is_said_to_be_well() && !object.selects());
         others.iter().for_each(|object| self.start_object(&object.id, Start::Fresh));
         self.unhurried = settled.iter().map(|object| object.id.clone()).collect();
         self.start_unhurried_objects();
@@ -170,7 +176,11 @@ impl Supervisor {
         }
         if !self.unhurried.is_empty() {
             let due = connected.unwrap_or_else(|| Instant::now() + BATCH_INTERVAL);
-            self.shared.census.expect_more_until(due + self.shared.config.brake.grace.0.max(TIME_TO_PLAN));
+            self.shared
+                .store
+                .lock()
+                .evictions
+                .expect_more_until(due + self.shared.config.brake.grace.0.max(TIME_TO_PLAN));
             self.next_batch.ring_by(due, &self.address, SupervisorMessage::StartUnhurried);
         }
     }
@@ -182,7 +192,7 @@ impl Supervisor {
         // Its grace may have run out while nobody was counting what the other objects lose.
         let is_in_grace = |eviction: &Eviction| eviction.grace_ends(&shared.config.brake).is_some();
         if start == Start::Fresh && object.status.evictions.iter().any(is_in_grace) {
-            shared.census.expect_more_until(Instant::now() + TIME_TO_PLAN);
+            shared.store.lock().evictions.expect_more_until(Instant::now() + TIME_TO_PLAN);
         }
         let span = child.span();
         let (address, _) = self.tree.start(child, self.object_meters.clone(), span, move |address, incarnation| {
@@ -203,7 +213,7 @@ impl Supervisor {
             None => _ = self.unread.0.remove(&list),
         }
         if self.unread != before {
-            self.address.send(SupervisorMessage::PublishFleet);
+            self.fleet_changed();
             self.start_waiting_objects();
         }
         let waiting = self.objects.values().filter(|entry| entry.is_waiting()).map(|entry| &entry.object);

@@ -7,6 +7,7 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     identity::{ObjectId, ObjectKind},
     object::{HubObject, MemberRecord, Metadata},
+    store::WatchProgress,
     tenancy::Namespaces,
 };
 use futures::{StreamExt, future};
@@ -17,6 +18,7 @@ use crate::{
         request::{Path, Request},
         watch::{Event, watch},
     },
+    confirmer::Concerns,
     hub,
     messages::SupervisorMessage,
     metrics::{HubWatch, Metrics},
@@ -54,9 +56,10 @@ impl Source {
 pub async fn follow_hub(shared: Arc<Shared>, to: Address<SupervisorMessage>) {
     let (shared, to) = (&shared, &to);
     let members = follow_members(shared, to, "MemberCluster", hub::members(), MemberRecord::decode);
-    let objects = Source::all(&shared.config.hub)
-        .into_iter()
-        .map(|source| follow_objects(shared, to, source, Weight::Vital, |_| {}));
+    let objects = Source::all(&shared.config.hub).into_iter().map(|source| {
+        let concerns = if source.kind.is_namespaced() { Concerns::SameNamespace } else { Concerns::EveryObject };
+        follow_objects(shared, to, source, concerns, |_| {})
+    });
     future::join3(members, future::join_all(objects), follow_namespaces(shared, to)).await;
 }
 
@@ -68,7 +71,7 @@ pub async fn follow_members(
     decode: fn(&str) -> serde_json::Result<MemberRecord>,
 ) {
     let list = HubWatch { kind: kind.into(), namespace: None };
-    follow(shared, to, (list, Weight::Vital), path, decode, |event| match event {
+    follow(shared, to, (list, Concerns::EveryObject), path, decode, |event| match event {
         Event::Listed { items, .. } => to.send(SupervisorMessage::MembersListed(items)),
         Event::Applied(record) => to.send(SupervisorMessage::MemberChanged(record.into())),
         Event::Deleted(record) => to.send(SupervisorMessage::MemberDeleted(record.metadata.name.as_str().into())),
@@ -82,13 +85,13 @@ pub async fn follow_objects(
     shared: &Shared,
     to: &Address<SupervisorMessage>,
     source: Source,
-    weight: Weight,
+    concerns: Concerns,
     mut screen: impl FnMut(&mut Event<HubObject>),
 ) {
     let Source { kind, namespace } = &source;
     let list = HubWatch { kind: kind.name().into(), namespace: namespace.clone() };
     let decode = |json: &str| HubObject::decode(kind.clone(), json);
-    follow(shared, to, (list, weight), hub::objects(kind, namespace.as_deref()), decode, |mut event| {
+    follow(shared, to, (list, concerns), hub::objects(kind, namespace.as_deref()), decode, |mut event| {
         screen(&mut event);
         match event {
             Event::Listed { items, .. } => to.send(SupervisorMessage::ObjectsListed(source.clone(), items)),
@@ -108,7 +111,7 @@ async fn follow_namespaces(shared: &Shared, to: &Address<SupervisorMessage>) {
     follow(
         shared,
         to,
-        (list, Weight::Vital),
+        (list, Concerns::EveryObject),
         Path::collection("", "v1", None, "namespaces"),
         Metadata::decode,
         |event| {
@@ -124,14 +127,6 @@ async fn follow_namespaces(shared: &Shared, to: &Address<SupervisorMessage>) {
     .await;
 }
 
-/// What a list that keeps being refused means for the objects.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Weight {
-    /// It might save a copy, so nothing is removed.
-    Vital,
-    Isolated,
-}
-
 /// Takes a watch out of the metrics when it ends.
 struct Followed<'a>(&'a Metrics, &'a HubWatch);
 
@@ -141,20 +136,32 @@ impl Drop for Followed<'_> {
     }
 }
 
-pub async fn follow<T>(
+/// While a list that concerns other objects than its own keeps being refused, their status says so.
+pub async fn follow<T: AsRef<Metadata>>(
     shared: &Shared,
     to: &Address<SupervisorMessage>,
-    (list, weight): (HubWatch, Weight),
+    (list, concerns): (HubWatch, Concerns),
     path: Path,
     decode: impl Fn(&str) -> serde_json::Result<T>,
     mut deliver: impl FnMut(Event<T>),
 ) {
     let _followed = Followed(&shared.metrics, &list);
     shared.metrics.heard_from_hub(&list);
-    let mut events =
-        Box::pin(watch(shared.hub.connection.clone(), Request::get(path), shared.config.retry.clone(), decode));
-    let mut refusals = 0;
-    while let Some(event) = events.next().await {
+    let is_reported = matches!(concerns, Concerns::EveryObject | Concerns::SameNamespace);
+    let tracked = shared.confirmer.track(list.clone(), path.clone(), concerns);
+    let start = || {
+        Box::pin(watch(shared.hub.connection.clone(), Request::get(path.clone()), shared.config.retry.clone(), &decode))
+    };
+    let (mut events, mut refusals) = (start(), 0);
+    loop {
+        let event = tokio::select! {
+            Some(event) = events.next() => event,
+            () = tracked.restart.notified() => {
+                events = start();
+                continue;
+            }
+        };
+        tracked.progress.send_if_modified(|progress| note_progress(progress, &event));
         let news = match &event {
             Event::Failed(error) if error.code() == Some(410) => {
                 tracing::debug!(%list, "the watch expired");
@@ -178,12 +185,22 @@ pub async fn follow<T>(
             }
         };
         deliver(event);
-        if let Some(failure) = news.filter(|_| weight == Weight::Vital) {
+        if let Some(failure) = news.filter(|_| is_reported) {
             to.send(SupervisorMessage::Readability(list.clone(), failure));
         }
         // One turn for each event, so that a busy watch cannot starve the mailbox that it fills.
         tokio::task::consume_budget().await;
     }
+}
+
+fn note_progress<T: AsRef<Metadata>>(progress: &mut WatchProgress, event: &Event<T>) -> bool {
+    match event {
+        Event::Listed { items, version } => progress.listed(items.iter().map(AsRef::as_ref), version),
+        Event::Applied(item) => progress.applied(item.as_ref()),
+        Event::Deleted(item) => progress.deleted(item.as_ref()),
+        Event::Alive | Event::Failed(_) => return false,
+    }
+    true
 }
 
 fn explain(shared: &Shared, list: &HubWatch, error: &ApiError) -> String {

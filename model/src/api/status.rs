@@ -87,6 +87,9 @@ pub struct ClusterStatus {
     /// Whether fleetsync may have written to this cluster. Only a reached cluster can hold up a removal.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reached: bool,
+    /// Whether all that the object has here was handed over by another object, and is not applied yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inherited: bool,
     /// The revision that was last applied here in full.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
@@ -108,6 +111,25 @@ pub struct ClusterStatus {
     /// The cause in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+}
+
+impl ClusterStatus {
+    /// A cluster that may hold copies, and of which nothing else is known.
+    pub fn reached(name: ClusterName) -> Self {
+        Self {
+            name,
+            state: ClusterState::Pending,
+            reached: true,
+            inherited: false,
+            revision: None,
+            picked: false,
+            replicas: None,
+            feedback: BTreeMap::new(),
+            jobs: Vec::new(),
+            reason: None,
+            message: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

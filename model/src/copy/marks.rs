@@ -190,19 +190,18 @@ pub fn implicit_namespace(hub: &HubId, name: &str) -> Value {
 }
 
 /// Takes `owner` off the copy, and leaves the other marks.
-pub(super) fn disown_patch(owner: Owner<'_>, live: &Observed) -> Value {
+pub(crate) fn disown_patch(owner: Owner<'_>, live: &Observed) -> Value {
     let name = owner.object.to_string();
     let others: Vec<_> = live.marks.owners.iter().map(|other| &**other).filter(|other| *other != name).collect();
     let owners = (!others.is_empty()).then(|| others.join(","));
     json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "annotations": {OWNERS: owners}}})
 }
 
-/// Names the heir, so that the copy shows as a stray if the heir never takes it.
-pub(super) fn bequeath_patch(heir: &ObjectId, live: &Observed) -> Value {
+pub(crate) fn handover_patch(heir: &ObjectId, live: &Observed) -> Value {
     json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "annotations": {OWNERS: heir.to_string()}}})
 }
 
-pub(super) fn orphan_patch(live: &Observed) -> Value {
+pub(crate) fn orphan_patch(live: &Observed) -> Value {
     let annotations = json!({OWNERS: null, COPY: null, CONTENT: null, ADOPTED: null});
     json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "labels": {HUB_LABEL: null}, "annotations": annotations}})
 }

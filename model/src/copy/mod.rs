@@ -24,7 +24,6 @@ use crate::{
     failure::{Failure, Reason, name_some},
     identity::{Digest, HubId, ObjectId, ResourceId, split_api_version},
     kubefed::{self, MANAGED},
-    order::Disposal,
     render::{Resource, wave_of},
 };
 
@@ -182,44 +181,5 @@ pub fn apply_step(
         Claim::First | Claim::Behind(_) if !same_content => ApplyStep::Update,
         _ if is_as_wanted => ApplyStep::InSync,
         _ => ApplyStep::Compare,
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum RemovalStep {
-    /// It is not ours, so there is nothing of ours to remove.
-    Forget,
-    Delete,
-    /// Changes the marks with this merge patch, and leaves the copy to another object.
-    HandOver(Value),
-    /// Changes the marks with this merge patch, and leaves the copy to nobody.
-    Leave(Value),
-    Wait(Failure),
-}
-
-/// What to do about an unwanted resource that exists. `heir` finds another object that wants it here.
-pub fn removal_step(
-    owner: Owner<'_>,
-    disposal: Disposal,
-    live: &Observed,
-    heir: impl FnOnce() -> Option<ObjectId>,
-) -> RemovalStep {
-    if !matches!(live.marks.claim(owner), Claim::First | Claim::Behind(_)) {
-        return RemovalStep::Forget;
-    }
-    if live.marks.owners.len() > 1 {
-        return RemovalStep::HandOver(marks::disown_patch(owner, live));
-    }
-    if let Some(heir) = heir() {
-        return RemovalStep::HandOver(marks::bequeath_patch(&heir, live));
-    }
-    match disposal {
-        Disposal::Orphan => RemovalStep::Leave(marks::orphan_patch(live)),
-        Disposal::Delete | Disposal::Keep if live.marks.adopted => RemovalStep::Leave(marks::orphan_patch(live)),
-        Disposal::Keep => RemovalStep::Leave(marks::disown_patch(owner, live)),
-        _ if live.pinned => RemovalStep::Leave(marks::disown_patch(owner, live)),
-        Disposal::Delete | Disposal::DeleteAsNamed => {
-            live.waiting_for_deletion(Reason::RemovalPending).map_or(RemovalStep::Delete, RemovalStep::Wait)
-        }
     }
 }

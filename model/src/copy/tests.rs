@@ -2,12 +2,19 @@ use serde_json::json;
 
 use super::*;
 use crate::{
+    api::Deletion,
+    order::Disposal,
+    removal::{self, RemovalStep},
     render::HubAddition,
     testing::{config_map, web},
 };
 
 fn with_owner<T>(test: impl FnOnce(Owner<'_>) -> T) -> T {
     test(Owner { hub: &HubId::parse("hub1").unwrap(), object: &web() })
+}
+
+fn removal_step(owner: Owner<'_>, disposal: Disposal, live: &Observed) -> RemovalStep {
+    removal::removal_step(owner, &Deletion::default(), live, disposal, None)
 }
 
 fn resource(manifest: Value) -> Resource {
@@ -49,7 +56,7 @@ fn only_a_copy_marked_for_this_hub_owner_and_resource_is_changed_or_deleted() {
     let ours = stored(&wanted, json!({"f:data": {"f:a": {}}}));
     with_owner(|owner| {
         assert_eq!(apply_step(owner, &Apply::default(), &wanted, &Observed::new(&ours), None), ApplyStep::InSync);
-        assert_eq!(removal_step(owner, Disposal::Delete, &Observed::new(&ours), || None), RemovalStep::Delete);
+        assert!(matches!(removal_step(owner, Disposal::Delete, &Observed::new(&ours)), RemovalStep::Delete(_)));
         for (metadata, named) in [
             (json!({"labels": null}), "does not carry"),
             (json!({"annotations": null}), "does not carry"),
@@ -64,7 +71,7 @@ fn only_a_copy_marked_for_this_hub_owner_and_resource_is_changed_or_deleted() {
             let step = apply_step(owner, &Apply::default(), &wanted, &live, None);
             assert!(matches!(&step, ApplyStep::Blocked(failure) if failure.message.contains(named)), "{step:?}");
             for disposal in [Disposal::Delete, Disposal::Keep, Disposal::Orphan] {
-                assert_eq!(removal_step(owner, disposal, &live, || None), RemovalStep::Forget, "{metadata}");
+                assert_eq!(removal_step(owner, disposal, &live), RemovalStep::Forget, "{metadata}");
             }
         }
     });
@@ -75,11 +82,11 @@ fn a_kept_copy_can_be_taken_back_and_an_orphan_cannot() {
     let wanted = resource(config_map("x"));
     let ours = stored(&wanted, json!({"f:data": {"f:a": {}}}));
     with_owner(|owner| {
-        let after = |disposal| match removal_step(owner, disposal, &Observed::new(&ours), || None) {
-            RemovalStep::Leave(patch) => Observed::new(&changed(&ours, patch)),
+        let after = |disposal| match removal_step(owner, disposal, &Observed::new(&ours)) {
+            RemovalStep::Leave(patch) => Observed::new(&changed(&ours, patch.0)),
             other => panic!("{other:?}"),
         };
-        assert_eq!(removal_step(owner, Disposal::Delete, &after(Disposal::Keep), || None), RemovalStep::Forget);
+        assert_eq!(removal_step(owner, Disposal::Delete, &after(Disposal::Keep)), RemovalStep::Forget);
         assert_eq!(apply_step(owner, &Apply::default(), &wanted, &after(Disposal::Keep), None), ApplyStep::Join);
         assert!(matches!(
             apply_step(owner, &Apply::default(), &wanted, &after(Disposal::Orphan), None),

@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     copy::Observed,
+    failure::Reason,
     identity::{Digest, HubId, ResourceId, split_api_version},
+    order::Disposal,
+    removal::{Body, RemovalStep},
     render::{Resource, identify, measure},
 };
 
@@ -124,7 +127,16 @@ pub fn unlabel_patch(live: &Observed) -> Value {
     json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "labels": {MANAGED: null}}})
 }
 
-pub fn delete_options(handling: &Handling, live: &Observed) -> Value {
+/// The hub's own namespace is never deleted, even if the hub is a member.
+pub fn removal_step(handling: &Handling, live: &Observed, disposal: Disposal, is_host_namespace: bool) -> RemovalStep {
+    if !disposal.deletes() || is_host_namespace {
+        return RemovalStep::Leave(Body(unlabel_patch(live)));
+    }
+    let delete = || RemovalStep::Delete(Body(delete_options(handling, live)));
+    live.waiting_for_deletion(Reason::RemovalPending).map_or_else(delete, RemovalStep::Wait)
+}
+
+pub(super) fn delete_options(handling: &Handling, live: &Observed) -> Value {
     let mut options = json!(handling.delete_options);
     for (field, seen) in [("uid", &live.uid), ("resourceVersion", &live.resource_version)] {
         if options["preconditions"][field].is_null() {

@@ -116,14 +116,10 @@ pub fn reaching<'a>(
     let mut status = stored.clone();
     for name in clusters {
         status.clusters.retain(|entry| entry.name != *name);
-        status.clusters.extend(reached(name.as_str()));
+        status.clusters.push(ClusterStatus::reached(name.clone()));
     }
     status.inventory = Vec::from_iter(object.kubefed.iter().map(|theirs| theirs.kind.resource(&object.id)));
     status
-}
-
-fn reached(name: &str) -> Option<ClusterStatus> {
-    ClusterStatus::deserialize(json!({"name": name, "state": "Pending", "reached": true})).ok()
 }
 
 /// The intent of an object that only KubeFed has looked after.
@@ -133,7 +129,7 @@ fn inherited(theirs: &Status) -> FederatedStatus {
         theirs.clusters.iter().filter(|entry| !not_taken.contains(&entry.status)).map(|entry| &entry.name).collect();
     FederatedStatus {
         observed_generation: -1,
-        clusters: names.into_iter().filter_map(|name| reached(name)).collect(),
+        clusters: names.into_iter().map(|name| ClusterStatus::reached(name.as_str().into())).collect(),
         ..FederatedStatus::default()
     }
 }

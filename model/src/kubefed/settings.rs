@@ -1,6 +1,6 @@
 //! What the KubeFedConfig decides.
 
-use std::num::NonZeroU32;
+use std::{num::NonZeroU32, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -93,6 +93,8 @@ impl Settings {
             ..native.clone()
         };
         config.hub.watch_namespaces.clear();
+        // No object of these kinds can take over from another.
+        config.brake.settle.0 = Duration::ZERO;
         config
     }
 }

@@ -78,6 +78,12 @@ fn checked(name: &str, mut spec: TypeConfigSpec) -> Result<TypeConfigSpec, Strin
     }
 }
 
+impl AsRef<Metadata> for TypeConfig {
+    fn as_ref(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
 impl TypeConfig {
     pub fn decode(json: &str) -> serde_json::Result<Self> {
         let (metadata, whole) = (Metadata::decode(json)?, serde_json::from_str::<Value>(json).unwrap_or_default());

@@ -14,7 +14,8 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-pub use planner::{Planner, Situation, wants};
+pub use planner::{Planner, Situation};
+pub use schedule::is_candidate;
 pub use staging::{Pin, Staging};
 pub use warnings::{Warning, WarningReason};
 
@@ -85,6 +86,8 @@ pub struct Plan {
     pub unread: Option<Failure>,
     pub policy: Arc<Policy>,
     pub suspended_on: BTreeSet<ClusterName>,
+    /// Where a deleted object has only what others handed over. It never wrote there, so a suspension protects nothing.
+    pub inherited_only: BTreeSet<ClusterName>,
     pub approvals: Vec<String>,
     /// Every resource in the manifests, whatever the overrides leave out.
     pub listed: BTreeSet<ResourceId>,
@@ -108,14 +111,16 @@ pub enum Life {
 
 impl Plan {
     pub fn aim(&self, cluster: &ClusterName) -> Aim {
+        let evacuate = || self.unread.clone().map_or(Aim::Evacuate, Aim::Hold);
         match (&self.halt, self.selected.get(cluster)) {
+            _ if self.inherited_only.contains(cluster) && self.defect().is_none() => evacuate(),
             (None, _) if self.suspended_on.contains(cluster) => {
                 Aim::Hold(Failure::new(Reason::Suspended, "spec.suspendOn names this cluster"))
             }
             (Some(failure), _) | (None, Some(Err(failure))) => Aim::Hold(failure.clone()),
             (None, _) if let Some(gate) = self.gates.get(cluster) => Aim::Hold(gate.clone()),
             (None, Some(Ok(rendered))) => Aim::Deliver(rendered.clone()),
-            (None, None) => self.unread.clone().map_or(Aim::Evacuate, Aim::Hold),
+            (None, None) => evacuate(),
         }
     }
 

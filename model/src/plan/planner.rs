@@ -17,10 +17,9 @@ use super::{
 use crate::{
     api::{FederatedSpec, FederatedStatus, Mode, StatusBack},
     failure::{Failure, Reason},
-    fleet::{Contact, Facts, Fleet, Member},
+    fleet::{Facts, Fleet, Member},
     identity::{ClusterName, ObjectId, ResourceId},
     kinds,
-    object::HubObject,
     observation::{self, Observation},
     order::Policy,
     placement::{self, Exclusion, divide},
@@ -37,26 +36,6 @@ pub struct Situation<'a> {
     pub life: Life,
     pub stored: &'a FederatedStatus,
     pub now: Timestamp,
-}
-
-/// Whether `object`, which lists `resource`, puts it on that cluster, so that it can take over from an owner that leaves.
-pub fn wants(object: &HubObject, cluster: &Arc<Facts>, resource: &ResourceId) -> bool {
-    let Ok(spec) = &object.spec else { return false };
-    let entry = object.status.clusters.iter().find(|entry| entry.name == cluster.name);
-    let is_scheduled = object.status.observed_generation == object.metadata.generation;
-    if spec.apply.mode == Mode::ReportDiff
-        || (spec.placement.pick.is_some() && is_scheduled && !entry.is_some_and(|entry| entry.picked))
-    {
-        return false;
-    }
-    let fleet = [(cluster.name.clone(), Member { facts: cluster.clone(), contact: Contact::Ready })].into();
-    let situation = Situation { fleet: &fleet, life: Life::Living, stored: &object.status, now: Timestamp::UNIX_EPOCH };
-    let plan = Planner::new(&object.id, spec.clone(), Ok(&Selected::default())).plan(situation);
-    // One that does not render there may still want it, and unknown never deletes.
-    plan.selected.get(&cluster.name).is_some_and(|rendered| match rendered {
-        Ok(all) => !plan.listed.contains(resource) || all.iter().any(|one| one.id == *resource),
-        Err(failure) => failure.reason != Reason::NotAllowed,
-    })
 }
 
 /// What a cluster was rendered from: its facts and a revision.
@@ -145,6 +124,10 @@ impl Planner {
             .into(),
             namespace: self.id.namespace.clone(),
             suspended_on: self.spec.suspend_on.iter().map(|name| name.as_str().into()).collect(),
+            inherited_only: (situation.stored.clusters.iter())
+                .filter(|entry| entry.inherited && life == Life::Deleting)
+                .map(|entry| entry.name.clone())
+                .collect(),
             approvals: self.spec.approvals.clone(),
             listed: self
                 .template

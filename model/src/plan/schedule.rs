@@ -1,12 +1,14 @@
 //! Narrows the clusters that a placement matches down to those that get the object.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Plan, Situation};
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Life, Plan, Situation};
 use crate::{
     api::{ClusterState, ClusterStatus, FederatedStatus, Placement},
     failure::{Failure, Reason, name_some},
-    fleet::Member,
+    fleet::{Contact, Facts, Member},
     identity::ObjectId,
     intent::Intent,
     placement::{self, Exclusion, pick},
@@ -60,6 +62,14 @@ pub fn choose<'a>(
         plan.failover_paused = outages.is_widespread && deadlines().any(|deadline| deadline <= now);
     }
     Ok(candidates)
+}
+
+/// Whether the placement would choose `cluster` if it were the only member.
+pub fn is_candidate(object: &ObjectId, placement: &Placement, stored: &FederatedStatus, cluster: &Arc<Facts>) -> bool {
+    let fleet = [(cluster.name.clone(), Member { facts: cluster.clone(), contact: Contact::Ready })].into();
+    let situation = Situation { fleet: &fleet, life: Life::Living, stored, now: Timestamp::UNIX_EPOCH };
+    cluster.standing(object.namespace.as_deref()) != Standing::Refused
+        && choose(object, placement, situation, &mut Plan::default()).is_ok_and(|chosen| !chosen.is_empty())
 }
 
 /// How many members each rule leaves out.

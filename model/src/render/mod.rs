@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 pub use manifest::{HubAddition, Resource, identify, is_dns_label, wave_of};
 pub use {
     limits::measure,
+    overrides::is_omitted,
     variables::{expand_text, misspelt_variables},
 };
 

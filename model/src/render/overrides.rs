@@ -10,6 +10,7 @@ use crate::{
     copy::marks,
     failure::{Failure, Reason},
     fleet::Facts,
+    identity::ResourceId,
 };
 
 /// Finds the mistakes that do not depend on the cluster.
@@ -40,13 +41,21 @@ pub fn covers(rule: &Override, cluster: &Facts) -> bool {
         && rule.selector.as_ref().is_none_or(|selector| selector.matches(&cluster.labels))
 }
 
+fn targets(rule: &Override, id: &ResourceId) -> bool {
+    rule.target.as_ref().is_none_or(|target| target.matches(id))
+}
+
+pub fn is_omitted(rules: &[Override], cluster: &Facts, id: &ResourceId) -> bool {
+    rules.iter().any(|rule| rule.omit == Some(true) && targets(rule, id) && covers(rule, cluster))
+}
+
 /// Returns `None` when the resource is omitted.
 pub fn apply(
     base: &Arc<Resource>,
     rules: &[(usize, &Override)],
     cluster: &Facts,
 ) -> Result<Option<Arc<Resource>>, Failure> {
-    let rules = rules.iter().filter(|(_, rule)| rule.target.as_ref().is_none_or(|target| target.matches(&base.id)));
+    let rules = rules.iter().filter(|(_, rule)| targets(rule, &base.id));
     if rules.clone().any(|(_, rule)| rule.omit == Some(true)) {
         return Ok(None);
     }

@@ -21,6 +21,7 @@ use crate::{
     api::{Select, Selector, Target},
     failure::Failure,
     identity::{ObjectId, ResourceId, split_api_version},
+    kinds,
     object::HubObject,
     render::{HubAddition, Template, is_dns_label},
 };
@@ -136,4 +137,19 @@ pub fn freshness(object: &HubObject, now: &Selected) -> Freshness {
     } else {
         Freshness::Stale
     }
+}
+
+/// Whether the `select` of `object` could find `id`, or something that `id` holds. Only a read of the hub can tell.
+pub fn may_find(object: &HubObject, id: &ResourceId) -> bool {
+    let namespace = if id.is_namespace() { Some(&id.name) } else { id.namespace.as_ref() };
+    let is_within_reach = |own| Some(own) == namespace || (kinds::is_container(id) && !id.is_namespace());
+    let may_find = |entry: &Select| {
+        kinds::is_container(id)
+            || (entry.with_dependencies && id.group.is_empty())
+            || (entry.kind.as_deref().is_none_or(|kind| *kind == *id.kind)
+                && entry.name.as_deref().is_none_or(|name| *name == *id.name))
+    };
+    !object.is_deleting()
+        && object.id.namespace.as_ref().is_none_or(is_within_reach)
+        && object.spec.iter().flat_map(|spec| &spec.select).any(may_find)
 }

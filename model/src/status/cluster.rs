@@ -122,6 +122,7 @@ pub fn assess(
         name: name.clone(),
         state: if aim == Aim::Evacuate { ClusterState::Removing } else { state(failures.first()) },
         reached,
+        inherited: before.is_some_and(|entry| entry.inherited) && !matches!(aim, Aim::Deliver(_)),
         revision: before.and_then(|entry| entry.revision.clone()),
         jobs: match progress {
             Progress::Reported(report) => report.jobs.clone(),

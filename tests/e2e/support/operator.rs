@@ -124,6 +124,10 @@ impl Operator {
         std::fs::read_to_string(&self.log).unwrap_or_default()
     }
 
+    pub async fn until_logged(&self, text: &str) {
+        until(text, async || self.log().contains(text), |&is_logged| is_logged).await;
+    }
+
     pub fn signal(&self, what: Signal) {
         signal(self.child.lock().unwrap().id(), what);
     }

@@ -7,20 +7,20 @@ use std::{
 
 use axum::{
     Router,
-    body::{Body, to_bytes},
+    body::{Body, BodyDataStream, to_bytes},
     extract::{Request, State},
     http::StatusCode,
     response::{IntoResponse, Response},
 };
 use futures::{
-    FutureExt,
+    FutureExt, StreamExt,
     future::{BoxFuture, pending},
     stream,
 };
 use serde_json::{Value, json};
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::watch,
+    sync::{broadcast, watch},
     task::JoinSet,
 };
 
@@ -74,6 +74,8 @@ struct Shared {
     interceptor: Mutex<Interceptor>,
     seen: Mutex<Vec<Seen>>,
     release: watch::Sender<()>,
+    /// Part of the path of the watches that are to go silent.
+    deafen: broadcast::Sender<&'static str>,
 }
 
 pub struct Relay {
@@ -92,6 +94,7 @@ impl Relay {
             interceptor: Mutex::new(Arc::new(|_, forward| forward)),
             seen: Mutex::default(),
             release: watch::Sender::new(()),
+            deafen: broadcast::Sender::new(8),
         });
         let (front, back) =
             (TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
@@ -158,6 +161,11 @@ impl Relay {
         self.silence.send_replace(());
     }
 
+    /// The open watches of that collection stay open, and deliver nothing more. New ones work.
+    pub fn deafen_open_watches(&self, collection: &'static str) {
+        self.shared.deafen.send(collection).unwrap();
+    }
+
     pub fn seen(&self, matches: impl Fn(&Seen) -> bool) -> Vec<Seen> {
         self.shared.seen.lock().unwrap().iter().filter(|seen| matches(seen)).cloned().collect()
     }
@@ -181,6 +189,17 @@ pub fn expired_watch() -> Response {
     format!("{}\n", json!({"type": "ERROR", "object": status})).into_response()
 }
 
+fn silent_after(silence: impl Future<Output = ()> + Send + 'static, body: Body) -> Body {
+    let next = async |(mut silence, mut chunks): (BoxFuture<'static, ()>, BodyDataStream)| {
+        tokio::select! {
+            biased;
+            () = &mut silence => pending().await,
+            chunk = chunks.next() => Some((chunk?, (silence, chunks))),
+        }
+    };
+    Body::from_stream(stream::unfold((silence.boxed(), body.into_data_stream()), next))
+}
+
 async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let (mut parts, body) = request.into_parts();
     let Ok(body) = to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
@@ -201,8 +220,13 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         let answer = upstream.send(Request::from_parts(parts, body.into())).await;
         answer.map_or_else(|_| StatusCode::BAD_GATEWAY.into_response(), |response| response.map(Body::new))
     };
-    let forward = shared.interceptor.lock().unwrap()(seen, forward.boxed());
+    let forward = shared.interceptor.lock().unwrap()(seen.clone(), forward.boxed());
     match action {
+        Action::Pass if seen.is_watch() => {
+            let mut deafened = shared.deafen.subscribe();
+            let silence = async move { while deafened.recv().await.is_ok_and(|part| !seen.uri.contains(part)) {} };
+            forward.await.map(|body| silent_after(silence, body))
+        }
         Action::Pass | Action::ShortPages => forward.await,
         Action::Hang => pending().await,
         Action::Answer(code) => (StatusCode::from_u16(code).unwrap(), "the relay says no").into_response(),

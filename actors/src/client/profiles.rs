@@ -107,7 +107,7 @@ impl Profiles {
 
     pub async fn withdraw(&self, name: &str, hub: &HubId) -> Result<(), ApiError> {
         let Some(live) = self.find(name).await?.filter(|live| profile::is_ours(live, hub)) else { return Ok(()) };
-        let options = json!({"preconditions": {"uid": live["metadata"]["uid"]}});
-        self.call(Request::delete(self.path.clone().join(name), &options)).await.map(drop)
+        let uid = live["metadata"]["uid"].as_str().unwrap_or_default();
+        self.call(Request::delete_record(self.path.clone().join(name), uid)).await.map(drop)
     }
 }

@@ -18,12 +18,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
+    client::profiles::ServedVersion,
     client::{
         ApiError, Connection, Fence, Limits, Protocol,
         request::{Path, Request},
     },
     metrics::Metrics,
-    profiles::ServedVersion,
 };
 
 pub const MEMBERS: &str = "memberclusters";
@@ -157,6 +157,11 @@ impl Hub {
             Err(error) if error.is_absence_of(name) => Ok(None),
             text => Ok(Some(serde_json::from_str(&text?)?)),
         }
+    }
+
+    /// Deletes one of the operator's own records, such as a revision.
+    pub async fn delete_record(&self, path: Path, uid: &str) -> Result<(), ApiError> {
+        self.connection.call(Request::delete_record(path, uid)).await.map(drop)
     }
 
     pub async fn object_call(&self, id: &ObjectId, request: Request) -> Result<HubObject, ApiError> {

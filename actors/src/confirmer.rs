@@ -1,0 +1,213 @@
+//! Proves that the store is current, before anything is removed.
+//!
+//! A watch that has gone deaf looks like one with no news. So the metadata of each collection that a removal
+//! rests on is listed, and compared with what its watch has delivered. One round serves all who are waiting.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use fleetsync_model::{
+    config::Config,
+    identity::{ClusterName, ObjectId, ObjectKind, is_older},
+    object::Metadata,
+    pacing::Backoff,
+    select,
+    store::{Backlog, Confirmation, Selectors, Store, WatchProgress},
+};
+use futures::{StreamExt, future, stream};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    client::{
+        Connection,
+        request::{Path, Request},
+        watch::list,
+    },
+    library::{Library, Reader, Trouble},
+    metrics::HubWatch,
+};
+
+/// How long a confirmation lasts, besides the time that the hub took to give it and a member's queue may take.
+const VALIDITY: Duration = Duration::from_secs(1);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+/// A watch that is behind, and delivers nothing for this long, is deaf.
+const SILENCE: Duration = Duration::from_secs(1);
+const SELECTIONS_AT_ONCE: usize = 8;
+
+/// Whose removals rest on a watch.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Concerns {
+    EveryObject,
+    /// A namespaced object's rest only on the items in its own namespace.
+    SameNamespace,
+    /// The same, and only for objects of this kind.
+    OwnKind(ObjectKind),
+    NoRemoval,
+}
+
+/// One watch of the hub, as the confirmer knows it.
+pub struct TrackedWatch {
+    pub name: HubWatch,
+    pub path: Path,
+    pub concerns: Concerns,
+    pub progress: watch::Sender<WatchProgress>,
+    /// Notified when it has been found deaf, and has to list again.
+    pub restart: Notify,
+}
+
+type Wake = Box<dyn FnOnce() + Send>;
+
+#[derive(Default)]
+pub struct Confirmer {
+    watches: Mutex<Vec<Weak<TrackedWatch>>>,
+    waiting: Mutex<BTreeMap<ObjectId, HashMap<ClusterName, Wake>>>,
+    asked: Notify,
+}
+
+impl Confirmer {
+    /// The watch counts for as long as the result is kept.
+    pub fn track(&self, name: HubWatch, path: Path, concerns: Concerns) -> Arc<TrackedWatch> {
+        let (progress, restart) = Default::default();
+        let tracked = Arc::new(TrackedWatch { name, path, concerns, progress, restart });
+        let mut watches = self.watches.lock();
+        watches.retain(|known| known.strong_count() > 0);
+        watches.push(Arc::downgrade(&tracked));
+        tracked
+    }
+
+    /// `wake` is called once the store has the outcome, good or bad.
+    pub fn ask(&self, object: &ObjectId, cluster: &ClusterName, wake: impl FnOnce() + Send + 'static) {
+        self.waiting.lock().entry(object.clone()).or_default().insert(cluster.clone(), Box::new(wake));
+        self.asked.notify_one();
+    }
+
+    /// `flush` returns once all that the watches have delivered is in the store.
+    pub async fn run(
+        &self,
+        config: &Config,
+        hub: &Connection,
+        library: &Arc<Library>,
+        store: &Mutex<Store>,
+        flush: impl AsyncFn(),
+    ) {
+        let queueing = Duration::from_secs(config.members.concurrency.get().into()) / config.members.qps.get();
+        let mut backoff = Backoff::default();
+        loop {
+            self.asked.notified().await;
+            let (read_at, waiting) = (Instant::now(), std::mem::take(&mut *self.waiting.lock()));
+            let objects: Vec<_> = waiting.keys().collect();
+            let mut errors = self.check_watches(hub, &objects).await;
+            flush().await;
+            let selectors = Arc::new(read_selections(library, store, &objects, &mut errors).await);
+
+            let took = read_at.elapsed();
+            let confirmation =
+                Confirmation { read_at, expires: Instant::now() + VALIDITY + queueing + took, selectors };
+            let pause = if errors.len() < waiting.len() {
+                backoff = Backoff::default();
+                // On a large hub, the lists take at most half of the time.
+                took.max(SHORTEST_PAUSE)
+            } else {
+                backoff.next(config.retry.min_backoff.0, config.health.interval.0, fastrand::f64())
+            };
+            for (object, clusters) in waiting {
+                let outcome = errors.remove(&object).map_or_else(|| Ok(confirmation.clone()), Err);
+                store.lock().freshness.confirm(&object, outcome);
+                clusters.into_values().for_each(|wake| wake());
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Returns the objects that rest on a watch which is not known to be current, with the reason.
+    async fn check_watches(&self, hub: &Connection, objects: &[&ObjectId]) -> HashMap<ObjectId, String> {
+        let watches: Vec<_> = self.watches.lock().iter().filter_map(Weak::upgrade).collect();
+        let check = async |watch: &Arc<TrackedWatch>| {
+            let concerned: Vec<_> = objects.iter().filter(|object| watch.concerns(object)).collect();
+            let first = concerned.first()?.namespace.as_deref().filter(|_| watch.concerns != Concerns::EveryObject);
+            let namespace = first.filter(|_| concerned.iter().all(|object| object.namespace.as_deref() == first));
+            let error = format!("{}: {}", watch.name, watch.catch_up(hub, namespace).await.err()?);
+            tracing::warn!(error, "cannot confirm that the hub's state is current, so removals wait");
+            Some(concerned.into_iter().map(|&object| (object.clone(), error.clone())).collect::<Vec<_>>())
+        };
+        future::join_all(watches.iter().map(check)).await.into_iter().flatten().flatten().collect()
+    }
+}
+
+impl TrackedWatch {
+    fn concerns(&self, object: &ObjectId) -> bool {
+        let is_in_sight =
+            self.name.namespace.is_none() || self.name.namespace.as_deref() == object.namespace.as_deref();
+        match &self.concerns {
+            Concerns::EveryObject => true,
+            Concerns::SameNamespace => is_in_sight,
+            Concerns::OwnKind(kind) => is_in_sight && *kind == object.kind,
+            Concerns::NoRemoval => false,
+        }
+    }
+
+    /// Returns once the watch has delivered all that the hub holds now in `namespace`, or in all of them.
+    async fn catch_up(&self, hub: &Connection, namespace: Option<&str>) -> Result<(), String> {
+        let mut progress = self.progress.subscribe();
+        let position = progress.borrow().position().to_owned();
+        let request = Request::get(self.path.clone().within(namespace)).metadata_only();
+        let (items, version) = list(hub, request, Metadata::decode).await.map_err(|error| error.to_string())?;
+        let was_restored = is_older(&version, &position);
+        let mut backlog = Backlog::new(&progress.borrow(), namespace, items, version);
+        let deadline = Instant::now() + hub.limits().timeout;
+        while !was_restored && Instant::now() < deadline {
+            if backlog.is_cleared_by(&progress.borrow_and_update()) {
+                return Ok(());
+            }
+            if tokio::time::timeout(SILENCE, progress.changed()).await.is_err() {
+                break;
+            }
+        }
+        self.restart.notify_waiters();
+        Err("their watch has missed a change, and starts over".into())
+    }
+}
+
+/// Reads what each object selects, if it could select something that `objects` remove.
+async fn read_selections(
+    library: &Arc<Library>,
+    store: &Mutex<Store>,
+    objects: &[&ObjectId],
+    errors: &mut HashMap<ObjectId, String>,
+) -> Selectors {
+    let (unwanted, mut candidates): (BTreeMap<_, BTreeSet<_>>, Vec<_>) = {
+        let store = store.lock();
+        let unwanted = objects.iter().map(|&id| (id, store.freshness.unwanted(id).cloned().collect()));
+        (unwanted.collect(), store.objects().filter(|object| object.selects()).cloned().collect())
+    };
+    let may_find_any =
+        |candidate: &_, resources: &BTreeSet<_>| resources.iter().any(|id| select::may_find(candidate, id));
+    candidates.retain(|candidate| unwanted.values().any(|resources| may_find_any(candidate, resources)));
+    let reads = candidates.iter().filter_map(|candidate| {
+        let spec = candidate.spec.clone().ok()?;
+        let mut reader = Reader::once(library.clone(), candidate.id.clone(), spec, &candidate.status.inventory);
+        Some(async move { (candidate, reader.read().await) })
+    });
+    let (mut reads, mut selectors) = (stream::iter(reads).buffered(SELECTIONS_AT_ONCE), Selectors::new());
+    while let Some((candidate, selection)) = reads.next().await {
+        let explain = |cause: &dyn std::fmt::Display| format!("what {} selects: {cause}", candidate.id);
+        match selection {
+            Ok(selection) => {
+                selection.sources.into_keys().for_each(|id| selectors.entry(id).or_default().push(candidate.id.clone()))
+            }
+            // That stops the object itself, and so it takes nothing over from another.
+            Err(Trouble::Failed(failure)) => {
+                errors.extend(unwanted.contains_key(&candidate.id).then(|| (candidate.id.clone(), explain(&failure))))
+            }
+            Err(Trouble::Unanswered(error)) => {
+                let affected = unwanted.iter().filter(|(_, resources)| may_find_any(candidate, resources));
+                errors.extend(affected.map(|(&id, _)| (id.clone(), explain(&error))));
+            }
+        }
+    }
+    selectors
+}

@@ -1,0 +1,79 @@
+//! An *heir* is an object that wants a copy which its owner is dropping. It gets the copy, with the same UID.
+
+use std::sync::Arc;
+
+use super::Removal;
+use crate::{
+    api::{ClusterStatus, FederatedStatus, Mode},
+    fleet::Facts,
+    identity::{ClusterName, ObjectId, ResourceId},
+    kinds,
+    object::HubObject,
+    plan, render,
+    shard::Shard,
+    store::{Selectors, Store},
+};
+
+/// Whether `object`, which lists or selects `resource`, puts it on that cluster.
+///
+/// One that is held back there, or does not render, still wants it: unknown never deletes.
+pub fn wants(object: &HubObject, cluster: &Arc<Facts>, resource: &ResourceId) -> bool {
+    let Ok(spec) = &object.spec else { return false };
+    let is_picked = object.status.clusters.iter().any(|entry| entry.name == cluster.name && entry.picked);
+    let is_scheduled = object.status.observed_generation == object.metadata.generation;
+    !object.is_deleting()
+        && spec.apply.mode != Mode::ReportDiff
+        && (spec.placement.pick.is_none() || is_picked || !is_scheduled)
+        && plan::is_candidate(&object.id, &spec.placement, &object.status, cluster)
+        && !render::is_omitted(&spec.overrides, cluster, resource)
+}
+
+/// What the last read of the hub has found the objects to select.
+fn selectors<'a>(store: &'a Store, removal: &Removal<'_>) -> Option<&'a Selectors> {
+    Some(&store.freshness.confirmation(removal.owner)?.as_ref().ok()?.selectors)
+}
+
+pub(super) fn heir(store: &Store, removal: &Removal<'_>, resource: &ResourceId) -> Option<ObjectId> {
+    let selecting = selectors(store, removal).and_then(|all| all.get(resource)).into_iter().flatten();
+    let inherits = |object: &&Arc<HubObject>| {
+        // Its own plan knows better than its spec, as when a rollout has been undone.
+        let own_order = store.freshness.standing_order(object, &removal.cluster.name);
+        removal.cluster.lets_inherit(&object.id, removal.owner)
+            && wants(object, removal.cluster, resource)
+            && !own_order.is_some_and(|order| order.unwanted_since.contains_key(resource))
+    };
+    let mut candidates = store.listers(resource).iter().chain(selecting).filter_map(|id| store.get(id));
+    candidates.find(inherits).map(|object| object.id.clone())
+}
+
+/// Whether `container` is a namespace or a CRD with something in it that another object wants there.
+pub(super) fn holds_anothers(store: &Store, removal: &Removal<'_>, container: &ResourceId) -> bool {
+    let selected = selectors(store, removal).into_iter().flat_map(|all| all.keys());
+    kinds::is_container(container)
+        && (store.listed_resources().chain(selected))
+            .any(|inner| kinds::may_contain(container, inner) && heir(store, removal, inner).is_some())
+}
+
+/// Whether deleting `heir` would remove the copy.
+pub(super) fn is_recorded(heir: &HubObject, cluster: &ClusterName, resource: &ResourceId) -> bool {
+    heir.has_finalizer()
+        && heir.status.inventory.contains(resource)
+        && heir.status.clusters.iter().any(|entry| entry.reached && entry.name == *cluster)
+}
+
+/// The heir's status, with the copy in its intent.
+pub fn record_handover(heir: &HubObject, cluster: &ClusterName, resource: &ResourceId) -> FederatedStatus {
+    let mut status = heir.status.clone();
+    if !status.clusters.iter().any(|entry| entry.reached) {
+        status.shard = Shard::of(heir).name();
+    }
+    match status.clusters.iter_mut().find(|entry| entry.name == *cluster) {
+        Some(entry) if entry.reached => {}
+        Some(entry) => (entry.reached, entry.inherited) = (true, true),
+        None => status.clusters.push(ClusterStatus { inherited: true, ..ClusterStatus::reached(cluster.clone()) }),
+    }
+    if let Err(place) = status.inventory.binary_search(resource) {
+        status.inventory.insert(place, resource.clone());
+    }
+    status
+}

@@ -1,0 +1,165 @@
+//! Whether a removal still follows from what the hub holds. That takes two links:
+//!
+//! - a [`Confirmation`]: the store was as current as a fresh read of the hub, and
+//! - a [`Basis`]: the object's orders were planned from what the store holds now.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    identity::{ClusterName, ObjectId, ResourceId, is_older},
+    kinds,
+    object::HubObject,
+    order::Order,
+};
+
+/// Tells one order from all others: the life of the actor that gave it, and a number within that life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OrderId {
+    pub incarnation: u64,
+    pub serial: u64,
+}
+
+/// The versions of all that a plan was made from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Basis {
+    /// That of the object.
+    pub resource_version: String,
+    pub fleet_version: u64,
+    /// That of the other hub objects that its plan reads.
+    pub inputs_version: u64,
+}
+
+/// The order that a cluster has now, if it can remove or replace anything.
+#[derive(Debug)]
+pub struct StandingOrder {
+    pub id: OrderId,
+    /// What it removes, and since when the orders for this cluster have said so.
+    pub unwanted_since: BTreeMap<ResourceId, Instant>,
+}
+
+impl StandingOrder {
+    /// When `resource`, and all that it holds, will have been unwanted for `settle`. `None` if it is wanted.
+    pub fn settled_at(&self, resource: &ResourceId, settle: Duration) -> Option<Instant> {
+        let own = *self.unwanted_since.get(resource)?;
+        let others = kinds::is_container(resource).then_some(&self.unwanted_since).into_iter().flatten();
+        let contents = others.filter(|(inner, _)| kinds::may_contain(resource, inner));
+        Some(contents.fold(own, |latest, (_, &since)| latest.max(since)) + settle)
+    }
+}
+
+/// The objects whose `select` finds each resource.
+pub type Selectors = BTreeMap<ResourceId, Vec<ObjectId>>;
+
+/// Proof that the store has seen all that one object's removals rest on, as the hub held it at `read_at`.
+#[derive(Clone, Debug)]
+pub struct Confirmation {
+    pub read_at: Instant,
+    pub expires: Instant,
+    /// Read at the same time, for the objects that could select what is to be removed.
+    pub selectors: Arc<Selectors>,
+}
+
+#[derive(Default)]
+struct Removals {
+    basis: Basis,
+    orders: BTreeMap<ClusterName, StandingOrder>,
+    /// Those that the plan removes although it knew them to be selected, as an eviction does.
+    known_selected: BTreeSet<ResourceId>,
+    /// The last answer of the hub, or why there was none.
+    confirmation: Option<Result<Confirmation, String>>,
+}
+
+#[derive(Default)]
+pub struct Freshness {
+    fleet_version: u64,
+    inputs_versions: HashMap<ObjectId, u64>,
+    /// Only for the objects that have a standing order.
+    removals: HashMap<ObjectId, Removals>,
+}
+
+impl Freshness {
+    pub fn fleet_version(&self) -> u64 {
+        self.fleet_version
+    }
+
+    /// A member has joined, left or changed, which outdates every plan.
+    pub fn fleet_changed(&mut self) {
+        self.fleet_version += 1;
+    }
+
+    pub fn inputs_version(&self, id: &ObjectId) -> u64 {
+        self.inputs_versions.get(id).copied().unwrap_or_default()
+    }
+
+    /// Another hub object that its plan reads has changed.
+    pub fn inputs_changed(&mut self, id: &ObjectId) {
+        *self.inputs_versions.entry(id.clone()).or_default() += 1;
+    }
+
+    /// Records the orders that an object's latest plan has given.
+    pub fn planned<'a>(
+        &mut self,
+        id: &ObjectId,
+        basis: Basis,
+        orders: impl IntoIterator<Item = (&'a ClusterName, OrderId, &'a Order)>,
+        is_selected: impl Fn(&ResourceId) -> bool,
+        now: Instant,
+    ) {
+        let before = self.removals.remove(id).unwrap_or_default();
+        let mut next = Removals { basis, confirmation: before.confirmation, ..Removals::default() };
+        for (cluster, id, order) in orders.into_iter().filter(|(.., order)| order.may_remove()) {
+            let since = |resource| before.orders.get(cluster)?.unwanted_since.get(resource).copied();
+            let unwanted = order.remove.iter().map(|(resource, _)| resource);
+            next.known_selected.extend(unwanted.clone().filter(|resource| is_selected(resource)).cloned());
+            let unwanted_since = unwanted.map(|resource| (resource.clone(), since(resource).unwrap_or(now))).collect();
+            next.orders.insert(cluster.clone(), StandingOrder { id, unwanted_since });
+        }
+        if !next.orders.is_empty() {
+            self.removals.insert(id.clone(), next);
+        }
+    }
+
+    pub(super) fn forget(&mut self, id: &ObjectId) {
+        self.removals.remove(id);
+        self.inputs_versions.remove(id);
+    }
+
+    /// `None` if there is none, or if anything that it was planned from has changed since.
+    pub fn standing_order(&self, object: &HubObject, cluster: &ClusterName) -> Option<&StandingOrder> {
+        let Removals { basis, orders, .. } = self.removals.get(&object.id)?;
+        // An actor sees the answer to its own write before the watch does, so it may be ahead.
+        let is_current = !is_older(&basis.resource_version, &object.metadata.resource_version)
+            && basis.fleet_version == self.fleet_version
+            && basis.inputs_version == self.inputs_version(&object.id);
+        orders.get(cluster).filter(|_| is_current)
+    }
+
+    /// The order as it was last planned, current or not.
+    pub fn last_order(&self, id: &ObjectId, cluster: &ClusterName) -> Option<&StandingOrder> {
+        self.removals.get(id)?.orders.get(cluster)
+    }
+
+    /// All that the object's orders remove, on any cluster.
+    pub fn unwanted(&self, id: &ObjectId) -> impl Iterator<Item = &ResourceId> {
+        let orders = self.removals.get(id).into_iter().flat_map(|removals| removals.orders.values());
+        orders.flat_map(|order| order.unwanted_since.keys())
+    }
+
+    pub fn is_known_selected(&self, id: &ObjectId, resource: &ResourceId) -> bool {
+        self.removals.get(id).is_some_and(|removals| removals.known_selected.contains(resource))
+    }
+
+    pub fn confirm(&mut self, id: &ObjectId, outcome: Result<Confirmation, String>) {
+        if let Some(removals) = self.removals.get_mut(id) {
+            removals.confirmation = Some(outcome);
+        }
+    }
+
+    pub fn confirmation(&self, id: &ObjectId) -> Option<&Result<Confirmation, String>> {
+        self.removals.get(id)?.confirmation.as_ref()
+    }
+}
