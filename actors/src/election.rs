@@ -1,10 +1,15 @@
-//! Leader election on a Lease.
+//! Leader election on a Lease. It has a thread and a connection of its own, so no actor can delay a renewal.
 //!
 //! The crates for this do not fit. kube-lease-manager's standby sleeps through a release, and its
 //! leader is not told when renewals fail. kube-leader-election compares different machines' clocks.
 
-use std::time::{Duration, Instant};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use actix::Arbiter;
 use fleetsync_model::{
     config::{self, Config},
     identity::HubId,
@@ -13,6 +18,7 @@ use fleetsync_model::{
 use futures::StreamExt;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use serde_json::{Value, json};
+use tokio::sync::oneshot;
 
 use crate::{
     client::{
@@ -21,10 +27,11 @@ use crate::{
         watch::watch,
     },
     hub::Hub,
+    task::Task,
 };
 
 pub struct Election {
-    /// A connection of its own, so that a renewal never waits behind the actors' requests.
+    thread: Arbiter,
     hub: Hub,
     hub_id: HubId,
     identity: String,
@@ -46,10 +53,28 @@ pub fn leases(namespace: &str) -> Path {
     Path::collection("coordination.k8s.io", "v1", Some(namespace), "leases")
 }
 
+/// One time as the leader. The Lease is renewed until this is dropped, and it completes when the Lease is lost.
+pub type Term = Task<()>;
+
+impl Drop for Election {
+    fn drop(&mut self) {
+        self.thread.stop();
+    }
+}
+
 impl Election {
-    pub fn new(hub: Hub, hub_id: HubId, config: &Config) -> Self {
+    /// `connect` runs on the election's thread, which then drives that connection.
+    pub async fn new(
+        connect: impl FnOnce() -> kube::Result<Hub> + Send + 'static,
+        hub_id: HubId,
+        config: &Config,
+    ) -> io::Result<Arc<Self>> {
+        let (thread, (reply, connected)) = (Arbiter::try_new()?, oneshot::channel());
+        thread.spawn_fn(move || _ = reply.send(connect()));
+        let hub = connected.await.map_err(io::Error::other)?.map_err(io::Error::other)?;
         let host = std::env::var("HOSTNAME").unwrap_or("fleetsync".into());
-        Self {
+        Ok(Arc::new(Self {
+            thread,
             hub,
             hub_id,
             identity: format!("{host}_{:08x}", fastrand::u32(..)),
@@ -58,7 +83,19 @@ impl Election {
             duration: config.leader_election.lease_duration.0,
             retry: config.retry.clone(),
             tenancy: json!(config.tenancy).to_string(),
-        }
+        }))
+    }
+
+    /// Returns once the Lease is ours, with `fence` open. `on_holder` hears who has it meanwhile.
+    pub async fn win(self: &Arc<Self>, fence: Fence, on_holder: impl Fn(&str) + Send + Sync + 'static) -> Term {
+        let (this, (tell, won)) = (self.clone(), oneshot::channel());
+        let term = self.hub.connection.spawn(async move {
+            this.acquire(&fence, on_holder).await;
+            _ = tell.send(());
+            this.hold(&fence).await;
+        });
+        _ = won.await;
+        term
     }
 
     fn leases(&self) -> Path {
@@ -69,8 +106,7 @@ impl Election {
         self.hub.connection.call_now(request, self.duration / 3).await
     }
 
-    /// Returns once the Lease is ours, with `fence` open. `on_holder` hears who has it meanwhile.
-    pub async fn win(&self, fence: &Fence, on_holder: impl Fn(&str)) {
+    async fn acquire(&self, fence: &Fence, on_holder: impl Fn(&str)) {
         // The watch only prompts a read, so one that goes deaf delays a takeover and does no more.
         let request = Request::get(self.leases()).with("fieldSelector", format!("metadata.name={}", self.name));
         let mut changes = Box::pin(watch(self.hub.connection.clone(), request, self.retry.clone(), |_| Ok(())));
@@ -147,7 +183,7 @@ impl Election {
     }
 
     /// Renews the Lease, and returns once it is lost, with `fence` closed.
-    pub async fn hold(&self, fence: &Fence) {
+    async fn hold(&self, fence: &Fence) {
         let mut due = Instant::now();
         loop {
             let renewal = async {

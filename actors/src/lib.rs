@@ -19,6 +19,7 @@ mod revisions;
 mod supervision;
 mod supervisor;
 mod task;
+mod workers;
 
 use client::hub;
 

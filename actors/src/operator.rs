@@ -11,7 +11,7 @@ use crate::{
     client::Turns,
     cluster::{Crowd, Texts},
     confirmer::Confirmer,
-    election::Election,
+    election::{Election, Term},
     hub::Hub,
     kubefed,
     library::Library,
@@ -21,6 +21,7 @@ use crate::{
     observer::Observer,
     supervision::{self, Arbiters},
     supervisor::Supervisor,
+    workers::Workers,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +48,7 @@ pub struct Shared {
     pub texts: Texts,
     pub turns: Turns,
     pub crowd: Crowd,
+    pub workers: Arc<Workers>,
     pub precedence: Precedence,
     /// Present for the actors of KubeFed's kinds, which have a Supervisor of their own.
     pub kubefed: Option<Arc<kubefed::Realm>>,
@@ -73,27 +75,36 @@ pub async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let (mut shutdown, metrics) = (pin!(shutdown), &observer.metrics);
-    let connect = || Hub::connect(access.clone(), &config, metrics).map_err(|error| Error::HubClient(error.into()));
-    let hub = connect()?;
+    let connect = {
+        let (config, metrics) = (config.clone(), metrics.clone());
+        move || Hub::connect(access.clone(), &config, &metrics)
+    };
+    let hub = connect().map_err(|error| Error::HubClient(error.into()))?;
     let hub_id = tokio::select! {
         id = hub.id(&config) => id.map_err(Error::HubId)?,
         () = &mut shutdown => return Ok(()),
     };
     tracing::info!(hub_id = hub_id.as_str(), shard = config.hub.shard.name(), "starting");
-    let election = config.leader_election.enabled.then(|| Election::new(hub, hub_id.clone(), &config));
+    let election = match config.leader_election.enabled {
+        true => Some(Election::new(connect.clone(), hub_id.clone(), &config).await.map_err(Error::Threads)?),
+        false => None,
+    };
+    drop(hub);
 
     loop {
         // Each term has its own fence, so an actor that outlives its term stays shut out.
-        let hub = connect()?;
+        let hub = connect().map_err(|error| Error::HubClient(error.into()))?;
+        let mut lease = None;
         if let Some(election) = &election {
+            let (fence, observer) = (hub.connection.fence().clone(), observer.clone());
             tokio::select! {
-                () = election.win(hub.connection.fence(), |holder| observer.stand_by(Some(holder))) => {}
+                term = election.win(fence, move |holder| observer.stand_by(Some(holder))) => lease = Some((&**election, term)),
                 () = &mut shutdown => return Ok(()),
             }
         }
         let (config, hub_id, metrics) = (config.clone(), hub_id.clone(), metrics.clone());
         let library = Library::new(hub.clone(), hub_id.clone(), config.clone());
-        let (store, confirmer, texts, turns, crowd) = Default::default();
+        let (store, confirmer, texts, turns, crowd, workers) = Default::default();
         let precedence = Precedence::new(config.hub.concurrency);
         let shared = Arc::new(Shared {
             store,
@@ -106,10 +117,11 @@ pub async fn run(
             texts,
             turns,
             crowd,
+            workers,
             precedence,
             kubefed: None,
         });
-        if lead(shared, election.as_ref(), &observer, &mut shutdown).await?.is_break() {
+        if lead(shared, lease, &observer, &mut shutdown).await?.is_break() {
             tracing::info!("stopped");
             return Ok(());
         }
@@ -121,7 +133,7 @@ pub async fn run(
 /// One term as the leader. It breaks on shutdown, and continues when the Lease is lost.
 async fn lead(
     shared: Arc<Shared>,
-    election: Option<&Election>,
+    mut lease: Option<(&Election, Term)>,
     observer: &Observer,
     shutdown: impl Future<Output = ()>,
 ) -> Result<ControlFlow<()>, Error> {
@@ -133,8 +145,8 @@ async fn lead(
     let supervisor = AssertUnwindSafe(supervisor.instrument(tracing::error_span!("supervisor"))).catch_unwind();
     let mut supervisor = pin!(supervisor);
     let deposed = async {
-        match election {
-            Some(election) => election.hold(fence).await,
+        match &mut lease {
+            Some((_, term)) => _ = term.await,
             None => pending().await,
         }
     };
@@ -148,8 +160,11 @@ async fn lead(
     tracing::info!("draining");
     address.send(SupervisorMessage::Drain);
     let mut drained = pin!(maybe_done(tokio::time::timeout(settings.drain_timeout.0, supervisor)));
-    if let Some(election) = election {
+    if let Some((election, mut term)) = lease {
         _ = tokio::time::timeout(HANDOVER, &mut drained).await;
+        // A renewal that ended later would open the fence again.
+        term.0.abort();
+        _ = (&mut term).await;
         fence.close();
         shared.metrics.leader.set(0);
         election.release().await;

@@ -171,7 +171,7 @@ fn a_copy_goes_with_an_heir_that_was_held_back() {
             ("suspended", json!({"suspend": true})),
             ("suspended-there", json!({"suspendOn": ["a"]})),
             ("unrendered", json!({"overrides": [{"jsonPatch": failing}]})),
-            ("staged", json!({"rollout": {"stages": [{"name": "prod", "clusters": ["a"], "approval": true}]}})),
+            ("staged", json!({"rollout": {"stages": [{"name": "prod", "approval": true}]}})),
         ];
         let hand_over_and_delete = async |(name, hold): (&str, Value)| {
             let (object, copy) = placed(&stage, name).await;

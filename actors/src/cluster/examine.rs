@@ -45,11 +45,11 @@ impl Pass {
                     self.outcome.report.statuses.extend(status.map(|status| (on_hub, status)));
                     return applied;
                 };
-                let (version, reading) = (
-                    live["metadata"]["resourceVersion"].as_str().unwrap_or_default(),
-                    observation.read(&on_hub, &live),
-                );
-                self.outcome.memory.readings.insert(id.clone(), (version.into(), reading.clone()));
+                let version = live["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
+                let (may_take_long, on_hub) = (observation.has_rule_for(&on_hub), on_hub.clone());
+                let read = move || observation.read(&on_hub, &live);
+                let reading = if may_take_long { self.shared.workers.run(&self.object, read).await } else { read() };
+                self.outcome.memory.readings.insert(id.clone(), (version, reading.clone()));
                 reading
             }
         };

@@ -96,6 +96,7 @@ async fn term(native: &Shared, hub: Hub, settings: Settings, observer: &Observer
         texts: native.texts.clone(),
         turns: native.turns.clone(),
         crowd: native.crowd.clone(),
+        workers: native.workers.clone(),
         precedence: Precedence::new(native.config.hub.concurrency),
         kubefed: Some(Realm { settings, limits, preferences, types, events }.into()),
     });

@@ -19,7 +19,7 @@ const STACK_BYTES: usize = 64 << 20;
 const MAX_NESTING: u16 = 24;
 /// About one for each step, and for each 64 bytes that a step may touch.
 const MAX_COST: u64 = 1_000_000;
-/// The pattern is compiled at each call.
+/// The pattern may have to be compiled.
 const COST_OF_MATCHES: u64 = 10_000;
 
 #[derive(Debug)]
@@ -179,6 +179,9 @@ impl Expression {
             )));
         }
         let mut context = Context::default();
+        context
+            .add_function("matches", super::patterns::matches())
+            .map_err(|error| Fault::Broken(error.to_string()))?;
         fields.iter().for_each(|(name, field)| context.add_variable_from_value(*name, convert(field)));
         match stacker::grow(STACK_BYTES, || context.resolve(&self.tree)) {
             Ok(cel::Value::Bool(verdict)) => Ok(verdict),
@@ -203,12 +206,24 @@ mod tests {
             ("status.conditions.exists(c, c.type == 'T9' && c.status == 'True')", Ok(true)),
             ("status.conditions.filter(c, c.type == 'T9').all(c, c.status == 'False')", Ok(false)),
             ("has(status.error) && status.error.matches('^x')", Ok(false)),
+            ("status.phase.matches('^U.$') && !matches(status.phase, 'x')", Ok(true)),
             ("status.error == 'x'", Err(Fault::Absent)),
             ("status.conditions[99].type == 'x'", Err(Fault::Absent)),
             ("status.phase", Err(Fault::Broken("it gives neither true nor false".into()))),
         ] {
             assert_eq!(Expression::new(source).unwrap().test(&live), expected, "{source}");
         }
+    }
+
+    #[test]
+    fn a_pattern_is_compiled_once_and_many_large_ones_are_refused() {
+        let live = json!({"status": {"s": "x", "l": Vec::from_iter(0..40)}});
+        let test =
+            |pattern| Expression::new(&format!("status.l.all(n, !status.s.matches({pattern}))")).unwrap().test(&live);
+        assert_eq!(test(r"r'\pL{100}'"), Ok(true));
+        let different = test(r"r'\pL{100}' + string(n)");
+        assert!(matches!(&different, Err(Fault::Broken(problem)) if problem.contains("32 MiB")), "{different:?}");
+        assert!(matches!(test("'('"), Err(Fault::Broken(problem)) if problem.contains("not a valid pattern")));
     }
 
     #[test]

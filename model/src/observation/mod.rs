@@ -1,6 +1,7 @@
 //! What an object wants to know of its copies beyond the built-in rules: `health`, `feedback` and `statusBack`.
 
 mod expression;
+mod patterns;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -91,6 +92,11 @@ impl Observation {
         let mut targets =
             self.health.iter().map(|rule| &rule.written.target).chain(self.feedback.iter().map(|asked| &asked.target));
         self.returned.contains(id) || targets.any(|target| target.matches(id))
+    }
+
+    /// Whether [`Self::read`] runs a user's expression, which may take long.
+    pub fn has_rule_for(&self, id: &ResourceId) -> bool {
+        self.health.iter().any(|rule| rule.written.target.matches(id))
     }
 
     pub fn read(&self, id: &ResourceId, live: &Value) -> Reading {

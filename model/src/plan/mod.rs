@@ -2,6 +2,7 @@
 
 mod checks;
 mod planner;
+mod renderings;
 mod schedule;
 mod staging;
 mod warnings;

@@ -6,10 +6,12 @@ use std::{
 };
 
 use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
 
 use super::{
     Life, Plan,
     checks::{check_policy, check_size},
+    renderings::{self, Renderings, Stop},
     schedule,
     staging::{Revisions, Staging},
     warnings::{self, Warning},
@@ -17,13 +19,13 @@ use super::{
 use crate::{
     api::{FederatedSpec, FederatedStatus, Mode, StatusBack},
     failure::{Failure, Reason},
-    fleet::{Facts, Fleet, Member},
-    identity::{ClusterName, ObjectId, ResourceId},
+    fleet::{Facts, Fleet},
+    identity::{ClusterName, Digest, ObjectId, ResourceId},
     kinds,
     observation::{self, Observation},
     order::Policy,
     placement::{self, Exclusion, divide},
-    render::{Rendered, Resource, Template},
+    render::{Meter, Rendered, Resource, Template},
     rollout::Revision,
     select::Selected,
     tenancy::{Account, Standing},
@@ -38,15 +40,12 @@ pub struct Situation<'a> {
     pub now: Timestamp,
 }
 
-/// What a cluster was rendered from: its facts and a revision.
-type Basis = (Arc<Facts>, Result<String, Failure>);
-
 type Templates = BTreeMap<ClusterName, Result<Arc<Template>, Failure>>;
 
 /// The replicas of each divided workload on one cluster.
 type Shares = BTreeMap<ResourceId, i64>;
 
-/// It renders a cluster again only when that cluster's facts or its share of the replicas change.
+/// It renders again only for inputs that it has not seen.
 #[derive(Debug)]
 pub struct Planner {
     id: ObjectId,
@@ -60,11 +59,15 @@ pub struct Planner {
     unknown_variables: Option<Warning>,
     /// `None` if the selected resources come from files.
     hub_cluster_id: Option<String>,
-    rendered: BTreeMap<ClusterName, (Basis, Result<Rendered, Failure>)>,
-    divided: BTreeMap<ClusterName, (Rendered, Shares, Rendered)>,
+    renderings: Renderings,
 }
 
 impl Planner {
+    /// What an actor's own thread can spare.
+    pub const SHORT_BUDGET: u64 = 256 << 10;
+    /// Enough for any one rendering, so that each try gets further.
+    pub const LONG_BUDGET: u64 = renderings::MAX_COST;
+
     pub fn new(id: &ObjectId, spec: Arc<FederatedSpec>, selected: Result<&Selected, &Failure>) -> Self {
         let template = selected
             .map_err(Clone::clone)
@@ -84,8 +87,7 @@ impl Planner {
             template,
             revisions: None,
             spec,
-            rendered: BTreeMap::new(),
-            divided: BTreeMap::new(),
+            renderings: Renderings::default(),
         }
     }
 
@@ -108,7 +110,18 @@ impl Planner {
         }
     }
 
+    /// This may take a minute. An actor calls [`Self::plan_within`].
     pub fn plan(&mut self, situation: Situation<'_>) -> Plan {
+        loop {
+            if let Some(plan) = self.plan_within(situation, Self::LONG_BUDGET) {
+                return plan;
+            }
+        }
+    }
+
+    /// `None` if it would take more rendering than `budget`. What has been rendered is kept for the next try.
+    pub fn plan_within(&mut self, situation: Situation<'_>, budget: u64) -> Option<Plan> {
+        self.renderings.begin(budget);
         let (apply, deletion, life) = (self.spec.apply.clone(), self.spec.deletion.clone(), situation.life);
         let account = apply.service_account_name.as_ref().map(|name| Account::named(name, &self.id)).transpose();
         let observation = self.observation.clone().unwrap_or_default();
@@ -143,7 +156,12 @@ impl Planner {
             ..Plan::default()
         };
         // Deleting needs only the inventory, so a broken manifest does not stand in its way.
-        let placed = if life == Life::Living { self.place(situation, &mut plan) } else { Ok(()) };
+        let placed = match (life == Life::Living).then(|| self.place(situation, &mut plan)) {
+            None | Some(Ok(())) => Ok(()),
+            Some(Err(Stop::Failed(failure))) => Err(failure),
+            Some(Err(Stop::OutOfBudget)) => return None,
+        };
+        self.renderings.finish();
         let own_revision = self.template.as_ref().ok().map(|template| &template.revision);
         plan.spec_revision = own_revision.filter(|own| Some(*own) != plan.revision.as_ref()).cloned();
         let suspended =
@@ -153,34 +171,19 @@ impl Planner {
         if plan.halt.is_some() && self.spec.rollout.is_some() {
             plan.staging = Staging::Paused;
         }
-        plan
+        Some(plan)
     }
 
-    fn place(&mut self, situation: Situation<'_>, plan: &mut Plan) -> Result<(), Failure> {
+    fn place(&mut self, situation: Situation<'_>, plan: &mut Plan) -> Result<(), Stop> {
         let members = schedule::choose(&self.id, &self.spec.placement, situation, plan)?;
         let clusters: Vec<_> = members.iter().map(|member| &*member.facts).collect();
         let templates: Templates = match self.revisions.as_ref().zip(self.spec.rollout.as_ref()) {
             Some((revisions, rollout)) => revisions.stage(rollout, &clusters, situation.stored, plan)?,
             None => clusters.iter().map(|cluster| (cluster.name.clone(), self.template.clone())).collect(),
         };
-        let mut earlier = std::mem::take(&mut self.rendered);
-        for (Member { facts, .. }, template) in
-            members.iter().filter_map(|member| Some((member, templates.get(&member.facts.name)?)))
-        {
-            let basis = (facts.clone(), template.clone().map(|template| template.revision.clone()));
-            let rendered = match earlier.remove(&facts.name) {
-                Some((known, rendered)) if known == basis => rendered,
-                _ => self.render(facts, template),
-            };
-            plan.selected.insert(facts.name.clone(), rendered.clone());
-            // Where no override applies, rendering again costs less than remembering.
-            if !matches!((template, &rendered), (Ok(template), Ok(all)) if template.is_unchanged_in(all)) {
-                self.rendered.insert(facts.name.clone(), (basis, rendered));
-            }
-        }
-        let overridden = self.rendered.values().flat_map(|(_, rendered)| rendered.iter().flat_map(|all| all.iter()));
-        let resources =
-            self.template.iter().flat_map(|template| template.resources()).chain(overridden.map(|one| &**one));
+        let overridden = self.render(&clusters, &templates, plan)?;
+        let overridden = overridden.iter().flat_map(|all| all.iter()).map(|one| &**one);
+        let resources = self.template.iter().flat_map(|template| template.resources()).chain(overridden);
         let warnings = [
             warnings::unknown_clusters(&self.spec, situation.fleet),
             self.unknown_variables.clone(),
@@ -205,19 +208,40 @@ impl Planner {
         let scheduling = if self.spec.placement.pick.is_some() || !plan.replicas.is_empty() { 32 } else { 0 };
         let assignment =
             plan.selected.keys().filter(|_| self.revisions.is_some()).map(|name| name.as_str().len() + 3).max();
-        check_size(
-            template.bytes + template.inventory_bytes,
-            120 + 230 * jobs + feedback + scheduling + assignment.unwrap_or(0),
-            plan.selected.keys(),
-        )
+        let per_cluster = 120 + 230 * jobs + feedback + scheduling + assignment.unwrap_or(0);
+        Ok(check_size(template.bytes + template.inventory_bytes, per_cluster, plan.selected.keys())?)
     }
 
-    fn render(&self, member: &Facts, template: &Result<Arc<Template>, Failure>) -> Result<Rendered, Failure> {
-        if member.standing(self.id.namespace.as_deref()) == Standing::Refused {
-            return Err(Failure::new(Reason::NotAllowed, Exclusion::NotAdmitted.to_string()));
+    /// Fills in `plan.selected`. Returns each different result of the overrides.
+    fn render(&mut self, clusters: &[&Facts], templates: &Templates, plan: &mut Plan) -> Result<Vec<Rendered>, Stop> {
+        let mut alike = BTreeMap::<_, (_, Vec<_>)>::new();
+        for (&cluster, template) in clusters.iter().filter_map(|one| Some((one, templates.get(&one.name)?))) {
+            let rendered = match template {
+                _ if cluster.standing(self.id.namespace.as_deref()) == Standing::Refused => {
+                    Err(Failure::new(Reason::NotAllowed, Exclusion::NotAdmitted.to_string()))
+                }
+                Ok(template) if let Some(inputs) = template.inputs(cluster) => {
+                    alike.entry(inputs).or_insert((template, Vec::new())).1.push(cluster);
+                    continue;
+                }
+                Ok(template) => self.without_originals(cluster, template, template.base()),
+                Err(failure) => Err(failure.clone()),
+            };
+            plan.selected.insert(cluster.name.clone(), rendered);
         }
-        let template = template.as_ref().map_err(Clone::clone)?;
-        let rendered = template.render(member)?;
+        let mut results = Vec::new();
+        for (&inputs, (template, clusters)) in &alike {
+            let rendered = self.renderings.get(inputs, alike.len(), |meter| template.render(clusters[0], meter))?;
+            for cluster in clusters {
+                let own = rendered.clone().and_then(|all| self.without_originals(cluster, template, all));
+                plan.selected.insert(cluster.name.clone(), own);
+            }
+            results.extend(rendered);
+        }
+        Ok(results)
+    }
+
+    fn without_originals(&self, member: &Facts, template: &Template, rendered: Rendered) -> Result<Rendered, Failure> {
         match &member.cluster_id {
             _ if template.selected.is_empty() || self.hub_cluster_id.is_none() => Ok(rendered),
             None => Err(Failure::new(Reason::Pending, "it has shown no clusterID yet, so it may be the hub itself")),
@@ -234,7 +258,7 @@ impl Planner {
         }
     }
 
-    fn divide(&mut self, members: &[&Facts], templates: &Templates, plan: &mut Plan) -> Result<(), Failure> {
+    fn divide(&mut self, members: &[&Facts], templates: &Templates, plan: &mut Plan) -> Result<(), Stop> {
         let rules = &self.spec.placement.divide_replicas;
         if rules.is_empty() {
             return Ok(());
@@ -254,10 +278,8 @@ impl Planner {
                 templates.get(name).is_some_and(|its| its.as_ref().is_ok_and(|its| its.revision == *revision))
             };
             if !(0..=divide::MAX_REPLICAS).contains(&total) {
-                return Err(Failure::invalid(
-                    id,
-                    format!("only 0 to {} replicas can be divided", divide::MAX_REPLICAS),
-                ));
+                let problem = format!("only 0 to {} replicas can be divided", divide::MAX_REPLICAS);
+                return Err(Failure::invalid(id, problem).into());
             }
             // One that does not render keeps its share, since it keeps its copies.
             let omits = |member: &Facts| {
@@ -277,17 +299,18 @@ impl Planner {
             plan.shortfall =
                 plan.shortfall.take().or(misfit.map(|misfit| Failure::new(Reason::ReplicasDoNotFit, misfit)));
         }
-        let mut earlier = std::mem::take(&mut self.divided);
         for (cluster, shares) in shares {
-            let Some(Ok(rendered)) = plan.selected.get_mut(&cluster) else { continue };
-            let divided = match earlier.remove(&cluster) {
-                Some((whole, known, divided)) if Arc::ptr_eq(&whole, rendered) && known == shares => divided,
-                _ => rendered
-                    .iter()
-                    .map(|one| shares.get(&one.id).map_or(one.clone(), |&share| scaled(one, share)))
-                    .collect(),
+            let Some(Ok(whole)) = plan.selected.get(&cluster) else { continue };
+            let parts = whole.iter().map(|one| (one.digest.to_string(), shares.get(&one.id)));
+            let divide = |meter: &mut Meter| {
+                let scale = |one: &Arc<Resource>| match shares.get(&one.id) {
+                    Some(&share) if meter.spend(one.bytes).is_ok() => scaled(one, share),
+                    _ => one.clone(),
+                };
+                Ok(whole.iter().map(scale).collect())
             };
-            self.divided.insert(cluster, (std::mem::replace(rendered, divided.clone()), shares, divided));
+            let divided = self.renderings.get(Digest::of(&json!(Vec::from_iter(parts))), 1, divide)?;
+            plan.selected.insert(cluster, divided);
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Resource, Template, merge::merge, variables::expand_text};
+use super::{Meter, Resource, Template, merge::merge, variables::expand_text};
 use crate::{
     copy::ignore,
     testing::{any_json, fleet, from_json, seeded, web},
@@ -71,7 +71,7 @@ proptest! {
         let operation = json!({"op": op, "path": format!("/spec{path}"), "value": value});
         let rules = json!({"manifests": [widget(spec)], "overrides": [{"jsonPatch": [operation]}], "placement": {"all": true}});
         if let Ok(template) = Template::new(&web(), from_json(rules), &[]) {
-            let (mut expected, rendered) = (template.base[0].body.unpack(), template.render(&fleet()["a"].facts));
+            let (mut expected, rendered) = (template.base[0].body.unpack(), template.render(&fleet()["a"].facts, &mut Meter::new(u64::MAX)));
             let standard = serde_json::from_value(operation).map(|operation| json_patch::patch(&mut expected, &[operation]));
             if matches!(standard, Ok(Ok(()))) {
                 prop_assert_eq!(&rendered.unwrap()[0].body, &Resource::new(expected, None).unwrap().body);

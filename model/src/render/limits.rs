@@ -1,4 +1,4 @@
-//! Bounds on what an override may grow a resource to: a few `copy` operations would fill memory.
+//! Bounds on what overrides may cost: a few `copy` operations would fill memory, and a thousand rules a thread.
 
 use serde_json::Value;
 
@@ -22,5 +22,33 @@ fn size(value: &Value, depth: usize) -> Result<usize, &'static str> {
             map.iter().try_fold(2, |sum, (key, item)| Ok(sum + key.len() + 4 + size(item, depth + 1)?))
         }
         _ => Ok(1),
+    }
+}
+
+/// Counts the work of one rendering, as the bytes that its steps go over.
+pub struct Meter {
+    spent: u64,
+    limit: u64,
+}
+
+impl Meter {
+    /// What a step costs besides its bytes.
+    const STEP: u64 = 256;
+
+    pub fn new(limit: u64) -> Self {
+        Self { spent: 0, limit }
+    }
+
+    pub fn spend(&mut self, bytes: usize) -> Result<(), &'static str> {
+        self.spent += Self::STEP + bytes as u64;
+        if self.is_exhausted() { Err("it takes too much work") } else { Ok(()) }
+    }
+
+    pub fn spent(&self) -> u64 {
+        self.spent
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.spent > self.limit
     }
 }

@@ -21,13 +21,13 @@ use serde_json::{Value, json};
 
 pub use manifest::{HubAddition, Resource, identify, is_dns_label, wave_of};
 pub use {
-    limits::measure,
+    limits::{Meter, measure},
     overrides::is_omitted,
     variables::{expand_text, misspelt_variables},
 };
 
 use crate::{
-    api::FederatedSpec,
+    api::{FederatedSpec, Override},
     failure::{Failure, Reason},
     fleet::Facts,
     identity::{Digest, ObjectId, ResourceId},
@@ -49,6 +49,8 @@ pub struct Template {
     spec: Arc<FederatedSpec>,
     /// Shared by all the clusters that no override applies to.
     base: Rendered,
+    /// The variables that each override names.
+    variables: Vec<BTreeSet<String>>,
 }
 
 impl Template {
@@ -93,7 +95,9 @@ impl Template {
             content["selected"] = from_hub.into();
         }
         let inventory_bytes = json!(seen.keys().chain(&selected).collect::<Vec<_>>()).to_string().len();
-        Ok(Self { revision: Digest::of(&content).short(), bytes, selected, inventory_bytes, spec, base: base.into() })
+        let variables = spec.overrides.iter().map(overrides::variables).collect();
+        let revision = Digest::of(&content).short();
+        Ok(Self { revision, bytes, selected, inventory_bytes, spec, base: base.into(), variables })
     }
 
     /// Notes which parts of the selected resources are to stay on the hub.
@@ -110,17 +114,25 @@ impl Template {
         self.base.iter().map(|resource| &**resource)
     }
 
-    pub fn is_unchanged_in(&self, rendered: &Rendered) -> bool {
-        Arc::ptr_eq(&self.base, rendered)
+    pub fn base(&self) -> Rendered {
+        self.base.clone()
+    }
+
+    fn rules_for(&self, cluster: &Facts) -> Vec<(usize, &Override)> {
+        self.spec.overrides.iter().enumerate().filter(|(_, rule)| overrides::covers(rule, cluster)).collect()
+    }
+
+    /// Equal for the clusters that render alike. `None` if no override applies, so that the cluster gets the base.
+    pub fn inputs(&self, cluster: &Facts) -> Option<Digest> {
+        let rules: Vec<_> = self.rules_for(cluster).into_iter().map(|(index, _)| index).collect();
+        let named: BTreeSet<_> = rules.iter().flat_map(|&index| &self.variables[index]).collect();
+        let values: Vec<_> = named.into_iter().map(|variable| variables::value_of(variable, cluster)).collect();
+        (!rules.is_empty()).then(|| Digest::of(&json!([self.revision, rules, values])))
     }
 
     /// All or nothing: after an error, the cluster is to be left as it is.
-    pub fn render(&self, cluster: &Facts) -> Result<Rendered, Failure> {
-        let rules = self.spec.overrides.iter().enumerate();
-        let rules: Vec<_> = rules.filter(|(_, rule)| overrides::covers(rule, cluster)).collect();
-        if rules.is_empty() {
-            return Ok(self.base.clone());
-        }
+    pub fn render(&self, cluster: &Facts, meter: &mut Meter) -> Result<Rendered, Failure> {
+        let rules = self.rules_for(cluster);
         for (index, rule) in &rules {
             if rule.target.as_ref().is_some_and(|target| !self.base.iter().any(|base| target.matches(&base.id))) {
                 let message =
@@ -131,7 +143,9 @@ impl Template {
         let mut rendered = Vec::with_capacity(self.base.len());
         let mut bytes = 0;
         for base in self.base.iter() {
-            let Some(resource) = overrides::apply(base, &rules, cluster)? else { continue };
+            // Finding the rules that target it is work too.
+            meter.spend(rules.len()).map_err(|problem| Failure::new(Reason::OverrideFailed, problem))?;
+            let Some(resource) = overrides::apply(base, &rules, cluster, meter)? else { continue };
             bytes += resource.bytes;
             if bytes > limits::MAX_RENDERED_BYTES {
                 return Err(Failure::new(Reason::OverrideFailed, format!("spec.overrides: {}", limits::TOO_LARGE)));

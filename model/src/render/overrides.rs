@@ -1,10 +1,14 @@
 //! Applies overrides to one resource. No error here quotes a value, since it may be a Secret's.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{Resource, limits, merge::merge, variables::expand};
+use super::{
+    Meter, Resource, limits,
+    merge::merge,
+    variables::{expand, named_in},
+};
 use crate::{
     api::{Override, PatchOp, PatchOperation, Target},
     copy::marks,
@@ -41,6 +45,23 @@ pub fn covers(rule: &Override, cluster: &Facts) -> bool {
         && rule.selector.as_ref().is_none_or(|selector| selector.matches(&cluster.labels))
 }
 
+pub fn variables(rule: &Override) -> BTreeSet<String> {
+    fn collect(value: &Value, found: &mut BTreeSet<String>) {
+        match value {
+            Value::String(text) => found.extend(named_in(text).map(Into::into)),
+            Value::Array(items) => items.iter().for_each(|item| collect(item, found)),
+            Value::Object(fields) => fields.iter().for_each(|(key, field)| {
+                found.extend(named_in(key).map(Into::into));
+                collect(field, found);
+            }),
+            _ => {}
+        }
+    }
+    let mut found = BTreeSet::new();
+    collect(&json!([rule.merge, rule.json_patch]), &mut found);
+    found
+}
+
 fn targets(rule: &Override, id: &ResourceId) -> bool {
     rule.target.as_ref().is_none_or(|target| target.matches(id))
 }
@@ -54,6 +75,7 @@ pub fn apply(
     base: &Arc<Resource>,
     rules: &[(usize, &Override)],
     cluster: &Facts,
+    meter: &mut Meter,
 ) -> Result<Option<Arc<Resource>>, Failure> {
     let rules = rules.iter().filter(|(_, rule)| targets(rule, &base.id));
     if rules.clone().any(|(_, rule)| rule.omit == Some(true)) {
@@ -61,7 +83,7 @@ pub fn apply(
     }
     let mut resource = base.clone();
     for (index, rule) in rules {
-        resource = changed(&resource, rule, cluster)
+        resource = changed(&resource, rule, cluster, meter)
             .map_err(|problem| {
                 Failure::of(&base.id, Reason::OverrideFailed, format!("spec.overrides[{index}]{problem}"))
             })?
@@ -71,14 +93,18 @@ pub fn apply(
 }
 
 /// An error starts with the rest of the field's path.
-fn changed(resource: &Resource, rule: &Override, cluster: &Facts) -> Result<Resource, String> {
+fn changed(resource: &Resource, rule: &Override, cluster: &Facts, meter: &mut Meter) -> Result<Resource, String> {
+    meter.spend(resource.bytes)?;
     let mut body = resource.body.unpack();
     if let Some(patch) = &rule.merge {
         let patch = expand(&Value::Object(patch.clone()), cluster).map_err(|problem| format!(".merge: {problem}"))?;
+        meter.spend(limits::measure(&patch).unwrap_or(limits::MAX_RENDERED_BYTES))?;
         merge(&mut body, &patch).map_err(|problem| format!(".merge: {problem}"))?;
     }
     for (index, operation) in rule.json_patch.iter().flatten().enumerate() {
-        patch(&mut body, operation, cluster).map_err(|problem| format!(".jsonPatch[{index}]: {problem}"))?;
+        let bytes =
+            patch(&mut body, operation, cluster).map_err(|problem| format!(".jsonPatch[{index}]: {problem}"))?;
+        meter.spend(bytes)?;
     }
     if marks::any_in(&body["metadata"]) {
         return Err(": an override cannot set fleetsync's marks".into());
@@ -98,7 +124,8 @@ fn sets(rule: &Override, path: &str) -> bool {
     json!(rule.merge).pointer(path).is_some() || rule.json_patch.iter().flatten().any(covers)
 }
 
-fn patch(body: &mut Value, operation: &PatchOperation, cluster: &Facts) -> Result<(), String> {
+/// Returns the size of the result.
+fn patch(body: &mut Value, operation: &PatchOperation, cluster: &Facts) -> Result<usize, String> {
     let expanded: json_patch::PatchOperation = serde_json::from_value(expand(&json!(operation), cluster)?)
         .map_err(|_| "path and from must be JSON Pointers, with ~0 for '~' and ~1 for '/' in a key")?;
     json_patch::patch(body, std::slice::from_ref(&expanded)).map_err(|error| match error.kind {
@@ -107,6 +134,5 @@ fn patch(body: &mut Value, operation: &PatchOperation, cluster: &Facts) -> Resul
         }
         kind => format!("{}: {kind}", error.path),
     })?;
-    limits::measure(body)?;
-    Ok(())
+    Ok(limits::measure(body)?)
 }

@@ -16,7 +16,8 @@ fn template(owner: &ObjectId, manifests: Value, overrides: Value) -> Result<Temp
 }
 
 fn render(cluster: &str, manifests: Value, overrides: Value) -> Result<Vec<Value>, Failure> {
-    let rendered = template(&web(), manifests, overrides)?.render(&fleet()[cluster].facts)?;
+    let rendered =
+        template(&web(), manifests, overrides)?.render(&fleet()[cluster].facts, &mut Meter::new(u64::MAX))?;
     Ok(rendered.iter().map(|resource| resource.stored_form()).collect())
 }
 
@@ -237,7 +238,7 @@ proptest! {
         let merge = json!({"merge": {"metadata": value, "data": value}});
         for rule in [merge, json!({"jsonPatch": [{"op": op, "path": path, "value": value}]})] {
             let template = template(&web(), json!([config_map("x")]), json!([rule])).unwrap();
-            match template.render(&fleet()["a"].facts) {
+            match template.render(&fleet()["a"].facts, &mut Meter::new(u64::MAX)) {
                 Ok(rendered) => {
                     prop_assert_eq!(&rendered[0].id, &template.base[0].id);
                     prop_assert_eq!(&rendered[0].body.unpack()["metadata"]["namespace"], "shop");

@@ -15,6 +15,16 @@ pub fn expand_text(text: &str, cluster: &Facts) -> Result<String, String> {
     Expansion { cluster, bytes: 0 }.text(text)
 }
 
+/// The names that follow each opening in `text`. Some may be no variable.
+pub fn named_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split(OPENING).skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
+}
+
+/// `None` if the variable is not set, or is none.
+pub fn value_of<'a>(variable: &str, cluster: &'a Facts) -> Option<&'a str> {
+    Expansion { cluster, bytes: 0 }.look_up(variable).ok().flatten()
+}
+
 /// What looks like one of our variables and is none, so that it stays text.
 pub fn misspelt_variables(text: &str) -> impl Iterator<Item = String> {
     text.split("${").skip(1).filter_map(|rest| {
