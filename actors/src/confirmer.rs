@@ -27,8 +27,8 @@ use crate::{
         request::{Path, Request},
         watch::list,
     },
-    library::{Library, Reader, Trouble},
     metrics::HubWatch,
+    sources::{HubResources, Reader, SelectError},
 };
 
 /// How long a confirmation lasts, besides the time that the hub took to give it and a member's queue may take.
@@ -90,7 +90,7 @@ impl Confirmer {
         &self,
         config: &Config,
         hub: &Connection,
-        library: &Arc<Library>,
+        hub_resources: &Arc<HubResources>,
         store: &Mutex<Store>,
         flush: impl AsyncFn(),
     ) {
@@ -102,7 +102,7 @@ impl Confirmer {
             let objects: Vec<_> = waiting.keys().collect();
             let mut errors = self.check_watches(hub, &objects).await;
             flush().await;
-            let selectors = Arc::new(read_selections(library, store, &objects, &mut errors).await);
+            let selectors = Arc::new(read_selections(hub_resources, store, &objects, &mut errors).await);
 
             let took = read_at.elapsed();
             let confirmation =
@@ -174,7 +174,7 @@ impl TrackedWatch {
 
 /// Reads what each object selects, if it could select something that `objects` remove.
 async fn read_selections(
-    library: &Arc<Library>,
+    hub_resources: &Arc<HubResources>,
     store: &Mutex<Store>,
     objects: &[&ObjectId],
     errors: &mut HashMap<ObjectId, String>,
@@ -189,7 +189,7 @@ async fn read_selections(
     candidates.retain(|candidate| unwanted.values().any(|resources| may_find_any(candidate, resources)));
     let reads = candidates.iter().filter_map(|candidate| {
         let spec = candidate.spec.clone().ok()?;
-        let mut reader = Reader::once(library.clone(), candidate.id.clone(), spec, &candidate.status.inventory);
+        let mut reader = Reader::once(hub_resources.clone(), candidate.id.clone(), spec, &candidate.status.inventory);
         Some(async move { (candidate, reader.read().await) })
     });
     let (mut reads, mut selectors) = (stream::iter(reads).buffered(SELECTIONS_AT_ONCE), Selectors::new());
@@ -200,10 +200,10 @@ async fn read_selections(
                 selection.sources.into_keys().for_each(|id| selectors.entry(id).or_default().push(candidate.id.clone()))
             }
             // That stops the object itself, and so it takes nothing over from another.
-            Err(Trouble::Failed(failure)) => {
+            Err(SelectError::Failed(failure)) => {
                 errors.extend(unwanted.contains_key(&candidate.id).then(|| (candidate.id.clone(), explain(&failure))))
             }
-            Err(Trouble::Unanswered(error)) => {
+            Err(SelectError::Unanswered(error)) => {
                 let affected = unwanted.iter().filter(|(_, resources)| may_find_any(candidate, resources));
                 errors.extend(affected.map(|(&id, _)| (id.clone(), explain(&error))));
             }

@@ -13,7 +13,7 @@ use actix::Arbiter;
 use fleetsync_model::{
     config::{self, Config},
     identity::HubId,
-    lease::{self, Vigil},
+    lease::{self, LeaseObserver},
 };
 use futures::StreamExt;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
@@ -110,10 +110,10 @@ impl Election {
         // The watch only prompts a read, so one that goes deaf delays a takeover and does no more.
         let request = Request::get(self.leases()).with("fieldSelector", format!("metadata.name={}", self.name));
         let mut changes = Box::pin(watch(self.hub.connection.clone(), request, self.retry.clone(), |_| Ok(())));
-        let mut vigil = Vigil::default();
+        let mut observer = LeaseObserver::default();
         loop {
             let soon = || Instant::now() + lease::renewal_interval(self.duration);
-            let next = match self.attempt(&mut vigil, fence, &on_holder).await {
+            let next = match self.attempt(&mut observer, fence, &on_holder).await {
                 Ok(Attempt::Won) => return tracing::info!(identity = self.identity, "leading"),
                 Ok(Attempt::Wait(until)) => until,
                 Ok(Attempt::OtherHub(id)) => {
@@ -135,7 +135,12 @@ impl Election {
         }
     }
 
-    async fn attempt(&self, vigil: &mut Vigil, fence: &Fence, on_holder: impl Fn(&str)) -> Result<Attempt, ApiError> {
+    async fn attempt(
+        &self,
+        observer: &mut LeaseObserver,
+        fence: &Fence,
+        on_holder: impl Fn(&str),
+    ) -> Result<Attempt, ApiError> {
         let found: Option<Lease> = match self.call(Request::get(self.leases().join(&self.name))).await {
             Err(error) if error.code() == Some(404) => None,
             text => Some(serde_json::from_str(&text?)?),
@@ -143,7 +148,7 @@ impl Election {
         if let Some(other) = found.as_ref().and_then(lease::hub_id).filter(|id| *id != self.hub_id.as_str()) {
             return Ok(Attempt::OtherHub(other.into()));
         }
-        let free_at = vigil.free_at(&self.identity, found.as_ref(), Instant::now());
+        let free_at = observer.free_at(&self.identity, found.as_ref(), Instant::now());
         if free_at > Instant::now() {
             found.as_ref().and_then(lease::holder).map(on_holder);
             return Ok(Attempt::Wait(free_at));

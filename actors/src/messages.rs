@@ -18,10 +18,10 @@ use fleetsync_model::{
 
 use crate::{
     cluster::Kind,
-    library::Selection,
     metrics::HubWatch,
-    supervision::{Address, Cause, Incarnation, Letter},
-    supervisor::{Shelf, Source, Supervisor},
+    sources::Selection,
+    supervision::{Address, Cause, Incarnation, KeyedMessage},
+    supervisor::{CredentialWatch, Source, Supervisor},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +35,7 @@ pub enum ChildId {
 pub struct FleetView {
     pub members: Fleet,
     /// Lacks the members whose actor is waiting to be rebuilt.
-    pub lines: BTreeMap<ClusterName, Line>,
+    pub handles: BTreeMap<ClusterName, ClusterHandle>,
     pub unread: Unread,
     /// Two views of the same version differ only in the members' health.
     pub version: u64,
@@ -43,8 +43,8 @@ pub struct FleetView {
 
 impl FleetView {
     pub fn health_of(&self, name: &ClusterName) -> (Option<&Contact>, Option<(Incarnation, u64)>) {
-        let line = self.lines.get(name).map(|line| (line.incarnation, line.outages));
-        (self.members.get(name).map(|member| &member.contact), line)
+        let handle = self.handles.get(name).map(|handle| (handle.incarnation, handle.outages));
+        (self.members.get(name).map(|member| &member.contact), handle)
     }
 }
 
@@ -62,7 +62,7 @@ impl Unread {
 }
 
 #[derive(Clone)]
-pub struct Line {
+pub struct ClusterHandle {
     pub address: Address<ClusterMessage>,
     pub incarnation: Incarnation,
     /// How often this incarnation has lost contact. Reports from before a loss say nothing of now.
@@ -90,14 +90,14 @@ pub enum SupervisorMessage {
     /// Its FederatedNamespace, or a ReplicaSchedulingPreference in it, has changed.
     Replan(Arc<str>),
     /// The cluster holds a copy of this KubeFed object that no order accounts for.
-    Sighted(ObjectId, ClusterName),
-    ShelfListed(Shelf, HashMap<String, String>),
+    CopySeen(ObjectId, ClusterName),
+    CredentialsListed(CredentialWatch, HashMap<String, String>),
     /// The name, and its resource version unless it is gone.
-    ShelfChanged(Shelf, String, Option<String>),
+    CredentialChanged(CredentialWatch, String, Option<String>),
     ChildExited(ChildId, Incarnation, Cause),
     Rebuild(ChildId),
     PublishFleet,
-    StartUnhurried,
+    StartNextBatch,
     Inspect,
     /// Numbered, so that none replaces another.
     Question(u64, Box<dyn FnOnce(&Supervisor) + Send>),
@@ -115,12 +115,12 @@ pub enum SupervisorKey {
     Leaving(Incarnation),
     Namespaces,
     Replan(Arc<str>),
-    Sighted(ObjectId, ClusterName),
-    Shelf(Shelf, Option<String>),
+    CopySeen(ObjectId, ClusterName),
+    CredentialWatch(CredentialWatch, Option<String>),
     Exit(Incarnation),
     Rebuild(ChildId),
     PublishFleet,
-    StartUnhurried,
+    StartNextBatch,
     Inspect,
     Drain,
 }
@@ -129,7 +129,7 @@ impl actix::Message for SupervisorMessage {
     type Result = ();
 }
 
-impl Letter for SupervisorMessage {
+impl KeyedMessage for SupervisorMessage {
     type Key = SupervisorKey;
 
     fn key(&self) -> SupervisorKey {
@@ -147,13 +147,13 @@ impl Letter for SupervisorMessage {
             Self::Leaving(_, from) => Key::Leaving(*from),
             Self::NamespacesChanged(_) => Key::Namespaces,
             Self::Replan(namespace) => Key::Replan(namespace.clone()),
-            Self::Sighted(id, cluster) => Key::Sighted(id.clone(), cluster.clone()),
-            Self::ShelfListed(shelf, _) => Key::Shelf(shelf.clone(), None),
-            Self::ShelfChanged(shelf, name, _) => Key::Shelf(shelf.clone(), Some(name.clone())),
+            Self::CopySeen(id, cluster) => Key::CopySeen(id.clone(), cluster.clone()),
+            Self::CredentialsListed(watched, _) => Key::CredentialWatch(watched.clone(), None),
+            Self::CredentialChanged(watched, name, _) => Key::CredentialWatch(watched.clone(), Some(name.clone())),
             Self::ChildExited(_, incarnation, _) => Key::Exit(*incarnation),
             Self::Rebuild(child) => Key::Rebuild(child.clone()),
             Self::PublishFleet => Key::PublishFleet,
-            Self::StartUnhurried => Key::StartUnhurried,
+            Self::StartNextBatch => Key::StartNextBatch,
             Self::Inspect => Key::Inspect,
             Self::Drain => Key::Drain,
         }
@@ -167,7 +167,7 @@ pub enum ObjectMessage {
     FleetChanged(Arc<FleetView>),
     /// An object that it depends on has changed.
     Replan,
-    Sighted(ClusterName),
+    CopySeen(ClusterName),
     /// What its `select` comes to, as read for this spec.
     Selected(Arc<FederatedSpec>, Result<Arc<Selection>, Failure>),
     Reported {
@@ -186,7 +186,7 @@ pub enum ObjectKey {
     Reread,
     Fleet,
     Replan,
-    Sighted(ClusterName),
+    CopySeen(ClusterName),
     Selected,
     Report(Incarnation),
     Step,
@@ -197,7 +197,7 @@ impl actix::Message for ObjectMessage {
     type Result = ();
 }
 
-impl Letter for ObjectMessage {
+impl KeyedMessage for ObjectMessage {
     type Key = ObjectKey;
 
     fn key(&self) -> ObjectKey {
@@ -206,7 +206,7 @@ impl Letter for ObjectMessage {
             Self::Reread => ObjectKey::Reread,
             Self::FleetChanged(_) => ObjectKey::Fleet,
             Self::Replan => ObjectKey::Replan,
-            Self::Sighted(cluster) => ObjectKey::Sighted(cluster.clone()),
+            Self::CopySeen(cluster) => ObjectKey::CopySeen(cluster.clone()),
             Self::Selected(..) => ObjectKey::Selected,
             Self::Reported { from, .. } => ObjectKey::Report(*from),
             Self::Step => ObjectKey::Step,
@@ -257,7 +257,7 @@ pub enum ClusterMessage {
     /// Its Secret, or the ClusterProfile that it is reached by, has this resource version now, or is gone.
     SourceChanged(Option<String>),
     /// Its finalizer or its ClusterProfile may need attention.
-    Tend,
+    SyncRecord,
     /// It may hold copies with KubeFed's label that no order accounts for.
     Sweep,
     Watch(Arc<Kind>),
@@ -276,7 +276,7 @@ pub enum ClusterKey {
     Order(Incarnation),
     Record,
     Source,
-    Tend,
+    SyncRecord,
     Sweep,
     Watch(Arc<Kind>),
     Confirmed(ObjectId),
@@ -290,7 +290,7 @@ impl actix::Message for ClusterMessage {
     type Result = ();
 }
 
-impl Letter for ClusterMessage {
+impl KeyedMessage for ClusterMessage {
     type Key = ClusterKey;
 
     fn key(&self) -> ClusterKey {
@@ -298,7 +298,7 @@ impl Letter for ClusterMessage {
             Self::Dispatch(Dispatch { from, .. }) | Self::Withdraw(_, from) => ClusterKey::Order(*from),
             Self::RecordChanged(..) => ClusterKey::Record,
             Self::SourceChanged(_) => ClusterKey::Source,
-            Self::Tend => ClusterKey::Tend,
+            Self::SyncRecord => ClusterKey::SyncRecord,
             Self::Sweep => ClusterKey::Sweep,
             Self::Watch(kind) => ClusterKey::Watch(kind.clone()),
             Self::Confirmed(id) => ClusterKey::Confirmed(id.clone()),

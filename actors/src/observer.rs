@@ -54,8 +54,8 @@ impl Observer {
     }
 
     pub(crate) fn stand_by(&self, holder: Option<&str>) {
-        let absent = holder.map_or(Absent::Waiting, |holder| Absent::Standby(lease::host(holder).into()));
-        if std::mem::replace(&mut *self.supervisor.lock(), Err(absent.clone())).err() != Some(absent) {
+        let restarting = holder.map_or(Absent::Waiting, |holder| Absent::Standby(lease::host(holder).into()));
+        if std::mem::replace(&mut *self.supervisor.lock(), Err(restarting.clone())).err() != Some(restarting) {
             holder.inspect(|holder| tracing::info!(holder, "standing by"));
         }
         self.metrics.leader.set(0);

@@ -8,17 +8,17 @@ use parking_lot::Mutex;
 use tracing::Instrument;
 
 use crate::{
-    client::Turns,
-    cluster::{Crowd, Texts},
+    client::Pacer,
+    cluster::{ConcurrencyBudget, Interner},
     confirmer::Confirmer,
     election::{Election, Term},
     hub::Hub,
     kubefed,
-    library::Library,
     messages::SupervisorMessage,
     metrics::{ActorKind, Metrics},
-    object::Precedence,
+    object::StatusWritePriority,
     observer::Observer,
+    sources::HubResources,
     supervision::{self, Arbiters},
     supervisor::Supervisor,
     workers::Workers,
@@ -43,15 +43,15 @@ pub struct Shared {
     pub config: Config,
     pub hub: Hub,
     pub hub_id: HubId,
-    pub library: Arc<Library>,
+    pub hub_resources: Arc<HubResources>,
     pub metrics: Arc<Metrics>,
-    pub texts: Texts,
-    pub turns: Turns,
-    pub crowd: Crowd,
+    pub interner: Interner,
+    pub pacer: Pacer,
+    pub concurrency: ConcurrencyBudget,
     pub workers: Arc<Workers>,
-    pub precedence: Precedence,
+    pub priority: StatusWritePriority,
     /// Present for the actors of KubeFed's kinds, which have a Supervisor of their own.
-    pub kubefed: Option<Arc<kubefed::Realm>>,
+    pub kubefed: Option<Arc<kubefed::KubeFedState>>,
 }
 
 impl Shared {
@@ -103,22 +103,22 @@ pub async fn run(
             }
         }
         let (config, hub_id, metrics) = (config.clone(), hub_id.clone(), metrics.clone());
-        let library = Library::new(hub.clone(), hub_id.clone(), config.clone());
-        let (store, confirmer, texts, turns, crowd, workers) = Default::default();
-        let precedence = Precedence::new(config.hub.concurrency);
+        let hub_resources = HubResources::new(hub.clone(), hub_id.clone(), config.clone());
+        let (store, confirmer, interner, pacer, concurrency, workers) = Default::default();
+        let priority = StatusWritePriority::new(config.hub.concurrency);
         let shared = Arc::new(Shared {
             store,
             confirmer,
             config,
             hub,
             hub_id,
-            library,
+            hub_resources,
             metrics,
-            texts,
-            turns,
-            crowd,
+            interner,
+            pacer,
+            concurrency,
             workers,
-            precedence,
+            priority,
             kubefed: None,
         });
         if lead(shared, lease, &observer, &mut shutdown).await?.is_break() {

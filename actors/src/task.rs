@@ -8,7 +8,7 @@ use std::{
 
 use tokio::task::{JoinError, JoinHandle};
 
-use crate::supervision::{Address, Letter};
+use crate::supervision::{Address, KeyedMessage};
 
 /// A task that is aborted when this is dropped.
 pub struct Task<T>(pub JoinHandle<T>);
@@ -29,11 +29,11 @@ impl<T> Future for Task<T> {
 
 /// Delivers one message at a time to come.
 #[derive(Default)]
-pub struct Alarm(Option<(Instant, Task<()>)>);
+pub struct Timer(Option<(Instant, Task<()>)>);
 
-impl Alarm {
+impl Timer {
     /// Replaces the message that is waiting, unless that one comes sooner.
-    pub fn ring_by<M: Letter>(&mut self, when: Instant, to: &Address<M>, message: M) {
+    pub fn fire_by<M: KeyedMessage>(&mut self, when: Instant, to: &Address<M>, message: M) {
         if self.0.as_ref().is_some_and(|(set, _)| (Instant::now()..=when).contains(set)) {
             return;
         }

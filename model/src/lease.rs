@@ -49,12 +49,12 @@ pub fn writing_time(duration: Duration) -> Duration {
 
 /// What a candidate has seen of the Lease.
 #[derive(Default)]
-pub struct Vigil {
+pub struct LeaseObserver {
     /// The version in which another held it, and when that claim runs out.
     claim: Option<(Option<String>, Instant)>,
 }
 
-impl Vigil {
+impl LeaseObserver {
     /// When `me` may take the Lease, if it stays as it is.
     pub fn free_at(&mut self, me: &str, lease: Option<&Lease>, now: Instant) -> Instant {
         match lease {
@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn a_claim_runs_from_when_it_was_first_seen() {
-        let (mut vigil, start) = (Vigil::default(), Instant::now());
+        let (mut observer, start) = (LeaseObserver::default(), Instant::now());
         for (second, lease, free_at) in [
             (0, None, 0),
             (1, Some(("other", "1")), 16),
@@ -93,7 +93,7 @@ mod tests {
                 from_json(json!({"metadata": {"resourceVersion": version}, "spec": spec}))
             });
             let now = start + Duration::from_secs(second);
-            assert_eq!((vigil.free_at("me", lease.as_ref(), now) - start).as_secs(), free_at, "at {second}");
+            assert_eq!((observer.free_at("me", lease.as_ref(), now) - start).as_secs(), free_at, "at {second}");
         }
     }
 }

@@ -150,7 +150,7 @@ impl HubObject {
     }
 
     /// Whether its status says that this generation is in place everywhere.
-    pub fn is_said_to_be_well(&self) -> bool {
+    pub fn is_ready(&self) -> bool {
         let ready = crate::status::find(&self.status.conditions, "Ready");
         let is_current = |ready: &&Condition| ready.observed_generation == Some(self.metadata.generation);
         ready.filter(is_current).is_some_and(|ready| ready.status == "True") && !self.is_deleting()

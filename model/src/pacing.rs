@@ -92,7 +92,7 @@ pub struct Thresholds {
 
 impl Thresholds {
     /// Records a result, and returns whether the belief now agrees with it. The first is believed at once.
-    pub fn believes(&mut self, settings: &config::Health, healthy: bool) -> bool {
+    pub fn accepts(&mut self, settings: &config::Health, healthy: bool) -> bool {
         let needed = if healthy { settings.success_threshold } else { settings.failure_threshold };
         self.against += 1;
         if self.healthy != Some(!healthy) || self.against >= needed.get() {
@@ -152,7 +152,7 @@ mod tests {
         let mut thresholds = Thresholds::default();
         let believed: String = "+--+---+-++"
             .chars()
-            .map(|result| if thresholds.believes(&config.health, result == '+') { result } else { '.' })
+            .map(|result| if thresholds.accepts(&config.health, result == '+') { result } else { '.' })
             .collect();
         assert_eq!(believed, "+..+..-.-.+");
     }

@@ -13,7 +13,7 @@ const BATCH_WEIGHT: usize = 2000;
 
 /// The order in which members are first connected.
 #[derive(Debug)]
-pub struct Lineup {
+pub struct ConnectQueue {
     end: Instant,
     /// All the time by which turns have been put off.
     delay: Duration,
@@ -21,14 +21,14 @@ pub struct Lineup {
     pub is_hub_unlisted: bool,
 }
 
-/// One member's place in a [`Lineup`].
+/// One member's place in a [`ConnectQueue`].
 #[derive(Clone, Copy, Debug)]
 pub struct Place {
     at: Instant,
     delay_then: Duration,
 }
 
-impl Lineup {
+impl ConnectQueue {
     pub fn new(now: Instant) -> Self {
         Self { end: now, delay: Duration::ZERO, is_hub_unlisted: false }
     }
@@ -110,15 +110,15 @@ mod tests {
     /// The turn in which each member that waits is connected, and the end of the line.
     fn turns(is_hub_unlisted: bool, hurried: usize) -> Vec<u128> {
         let start = Instant::now();
-        let mut lineup = Lineup { is_hub_unlisted, ..Lineup::new(start) };
-        let places = [(); 3].map(|()| lineup.join(start));
-        (0..hurried).for_each(|_| lineup.go_first());
+        let mut queue = ConnectQueue { is_hub_unlisted, ..ConnectQueue::new(start) };
+        let places = [(); 3].map(|()| queue.join(start));
+        (0..hurried).for_each(|_| queue.go_first());
         let wait = |place| {
-            let Err(due) = lineup.take_turn(place, start) else { return start };
-            assert_eq!(lineup.take_turn(place, due), Ok(()));
+            let Err(due) = queue.take_turn(place, start) else { return start };
+            assert_eq!(queue.take_turn(place, due), Ok(()));
             due
         };
-        let times = places.map(wait).into_iter().chain([lineup.end()]);
+        let times = places.map(wait).into_iter().chain([queue.end()]);
         times.map(|time| (time - start).as_millis() / TURN.as_millis()).collect()
     }
 
@@ -132,10 +132,10 @@ mod tests {
     #[test]
     fn a_member_that_joins_later_connects_at_once() {
         let start = Instant::now();
-        let (mut lineup, later) = (Lineup::new(start), start + Duration::from_secs(1));
-        lineup.go_first();
-        let place = lineup.join(later);
-        assert_eq!(lineup.take_turn(place, later), Ok(()));
+        let (mut queue, later) = (ConnectQueue::new(start), start + Duration::from_secs(1));
+        queue.go_first();
+        let place = queue.join(later);
+        assert_eq!(queue.take_turn(place, later), Ok(()));
     }
 
     #[test]

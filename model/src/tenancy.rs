@@ -21,7 +21,7 @@ pub struct Admission {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Role {
     Administrator,
     Tenant,
     /// A tenant that this member does not admit.
@@ -91,29 +91,29 @@ pub fn facts(record: &MemberRecord, settings: &config::Tenancy, namespaces: &Nam
 
 impl Facts {
     /// `namespace` is that of the federated object.
-    pub fn standing(&self, namespace: Option<&str>) -> Standing {
+    pub fn role(&self, namespace: Option<&str>) -> Role {
         let Some((admission, namespace)) = self.admission.as_ref().zip(namespace) else {
-            return Standing::Administrator;
+            return Role::Administrator;
         };
         if is_trusted(&admission.settings, namespace) {
-            Standing::Administrator
+            Role::Administrator
         } else if admission.admitted.contains(namespace) {
-            Standing::Tenant
+            Role::Tenant
         } else {
-            Standing::Refused
+            Role::Refused
         }
     }
 
     /// A tenant could otherwise keep what an administrator takes away, just by listing it.
     pub fn lets_inherit(&self, heir: &ObjectId, from: &ObjectId) -> bool {
         heir != from
-            && (heir.namespace == from.namespace || self.standing(heir.namespace.as_deref()) == Standing::Administrator)
+            && (heir.namespace == from.namespace || self.role(heir.namespace.as_deref()) == Role::Administrator)
     }
 
     /// The account of a tenant's object that names none. `None` if it is no tenant's.
     pub fn tenant_account(&self, namespace: Option<&Arc<str>>) -> Option<Account> {
         let name = self.admission.as_ref()?.settings.service_account.0.as_str().into();
-        let namespace = namespace.filter(|namespace| self.standing(Some(namespace)) != Standing::Administrator)?;
+        let namespace = namespace.filter(|namespace| self.role(Some(namespace)) != Role::Administrator)?;
         Some(Account { namespace: namespace.clone(), name })
     }
 }
@@ -122,7 +122,7 @@ impl Facts {
 mod tests {
     use serde_json::json;
 
-    use super::{Standing::*, *};
+    use super::{Role::*, *};
     use crate::testing::{from_json, web};
 
     #[test]
@@ -142,9 +142,9 @@ mod tests {
             let record = json!({"metadata": {"name": "a"}, "spec": {"allowedNamespaces": allowed}});
             let record = MemberRecord::decode(&record.to_string()).unwrap();
             let member = facts(&record, &settings, &namespaces);
-            assert_eq!(["shop", "bank"].map(|namespace| member.standing(Some(namespace))), expected, "{allowed}");
-            assert_eq!([member.standing(Some("ops")), member.standing(None)], [Administrator; 2]);
-            assert_eq!(facts(&record, &Default::default(), &namespaces).standing(Some("shop")), Administrator);
+            assert_eq!(["shop", "bank"].map(|namespace| member.role(Some(namespace))), expected, "{allowed}");
+            assert_eq!([member.role(Some("ops")), member.role(None)], [Administrator; 2]);
+            assert_eq!(facts(&record, &Default::default(), &namespaces).role(Some("shop")), Administrator);
         }
     }
 

@@ -5,7 +5,7 @@ use fleetsync_model::{
     api::StatusBack,
     identity::{ClusterName, ObjectId, ObjectKind, ResourceId},
     observation::CopyStatus,
-    select::status_back::{Change, Original, Word, field_manager},
+    select::status_back::{Change, Original, field_manager},
 };
 
 use crate::support::*;

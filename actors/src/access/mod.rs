@@ -45,14 +45,14 @@ pub enum Denied {
 
 /// Whether the member has just refused a provider's credential.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Standing {
+pub enum CredentialState {
     #[default]
     Accepted,
     Refused,
 }
 
 /// What the hub says of the way to a member.
-struct Directions {
+struct ConnectionInfo {
     /// Where they come from, to start an error with.
     origin: String,
     version: String,
@@ -82,7 +82,7 @@ async fn from_secret(
     record: &MemberRecord,
     spec: &MemberSpec,
     secret: &SecretRef,
-) -> Result<Directions, Denied> {
+) -> Result<ConnectionInfo, Denied> {
     let namespace = secret.namespace.as_ref().unwrap_or(&settings.hub.namespace.0);
     let origin = format!("Secret {namespace}/{}", secret.name);
     let found = hub.secret(namespace, &secret.name).await.map_err(|error| not_read(&origin, error))?;
@@ -98,14 +98,14 @@ async fn from_secret(
     let (cluster, user) =
         kubeconfig::parse(stored).map_err(|problem| Denied::Invalid(format!("{origin}: {problem}")))?;
     let version = found.metadata.resource_version.unwrap_or_default();
-    Ok(Directions { origin, version, cluster, user, provider: spec.credential_provider.clone() })
+    Ok(ConnectionInfo { origin, version, cluster, user, provider: spec.credential_provider.clone() })
 }
 
-fn by_token(origin: String, secret: Secret, spec: &ClusterSpec) -> Result<Directions, Denied> {
+fn by_token(origin: String, secret: Secret, spec: &ClusterSpec) -> Result<ConnectionInfo, Denied> {
     let token = secret.data.and_then(|mut data| String::from_utf8(data.remove("token")?.0).ok());
     let token = token.filter(|token| !token.trim().is_empty());
     let token = token.ok_or_else(|| Denied::Invalid(format!("{origin}: it has no key token: add it")))?;
-    Ok(Directions {
+    Ok(ConnectionInfo {
         cluster: serde_json::from_value(spec.endpoint()).map_err(|error| Denied::Invalid(error.to_string()))?,
         version: secret.metadata.resource_version.unwrap_or_default(),
         user: AuthInfo { token: Some(token.trim().into()), ..AuthInfo::default() },
@@ -119,7 +119,7 @@ async fn from_profile(
     settings: &Config,
     spec: &MemberSpec,
     named: &ProfileRef,
-) -> Result<Directions, Denied> {
+) -> Result<ConnectionInfo, Denied> {
     let namespace = named.namespace.as_ref().unwrap_or(&settings.hub.namespace.0);
     let origin = format!("ClusterProfile {namespace}/{}", named.name);
     let invalid = |problem: &str| Denied::Invalid(format!("{origin}: {problem}"));
@@ -128,7 +128,7 @@ async fn from_profile(
     let found = profiles.read(&named.name).await.map_err(|error| not_read(&origin, error))?;
     let (provider, cluster) =
         profile::access(&found, spec.credential_provider.as_deref(), settings).map_err(|problem| invalid(&problem))?;
-    Ok(Directions {
+    Ok(ConnectionInfo {
         cluster: serde_json::from_value(cluster.clone())
             .map_err(|_| invalid("its access provider has no valid cluster"))?,
         version: found["metadata"]["resourceVersion"].as_str().unwrap_or_default().into(),
@@ -143,18 +143,18 @@ pub async fn connect(
     hub: &Hub,
     settings: &Config,
     record: &MemberRecord,
-    current: Option<(Access, Standing)>,
+    current: Option<(Access, CredentialState)>,
     meters: RequestMeters,
 ) -> Result<Access, Denied> {
     let spec = record.spec.as_ref().map_err(|failure| Denied::Invalid(failure.message.clone()))?;
-    let directions = match (&spec.kubeconfig_secret_ref, &spec.cluster_profile_ref) {
+    let info = match (&spec.kubeconfig_secret_ref, &spec.cluster_profile_ref) {
         (Some(secret), None) => from_secret(hub, settings, record, spec, secret).await,
         (None, Some(profile)) => from_profile(hub, settings, spec, profile).await,
         _ => Err(Denied::Invalid("give exactly one of spec.kubeconfigSecretRef and spec.clusterProfileRef".into())),
     };
-    let Directions { origin, version, cluster, mut user, provider } = match (directions, &current) {
+    let ConnectionInfo { origin, version, cluster, mut user, provider } = match (info, &current) {
         (Err(Denied::Unknown(_)), Some((current, _))) => return Ok(current.clone()),
-        (directions, _) => directions?,
+        (info, _) => info?,
     };
     let invalid = |problem: &str| Denied::Invalid(format!("{origin}: {problem}"));
     let unusable = |error| match error {
@@ -166,7 +166,8 @@ pub async fn connect(
     let (endpoint, identity) = (json!(cluster), Digest::of(&json!([cluster, provider, kubefed])));
     let credential = Digest::of(&json!(user));
     let current = current.filter(|(current, _)| current.identity == identity);
-    let current = current.map(|(current, standing)| (Access { version: version.clone(), ..current }, standing));
+    let current =
+        current.map(|(current, credential_state)| (Access { version: version.clone(), ..current }, credential_state));
 
     let mut lifetime = None;
     match (current, provider) {
@@ -176,7 +177,9 @@ pub async fn connect(
             }
             return Ok(Access { credential, ..current });
         }
-        (Some((current, Standing::Accepted)), _) if current.renew_at().is_none_or(|due| due > Instant::now()) => {
+        (Some((current, CredentialState::Accepted)), _)
+            if current.renew_at().is_none_or(|due| due > Instant::now()) =>
+        {
             return Ok(current);
         }
         (Some((current, _)), Some(name)) => {

@@ -5,11 +5,11 @@ mod error;
 mod fence;
 pub mod hub;
 mod limiter;
+mod pacer;
 mod pool;
 pub mod profiles;
 pub mod request;
 mod transport;
-mod turns;
 pub mod watch;
 
 use std::{
@@ -29,11 +29,11 @@ pub use credential::Unusable;
 pub use error::ApiError;
 pub use fence::{Fence, Moment};
 pub use limiter::Limiter;
+pub use pacer::Pacer;
 use pool::{Pool, Purpose};
 use request::Request;
 use transport::Transport;
 pub use transport::{Protocol, command_client};
-pub use turns::Turns;
 
 use crate::{metrics::RequestMeters, task::Task};
 

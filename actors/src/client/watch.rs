@@ -15,7 +15,7 @@ use futures::{AsyncBufRead, AsyncBufReadExt, Stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{ApiError, Connection, Turns, request::Request};
+use super::{ApiError, Connection, Pacer, request::Request};
 
 const PAGE_SIZE: u32 = 500;
 const MIN_PAGE_SIZE: u32 = 5;
@@ -48,7 +48,7 @@ struct Page<'a> {
 }
 
 #[derive(Deserialize)]
-struct Line<'a> {
+struct WatchEvent<'a> {
     r#type: &'a str,
     object: &'a RawValue,
 }
@@ -56,7 +56,7 @@ struct Line<'a> {
 #[derive(Clone)]
 enum Listing {
     AtOnce,
-    InTurn(Turns),
+    InTurn(Pacer),
     /// Only to learn where the collection stands, and what changes from there.
     WithoutItems,
 }
@@ -130,13 +130,13 @@ async fn list_pages<T>(
 
 /// The same as [`watch()`], but each list waits for its turn.
 pub fn watch_in_turn<T>(
-    turns: Turns,
+    pacer: Pacer,
     connection: Connection,
     request: Request,
     retry: config::Retry,
     decode: impl Fn(&str) -> serde_json::Result<T>,
 ) -> impl Stream<Item = Event<T>> {
-    follow(connection, request, retry, decode, Listing::InTurn(turns))
+    follow(connection, request, retry, decode, Listing::InTurn(pacer))
 }
 
 /// The same, but a `Listed` is empty. It costs nothing however large the collection is.
@@ -191,7 +191,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
         let Some(version) = &self.version else {
             // Boxed, since a watch is open for far longer than it lists.
             return match self.listing.clone() {
-                Listing::InTurn(turns) => turns.run(Box::pin(self.list())).await,
+                Listing::InTurn(pacer) => pacer.run(Box::pin(self.list())).await,
                 Listing::AtOnce | Listing::WithoutItems => Box::pin(self.list()).await,
             };
         };
@@ -241,7 +241,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
             self.backoff = Backoff::default();
             return Ok(Event::Alive);
         }
-        let line: Line<'_> = serde_json::from_str(&text)?;
+        let line: WatchEvent<'_> = serde_json::from_str(&text)?;
         let object = line.object.get();
         let event = match line.r#type {
             "ADDED" | "MODIFIED" => Event::Applied((self.decode)(object)?),

@@ -21,8 +21,8 @@ use super::{
     Kind,
     cache::Lookup,
     dry_run,
-    memory::Ask,
-    pass::{ATTEMPTS, Pass, Setback},
+    memory::Attempt,
+    pass::{ATTEMPTS, Pass, ReconcileError},
 };
 use crate::{
     client::{ApiError, request::Request},
@@ -58,23 +58,23 @@ pub enum Next {
 }
 
 impl Subject<'_> {
-    pub fn refused(&self, error: &ApiError) -> Setback {
-        Setback::from_error(&self.wanted.id, error, Reason::ApplyRejected)
+    pub fn refused(&self, error: &ApiError) -> ReconcileError {
+        ReconcileError::from_error(&self.wanted.id, error, Reason::ApplyRejected)
     }
 
-    pub fn fails(&self, reason: Reason, message: impl AsRef<str>) -> Setback {
+    pub fn fails(&self, reason: Reason, message: impl AsRef<str>) -> ReconcileError {
         Failure::of(&self.wanted.id, reason, message).into()
     }
 }
 
 impl Pass {
     /// Succeeds when the copy is as rendered and available.
-    pub(super) async fn apply(&mut self, wanted: &Resource, behind: Option<&ResourceId>) -> Result<(), Setback> {
+    pub(super) async fn apply(&mut self, wanted: &Resource, behind: Option<&ResourceId>) -> Result<(), ReconcileError> {
         let order = self.order.clone();
         let ignored =
             ignore::ignored_paths(wanted, &order.policy.apply.ignore, order.apply.iter().map(|other| &**other));
         let subject = Subject { kind: self.kind_for(wanted).await?, wanted, ignored, behind };
-        if let Some(live) = self.outcome.memory.take_awaiting_permit(&wanted.id, Ask::Apply(wanted.digest)) {
+        if let Some(live) = self.outcome.memory.take_awaiting_permit(&wanted.id, Attempt::Apply(wanted.digest)) {
             self.delete_for_replacement(&subject, live).await?;
         }
         let mut next = match self.cached(&subject.kind, &wanted.id) {
@@ -96,7 +96,7 @@ impl Pass {
                 None => self.advance(&subject, live).await?,
             };
         }
-        Err(Setback::contended(&wanted.id))
+        Err(ReconcileError::contended(&wanted.id))
     }
 
     /// Asks for the watch of a kind that has none, and reports one that fails.
@@ -110,7 +110,7 @@ impl Pass {
         cached
     }
 
-    async fn advance(&mut self, subject: &Subject<'_>, live: Option<Live>) -> Result<Next, Setback> {
+    async fn advance(&mut self, subject: &Subject<'_>, live: Option<Live>) -> Result<Next, ReconcileError> {
         let (wanted, policy) = (subject.wanted, self.order.policy.clone());
         let mode = policy.apply.mode;
         let accepted = self.outcome.memory.accepted.get(&wanted.id).copied();
@@ -172,7 +172,7 @@ impl Pass {
         }
     }
 
-    async fn still_holds(&self, subject: &Subject<'_>, live: &Live, whole: &Value) -> Result<bool, Setback> {
+    async fn still_holds(&self, subject: &Subject<'_>, live: &Live, whole: &Value) -> Result<bool, ReconcileError> {
         match drift(subject.wanted, &subject.ignored, whole) {
             Drift::Possible => match self.try_apply(subject, live).await {
                 Ok(applied) => Ok(!would_repair(&subject.ignored, whole, &applied)),
@@ -184,7 +184,7 @@ impl Pass {
         }
     }
 
-    fn in_place(&mut self, subject: &Subject<'_>, copy: &Observed) -> Result<Next, Setback> {
+    fn in_place(&mut self, subject: &Subject<'_>, copy: &Observed) -> Result<Next, ReconcileError> {
         let (memory, wanted) = (&mut self.outcome.memory, subject.wanted);
         memory.touched = true;
         memory.accepted.insert(wanted.id.clone(), Accepted { content: wanted.digest, applied: copy.applied });
@@ -192,14 +192,14 @@ impl Pass {
         self.available(subject, copy)
     }
 
-    fn available(&mut self, subject: &Subject<'_>, copy: &Observed) -> Result<Next, Setback> {
+    fn available(&mut self, subject: &Subject<'_>, copy: &Observed) -> Result<Next, ReconcileError> {
         self.outcome.report.idle.extend(copy.is_idle.then(|| copy.id.clone()));
         copy.unavailable.clone().map_or(Ok(()), |failure| Err(*failure))?;
         self.await_first_status(&subject.kind, copy)?;
         Ok(Next::Done)
     }
 
-    fn found_diff(&mut self, subject: &Subject<'_>, found: Vec<Difference>) -> Result<Next, Setback> {
+    fn found_diff(&mut self, subject: &Subject<'_>, found: Vec<Difference>) -> Result<Next, ReconcileError> {
         self.look_again_later();
         self.outcome.report.diffed.extend(found);
         let (reason, why) = self.facts.why_read_only();
@@ -222,7 +222,7 @@ impl Pass {
     }
 
     /// What an apply would change, by a dry run. `None` if the resource has moved on since it was read.
-    async fn compare(&self, subject: &Subject<'_>, live: &Live) -> Result<Option<Vec<Difference>>, Setback> {
+    async fn compare(&self, subject: &Subject<'_>, live: &Live) -> Result<Option<Vec<Difference>>, ReconcileError> {
         let id = &subject.wanted.id;
         match (self.try_apply(subject, live).await, &live.whole) {
             (Ok(applied), Some(whole)) => Ok(Some(differences(id, whole, &applied))),
@@ -235,14 +235,14 @@ impl Pass {
         }
     }
 
-    async fn join(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, Setback> {
+    async fn join(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, ReconcileError> {
         self.prepare_to_own(subject).await?;
         let patch = marks::join_patch(self.owner(), seen, whole);
         let answer = self.call(Request::merge_patch(subject.kind.path(&seen.id), &patch)).await;
         self.owned(subject, answer)
     }
 
-    async fn inherit(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, Setback> {
+    async fn inherit(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, ReconcileError> {
         self.prepare_to_own(subject).await?;
         let ([annotations, mut rest], path) =
             (marks::inheritance(self.owner(), seen, whole, subject.wanted.digest), subject.kind.path(&seen.id));
@@ -257,14 +257,14 @@ impl Pass {
         self.owned(subject, answer)
     }
 
-    async fn prepare_to_own(&mut self, subject: &Subject<'_>) -> Result<(), Setback> {
+    async fn prepare_to_own(&mut self, subject: &Subject<'_>) -> Result<(), ReconcileError> {
         subject.wait_for_lower_waves()?;
         self.check_namespace(subject).await?;
         self.outcome.memory.touched = true;
         Ok(())
     }
 
-    fn owned(&self, subject: &Subject<'_>, answer: Result<Value, ApiError>) -> Result<Next, Setback> {
+    fn owned(&self, subject: &Subject<'_>, answer: Result<Value, ApiError>) -> Result<Next, ReconcileError> {
         match answer {
             Ok(joined) => {
                 tracing::info!(resource = %subject.wanted.id, "took ownership");
@@ -278,7 +278,7 @@ impl Pass {
     }
 
     /// Writes content that the member has not had.
-    async fn deliver(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Result<Next, Setback> {
+    async fn deliver(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Result<Next, ReconcileError> {
         subject.wait_for_lower_waves()?;
         let Some(written) = self.write(subject, live).await? else { return Ok(Next::Read) };
         tracing::info!(resource = %written.id, "applied");
@@ -286,7 +286,7 @@ impl Pass {
     }
 
     /// Writes content again that the member has lost, unless that keeps happening.
-    async fn repair(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Result<Next, Setback> {
+    async fn repair(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Result<Next, ReconcileError> {
         let id = &subject.wanted.id;
         if let Some(until) = self.outcome.memory.repairs.get(id).and_then(|budget| budget.blocked_until(Instant::now()))
         {
@@ -316,7 +316,11 @@ impl Pass {
     }
 
     /// `None` when the member has changed, or been changed, so that the decision must be made again.
-    async fn write(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Result<Option<Rc<Observed>>, Setback> {
+    async fn write(
+        &mut self,
+        subject: &Subject<'_>,
+        live: Option<&Live>,
+    ) -> Result<Option<Rc<Observed>>, ReconcileError> {
         self.check_namespace(subject).await?;
         let kind = &subject.kind;
         let error = match self.call(Request::apply(kind.path(&subject.wanted.id), &self.body(subject, live))).await {
@@ -377,17 +381,17 @@ impl Pass {
         }
     }
 
-    pub(super) async fn kind_for(&mut self, wanted: &Resource) -> Result<Arc<Kind>, Setback> {
+    pub(super) async fn kind_for(&mut self, wanted: &Resource) -> Result<Arc<Kind>, ReconcileError> {
         let Resource { id, version, .. } = wanted;
         let served = self.session.discovery.find(&self.session.connection, &mut self.lookups, id, Some(version)).await;
         Ok(served
-            .map_err(|error| Setback::from_error(id, &error, Reason::ApplyRejected))?
+            .map_err(|error| ReconcileError::from_error(id, &error, Reason::ApplyRejected))?
             .for_applying(wanted, &self.order)?)
     }
 }
 
 impl Subject<'_> {
-    fn wait_for_lower_waves(&self) -> Result<(), Setback> {
+    fn wait_for_lower_waves(&self) -> Result<(), ReconcileError> {
         self.behind.map_or(Ok(()), |lower| {
             Err(self.fails(Reason::WaitingForWave, format!("its wave waits until {lower} is available")))
         })

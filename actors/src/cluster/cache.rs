@@ -10,7 +10,7 @@ use fleetsync_model::{
     identity::{ResourceId, is_older},
 };
 
-use super::{Kind, Texts, copies::Copies};
+use super::{Interner, Kind, copies::Copies};
 
 pub enum Lookup {
     Known(Option<Rc<Observed>>),
@@ -32,12 +32,12 @@ struct Store {
 
 pub struct Cache {
     stores: HashMap<Arc<Kind>, Store>,
-    texts: Texts,
+    interner: Interner,
 }
 
 impl Cache {
-    pub fn new(texts: Texts) -> Self {
-        Self { stores: HashMap::new(), texts }
+    pub fn new(interner: Interner) -> Self {
+        Self { stores: HashMap::new(), interner }
     }
 
     fn store(&mut self, kind: &Arc<Kind>) -> &mut Store {
@@ -62,7 +62,7 @@ impl Cache {
     }
 
     pub fn record_write(&mut self, kind: &Arc<Kind>, written: Rc<Observed>) {
-        let written = Rc::new(self.texts.share(Rc::unwrap_or_clone(written)));
+        let written = Rc::new(self.interner.share(Rc::unwrap_or_clone(written)));
         let store = self.store(kind);
         // A watch that is past this write knows better: the copy may be gone again already.
         let is_news = match &store.sync {

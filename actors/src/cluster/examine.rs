@@ -9,17 +9,21 @@ use fleetsync_model::{
 
 use super::{
     cache::Lookup,
-    pass::{Pass, Setback},
+    pass::{Pass, ReconcileError},
 };
 
 impl Pass {
     /// `applied` is how the copy stands by the built-in rules.
-    pub(super) async fn examine(&mut self, wanted: &Resource, applied: Result<(), Setback>) -> Result<(), Setback> {
+    pub(super) async fn examine(
+        &mut self,
+        wanted: &Resource,
+        applied: Result<(), ReconcileError>,
+    ) -> Result<(), ReconcileError> {
         let (id, on_hub, observation) =
             (&wanted.id, self.order.sources.id(&wanted.id), self.order.policy.observation.clone());
         let is_in_place = match &applied {
             Ok(()) => true,
-            Err(Setback::Resource(failure)) => failure.reason.is_about_health(),
+            Err(ReconcileError::Resource(failure)) => failure.reason.is_about_health(),
             Err(_) => false,
         };
         if !is_in_place || !observation.concerns(&on_hub) {
@@ -37,7 +41,7 @@ impl Pass {
                 let live = self
                     .read(&kind, id)
                     .await
-                    .map_err(|error| Setback::from_error(id, &error, Reason::ApplyRejected))?;
+                    .map_err(|error| ReconcileError::from_error(id, &error, Reason::ApplyRejected))?;
                 let Some(live) = live else {
                     // A Job that has run and gone.
                     let run = self.outcome.memory.jobs.get(id).filter(|_| observation.returns_status_of(&on_hub));

@@ -23,12 +23,12 @@ use super::{
     cache::Cache,
     probe::{Probe, probe},
     queue::Lane,
-    slots::Doubt,
+    slots::PendingCreate,
 };
 use crate::{
-    access::{Access, Standing, connect},
+    access::{Access, CredentialState, connect},
     messages::{ClusterMessage, SupervisorMessage},
-    task::Alarm,
+    task::Timer,
 };
 
 const UNACCEPTED: &str = "the main shard has not accepted this cluster: see that it runs, and the status that it gives";
@@ -43,13 +43,13 @@ pub struct Health {
     access: Option<Access>,
     /// The last one that led to this member.
     pub proven_endpoint: Option<Rc<serde_json::Value>>,
-    standing: Standing,
+    credential_state: CredentialState,
     /// What the hub's watch has shown of the Secret or the ClusterProfile, until a probe has read it.
     announced: Option<Option<String>>,
     /// False after a failed probe or a refusal: the Secret is read again before the next.
     pub access_is_proven: bool,
     probing: Option<SpawnHandle>,
-    alarm: Alarm,
+    timer: Timer,
     backoff: Backoff,
     thresholds: Thresholds,
     pub verdict: Option<MemberVerdict>,
@@ -78,7 +78,7 @@ impl ClusterActor {
             !self.shared.keeps_members() && record.status.cluster_id != self.record.status.cluster_id;
         let moved = source(&record) != source(&self.record) || is_newly_accepted;
         (self.facts, self.record) = (facts, record);
-        self.address.send(ClusterMessage::Tend);
+        self.address.send(ClusterMessage::SyncRecord);
         if moved {
             self.health.probing.take().map(|handle| context.cancel_future(handle));
             (self.health.access_is_proven, self.health.thresholds) = (false, Thresholds::default());
@@ -101,22 +101,22 @@ impl ClusterActor {
 
     /// A fleet is connected one member after another, so that those that an edit needs can go first.
     pub(super) fn plan_first_probe(&mut self) {
-        self.health.place = Some(self.shared.turns.lineup().join(Instant::now()));
+        self.health.place = Some(self.shared.pacer.connect_queue().join(Instant::now()));
         self.address.send(ClusterMessage::Probe);
     }
 
     pub(super) fn hurry_first_probe(&mut self) {
         if self.health.place.take().is_some() {
-            self.shared.turns.lineup().go_first();
-            self.health.alarm = Alarm::default();
+            self.shared.pacer.connect_queue().go_first();
+            self.health.timer = Timer::default();
             self.address.send(ClusterMessage::Probe);
         }
     }
 
     pub(super) fn probe_in_turn(&mut self, context: &mut Context<Self>) {
-        let turn = self.health.place.map(|place| self.shared.turns.lineup().take_turn(place, Instant::now()));
+        let turn = self.health.place.map(|place| self.shared.pacer.connect_queue().take_turn(place, Instant::now()));
         match turn {
-            Some(Err(due)) => self.health.alarm.ring_by(due, &self.address, ClusterMessage::Probe),
+            Some(Err(due)) => self.health.timer.fire_by(due, &self.address, ClusterMessage::Probe),
             Some(Ok(())) | None => self.probe(context),
         }
     }
@@ -128,13 +128,19 @@ impl ClusterActor {
         }
         let (shared, record, meters) = (self.shared.clone(), self.record.clone(), self.meters.requests.clone());
         let (current, proven, started) = (self.health.access.clone(), self.health.access_is_proven, Instant::now());
-        let standing = self.health.standing;
+        let credential_state = self.health.credential_state;
         let attempt = async move {
             let access = match current {
                 Some(access) if proven && access.renew_at().is_none_or(|due| due > started) => access,
-                _ => connect(&shared.hub, &shared.config, &record, current.map(|access| (access, standing)), meters)
-                    .await
-                    .map_err(|denied| Probe::denied(&record, denied))?,
+                _ => connect(
+                    &shared.hub,
+                    &shared.config,
+                    &record,
+                    current.map(|access| (access, credential_state)),
+                    meters,
+                )
+                .await
+                .map_err(|denied| Probe::denied(&record, denied))?,
             };
             Ok((probe(&shared.config, &record, &access.connection).await, access))
         };
@@ -166,7 +172,7 @@ impl ClusterActor {
         let (tick, since_start) =
             (config.health.interval.0 / TICKS_PER_INTERVAL, (now + delay).saturating_duration_since(*START));
         let due = now + delay + tick - Duration::from_nanos_u128(since_start.as_nanos() % tick.as_nanos());
-        self.health.alarm.ring_by(due, &self.address, ClusterMessage::Probe);
+        self.health.timer.fire_by(due, &self.address, ClusterMessage::Probe);
 
         if let Some(access) = access {
             if self.health.access.as_ref().is_some_and(|old| old.identity != access.identity) {
@@ -220,7 +226,7 @@ impl ClusterActor {
                 (self.health.learned.version, self.health.learned.cluster_id) = (Some(version), cluster_id);
                 let endpoint = self.health.access.as_ref().map(|access| access.endpoint.clone());
                 if std::mem::replace(&mut self.health.proven_endpoint, endpoint) != self.health.proven_endpoint {
-                    self.address.send(ClusterMessage::Tend);
+                    self.address.send(ClusterMessage::SyncRecord);
                 }
                 self.member_answered(started, now, context);
                 (MemberReason::Connected, message)
@@ -233,9 +239,9 @@ impl ClusterActor {
         };
         let passed = reason == MemberReason::Connected;
         self.health.access_is_proven = passed;
-        self.health.standing =
-            if reason == MemberReason::Unauthorized { Standing::Refused } else { Standing::Accepted };
-        if self.health.thresholds.believes(&config.health, passed) {
+        self.health.credential_state =
+            if reason == MemberReason::Unauthorized { CredentialState::Refused } else { CredentialState::Accepted };
+        if self.health.thresholds.accepts(&config.health, passed) {
             if passed {
                 self.make_contact()
             } else {
@@ -270,8 +276,8 @@ impl ClusterActor {
         self.health.first_contact.get_or_insert(now);
         let end = now + self.shared.config.members.timeout.0;
         for (id, slot) in self.slots.iter_mut() {
-            if matches!(slot.doubt, Doubt::Unanswered(since) if is_first || since <= asked) {
-                slot.doubt = Doubt::Until(end);
+            if matches!(slot.doubt, PendingCreate::Unanswered(since) if is_first || since <= asked) {
+                slot.doubt = PendingCreate::Until(end);
                 if slot.dispatch.as_ref().is_some_and(|dispatch| !dispatch.order.remove.is_empty()) {
                     self.queue.defer(id, end);
                 }
@@ -290,7 +296,7 @@ impl ClusterActor {
             connection: access.connection.clone(),
             cluster_id: self.health.learned.cluster_id.clone(),
             discovery: Default::default(),
-            cache: Cache::new(self.shared.texts.clone()).into(),
+            cache: Cache::new(self.shared.interner.clone()).into(),
         }));
         for (id, slot) in self.slots.iter_mut() {
             self.queue.push(id, slot.dispatch.as_ref().map_or(Lane::Resync, |dispatch| dispatch.urgency.into()));
@@ -316,9 +322,9 @@ impl ClusterActor {
                 MemberReason::Connected => tracing::info!("the member is ready"),
                 _ => tracing::warn!(?reason, cause = verdict.ready.message, "the member is not ready"),
             }
-            if let Some((realm, warning)) = self.shared.kubefed.as_ref().zip(kubefed::cluster::warning(&verdict)) {
+            if let Some((state, warning)) = self.shared.kubefed.as_ref().zip(kubefed::cluster::warning(&verdict)) {
                 let subject = json!({"apiVersion": format!("{}/v1beta1", kubefed::CORE_GROUP), "kind": "KubeFedCluster", "name": self.name, "uid": self.record.metadata.uid});
-                realm.record_on(subject, &self.record.metadata, warning);
+                state.record_on(subject, &self.record.metadata, warning);
             }
         }
         let news = (verdict.contact(), self.health.outages);

@@ -58,14 +58,14 @@ impl ClusterActor {
     pub(super) fn start_informer(&mut self, kind: Arc<Kind>, context: &mut Context<Self>) {
         let Some(session) = self.session.as_ref().filter(|_| !self.informers.kinds.contains_key(&kind)) else { return };
         let (namespace, label) = match &self.shared.kubefed {
-            Some(realm) => (realm.settings.confined_to(), format!("{MANAGED}=true")),
+            Some(state) => (state.settings.confined_to(), format!("{MANAGED}=true")),
             None => (None, format!("{HUB_LABEL}={}", self.shared.hub_id.as_str())),
         };
         let request = Request::get(kind.within(namespace)).with("labelSelector", label);
-        let (decoded, texts, turns) = (kind.clone(), self.shared.texts.clone(), self.shared.turns.clone());
-        let decode = move |json: &str| Ok(decoded.observe(json).map(|copy| texts.share(copy)));
+        let (decoded, interner, pacer) = (kind.clone(), self.shared.interner.clone(), self.shared.pacer.clone());
+        let decode = move |json: &str| Ok(decoded.observe(json).map(|copy| interner.share(copy)));
         let events =
-            watch_in_turn(turns, session.connection.clone(), request, self.shared.config.retry.clone(), decode);
+            watch_in_turn(pacer, session.connection.clone(), request, self.shared.config.retry.clone(), decode);
         let watched = kind.clone();
         let informer =
             events.into_actor(self).map(move |event, actor, context| actor.copies_changed(&watched, event, context));
@@ -172,7 +172,7 @@ impl ClusterActor {
         {
             return;
         }
-        let swept = self.shared.kubefed.as_ref().map(|realm| realm.types.lock().clone()).unwrap_or_default();
+        let swept = self.shared.kubefed.as_ref().map(|state| state.types.lock().clone()).unwrap_or_default();
         let swept = swept.iter().map(|kind| (kind.target.group.as_str(), kind.target.kind.as_str()));
         let used: HashSet<_> = self.slots.resources().map(ResourceId::group_kind).chain(swept).collect();
         for (kind, handle) in

@@ -28,9 +28,9 @@ use crate::{
     access,
     client::{ApiError, Connection, request::Request, watch::list},
     hub::Hub,
-    library::{Library, Reader, Trouble},
     metrics::Metrics,
     revisions::Archive,
+    sources::{HubResources, Reader, SelectError},
 };
 
 /// What the operator would do to one resource. Deletions sort first.
@@ -51,7 +51,7 @@ pub enum Change {
 
 pub struct Inspector {
     hub: Hub,
-    library: Arc<Library>,
+    hub_resources: Arc<HubResources>,
     pub config: Config,
     metrics: Metrics,
     stand_ins: Arc<StandIns>,
@@ -65,7 +65,7 @@ impl Inspector {
             .map_err(|error| format!("cannot build a client for the hub: {error}"))?;
         let hub_id = hub.known_id(&config).await?;
         Ok(Self {
-            library: Library::new(hub.clone(), hub_id.clone(), config.clone()),
+            hub_resources: HubResources::new(hub.clone(), hub_id.clone(), config.clone()),
             hub,
             config,
             metrics,
@@ -90,11 +90,11 @@ impl Inspector {
         if spec.select.is_empty() && earlier_secrets.is_empty() {
             return Ok(Ok(Selected::default()));
         }
-        let reader = Reader::once(self.library.clone(), owner.clone(), spec.clone(), inventory);
+        let reader = Reader::once(self.hub_resources.clone(), owner.clone(), spec.clone(), inventory);
         match reader.with_earlier_secrets(earlier_secrets).with_stand_ins(self.stand_ins.clone()).read().await {
             Ok(selection) => Ok(Ok(selection.selected)),
-            Err(Trouble::Failed(failure)) => Ok(Err(failure)),
-            Err(Trouble::Unanswered(error)) => Err(format!("cannot read what {owner} selects: {error}")),
+            Err(SelectError::Failed(failure)) => Ok(Err(failure)),
+            Err(SelectError::Unanswered(error)) => Err(format!("cannot read what {owner} selects: {error}")),
         }
     }
 
@@ -106,7 +106,8 @@ impl Inspector {
 
     /// The `apiVersion` and the name of the hub's kind that `word` means, and whether it is namespaced.
     pub async fn kind(&self, word: &str) -> Result<(String, String, bool), String> {
-        let survey = self.library.survey().await.map_err(|error| format!("cannot read the hub's kinds: {error}"))?;
+        let survey =
+            self.hub_resources.survey().await.map_err(|error| format!("cannot read the hub's kinds: {error}"))?;
         let kind = survey.kinds.iter().find(|kind| kind.is_called(word));
         let kind = kind.ok_or_else(|| format!("the hub has no kind {word:?}; `kubectl api-resources` lists them"))?;
         Ok((kind.api_version(), kind.name.clone(), kind.namespaced))

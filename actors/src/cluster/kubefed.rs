@@ -8,7 +8,7 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     identity::{Digest, ResourceId},
     kubefed::{
-        copy::{self, Claim, Deed, Finding, Handling, Trouble},
+        copy::{self, Finding, Handling, LabelOwner, PropagationError, Verb},
         replicas::Count,
     },
     order::Disposal,
@@ -24,8 +24,8 @@ use serde_json::{Value, json};
 use super::{
     Kind,
     cache::Lookup,
-    memory::Ask,
-    pass::{ATTEMPTS, Pass, Setback},
+    memory::Attempt,
+    pass::{ATTEMPTS, Pass, ReconcileError},
 };
 use crate::client::{
     ApiError,
@@ -44,18 +44,18 @@ pub struct Memory {
 impl Pass {
     fn tell(&self, type_: EventType, reason: &str, message: &str) {
         let object = self.shared.store.lock().get(&self.object).cloned();
-        if let Some((realm, object)) = self.shared.kubefed.as_ref().zip(object)
+        if let Some((state, object)) = self.shared.kubefed.as_ref().zip(object)
             && (type_ == EventType::Warning || !object.is_deleting())
         {
-            realm.record(&object, Event::new(type_, reason, &format!("{}: {message}", self.facts.name)));
+            state.record(&object, Event::new(type_, reason, &format!("{}: {message}", self.facts.name)));
         }
     }
 
-    fn trouble(&mut self, trouble: Trouble) {
+    fn trouble(&mut self, trouble: PropagationError) {
         self.outcome.memory.kubefed.finding.trouble = Some(trouble);
     }
 
-    fn stopped(&mut self, id: &ResourceId, trouble: Trouble, reason: Reason, message: &str) -> Setback {
+    fn stopped(&mut self, id: &ResourceId, trouble: PropagationError, reason: Reason, message: &str) -> ReconcileError {
         self.trouble(trouble);
         let failure = Failure::of(id, reason, message);
         let word = if reason == Reason::Conflict { "CreateInClusterFailed".into() } else { trouble.to_string() };
@@ -63,48 +63,59 @@ impl Pass {
         failure.into()
     }
 
-    async fn retrieve(&mut self, kind: &Kind, id: &ResourceId, rejected: Reason) -> Result<Option<Value>, Setback> {
-        self.trouble(Trouble::RetrievalFailed);
-        self.read(kind, id).await.map_err(|error| Setback::from_error(id, &error, rejected))
+    async fn retrieve(
+        &mut self,
+        kind: &Kind,
+        id: &ResourceId,
+        rejected: Reason,
+    ) -> Result<Option<Value>, ReconcileError> {
+        self.trouble(PropagationError::RetrievalFailed);
+        self.read(kind, id).await.map_err(|error| ReconcileError::from_error(id, &error, rejected))
     }
 
     /// `None` when the copy has changed since it was read.
-    async fn attempt(&mut self, deed: Deed, id: &ResourceId, request: Request) -> Result<Option<Value>, Setback> {
+    async fn attempt(
+        &mut self,
+        verb: Verb,
+        id: &ResourceId,
+        request: Request,
+    ) -> Result<Option<Value>, ReconcileError> {
         self.outcome.memory.touched = true;
         let error = match self.call(request).await {
             Ok(written) => return Ok(Some(written)),
             Err(ApiError::PermitLapsed) => return Ok(None),
             Err(ApiError::Refused(status))
-                if refusal::is_stale(&status) || (status.code == 404 && deed != Deed::Creation) =>
+                if refusal::is_stale(&status) || (status.code == 404 && verb != Verb::Creation) =>
             {
-                self.trouble(Trouble::Failed(deed));
+                self.trouble(PropagationError::Failed(verb));
                 return Ok(None);
             }
             Err(error) => error,
         };
-        self.outcome.unanswered_create |= deed == Deed::Creation && error.is_ambiguous();
+        self.outcome.unanswered_create |= verb == Verb::Creation && error.is_ambiguous();
         let rejected =
-            if matches!(deed, Deed::Creation | Deed::Update) { Reason::ApplyRejected } else { Reason::RemovalRejected };
-        let setback = Setback::from_error(id, &error, rejected);
-        let (Setback::Resource(failure) | Setback::Unauthorised(failure) | Setback::Pass(failure)) = &setback;
+            if matches!(verb, Verb::Creation | Verb::Update) { Reason::ApplyRejected } else { Reason::RemovalRejected };
+        let failed = ReconcileError::from_error(id, &error, rejected);
+        let (ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure) | ReconcileError::Pass(failure)) =
+            &failed;
         let (trouble, reason) = match error {
-            ApiError::Timeout(_) => (Trouble::TimedOut(deed), "OperationTimeoutError".into()),
-            _ => (Trouble::Failed(deed), format!("{}Failed", deed.event_reason())),
+            ApiError::Timeout(_) => (PropagationError::TimedOut(verb), "OperationTimeoutError".into()),
+            _ => (PropagationError::Failed(verb), format!("{}Failed", verb.event_reason())),
         };
         self.trouble(trouble);
         if !self.superseded.get() {
             self.tell(EventType::Warning, &reason, &failure.to_string());
         }
-        Err(setback)
+        Err(failed)
     }
 
-    fn done(&self, deed: Deed, id: &ResourceId) {
-        tracing::info!(resource = %id, ?deed, "written");
-        self.tell(EventType::Normal, deed.event_reason(), &id.to_string());
+    fn done(&self, verb: Verb, id: &ResourceId) {
+        tracing::info!(resource = %id, ?verb, "written");
+        self.tell(EventType::Normal, verb.event_reason(), &id.to_string());
     }
 
     /// Whether this is the hub's own namespace, seen through the hub as a member.
-    async fn is_host_namespace(&self, live: &Observed) -> Result<bool, Setback> {
+    async fn is_host_namespace(&self, live: &Observed) -> Result<bool, ReconcileError> {
         if !live.id.is_namespace() {
             return Ok(false);
         }
@@ -115,9 +126,9 @@ impl Pass {
         Ok(found.map_err(unknown)?.is_some_and(|own| own["metadata"]["uid"] == live.uid))
     }
 
-    pub(super) async fn propagate(&mut self, wanted: &Resource, handling: &Handling) -> Result<(), Setback> {
+    pub(super) async fn propagate(&mut self, wanted: &Resource, handling: &Handling) -> Result<(), ReconcileError> {
         let id = &wanted.id;
-        self.trouble(Trouble::Failed(Deed::Creation));
+        self.trouble(PropagationError::Failed(Verb::Creation));
         let kind = self.kind_for(wanted).await?;
         let mut is_absent = match self.cached(&kind, id) {
             Lookup::Known(Some(seen))
@@ -144,10 +155,10 @@ impl Pass {
                 return self.settled(&seen);
             }
         }
-        Err(Setback::contended(id))
+        Err(ReconcileError::contended(id))
     }
 
-    fn settled(&mut self, seen: &Observed) -> Result<(), Setback> {
+    fn settled(&mut self, seen: &Observed) -> Result<(), ReconcileError> {
         self.outcome.memory.kubefed.finding.trouble = None;
         seen.unavailable.clone().map_or(Ok(()), |failure| Err((*failure).into()))
     }
@@ -159,15 +170,15 @@ impl Pass {
         wanted: &Resource,
         handling: &Handling,
         live: Option<Value>,
-    ) -> Result<Option<Value>, Setback> {
+    ) -> Result<Option<Value>, ReconcileError> {
         let (id, manager) = (&wanted.id, copy::field_manager(&self.shared.hub_id));
         let (mut recorded, mut is_repair) = (
             None,
             self.outcome.memory.kubefed.recorded.as_ref().is_some_and(|(content, ..)| *content == wanted.digest),
         );
         if let Some((whole, seen)) = live.as_ref().map(|whole| (whole, Observed::new(whole))) {
-            let refusal = match copy::claim(&self.shared.hub_id, &seen) {
-                Claim::Ours => {
+            let refusal = match copy::label_owner(&self.shared.hub_id, &seen) {
+                LabelOwner::Ours => {
                     self.outcome.memory.touched = true;
                     recorded = match &self.outcome.memory.kubefed.recorded {
                         Some((_, uid, version)) => (is_repair && *uid == seen.uid).then(|| version.clone()),
@@ -175,11 +186,13 @@ impl Pass {
                     };
                     None
                 }
-                Claim::Unlabelled => copy::refuses_adoption(handling, whole, self.is_host_namespace(&seen).await?)
+                LabelOwner::Unlabelled => copy::refuses_adoption(handling, whole, self.is_host_namespace(&seen).await?)
                     .map(|(trouble, why)| (trouble, why.into())),
-                Claim::OtherHub(hub) => Some((Trouble::AlreadyExists, format!("it belongs to the hub with id {hub}"))),
-                Claim::Native => {
-                    Some((Trouble::AlreadyExists, format!("it belongs to {}", seen.marks.owners.join(", "))))
+                LabelOwner::OtherHub(hub) => {
+                    Some((PropagationError::AlreadyExists, format!("it belongs to the hub with id {hub}")))
+                }
+                LabelOwner::Native => {
+                    Some((PropagationError::AlreadyExists, format!("it belongs to {}", seen.marks.owners.join(", "))))
                 }
             };
             if let Some((trouble, why)) = refusal {
@@ -188,10 +201,10 @@ impl Pass {
         }
         let desired = copy::build(wanted, handling, live.as_ref())
             .map_err(|(trouble, why)| self.stopped(id, trouble, Reason::OverrideFailed, &why))?;
-        let (deed, request) = match &live {
+        let (verb, request) = match &live {
             Some(live) if copy::is_in_sync(&desired, live, recorded.as_deref()) => return Ok(Some(live.clone())),
-            Some(_) => (Deed::Update, Request::replace_as(&manager, kind.path(id), &desired)),
-            None => (Deed::Creation, Request::create_as(&manager, kind.collection(id), &desired)),
+            Some(_) => (Verb::Update, Request::replace_as(&manager, kind.path(id), &desired)),
+            None => (Verb::Creation, Request::create_as(&manager, kind.collection(id), &desired)),
         };
         if let Some(until) = self
             .outcome
@@ -202,7 +215,7 @@ impl Pass {
             .and_then(|budget| budget.blocked_until(Instant::now()))
         {
             self.outcome.retries.push(until);
-            self.trouble(Trouble::Failed(deed));
+            self.trouble(PropagationError::Failed(verb));
             return Err(Failure::of(
                 id,
                 Reason::Contested,
@@ -210,13 +223,13 @@ impl Pass {
             )
             .into());
         }
-        let Some(written) = self.attempt(deed, id, request).await? else { return Ok(None) };
+        let Some(written) = self.attempt(verb, id, request).await? else { return Ok(None) };
         // The server stores nothing for an update that changes nothing.
         let has_changed =
             live.is_none_or(|live| live["metadata"]["resourceVersion"] != written["metadata"]["resourceVersion"]);
         is_repair &= has_changed;
         if has_changed {
-            self.done(deed, id);
+            self.done(verb, id);
         }
         if is_repair {
             self.outcome.repairs += 1;
@@ -235,11 +248,11 @@ impl Pass {
         handling: &Handling,
         copy: &Value,
         seen: &Observed,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), ReconcileError> {
         let (memory, version) = (&mut self.outcome.memory.kubefed, copy::version(copy));
         memory.recorded = Some((wanted.digest, seen.uid.clone(), version.clone()));
         memory.finding = Finding {
-            trouble: Some(Trouble::RetrievalFailed),
+            trouble: Some(PropagationError::RetrievalFailed),
             version: Some(version),
             status: copy
                 .get("status")
@@ -271,11 +284,13 @@ impl Pass {
         disposal: Disposal,
         handling: &Handling,
         wait: Option<Failure>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), ReconcileError> {
         self.outcome.memory.kubefed = Memory::default();
-        let kind =
-            self.stored_kind(id).await.map_err(|error| Setback::from_error(id, &error, Reason::RemovalRejected))?;
-        let (Some(kind), ask) = (kind, Ask::Remove(disposal)) else { return Ok(()) };
+        let kind = self
+            .stored_kind(id)
+            .await
+            .map_err(|error| ReconcileError::from_error(id, &error, Reason::RemovalRejected))?;
+        let (Some(kind), ask) = (kind, Attempt::Remove(disposal)) else { return Ok(()) };
         for _ in 0..=ATTEMPTS {
             let live = match self.outcome.memory.take_awaiting_permit(id, ask) {
                 None => {
@@ -283,18 +298,19 @@ impl Pass {
                 }
                 known => known,
             };
-            let Some(live) = live.filter(|live| copy::claim(&self.shared.hub_id, live) == Claim::Ours) else {
+            let Some(live) = live.filter(|live| copy::label_owner(&self.shared.hub_id, live) == LabelOwner::Ours)
+            else {
                 return Ok(());
             };
             let is_host_namespace = disposal.deletes() && self.is_host_namespace(&live).await?;
             let decide = |disposal, _| copy::removal_step(handling, &live, disposal, is_host_namespace);
             let Some(permit) = self.permit(&live, ask, wait.as_ref(), decide).await? else { return Ok(()) };
-            let deed =
-                if matches!(permit.step(), RemovalStep::Delete(_)) { Deed::Deletion } else { Deed::LabelRemoval };
-            if self.attempt(deed, id, self.removal_request(&kind, id, permit)).await?.is_some() {
-                self.done(deed, id);
+            let verb =
+                if matches!(permit.step(), RemovalStep::Delete(_)) { Verb::Deletion } else { Verb::LabelRemoval };
+            if self.attempt(verb, id, self.removal_request(&kind, id, permit)).await?.is_some() {
+                self.done(verb, id);
             }
         }
-        Err(Setback::contended(id))
+        Err(ReconcileError::contended(id))
     }
 }

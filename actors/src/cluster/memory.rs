@@ -22,13 +22,13 @@ use super::copies::Copies;
 
 /// What was asked for when a member said no.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ask {
+pub enum Attempt {
     Apply(Digest),
     Remove(Disposal),
 }
 
 pub struct Refusal {
-    pub ask: Ask,
+    pub ask: Attempt,
     pub failure: Failure,
     pub diffed: Vec<Difference>,
     pub backoff: Backoff,
@@ -45,7 +45,7 @@ pub struct Memory {
     pub failed_unmarks: HashMap<ResourceId, usize>,
     /// The copy at which the last pass stopped for want of a permit. On a slow member, a permit would not outlast
     /// reading it again, and the write names this version.
-    pub awaiting_permit: Option<(Ask, Rc<Observed>)>,
+    pub awaiting_permit: Option<(Attempt, Rc<Observed>)>,
     /// The policy under which the rest was learned.
     policy: Arc<Policy>,
     /// What the last pass was to apply.
@@ -68,7 +68,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn take_awaiting_permit(&mut self, id: &ResourceId, ask: Ask) -> Option<Rc<Observed>> {
+    pub fn take_awaiting_permit(&mut self, id: &ResourceId, ask: Attempt) -> Option<Rc<Observed>> {
         let (asked, live) = self.awaiting_permit.take_if(|(_, live)| live.id == *id)?;
         (asked == ask).then_some(live)
     }
@@ -120,7 +120,7 @@ impl Memory {
 
 /// A memory between passes. There is one for each object on each member, so the usual one is small.
 #[derive(Default)]
-pub enum Shelved {
+pub enum PackedMemory {
     #[default]
     Blank,
     /// Nothing is amiss, and nothing is to be removed.
@@ -132,7 +132,7 @@ pub enum Shelved {
     Whole(Box<Memory>),
 }
 
-impl Shelved {
+impl PackedMemory {
     pub fn is_touched(&self) -> bool {
         match self {
             Self::Blank => false,
@@ -142,7 +142,7 @@ impl Shelved {
     }
 }
 
-impl From<Memory> for Shelved {
+impl From<Memory> for PackedMemory {
     fn from(memory: Memory) -> Self {
         // Every field is named, so that a new one cannot be lost here.
         let Memory {
@@ -179,18 +179,18 @@ impl From<Memory> for Shelved {
     }
 }
 
-impl From<Shelved> for Memory {
-    fn from(shelved: Shelved) -> Self {
-        match shelved {
-            Shelved::Blank => Self::default(),
-            Shelved::Calm { policy, applied, accepted } => {
+impl From<PackedMemory> for Memory {
+    fn from(packed: PackedMemory) -> Self {
+        match packed {
+            PackedMemory::Blank => Self::default(),
+            PackedMemory::Calm { policy, applied, accepted } => {
                 let known = applied
                     .iter()
                     .zip(accepted)
                     .filter_map(|(resource, accepted)| Some((resource.id.clone(), accepted?)));
                 Self { accepted: known.collect(), policy, applied, touched: true, ..Self::default() }
             }
-            Shelved::Whole(memory) => *memory,
+            PackedMemory::Whole(memory) => *memory,
         }
     }
 }

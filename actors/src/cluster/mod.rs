@@ -2,8 +2,8 @@
 
 mod apply;
 mod cache;
+mod concurrency;
 mod copies;
-mod crowd;
 pub mod discovery;
 mod dry_run;
 mod examine;
@@ -11,6 +11,7 @@ mod first_status;
 mod health;
 mod informers;
 mod inspect;
+mod interner;
 mod jobs;
 mod kubefed;
 mod memory;
@@ -24,7 +25,6 @@ mod registrar;
 mod remove;
 mod slots;
 mod sweep;
-mod texts;
 mod work;
 
 use std::{cell::RefCell, rc::Rc, sync::Arc, time::Instant};
@@ -32,10 +32,10 @@ use std::{cell::RefCell, rc::Rc, sync::Arc, time::Instant};
 use actix::{Actor, Context, Handler};
 use fleetsync_model::{fleet::Facts, identity::ClusterName, object::MemberRecord};
 
-pub use crowd::Crowd;
+pub use concurrency::ConcurrencyBudget;
 pub use discovery::Kind;
 pub use inspect::{Change, Inspector, MemberView};
-pub use texts::Texts;
+pub use interner::Interner;
 
 use crate::{
     client::{Connection, Limiter},
@@ -43,7 +43,7 @@ use crate::{
     metrics::MemberMeters,
     operator::Shared,
     supervision::{Address, Incarnation},
-    task::Alarm,
+    task::Timer,
 };
 
 /// What is known of a member while it is ready. An outage throws it all away.
@@ -69,9 +69,9 @@ pub struct ClusterActor {
     informers: informers::Informers,
     slots: slots::Slots,
     queue: queue::Queue,
-    at_work: Option<crowd::AtWork>,
+    budget_share: Option<concurrency::BudgetShare>,
     retry_budget: Limiter,
-    alarm: Alarm,
+    timer: Timer,
     is_sweeping: bool,
     draining: bool,
 }
@@ -102,8 +102,8 @@ impl ClusterActor {
             informers: informers::Informers::default(),
             slots: slots::Slots::default(),
             queue: queue::Queue::default(),
-            at_work: None,
-            alarm: Alarm::default(),
+            budget_share: None,
+            timer: Timer::default(),
             is_sweeping: false,
             draining: false,
         }
@@ -123,7 +123,7 @@ impl Actor for ClusterActor {
 
     fn started(&mut self, _: &mut Context<Self>) {
         self.plan_first_probe();
-        self.address.send(ClusterMessage::Tend);
+        self.address.send(ClusterMessage::SyncRecord);
     }
 }
 
@@ -137,7 +137,7 @@ impl Handler<ClusterMessage> for ClusterActor {
             ClusterMessage::Withdraw(object, from) => self.slots.withdraw(&object, from),
             ClusterMessage::RecordChanged(record, facts) => self.record_changed(record, facts, context),
             ClusterMessage::SourceChanged(version) => self.source_changed(version, context),
-            ClusterMessage::Tend => self.tend(context),
+            ClusterMessage::SyncRecord => self.sync(context),
             ClusterMessage::Sweep => self.sweep(context),
             ClusterMessage::Watch(kind) => self.start_informer(kind, context),
             ClusterMessage::Confirmed(object) => self.queue.push(&object, queue::Lane::CopyChanged),

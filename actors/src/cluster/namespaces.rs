@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     apply::Subject,
-    pass::{Pass, Setback},
+    pass::{Pass, ReconcileError},
 };
 use crate::client::request::{Path, Request};
 
@@ -20,7 +20,7 @@ fn namespaces() -> Path {
 
 impl Pass {
     /// A mapped namespace must stand for the one on this hub. That is read before the first write of a pass.
-    pub(super) async fn check_namespace(&mut self, subject: &Subject<'_>) -> Result<(), Setback> {
+    pub(super) async fn check_namespace(&mut self, subject: &Subject<'_>) -> Result<(), ReconcileError> {
         let id = &subject.wanted.id;
         let Some((name, source)) = namespace_of(id).and_then(|name| Some((name, self.order.sources.of(name)?))) else {
             return Ok(());
@@ -37,7 +37,7 @@ impl Pass {
         Ok(())
     }
 
-    pub(super) async fn create_namespace(&self, subject: &Subject<'_>) -> Result<(), Setback> {
+    pub(super) async fn create_namespace(&self, subject: &Subject<'_>) -> Result<(), ReconcileError> {
         let name = subject.wanted.id.namespace.as_deref().unwrap_or_default();
         if self.order.policy.author != Author::Administrator {
             let message = "its namespace does not exist, and a tenant's object creates none: ask an administrator";

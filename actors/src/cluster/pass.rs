@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::{
     Kind, Session,
     discovery::Lookups,
-    memory::{Ask, Memory, Refusal},
+    memory::{Attempt, Memory, Refusal},
     queue::Lane,
 };
 use crate::{
@@ -49,7 +49,7 @@ pub struct Outcome {
 }
 
 /// Why one resource got no further.
-pub enum Setback {
+pub enum ReconcileError {
     /// It concerns this resource: the pass goes on.
     Resource(Failure),
     /// The same, because the member's RBAC does not allow it.
@@ -58,13 +58,13 @@ pub enum Setback {
     Pass(Failure),
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for ReconcileError {
     fn from(failure: Failure) -> Self {
         Self::Resource(failure)
     }
 }
 
-impl Setback {
+impl ReconcileError {
     /// `rejected` is the reason to give when the member means its "no".
     pub fn from_error(id: &ResourceId, error: &ApiError, rejected: Reason) -> Self {
         match error {
@@ -151,7 +151,7 @@ impl Pass {
         let mut behind = None;
         for wave in order.apply.chunk_by(|a, b| a.wave == b.wave) {
             for resource in wave {
-                let ask = Ask::Apply(resource.digest);
+                let ask = Attempt::Apply(resource.digest);
                 if !self.refusal_stands(&resource.id, ask) {
                     let result = match &order.policy.kubefed {
                         // Boxed, so that a native pass does not carry its state.
@@ -187,7 +187,7 @@ impl Pass {
         let mut stuck = None;
         for step in removals.chunk_by(|a, b| a.0 == b.0) {
             for &(_, id, disposal) in step {
-                let ask = Ask::Remove(disposal);
+                let ask = Attempt::Remove(disposal);
                 if !self.refusal_stands(id, ask) {
                     let result = self.remove(id, disposal, deletion_waits(id, &unapplied, stuck.as_ref())).await;
                     self.note(id, ask, result)?;
@@ -199,7 +199,7 @@ impl Pass {
         Ok(())
     }
 
-    fn refusal_stands(&mut self, id: &ResourceId, ask: Ask) -> bool {
+    fn refusal_stands(&mut self, id: &ResourceId, ask: Attempt) -> bool {
         let standing = self
             .outcome
             .memory
@@ -212,12 +212,12 @@ impl Pass {
         standing.is_some()
     }
 
-    fn note(&mut self, id: &ResourceId, ask: Ask, result: Result<(), Setback>) -> Result<(), Failure> {
+    fn note(&mut self, id: &ResourceId, ask: Attempt, result: Result<(), ReconcileError>) -> Result<(), Failure> {
         let earlier = self.outcome.memory.refusals.remove(id).filter(|refusal| refusal.ask == ask);
         let failure = match result {
             Ok(()) => return Ok(()),
-            Err(Setback::Pass(failure)) => return Err(failure),
-            Err(Setback::Resource(failure) | Setback::Unauthorised(failure)) => failure,
+            Err(ReconcileError::Pass(failure)) => return Err(failure),
+            Err(ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure)) => failure,
         };
         if failure.reason.class() == Class::User
             && !failure.reason.is_about_health()

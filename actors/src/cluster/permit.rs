@@ -13,8 +13,8 @@ use fleetsync_model::{
 
 use super::{
     Kind,
-    memory::Ask,
-    pass::{Pass, Setback},
+    memory::Attempt,
+    pass::{Pass, ReconcileError},
 };
 use crate::{
     client::{ApiError, request::Request},
@@ -22,14 +22,19 @@ use crate::{
 };
 
 impl Pass {
-    pub(super) fn removal<'a>(&'a self, copy: &'a ResourceId, ask: Ask, waits_for: Option<&'a Failure>) -> Removal<'a> {
+    pub(super) fn removal<'a>(
+        &'a self,
+        copy: &'a ResourceId,
+        ask: Attempt,
+        waits_for: Option<&'a Failure>,
+    ) -> Removal<'a> {
         Removal {
             owner: &self.object,
             cluster: &self.facts,
             order: &self.order,
             order_id: self.order_id,
             copy,
-            disposal: if let Ask::Remove(disposal) = ask { disposal } else { Disposal::Delete },
+            disposal: if let Attempt::Remove(disposal) = ask { disposal } else { Disposal::Delete },
             spared: &self.outcome.memory.spared,
             waits_for,
         }
@@ -39,10 +44,10 @@ impl Pass {
     pub(super) async fn permit(
         &mut self,
         live: &Rc<Observed>,
-        ask: Ask,
+        ask: Attempt,
         waits_for: Option<&Failure>,
         decide: impl FnOnce(Disposal, Option<ObjectId>) -> RemovalStep,
-    ) -> Result<Option<RemovalPermit>, Setback> {
+    ) -> Result<Option<RemovalPermit>, ReconcileError> {
         let (id, settle) = (&live.id, self.shared.config.brake.settle.0);
         let answer = removal::permit(
             &self.shared.store.lock(),
@@ -64,7 +69,7 @@ impl Pass {
                 self.outcome.memory.awaiting_permit = Some((ask, live.clone()));
                 self.outcome.awaits_hub = last_error.is_none();
                 let cause = last_error.map(|error| format!(": {error}")).unwrap_or_default();
-                Setback::Pass(pending(format!("it stays until the hub's state is known to be current{cause}")))
+                ReconcileError::Pass(pending(format!("it stays until the hub's state is known to be current{cause}")))
             }
             Err(Denial::HeirUnrecorded(heir)) => {
                 let cause = self.record_handover(&heir, id).await.err().map(|error| format!(": {error}"));

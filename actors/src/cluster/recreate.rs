@@ -11,13 +11,13 @@ use fleetsync_model::{
 
 use super::{
     apply::Subject,
-    memory::Ask,
-    pass::{Pass, Setback},
+    memory::Attempt,
+    pass::{Pass, ReconcileError},
 };
 use crate::client::{ApiError, request::Request};
 
 impl Pass {
-    pub(super) async fn recreate(&mut self, subject: &Subject<'_>, live: &Rc<Observed>) -> Result<(), Setback> {
+    pub(super) async fn recreate(&mut self, subject: &Subject<'_>, live: &Rc<Observed>) -> Result<(), ReconcileError> {
         let mut replacement = self.body(subject, None);
         replacement["metadata"]["resourceVersion"].take();
         let create = Request::create(subject.kind.collection(&live.id), &replacement).with("fieldValidation", "Strict");
@@ -34,15 +34,17 @@ impl Pass {
         &mut self,
         subject: &Subject<'_>,
         live: Rc<Observed>,
-    ) -> Result<(), Setback> {
-        let (ask, step) = (Ask::Apply(subject.wanted.digest), delete_step(&self.order.policy.deletion, &live));
+    ) -> Result<(), ReconcileError> {
+        let (ask, step) = (Attempt::Apply(subject.wanted.digest), delete_step(&self.order.policy.deletion, &live));
         // A pending removal would let the cluster count as applied.
         let unapplied = |failure| Failure { reason: Reason::Terminating, ..failure };
         let permit = match self.permit(&live, ask, None, |_, _| step).await {
             Ok(Some(permit)) => permit,
             Ok(None) => return Ok(()),
-            Err(Setback::Pass(failure)) => return Err(Setback::Pass(unapplied(failure))),
-            Err(Setback::Resource(failure) | Setback::Unauthorised(failure)) => return Err(unapplied(failure).into()),
+            Err(ReconcileError::Pass(failure)) => return Err(ReconcileError::Pass(unapplied(failure))),
+            Err(ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure)) => {
+                return Err(unapplied(failure).into());
+            }
         };
         match self.call(self.removal_request(&subject.kind, &live.id, permit)).await {
             Err(ApiError::PermitLapsed) => {}

@@ -21,14 +21,14 @@ use crate::{
     hub,
     messages::{ClusterMessage, SupervisorMessage},
     operator::Shared,
-    task::Alarm,
+    task::Timer,
 };
 
 #[derive(Default)]
 pub struct Registrar {
     activity: Activity,
     backoff: Backoff,
-    alarm: Alarm,
+    timer: Timer,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -111,7 +111,7 @@ impl Round {
 }
 
 impl ClusterActor {
-    pub(super) fn tend(&mut self, context: &mut Context<Self>) {
+    pub(super) fn sync(&mut self, context: &mut Context<Self>) {
         if self.registrar.activity != Activity::Idle || self.draining {
             return self.registrar.activity = Activity::Outdated;
         }
@@ -126,14 +126,14 @@ impl ClusterActor {
         };
         context.spawn(async move { round.run().await }.into_actor(self).map(|outcome, actor, context| {
             if std::mem::take(&mut actor.registrar.activity) == Activity::Outdated && !actor.draining {
-                actor.address.send(ClusterMessage::Tend);
+                actor.address.send(ClusterMessage::SyncRecord);
             }
-            actor.tended(outcome);
+            actor.record_synced(outcome);
             actor.publish_status(context);
         }));
     }
 
-    fn tended(&mut self, outcome: Result<Outcome, ApiError>) {
+    fn record_synced(&mut self, outcome: Result<Outcome, ApiError>) {
         let config = &self.shared.config;
         let place = format!("ClusterProfile {}/{}", config.cluster_profiles.namespace.0, self.name);
         let tried = match &outcome {
@@ -162,7 +162,7 @@ impl ClusterActor {
         }
         let due = Instant::now()
             + self.registrar.backoff.next(config.retry.min_backoff.0, config.health.interval.0, fastrand::f64());
-        self.registrar.alarm.ring_by(due, &self.address, ClusterMessage::Tend);
+        self.registrar.timer.fire_by(due, &self.address, ClusterMessage::SyncRecord);
         match outcome {
             Ok(Outcome::Evacuating) => {
                 self.supervisor.send(SupervisorMessage::Leaving(self.name.clone(), self.incarnation))

@@ -14,8 +14,8 @@ use fleetsync_model::{
 use super::{
     Kind,
     discovery::Served,
-    memory::Ask,
-    pass::{ATTEMPTS, Pass, Setback},
+    memory::Attempt,
+    pass::{ATTEMPTS, Pass, ReconcileError},
 };
 use crate::client::ApiError;
 
@@ -26,17 +26,19 @@ impl Pass {
         id: &ResourceId,
         disposal: Disposal,
         wait: Option<Failure>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), ReconcileError> {
         let outcome = match self.order.policy.kubefed.clone() {
             Some(handling) => Box::pin(self.retract(id, disposal, &handling, wait)).await,
             None => self.dispose(id, disposal, wait).await,
         };
-        let disposal = self.removal(id, Ask::Remove(disposal), None).disposal(&self.shared.store.lock());
+        let disposal = self.removal(id, Attempt::Remove(disposal), None).disposal(&self.shared.store.lock());
         match outcome {
             // Deleting it with our own credential would give the tenant a right that it was denied.
-            Err(Setback::Unauthorised(_)) if self.order.policy.author == Author::DepartingTenant => self.abandon(id),
+            Err(ReconcileError::Unauthorised(_)) if self.order.policy.author == Author::DepartingTenant => {
+                self.abandon(id)
+            }
             // Leaving a copy in place is the way out of a stuck removal, so the member must not block it.
-            Err(Setback::Resource(failure) | Setback::Unauthorised(failure))
+            Err(ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure))
                 if !disposal.deletes() && failure.reason != Reason::RemovalPending =>
             {
                 let tries = self.outcome.memory.failed_unmarks.entry(id.clone()).or_default();
@@ -46,7 +48,7 @@ impl Pass {
                 }
                 self.abandon(id);
             }
-            Err(Setback::Resource(failure) | Setback::Unauthorised(failure))
+            Err(ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure))
                 if failure.reason == Reason::RemovalRejected && self.order.policy.kubefed.is_none() =>
             {
                 let message = format!("{}. To leave it, list it in spec.deletion.keep", failure.message);
@@ -84,20 +86,25 @@ impl Pass {
             Ok(Some(kind)) => self.observe(&kind, id).await,
             other => other.map(|_| None),
         };
-        match read.map_err(|error| Setback::from_error(id, &error, Reason::RemovalRejected)) {
+        match read.map_err(|error| ReconcileError::from_error(id, &error, Reason::RemovalRejected)) {
             Ok(live) => Ok(*self.outcome.memory.waves.entry(id.clone()).or_insert(live.map_or(0, |live| live.wave))),
-            Err(Setback::Pass(failure)) => Err(failure),
+            Err(ReconcileError::Pass(failure)) => Err(failure),
             // Its removal will fail in the same way. Going first, it holds up the rest.
-            Err(Setback::Resource(_) | Setback::Unauthorised(_)) => Ok(i32::MAX),
+            Err(ReconcileError::Resource(_) | ReconcileError::Unauthorised(_)) => Ok(i32::MAX),
         }
     }
 
     /// Succeeds once a read shows no copy of ours.
-    async fn dispose(&mut self, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Result<(), Setback> {
-        let refused = |error: ApiError| Setback::from_error(id, &error, Reason::RemovalRejected);
+    async fn dispose(
+        &mut self,
+        id: &ResourceId,
+        disposal: Disposal,
+        wait: Option<Failure>,
+    ) -> Result<(), ReconcileError> {
+        let refused = |error: ApiError| ReconcileError::from_error(id, &error, Reason::RemovalRejected);
         let Some(kind) = self.stored_kind(id).await.map_err(refused)? else { return Ok(()) };
         let (ask, shared, object, policy) =
-            (Ask::Remove(disposal), self.shared.clone(), self.object.clone(), self.order.policy.clone());
+            (Attempt::Remove(disposal), self.shared.clone(), self.object.clone(), self.order.policy.clone());
         let owner = Owner { hub: &shared.hub_id, object: &object };
         for _ in 0..=ATTEMPTS {
             let live = match self.outcome.memory.take_awaiting_permit(id, ask) {
@@ -125,6 +132,6 @@ impl Pass {
                 Err(error) => return Err(refused(error)),
             }
         }
-        Err(Setback::contended(id))
+        Err(ReconcileError::contended(id))
     }
 }

@@ -15,12 +15,12 @@ use fleetsync_model::{
     pacing::Backoff,
 };
 
-use super::{copies::Copies, memory::Shelved};
+use super::{copies::Copies, memory::PackedMemory};
 use crate::{messages::Dispatch, supervision::Incarnation};
 
 /// Whether a create of ours could still land. While it could, absence proves nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Doubt {
+pub enum PendingCreate {
     #[default]
     None,
     /// No answer came, and the member has not been heard from since this time.
@@ -29,7 +29,7 @@ pub enum Doubt {
     Until(Instant),
 }
 
-impl Doubt {
+impl PendingCreate {
     pub fn is_over(self, now: Instant) -> bool {
         match self {
             Self::None => true,
@@ -44,7 +44,7 @@ pub struct Slot {
     /// `None` once withdrawn. The slot stays while a pass runs or a doubt lasts.
     pub dispatch: Option<Dispatch>,
     /// Lent to the pass that is running.
-    pub memory: Shelved,
+    pub memory: PackedMemory,
     /// Set to make the running pass stop before its next request.
     pub running: Option<Rc<Cell<bool>>>,
     /// What the watch has shown since the last pass began: the last state of each resource that changed.
@@ -52,7 +52,7 @@ pub struct Slot {
     pub report: Option<Arc<Report>>,
     /// The last pass put itself off until the first list of a kind is in, or has failed.
     pub awaits_list: bool,
-    pub doubt: Doubt,
+    pub doubt: PendingCreate,
     pub backoff: Backoff,
     /// Until then only a new order starts a pass.
     pub not_before: Option<Instant>,
@@ -96,8 +96,8 @@ impl Slots {
     /// Another object's write may make a copy this one's until `end`.
     pub fn expect_write(&mut self, id: ObjectId, end: Instant) {
         let slot = self.slots.entry(id).or_default();
-        if !matches!(slot.doubt, Doubt::Unanswered(_)) {
-            slot.doubt = Doubt::Until(end);
+        if !matches!(slot.doubt, PendingCreate::Unanswered(_)) {
+            slot.doubt = PendingCreate::Until(end);
         }
     }
 

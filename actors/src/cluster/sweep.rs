@@ -9,7 +9,7 @@ use fleetsync_model::{
     identity::{ClusterName, ResourceId},
     kubefed::{
         FederatedType, Settings,
-        copy::{self, Claim},
+        copy::{self, LabelOwner},
     },
 };
 
@@ -45,12 +45,13 @@ impl Sweep {
         };
         self.address.send(ClusterMessage::Watch(kind.clone()));
         let copies = cache.borrow().copies(&kind);
-        for copy in
-            copies.iter().filter(|copy| !self.ordered.contains(&copy.id) && copy::claim(hub_id, copy) == Claim::Ours)
+        for copy in copies
+            .iter()
+            .filter(|copy| !self.ordered.contains(&copy.id) && copy::label_owner(hub_id, copy) == LabelOwner::Ours)
         {
             let owner = federated.object(&copy.id);
             if store.lock().get(&owner).is_some() {
-                self.supervisor.send(SupervisorMessage::Sighted(owner, self.name.clone()));
+                self.supervisor.send(SupervisorMessage::CopySeen(owner, self.name.clone()));
             } else if copy::may_unlabel(hub_id, copy)
                 && !(federated.is_namespace() && settings.is_system_namespace(&copy.id.name))
                 && hub.find(hub::objects(&owner.kind, owner.namespace.as_deref()), &owner.name).await?.is_none()
@@ -71,7 +72,7 @@ impl Sweep {
 impl ClusterActor {
     /// Each probe starts one, so whatever this one misses is not lost.
     pub(super) fn sweep(&mut self, context: &mut Context<Self>) {
-        let (Some(realm), Some(session), false) = (self.shared.kubefed.clone(), self.session.clone(), self.is_sweeping)
+        let (Some(state), Some(session), false) = (self.shared.kubefed.clone(), self.session.clone(), self.is_sweeping)
         else {
             return;
         };
@@ -84,9 +85,9 @@ impl ClusterActor {
             ordered: self.slots.resources().cloned().collect(),
         };
         let all = async move {
-            let types = realm.types.lock().clone();
+            let types = state.types.lock().clone();
             for federated in types {
-                if let Err(error) = sweep.over(&federated, &realm.settings).await {
+                if let Err(error) = sweep.over(&federated, &state.settings).await {
                     tracing::debug!(kind = federated.target.kind, %error, "cannot look for strays");
                 }
             }

@@ -21,7 +21,7 @@ use super::{
     memory::Memory,
     pass::{Outcome, Pass},
     queue::Lane,
-    slots::{Doubt, Slot},
+    slots::{PendingCreate, Slot},
 };
 use crate::messages::{ClusterMessage, Dispatch, History, ObjectMessage};
 
@@ -44,14 +44,14 @@ impl ClusterActor {
             .get_mut(&id)
             .is_none_or(|slot| slot.dispatch.as_ref().is_none_or(|last| last.from != dispatch.from));
         let Some(slot) = self.slots.accept(dispatch) else { return };
-        if history == History::MayHoldCopies && slot.doubt == Doubt::None {
+        if history == History::MayHoldCopies && slot.doubt == PendingCreate::None {
             // Whoever came before this actor may have died with a create in flight.
-            slot.doubt = self.health.first_contact.map_or(Doubt::Unanswered(Instant::now()), |first| {
-                Doubt::Until(first + self.shared.config.members.timeout.0)
+            slot.doubt = self.health.first_contact.map_or(PendingCreate::Unanswered(Instant::now()), |first| {
+                PendingCreate::Until(first + self.shared.config.members.timeout.0)
             });
         }
         if history == History::JustWritten && is_first {
-            slot.doubt = Doubt::Unanswered(Instant::now());
+            slot.doubt = PendingCreate::Unanswered(Instant::now());
         }
         self.queue.push(&id, lane);
         self.answer_if_untouched(&id);
@@ -60,7 +60,7 @@ impl ClusterActor {
     /// A member that never got a write has nothing to remove, so it need not be up to say so.
     fn answer_if_untouched(&mut self, id: &ObjectId) {
         let is_untouched =
-            |slot: &&mut Slot| slot.running.is_none() && !slot.memory.is_touched() && slot.doubt == Doubt::None;
+            |slot: &&mut Slot| slot.running.is_none() && !slot.memory.is_touched() && slot.doubt == PendingCreate::None;
         let Some(slot) = self.slots.get_mut(id).filter(is_untouched) else { return };
         if let Some(Dispatch { order, history: History::Untouched, .. }) = &slot.dispatch
             && order.apply.is_empty()
@@ -83,7 +83,7 @@ impl ClusterActor {
             return context.stop();
         }
         let now = Instant::now();
-        let concurrency = self.shared.crowd.share().min(self.shared.config.members.concurrency.get() as usize);
+        let concurrency = self.shared.concurrency.share().min(self.shared.config.members.concurrency.get() as usize);
         while self.queue.running() < concurrency
             && let Some((id, lane)) = self.queue.peek(now)
         {
@@ -107,7 +107,7 @@ impl ClusterActor {
             }
             if lane == Lane::Retry {
                 if let Err(delay) = self.retry_budget.try_take() {
-                    self.alarm.ring_by(now + delay, &self.address, ClusterMessage::Work);
+                    self.timer.fire_by(now + delay, &self.address, ClusterMessage::Work);
                     break;
                 }
                 self.meters.retries.inc();
@@ -115,10 +115,10 @@ impl ClusterActor {
             self.start_pass(id, lane, session, context);
         }
         if let Some(due) = self.queue.next_timer().filter(|&due| due > now) {
-            self.alarm.ring_by(due, &self.address, ClusterMessage::Work);
+            self.timer.fire_by(due, &self.address, ClusterMessage::Work);
         }
-        self.at_work =
-            (self.queue.running() > 0).then(|| self.at_work.take().unwrap_or_else(|| self.shared.crowd.join()));
+        self.budget_share = (self.queue.running() > 0)
+            .then(|| self.budget_share.take().unwrap_or_else(|| self.shared.concurrency.join()));
         self.meters.queue_depth.set(self.queue.waiting() as i64);
     }
 
@@ -172,7 +172,7 @@ impl ClusterActor {
         } = outcome;
         (slot.memory, slot.running, slot.awaits_list) = (memory.into(), None, awaits_list);
         if unanswered_create {
-            slot.doubt = Doubt::Unanswered(now);
+            slot.doubt = PendingCreate::Unanswered(now);
         }
         self.meters.repairs.inc_by(repairs);
         if let Some((order, dispatch)) = rescoped.filter(|_| !superseded).zip(slot.dispatch.clone()) {
@@ -194,7 +194,7 @@ impl ClusterActor {
             (slot.backoff, slot.not_before) = (Backoff::default(), None);
         }
 
-        if let Doubt::Until(end) = slot.doubt
+        if let PendingCreate::Until(end) = slot.doubt
             && unconfirmed
         {
             next.push(end);

@@ -3,9 +3,9 @@
 //! Its kinds get the same actors as the native ones, under a second Supervisor. So the two fleets
 //! stay apart, and all work on KubeFed's kinds can stop at once.
 
-mod surroundings;
+mod inputs;
+mod lock;
 mod types;
-mod warden;
 
 use std::{collections::HashMap, future::pending, sync::Arc};
 
@@ -24,7 +24,7 @@ use crate::{
     hub::{self, Hub},
     messages::SupervisorMessage,
     metrics::ActorKind,
-    object::Precedence,
+    object::StatusWritePriority,
     observer::Observer,
     operator::{Error, Shared},
     supervision::{self, Address, Arbiters},
@@ -37,7 +37,7 @@ const EVENTS_WAITING: usize = 1000;
 type NamespacedName = (Arc<str>, Arc<str>);
 
 /// What the actors of KubeFed's kinds share.
-pub struct Realm {
+pub struct KubeFedState {
     pub settings: Settings,
     /// By namespace.
     pub limits: Mutex<HashMap<Arc<str>, Limit>>,
@@ -47,7 +47,7 @@ pub struct Realm {
     events: mpsc::Sender<(Value, Metadata, Event)>,
 }
 
-impl Realm {
+impl KubeFedState {
     pub fn record(&self, object: &HubObject, event: Event) {
         self.record_on(hub::reference(object), &object.metadata, event);
     }
@@ -62,18 +62,18 @@ pub async fn serve(native: &Shared, observer: &Observer) -> Error {
     if !native.config.kubefed.enabled || !native.keeps_members() {
         return pending().await;
     }
-    let mut warden = warden::Warden::new(native);
+    let mut lock = lock::LockWatch::new(native);
     loop {
         let hub = match native.hub.connection.fork() {
             Ok(connection) => Hub { connection, ..native.hub.clone() },
             Err(error) => return Error::HubClient(error.into()),
         };
         let fence = hub.connection.fence().clone();
-        let settings = warden.until_clear(&fence).await;
+        let settings = lock.until_clear(&fence).await;
         tracing::info!(scope = ?settings.scope, "serving KubeFed's kinds");
         tokio::select! {
             error = term(native, hub, settings.clone(), observer).instrument(tracing::error_span!("kubefed")) => return error,
-            () = warden.until_changed(&settings, &fence) => fence.close(),
+            () = lock.until_changed(&settings, &fence) => fence.close(),
         }
     }
 }
@@ -91,14 +91,14 @@ async fn term(native: &Shared, hub: Hub, settings: Settings, observer: &Observer
         config: settings.applied_to(&native.config),
         hub: hub.clone(),
         hub_id: native.hub_id.clone(),
-        library: native.library.clone(),
+        hub_resources: native.hub_resources.clone(),
         metrics: native.metrics.clone(),
-        texts: native.texts.clone(),
-        turns: native.turns.clone(),
-        crowd: native.crowd.clone(),
+        interner: native.interner.clone(),
+        pacer: native.pacer.clone(),
+        concurrency: native.concurrency.clone(),
         workers: native.workers.clone(),
-        precedence: Precedence::new(native.config.hub.concurrency),
-        kubefed: Some(Realm { settings, limits, preferences, types, events }.into()),
+        priority: StatusWritePriority::new(native.config.hub.concurrency),
+        kubefed: Some(KubeFedState { settings, limits, preferences, types, events }.into()),
     });
     let (address, inbox) = supervision::mailbox(shared.metrics.mailbox(ActorKind::Supervisor, None));
     *observer.kubefed.lock() = Some(address.clone());
@@ -113,10 +113,10 @@ async fn term(native: &Shared, hub: Hub, settings: Settings, observer: &Observer
     }
 }
 
-pub async fn follow_hub(shared: Arc<Shared>, realm: Arc<Realm>, to: Address<SupervisorMessage>) {
-    let path = hub::kubefed_core(&realm.settings.own.namespace.0, hub::KUBEFED_CLUSTERS);
+pub async fn follow_hub(shared: Arc<Shared>, state: Arc<KubeFedState>, to: Address<SupervisorMessage>) {
+    let path = hub::kubefed_core(&state.settings.own.namespace.0, hub::KUBEFED_CLUSTERS);
     let clusters = watches::follow_members(&shared, &to, "KubeFedCluster", path, kubefed::cluster::decode);
-    let follower = Follower { shared: shared.clone(), realm, to: to.clone() };
+    let follower = Follower { shared: shared.clone(), state, to: to.clone() };
     future::join(clusters, follower.follow_types()).await;
 }
 
@@ -124,6 +124,6 @@ pub async fn follow_hub(shared: Arc<Shared>, realm: Arc<Realm>, to: Address<Supe
 #[derive(Clone)]
 struct Follower {
     shared: Arc<Shared>,
-    realm: Arc<Realm>,
+    state: Arc<KubeFedState>,
     to: Address<SupervisorMessage>,
 }

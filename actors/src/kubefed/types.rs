@@ -72,13 +72,13 @@ impl Running {
 
 impl Follower {
     pub(super) async fn follow_types(&self) {
-        let Self { shared, realm, to } = self;
-        if !realm.settings.propagates {
+        let Self { shared, state, to } = self;
+        if !state.settings.propagates {
             return;
         }
         let (configs, changed) = (RefCell::new(BTreeMap::new()), Rc::new(Notify::new()));
         let list = HubWatch { kind: "FederatedTypeConfig".into(), namespace: None };
-        let path = hub::kubefed_core(&realm.settings.own.namespace.0, PLURAL);
+        let path = hub::kubefed_core(&state.settings.own.namespace.0, PLURAL);
         let watching = follow(shared, to, (list, Concerns::NoRemoval), path, TypeConfig::decode, |event| {
             let named = |config: TypeConfig| (config.metadata.name.clone(), config);
             match event {
@@ -106,7 +106,7 @@ impl Follower {
             let living = configs.get("namespaces").filter(|config| config.metadata.deletion_timestamp.is_none());
             let declared = living.and_then(TypeConfig::declared).map(Arc::new);
             if declared.as_ref() != limits.as_ref().map(|(kind, _)| kind) {
-                let list = HubWatch { kind: super::surroundings::LIMITS.into(), namespace: None };
+                let list = HubWatch { kind: super::inputs::LIMITS.into(), namespace: None };
                 self.to.send(SupervisorMessage::Readability(list, None));
                 limits = declared.map(|kind| {
                     let (this, followed) = (self.clone(), kind.clone());
@@ -120,17 +120,17 @@ impl Follower {
             }
             let knows_namespaces = limits.as_ref().is_some_and(|(_, running)| running.is_listed());
             let wanted: Vec<_> =
-                configs.values().map(|config| config.running(&self.realm.settings, knows_namespaces)).collect();
+                configs.values().map(|config| config.running(&self.state.settings, knows_namespaces)).collect();
             self.run_only(&wanted.iter().flatten().collect::<Vec<_>>(), &mut kinds, changed);
 
             let mut has_failed = false;
             for (config, wanted) in configs.values().zip(wanted) {
                 let running = wanted.as_ref().ok().filter(|kind| kinds.get(*kind).is_some_and(Running::is_listed));
                 // Until the lists are in, the stored status stands. That keeps a restart silent.
-                let is_starting = running.is_none() && config.running(&self.realm.settings, limits.is_some()).is_ok();
+                let is_starting = running.is_none() && config.running(&self.state.settings, limits.is_some()).is_ok();
                 let status = (!is_starting || config.status.observed_generation != config.metadata.generation)
                     .then(|| config.status_for(running.map(|kind| &**kind)));
-                match self.tend(config, status.filter(|status| *status != config.status), wanted.as_ref().err()).await {
+                match self.sync(config, status.filter(|status| *status != config.status), wanted.as_ref().err()).await {
                     Err(error) if error.code() == Some(409) => has_failed = true,
                     Err(error) => {
                         tracing::warn!(%error, name = config.metadata.name, "cannot update a FederatedTypeConfig; trying again");
@@ -150,7 +150,7 @@ impl Follower {
     }
 
     fn source(&self, kind: &Arc<FederatedType>) -> Source {
-        Source { kind: ObjectKind::KubeFed(kind.clone()), namespace: self.realm.settings.confined_to().map(Into::into) }
+        Source { kind: ObjectKind::KubeFed(kind.clone()), namespace: self.state.settings.confined_to().map(Into::into) }
     }
 
     /// The objects of a kind that stops lose their actors, and keep their copies.
@@ -179,7 +179,7 @@ impl Follower {
             };
             kinds.entry(kind.clone()).or_insert_with(|| Running::start(changed, work));
         }
-        *self.realm.types.lock() =
+        *self.state.types.lock() =
             kinds.iter().filter(|(_, running)| running.is_listed()).map(|(kind, _)| kind.clone()).collect();
     }
 
@@ -190,20 +190,20 @@ impl Follower {
         let is_well_named = object.id.namespace.as_ref() == Some(&object.id.name);
         if !is_well_named {
             let message = "a FederatedNamespace must have the name of its namespace";
-            self.realm.record(object, status::Event::new(EventType::Warning, "InvalidName", message));
+            self.state.record(object, status::Event::new(EventType::Warning, "InvalidName", message));
         }
-        is_well_named && !self.realm.settings.is_system_namespace(&object.id.name)
+        is_well_named && !self.state.settings.is_system_namespace(&object.id.name)
     }
 
     /// Makes one write at most. The watch then shows it, and the next follows.
-    async fn tend(
+    async fn sync(
         &self,
         config: &TypeConfig,
         status: Option<impl serde::Serialize>,
         obstacle: Option<&String>,
     ) -> Result<(), ApiError> {
         let metadata = &config.metadata;
-        let path = hub::kubefed_core(&self.realm.settings.own.namespace.0, PLURAL).join(&metadata.name);
+        let path = hub::kubefed_core(&self.state.settings.own.namespace.0, PLURAL).join(&metadata.name);
         let mut finalizers = metadata.finalizers.clone();
         let request =
             match (metadata.deletion_timestamp.is_some(), finalizers.iter().any(|one| one == TYPE_FINALIZER), status) {

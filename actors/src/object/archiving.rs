@@ -14,7 +14,7 @@ use fleetsync_model::{
 };
 
 use super::{Definition, ObjectActor};
-use crate::{client::ApiError, messages::ObjectMessage, revisions::Archive, task::Alarm};
+use crate::{client::ApiError, messages::ObjectMessage, revisions::Archive, task::Timer};
 
 #[derive(Default)]
 pub struct Archiving {
@@ -25,7 +25,7 @@ pub struct Archiving {
     is_busy: bool,
     retry_at: Option<Instant>,
     backoff: Backoff,
-    alarm: Alarm,
+    timer: Timer,
 }
 
 fn unavailable(id: &str, why: &str) -> Failure {
@@ -63,11 +63,11 @@ impl ObjectActor {
         self.revisions_to_keep().is_some_and(|keep| keep.is_empty() && self.archiving.kept != Some(keep))
     }
 
-    pub(super) fn tend_revisions(&mut self, context: &mut Context<Self>) {
+    pub(super) fn sync_revisions(&mut self, context: &mut Context<Self>) {
         let Some(keep) = self.revisions_to_keep().filter(|_| !self.archiving.is_busy) else { return };
         match self.archiving.retry_at {
             Some(due) if due > Instant::now() && self.archiving.kept.as_ref().is_none_or(|kept| *kept == keep) => {
-                return self.archiving.alarm.ring_by(due, &self.address, ObjectMessage::Step);
+                return self.archiving.timer.fire_by(due, &self.address, ObjectMessage::Step);
             }
             None if self.archiving.kept.as_ref() == Some(&keep) && !self.lacks_revisions() => return,
             _ => {}

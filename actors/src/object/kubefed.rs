@@ -5,40 +5,40 @@ use std::collections::BTreeSet;
 use fleetsync_model::{
     identity::ClusterName,
     intent::Intent,
-    kubefed::{self, Surroundings, mirror::Outcome, replicas},
+    kubefed::{self, PlanInputs, mirror::Outcome, replicas},
     plan::{Aim, Plan},
 };
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use super::{Definition, ObjectActor, ledger::Ledger, writes::Write};
+use super::{Definition, ObjectActor, versions::PropagatedVersions, writes::Write};
 use crate::{client::request::Request, hub};
 
 #[derive(Default)]
 pub struct Mirroring {
-    pub ledger: Ledger,
+    pub versions: PropagatedVersions,
     /// Clusters that hold a copy, and may be missing from the intent.
     sighted: BTreeSet<ClusterName>,
 }
 
 impl ObjectActor {
-    fn surroundings(&self) -> Option<Surroundings<'_>> {
-        let (realm, id) = (self.shared.kubefed.as_ref()?, &self.object.id);
+    fn inputs(&self) -> Option<PlanInputs<'_>> {
+        let (state, id) = (self.shared.kubefed.as_ref()?, &self.object.id);
         let namespace = id.namespace.clone().unwrap_or_default();
-        Some(Surroundings {
-            settings: &realm.settings,
+        Some(PlanInputs {
+            settings: &state.settings,
             fleet: &self.fleet.members,
-            limit: realm.limits.lock().get(&namespace).cloned().unwrap_or_default(),
-            preference: realm.preferences.lock().get(&(namespace, id.name.clone())).cloned(),
+            limit: state.limits.lock().get(&namespace).cloned().unwrap_or_default(),
+            preference: state.preferences.lock().get(&(namespace, id.name.clone())).cloned(),
         })
     }
 
     /// `None` until the recorded versions have been read: without them every copy would be written again.
     pub(super) fn plan_for_kubefed(&self) -> Option<Plan> {
-        let (theirs, ledger) = (self.object.kubefed.as_ref()?, &self.mirroring.as_ref()?.ledger);
-        let recorded = ledger.recorded(theirs).or(self.object.is_deleting().then(Default::default))?;
+        let (theirs, versions) = (self.object.kubefed.as_ref()?, &self.mirroring.as_ref()?.versions);
+        let recorded = versions.recorded(theirs).or(self.object.is_deleting().then(Default::default))?;
         let unread = self.fleet.unread.concerning(&self.object.id).cloned();
-        Some(Plan { recorded, unread, ..kubefed::plan(&self.object, theirs, &self.surroundings()?) })
+        Some(Plan { recorded, unread, ..kubefed::plan(&self.object, theirs, &self.inputs()?) })
     }
 
     pub(super) fn sighted(&mut self, cluster: ClusterName) {
@@ -67,17 +67,17 @@ impl ObjectActor {
 
     /// The next write, once the engine has none.
     pub(super) fn mirror(&self) -> Option<Write> {
-        let (object, realm) = (&*self.object, self.shared.kubefed.as_ref()?);
+        let (object, state) = (&*self.object, self.shared.kubefed.as_ref()?);
         let (theirs, outcome, metadata) = (object.kubefed.as_ref()?, self.outcome()?, &object.metadata);
         let path = hub::object_path(&object.id);
         if let Some(spec) =
-            replicas::schedule(&object.id, theirs, &self.surroundings()?, self.plan.as_ref()?, &self.links.progress())
+            replicas::schedule(&object.id, theirs, &self.inputs()?, self.plan.as_ref()?, &self.links.progress())
         {
             let patch = json!({"metadata": {"resourceVersion": metadata.resource_version}, "spec": spec});
             return Some(Write::Mirror(Request::merge_patch(path, &patch)));
         }
         let status = outcome.status(theirs, metadata.generation, Timestamp::now())?;
-        outcome.warnings(theirs, metadata.generation).into_iter().for_each(|warning| realm.record(object, warning));
+        outcome.warnings(theirs, metadata.generation).into_iter().for_each(|warning| state.record(object, warning));
         Some(Write::Mirror(hub::status_request(path, metadata, status)))
     }
 }

@@ -17,12 +17,12 @@ use fleetsync_model::{
 
 use super::Start;
 use crate::{
-    messages::{ClusterMessage, Dispatch, FleetView, History, Line, ObjectMessage, Urgency},
+    messages::{ClusterHandle, ClusterMessage, Dispatch, FleetView, History, ObjectMessage, Urgency},
     supervision::{Address, Incarnation},
 };
 
 struct Link {
-    line: Line,
+    handle: ClusterHandle,
     dispatch: Dispatch,
     report: Option<Arc<Report>>,
 }
@@ -35,13 +35,13 @@ impl Link {
     }
 
     fn send(&self) {
-        self.line.address.send(ClusterMessage::Dispatch(self.dispatch.clone()));
+        self.handle.address.send(ClusterMessage::Dispatch(self.dispatch.clone()));
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.line.address.send(ClusterMessage::Withdraw(self.dispatch.object.clone(), self.dispatch.from));
+        self.handle.address.send(ClusterMessage::Withdraw(self.dispatch.object.clone(), self.dispatch.from));
     }
 }
 
@@ -84,10 +84,10 @@ impl Links {
         self.ordered.retain(|name| reached.contains(name));
         self.links.retain(|name, link| {
             reached.contains(name)
-                && fleet.lines.get(name).is_some_and(|line| line.incarnation == link.line.incarnation)
+                && fleet.handles.get(name).is_some_and(|handle| handle.incarnation == link.handle.incarnation)
         });
         let mut last = Arc::<Order>::default();
-        for (name, line) in reached.iter().filter_map(|name| fleet.lines.get_key_value(name)) {
+        for (name, handle) in reached.iter().filter_map(|name| fleet.handles.get_key_value(name)) {
             let order = order_for(name).unwrap_or_default();
             // Most clusters get the same one.
             if !Arc::ptr_eq(&order.apply, &last.apply) || order != *last {
@@ -95,7 +95,7 @@ impl Links {
             }
             let order = last.clone();
             if let Some(link) = self.links.get_mut(name) {
-                let after_outage = std::mem::replace(&mut link.line.outages, line.outages) != line.outages;
+                let after_outage = std::mem::replace(&mut link.handle.outages, handle.outages) != handle.outages;
                 let is_same = link.dispatch.order.covers(&order, &stored.resources);
                 if !is_same || after_outage {
                     link.replace_order(order, if is_same { Urgency::Resync } else { Urgency::Edit }, &mut self.serials);
@@ -116,7 +116,7 @@ impl Links {
                 history,
                 reply_to: self.address.clone(),
             };
-            let mut link = Link { line: line.clone(), dispatch, report: None };
+            let mut link = Link { handle: handle.clone(), dispatch, report: None };
             link.replace_order(order, urgency, &mut self.serials);
             self.links.insert(name.clone(), link.into());
             changed.push(name.clone());

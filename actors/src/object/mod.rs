@@ -5,12 +5,12 @@
 
 mod archiving;
 mod kubefed;
-mod ledger;
 mod links;
 mod planning;
-mod precedence;
-mod returning;
+mod priority;
 mod selecting;
+mod status_back;
+mod versions;
 mod writes;
 
 use std::{sync::Arc, time::Instant};
@@ -35,17 +35,17 @@ use k8s_openapi::jiff::Timestamp;
 use archiving::Archiving;
 use kubefed::Mirroring;
 use links::Links;
-pub use precedence::Precedence;
-use precedence::Turn;
-use returning::{Backlog, Returning};
+pub use priority::StatusWritePriority;
+use priority::Turn;
 use selecting::Selecting;
+use status_back::{Backlog, StatusBackWriter};
 use writes::Write;
 
 use crate::{
     messages::{FleetView, ObjectMessage, Urgency},
     operator::Shared,
     supervision::{Address, Incarnation},
-    task::Alarm,
+    task::Timer,
 };
 
 /// How many times `hub.status_delay` a report may wait if it only confirms the stored status.
@@ -94,11 +94,11 @@ pub struct ObjectActor {
     /// All is well and on record, so the status says all that the plan would.
     is_at_rest: bool,
     /// Rings when the plan runs out.
-    expiry: Alarm,
+    expiry: Timer,
     links: Links,
     archiving: Archiving,
     selecting: Selecting,
-    returning: Returning,
+    status_back: StatusBackWriter,
     /// Only for KubeFed's kinds.
     mirroring: Option<Box<Mirroring>>,
     definition: Definition,
@@ -113,7 +113,7 @@ pub struct ObjectActor {
     moving_since: Option<Instant>,
     /// Since every member last had answered, or one failed.
     reports_written: u32,
-    alarm: Alarm,
+    timer: Timer,
     draining: bool,
 }
 
@@ -140,17 +140,17 @@ impl ObjectActor {
             plan: None,
             basis: Basis::default(),
             is_at_rest: false,
-            expiry: Alarm::default(),
+            expiry: Timer::default(),
             archiving: Archiving::default(),
             selecting: Selecting::default(),
-            returning: Returning::default(),
+            status_back: StatusBackWriter::default(),
             hub_line: HubLine::Idle,
             turn: Turn::Unasked,
             in_doubt: None,
             backoff: Backoff::default(),
             moving_since: None,
             reports_written: 0,
-            alarm: Alarm::default(),
+            timer: Timer::default(),
             draining: false,
         }
     }
@@ -213,13 +213,13 @@ impl ObjectActor {
         if !self.must_reread {
             self.dispatch();
         }
-        self.tend_revisions(context);
-        self.tend_ledger(context);
+        self.sync_revisions(context);
+        self.sync_versions(context);
         let backlog = self.return_status(context);
         match self.hub_line {
             HubLine::Busy | HubLine::Finished => {}
             HubLine::BackingOff(until) if until > Instant::now() => {
-                self.alarm.ring_by(until, &self.address, ObjectMessage::Step)
+                self.timer.fire_by(until, &self.address, ObjectMessage::Step)
             }
             HubLine::Idle | HubLine::BackingOff(_) => {
                 // What statusBack wrote is taken back before the object goes.
@@ -267,7 +267,7 @@ impl ObjectActor {
             }
             Definition::Unchecked | Definition::Present => match self.recheck_definition_at {
                 Some(due) if due <= Instant::now() => return Some(Write::CheckDefinition),
-                Some(due) => self.alarm.ring_by(due, &self.address, ObjectMessage::Step),
+                Some(due) => self.timer.fire_by(due, &self.address, ObjectMessage::Step),
                 None => {}
             },
         }
@@ -305,11 +305,11 @@ impl ObjectActor {
             assessment.events = mirror::events(&object, theirs, &assessment.status, assessment.events);
         }
         if let Some(end) = uncounted_until.filter(|_| !assessment.status.evictions.is_empty()) {
-            self.alarm.ring_by(end, &self.address, ObjectMessage::Step);
+            self.timer.fire_by(end, &self.address, ObjectMessage::Step);
         }
         let graces = assessment.status.evictions.iter().filter_map(|eviction| eviction.grace_ends(settings));
         if let Some(due) = graces.chain(assessment.wake_at).min() {
-            self.alarm.ring_by(
+            self.timer.fire_by(
                 Instant::now() + due.duration_since(now).unsigned_abs(),
                 &self.address,
                 ObjectMessage::Step,
@@ -323,7 +323,7 @@ impl ObjectActor {
         if !holds_up_work && assessment.status == *stored {
             self.moving_since = None;
             self.reports_written *= u32::from(self.links.any_unanswered(Urgency::Edit, &self.fleet));
-            self.is_at_rest = object.kubefed.is_none() && self.object.is_said_to_be_well();
+            self.is_at_rest = object.kubefed.is_none() && self.object.is_ready();
             return None;
         }
         if holds_up_work || assessment.is_urgent {
@@ -338,7 +338,7 @@ impl ObjectActor {
         let may_wait = self.links.any_unanswered(Urgency::Edit, &self.fleet)
             && self.shared.store.lock().dependants(&self.object.id).is_empty();
         let outstanding = if may_wait {
-            let is_connecting = self.shared.turns.connecting_until().is_some();
+            let is_connecting = self.shared.pacer.connecting_until().is_some();
             Outstanding::Answers { reports_written: self.reports_written, is_connecting }
         } else {
             Outstanding::Nothing
@@ -347,7 +347,7 @@ impl ObjectActor {
         let due = *self.moving_since.get_or_insert_with(Instant::now) + delay;
         let waiting = due > Instant::now();
         if waiting {
-            self.alarm.ring_by(due, &self.address, ObjectMessage::Step);
+            self.timer.fire_by(due, &self.address, ObjectMessage::Step);
         }
         !waiting
     }
@@ -369,7 +369,7 @@ impl Handler<ObjectMessage> for ObjectActor {
             ObjectMessage::Step => return self.step(context),
             ObjectMessage::ObjectChanged(object) => self.accept_if_newer(object),
             ObjectMessage::Replan => self.plan = None,
-            ObjectMessage::Sighted(cluster) => self.sighted(cluster),
+            ObjectMessage::CopySeen(cluster) => self.sighted(cluster),
             ObjectMessage::Selected(spec, result) => self.selected(&spec, result),
             ObjectMessage::Reread => self.must_reread = true,
             ObjectMessage::FleetChanged(fleet) => {
@@ -384,11 +384,11 @@ impl Handler<ObjectMessage> for ObjectActor {
                     self.reports_written = 0;
                 }
                 let has_runs = !report.jobs.is_empty();
-                let confirms = self.links.reported(&cluster, serial, report) && self.object.is_said_to_be_well();
+                let confirms = self.links.reported(&cluster, serial, report) && self.object.is_ready();
                 // Assessing after each of many reports would cost the square of the fleet's size.
                 if confirms && self.links.any_unanswered(Urgency::Resync, &self.fleet) {
                     let due = Instant::now() + self.shared.config.hub.status_delay.0 * CONFIRMATION_DELAYS;
-                    return self.alarm.ring_by(due, &self.address, ObjectMessage::Step);
+                    return self.timer.fire_by(due, &self.address, ObjectMessage::Step);
                 }
                 let has_step_to_come = matches!(self.turn, Turn::Awaited);
                 if !has_runs

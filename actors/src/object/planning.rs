@@ -28,7 +28,7 @@ impl ObjectActor {
             .flat_map(|plan| plan.selected.keys())
             .chain(self.object.status.clusters.iter().map(|entry| &entry.name));
         // After a restart, a member's first answer only confirms a status that says all is well.
-        let is_well = self.object.is_said_to_be_well();
+        let is_well = self.object.is_ready();
         own.any(|name| match (before.health_of(name), self.fleet.health_of(name)) {
             ((Some(Contact::NotProbed), was), (Some(Contact::Ready), is)) if is_well => was != is,
             (was, is) => was != is,
@@ -101,7 +101,7 @@ impl ObjectActor {
             return;
         };
         if let Some(end) = plan.expires {
-            self.expiry.ring_by(
+            self.expiry.fire_by(
                 Instant::now() + end.duration_since(now).unsigned_abs(),
                 &self.address,
                 ObjectMessage::Step,

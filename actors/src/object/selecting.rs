@@ -11,8 +11,8 @@ use fleetsync_model::{api::FederatedSpec, failure::Failure, identity::ResourceId
 
 use super::ObjectActor;
 use crate::{
-    library::{Reader, Selection, Trouble},
     messages::ObjectMessage,
+    sources::{Reader, SelectError, Selection},
 };
 
 /// A tool that changes many resources is given this long, so that they are read together.
@@ -56,17 +56,21 @@ impl ObjectActor {
             return self.selecting.result = Some(Ok(Arc::default()));
         }
         let (shared, address, followed) = (self.shared.clone(), self.address.clone(), spec.clone());
-        let mut reader =
-            Reader::once(shared.library.clone(), self.object.id.clone(), spec.clone(), &self.object.status.inventory)
-                .with_earlier_secrets(earlier_secrets.clone())
-                .following();
+        let mut reader = Reader::once(
+            shared.hub_resources.clone(),
+            self.object.id.clone(),
+            spec.clone(),
+            &self.object.status.inventory,
+        )
+        .with_earlier_secrets(earlier_secrets.clone())
+        .following();
         let follow = async move {
             let (retry, mut backoff) = (&shared.config.retry, Backoff::default());
             loop {
                 let result = match reader.read().await {
                     Ok(selection) => Ok(selection.into()),
-                    Err(Trouble::Failed(failure)) => Err(failure),
-                    Err(Trouble::Unanswered(error)) => {
+                    Err(SelectError::Failed(failure)) => Err(failure),
+                    Err(SelectError::Unanswered(error)) => {
                         let delay = backoff.next(retry.min_backoff.0, retry.max_backoff.0, fastrand::f64());
                         tracing::warn!(%error, "cannot read what it selects; trying again");
                         address.note_error(&format!("the hub: {error}"), Some(Instant::now() + delay));

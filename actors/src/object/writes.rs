@@ -84,7 +84,7 @@ impl ObjectActor {
                 None
             }
         };
-        let urgent = matches!(write, Write::AddFinalizer | Write::Status(..)).then(|| self.shared.precedence.urgent());
+        let urgent = matches!(write, Write::AddFinalizer | Write::Status(..)).then(|| self.shared.priority.urgent());
         if let Write::Status(status, _) | Write::Report(status, _) = &write {
             self.moving_since = None;
             self.reports_written = self.reports_written.saturating_add(matches!(write, Write::Report(..)).into());
@@ -118,8 +118,8 @@ impl ObjectActor {
                     if error.code() == Some(409)
                         && based_on.metadata.resource_version != actor.object.metadata.resource_version => {}
                 Err(error) => {
-                    if let Some((realm, warning)) = actor.shared.kubefed.as_ref().zip(write.kubefed_warning(&error)) {
-                        realm.record(&based_on, warning);
+                    if let Some((state, warning)) = actor.shared.kubefed.as_ref().zip(write.kubefed_warning(&error)) {
+                        state.record(&based_on, warning);
                     }
                     actor.failed(&error);
                 }
@@ -131,7 +131,7 @@ impl ObjectActor {
     fn ask_for_a_turn(&mut self, context: &mut Context<Self>) {
         self.turn = Turn::Awaited;
         let shared = self.shared.clone();
-        context.spawn(async move { shared.precedence.turn().await }.into_actor(self).map(|turn, actor, _| {
+        context.spawn(async move { shared.priority.turn().await }.into_actor(self).map(|turn, actor, _| {
             actor.turn = turn;
             actor.address.send(ObjectMessage::Step);
         }));

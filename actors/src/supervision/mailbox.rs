@@ -22,7 +22,7 @@ use crate::metrics::MailboxMeters;
 /// Messages handled before the other actors on the arbiter get a turn.
 const BATCH: u64 = 32;
 
-pub trait Letter: actix::Message<Result = ()> + Send + 'static {
+pub trait KeyedMessage: actix::Message<Result = ()> + Send + 'static {
     type Key: Clone + Debug + Eq + Hash + Send;
 
     fn key(&self) -> Self::Key;
@@ -53,12 +53,12 @@ pub struct Reading {
     pub error: Option<LastError>,
 }
 
-struct Mailbox<M: Letter> {
+struct Mailbox<M: KeyedMessage> {
     state: Mutex<State<M>>,
     meters: MailboxMeters,
 }
 
-struct State<M: Letter> {
+struct State<M: KeyedMessage> {
     queue: BTreeMap<u64, (M, Instant)>,
     places: HashMap<M::Key, u64>,
     sent: u64,
@@ -70,7 +70,7 @@ struct State<M: Letter> {
     error: Option<LastError>,
 }
 
-pub fn mailbox<M: Letter>(meters: MailboxMeters) -> (Address<M>, Inbox<M>) {
+pub fn mailbox<M: KeyedMessage>(meters: MailboxMeters) -> (Address<M>, Inbox<M>) {
     meters.actors.inc();
     let state = State {
         queue: BTreeMap::new(),
@@ -86,15 +86,15 @@ pub fn mailbox<M: Letter>(meters: MailboxMeters) -> (Address<M>, Inbox<M>) {
     (Address(mailbox.clone()), Inbox(mailbox))
 }
 
-pub struct Address<M: Letter>(Arc<Mailbox<M>>);
+pub struct Address<M: KeyedMessage>(Arc<Mailbox<M>>);
 
-impl<M: Letter> Clone for Address<M> {
+impl<M: KeyedMessage> Clone for Address<M> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<M: Letter> Address<M> {
+impl<M: KeyedMessage> Address<M> {
     /// A message for an actor that is gone is dropped: its successor is told everything afresh.
     pub fn send(&self, message: M) {
         let mut state = self.0.state.lock();
@@ -150,7 +150,7 @@ pub(super) trait Vitals: Send + Sync {
     fn close(&self);
 }
 
-impl<M: Letter> Vitals for Mailbox<M> {
+impl<M: KeyedMessage> Vitals for Mailbox<M> {
     fn busy_at(&self) -> Option<u64> {
         let state = self.state.lock();
         (state.handling || !state.queue.is_empty()).then_some(state.taken)
@@ -178,9 +178,9 @@ impl<M: Letter> Vitals for Mailbox<M> {
     }
 }
 
-pub struct Inbox<M: Letter>(Arc<Mailbox<M>>);
+pub struct Inbox<M: KeyedMessage>(Arc<Mailbox<M>>);
 
-impl<M: Letter> Stream for Inbox<M> {
+impl<M: KeyedMessage> Stream for Inbox<M> {
     type Item = M;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<M>> {
@@ -210,7 +210,7 @@ impl<M: Letter> Stream for Inbox<M> {
     }
 }
 
-impl<M: Letter> Drop for Inbox<M> {
+impl<M: KeyedMessage> Drop for Inbox<M> {
     fn drop(&mut self) {
         self.0.close();
     }

@@ -10,14 +10,14 @@ mod tree;
 use actix::{Actor, AsyncContext, Context, Handler};
 
 pub use arbiters::Arbiters;
-pub use mailbox::{Address, Inbox, Letter, Reading, mailbox};
+pub use mailbox::{Address, Inbox, KeyedMessage, Reading, mailbox};
 pub use tree::{Cause, Finding, Incarnation, Tree};
 
 /// Runs `actor` on the present arbiter, fed from `inbox`, until it stops.
 pub fn drive<A, M>(actor: A, inbox: Inbox<M>) -> impl Future<Output = ()>
 where
     A: Actor<Context = Context<A>> + Handler<M>,
-    M: Letter,
+    M: KeyedMessage,
 {
     let mut context = Context::new();
     context.add_message_stream(inbox);

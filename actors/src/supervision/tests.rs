@@ -21,7 +21,7 @@ impl actix::Message for Command {
     type Result = ();
 }
 
-impl Letter for Command {
+impl KeyedMessage for Command {
     type Key = char;
 
     fn key(&self) -> char {

@@ -22,7 +22,7 @@ use futures::{
 use tracing::{Instrument, Span};
 
 use super::{
-    Address, Arbiters, Letter,
+    Address, Arbiters, KeyedMessage,
     arbiters::ThreadState,
     mailbox::{LastError, Reading, Vitals, mailbox},
 };
@@ -147,7 +147,7 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
     ) -> (Address<M>, Incarnation)
     where
         A: Actor<Context = Context<A>> + Handler<M>,
-        M: Letter,
+        M: KeyedMessage,
     {
         self.lives += 1;
         let incarnation = Incarnation(self.lives);

@@ -8,7 +8,7 @@ use std::{
 
 use fleetsync_model::{
     identity::ObjectId,
-    lease::Vigil,
+    lease::LeaseObserver,
     object::HubObject,
     shard::{Duty, Shard},
 };
@@ -38,7 +38,7 @@ pub struct Handovers {
 impl Handovers {
     pub fn start(shared: Arc<Shared>) -> Self {
         let (pending, changes) = watch::channel(Pending::new());
-        Self { pending, _task: Task(actix::spawn(tend(shared, changes))) }
+        Self { pending, _task: Task(actix::spawn(sync(shared, changes))) }
     }
 
     /// Its actor must have been stopped.
@@ -51,30 +51,31 @@ impl Handovers {
     }
 }
 
-async fn has_no_leader(shared: &Shared, shard: &Shard, vigil: &mut Vigil) -> Result<bool, ApiError> {
+async fn has_no_leader(shared: &Shared, shard: &Shard, observer: &mut LeaseObserver) -> Result<bool, ApiError> {
     let found = shared.hub.find(election::leases(&shared.config.hub.namespace.0), &shard.lease()).await?;
     let (lease, now) = (found.map(serde_json::from_value::<Lease>).transpose()?, Instant::now());
-    Ok(vigil.free_at("", lease.as_ref(), now) <= now)
+    Ok(observer.free_at("", lease.as_ref(), now) <= now)
 }
 
-async fn tend(shared: Arc<Shared>, mut changes: watch::Receiver<Pending>) {
-    let (own, mut vigils) = (&shared.config.hub.shard, BTreeMap::<Shard, Vigil>::new());
+async fn sync(shared: Arc<Shared>, mut changes: watch::Receiver<Pending>) {
+    let (own, mut observers) = (&shared.config.hub.shard, BTreeMap::<Shard, LeaseObserver>::new());
     while let Ok(pending) = changes.wait_for(|pending| !pending.is_empty()).await.map(|pending| pending.clone()) {
         let awaited =
             |object: &Arc<HubObject>| if let Duty::Await(other) = own.duty(object) { Some(other) } else { None };
-        let (awaited, mut absent): (BTreeSet<_>, _) = (pending.values().filter_map(awaited).collect(), BTreeSet::new());
-        vigils.retain(|other, _| awaited.contains(other));
+        let (awaited, mut restarting): (BTreeSet<_>, _) =
+            (pending.values().filter_map(awaited).collect(), BTreeSet::new());
+        observers.retain(|other, _| awaited.contains(other));
         // Read after the objects were: whoever leads that shard next will see their labels.
         for other in awaited {
-            match has_no_leader(&shared, &other, vigils.entry(other.clone()).or_default()).await {
-                Ok(is_absent) => absent.extend(is_absent.then_some(other)),
+            match has_no_leader(&shared, &other, observers.entry(other.clone()).or_default()).await {
+                Ok(is_absent) => restarting.extend(is_absent.then_some(other)),
                 Err(error) => tracing::warn!(%error, "cannot read the Lease of {other}; trying again"),
             }
         }
         let pass_on = async |object: Arc<HubObject>| {
             let next = match own.duty(&object) {
                 Duty::YieldTo(next) => next,
-                Duty::Await(other) if absent.contains(&other) => own.clone(),
+                Duty::Await(other) if restarting.contains(&other) => own.clone(),
                 _ => return,
             };
             let patch = json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "status": {"shard": next.name()}});

@@ -20,7 +20,7 @@ use tracing::Instrument;
 use super::{PARKED, Supervisor};
 use crate::{
     cluster::ClusterActor,
-    messages::{ChildId, ClusterMessage, FleetView, Line, ObjectMessage, SupervisorMessage},
+    messages::{ChildId, ClusterHandle, ClusterMessage, FleetView, ObjectMessage, SupervisorMessage},
     metrics::ActorKind,
     supervision::Incarnation,
     task::Task,
@@ -36,7 +36,7 @@ pub struct Entry {
     contact: Contact,
     /// Its actor has made sure that its copies are to go.
     is_leaving: bool,
-    pub line: Option<Line>,
+    pub handle: Option<ClusterHandle>,
 }
 
 fn parked(record: &MemberRecord) -> MemberVerdict {
@@ -88,8 +88,10 @@ impl Supervisor {
     /// Its actor asks again until it hears back, which it does only once every object is counted.
     pub(super) fn member_leaving(&mut self, name: &ClusterName, from: Incarnation) {
         let is_counted = self.is_synced() && self.unread.0.is_empty();
-        let entry =
-            self.members.get_mut(name).filter(|entry| entry.line.as_ref().is_some_and(|line| line.incarnation == from));
+        let entry = self
+            .members
+            .get_mut(name)
+            .filter(|entry| entry.handle.as_ref().is_some_and(|handle| handle.incarnation == from));
         if let Some(entry) = entry.filter(|_| is_counted) {
             entry.is_leaving = true;
             let record = entry.record.clone();
@@ -107,7 +109,7 @@ impl Supervisor {
         let Some(entry) = self.members.get_mut(&name) else {
             self.pin(&record);
             self.shared.metrics.hold_member(&name);
-            let entry = Entry { record, facts, contact: Contact::NotProbed, is_leaving: false, line: None };
+            let entry = Entry { record, facts, contact: Contact::NotProbed, is_leaving: false, handle: None };
             self.members.insert(name.clone(), entry);
             self.fleet_changed();
             return self.start_member(&name);
@@ -121,11 +123,11 @@ impl Supervisor {
             self.fleet_changed();
         }
         if edited {
-            self.watch_shelves();
+            self.watch_credentials();
         }
-        match self.members.get(&name).and_then(|entry| entry.line.as_ref()) {
+        match self.members.get(&name).and_then(|entry| entry.handle.as_ref()) {
             Some(_) if remapped => self.rebuild(&id),
-            Some(line) => line.address.send(ClusterMessage::RecordChanged(record, facts)),
+            Some(handle) => handle.address.send(ClusterMessage::RecordChanged(record, facts)),
             None if edited => self.rebuild(&id),
             None => self.announce_if_parked(&id),
         }
@@ -156,23 +158,23 @@ impl Supervisor {
         let (address, incarnation) = self.tree.start(id, mailbox_meters, span, move |address, incarnation| {
             ClusterActor::new(shared, meters, supervisor, address, incarnation, record, facts)
         });
-        entry.line = Some(Line { address, incarnation, outages: 0 });
+        entry.handle = Some(ClusterHandle { address, incarnation, outages: 0 });
         self.address.send(SupervisorMessage::PublishFleet);
     }
 
     pub(super) fn health_changed(&mut self, name: &ClusterName, from: Incarnation, contact: Contact, outages: u64) {
         if let Some(entry) = self.members.get_mut(name)
-            && let Some(line) = entry.line.as_mut().filter(|line| line.incarnation == from)
+            && let Some(handle) = entry.handle.as_mut().filter(|handle| handle.incarnation == from)
         {
             self.shared.metrics.member(name).ready.set(i64::from(contact == Contact::Ready));
-            (entry.contact, line.outages) = (contact, outages);
-            self.publication.ring_by(self.next_health_news, &self.address, SupervisorMessage::PublishFleet);
+            (entry.contact, handle.outages) = (contact, outages);
+            self.publication.fire_by(self.next_health_news, &self.address, SupervisorMessage::PublishFleet);
         }
     }
 
     pub(super) fn member_actor_failed(&mut self, name: &ClusterName) {
         let Some(entry) = self.members.get_mut(name) else { return };
-        entry.line = None;
+        entry.handle = None;
         if self.tree.is_parked(&ChildId::Cluster(name.clone())) {
             entry.contact = parked(&entry.record).contact();
         } else if entry.contact == Contact::Ready {
@@ -196,11 +198,11 @@ impl Supervisor {
 
     pub(super) fn publish_fleet(&mut self) {
         let mut view = FleetView { unread: self.unread.clone(), ..FleetView::default() };
-        self.watch_shelves();
+        self.watch_credentials();
         for (name, entry) in self.members.iter().filter(|(_, entry)| entry.record.departure() != Some(OnLeave::Orphan))
         {
             view.members.insert(name.clone(), Member { facts: entry.facts.clone(), contact: entry.contact.clone() });
-            view.lines.extend(entry.line.clone().map(|line| (name.clone(), line)));
+            view.handles.extend(entry.handle.clone().map(|handle| (name.clone(), handle)));
         }
         view.version = self.shared.store.lock().freshness.fleet_version();
         let pairs = u32::try_from(self.objects.len() * self.members.len()).unwrap_or(u32::MAX);

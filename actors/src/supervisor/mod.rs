@@ -1,9 +1,9 @@
 //! The Supervisor: follows the hub, keeps one child per record, and rebuilds a child that fails.
 
+mod credentials;
 mod handover;
 mod members;
 mod objects;
-mod shelves;
 mod views;
 pub mod watches;
 
@@ -20,7 +20,7 @@ use fleetsync_model::{
     tenancy::Namespaces,
 };
 
-pub use shelves::Shelf;
+pub use credentials::CredentialWatch;
 pub use views::Snapshot;
 pub use watches::Source;
 
@@ -30,15 +30,15 @@ use crate::{
     metrics::{ActorKind, MailboxMeters},
     operator::Shared,
     supervision::{Address, Arbiters, Cause, Finding, Incarnation, Tree},
-    task::{Alarm, Task},
+    task::{Task, Timer},
 };
 
 const PARKED: &str = "its actor kept failing and is parked. It is tried again after supervisor.parked_retry, or when the spec changes; the operator's log has the cause";
 
 /// A child that has failed and is waiting to be rebuilt.
 #[derive(Default)]
-struct Absence {
-    rebuild: Alarm,
+struct PendingRestart {
+    rebuild: Timer,
     /// The write that says that it is parked.
     notice: Option<Task<()>>,
 }
@@ -47,24 +47,24 @@ pub struct Supervisor {
     shared: Arc<Shared>,
     address: Address<SupervisorMessage>,
     tree: Tree<ChildId>,
-    absent: HashMap<ChildId, Absence>,
+    restarting: HashMap<ChildId, PendingRestart>,
     members: BTreeMap<ClusterName, members::Entry>,
     objects: BTreeMap<ObjectId, objects::Entry>,
-    unhurried: VecDeque<ObjectId>,
-    next_batch: Alarm,
+    deferred: VecDeque<ObjectId>,
+    next_batch: Timer,
     object_meters: MailboxMeters,
     /// `None` until the members have been listed. No object starts before every list is in: it would decide on half a view.
     fleet: Option<Arc<FleetView>>,
     unlisted: Vec<Source>,
     /// `None` until they have been listed, if tenancy needs them.
     namespaces: Option<Namespaces>,
-    shelves: HashMap<Shelf, Task<()>>,
+    credentials: HashMap<CredentialWatch, Task<()>>,
     unread: Unread,
     /// The writes that tell of those lists on objects that cannot start.
     unread_notice: Option<Task<()>>,
     handovers: handover::Handovers,
-    inspection: Alarm,
-    publication: Alarm,
+    inspection: Timer,
+    publication: Timer,
     next_health_news: Instant,
     draining: bool,
 }
@@ -79,27 +79,27 @@ impl Supervisor {
             // No decision about one of KubeFed's objects rests on another.
             unlisted: if shared.kubefed.is_some() { Vec::new() } else { Source::all(&shared.config.hub) },
             namespaces: (!shared.config.tenancy.enforce).then(Namespaces::new),
-            shelves: HashMap::new(),
+            credentials: HashMap::new(),
             handovers: handover::Handovers::start(shared.clone()),
             shared,
             address,
-            absent: HashMap::new(),
+            restarting: HashMap::new(),
             members: BTreeMap::new(),
             objects: BTreeMap::new(),
-            unhurried: VecDeque::new(),
-            next_batch: Alarm::default(),
+            deferred: VecDeque::new(),
+            next_batch: Timer::default(),
             fleet: None,
             unread: Unread::default(),
             unread_notice: None,
-            inspection: Alarm::default(),
-            publication: Alarm::default(),
+            inspection: Timer::default(),
+            publication: Timer::default(),
             next_health_news: Instant::now(),
             draining: false,
         }
     }
 
     fn rebuild(&mut self, id: &ChildId) {
-        self.absent.remove(id);
+        self.restarting.remove(id);
         match id {
             ChildId::Object(id) => self.start_object(id, crate::object::Start::Rebuilt),
             ChildId::Cluster(name) => self.start_member(name),
@@ -108,7 +108,7 @@ impl Supervisor {
 
     fn remove(&mut self, id: &ChildId) {
         self.tree.remove(id);
-        self.absent.remove(id);
+        self.restarting.remove(id);
     }
 
     fn child_failed(&mut self, id: ChildId, incarnation: Incarnation, cause: &Cause) {
@@ -120,8 +120,8 @@ impl Supervisor {
         } else {
             tracing::warn!(%cause, ?delay, "the actor failed, and will be rebuilt");
         }
-        let absence = self.absent.entry(id.clone()).or_default();
-        absence.rebuild.ring_by(Instant::now() + delay, &self.address, SupervisorMessage::Rebuild(id.clone()));
+        let restart = self.restarting.entry(id.clone()).or_default();
+        restart.rebuild.fire_by(Instant::now() + delay, &self.address, SupervisorMessage::Rebuild(id.clone()));
         if let ChildId::Cluster(name) = &id {
             self.member_actor_failed(name);
         }
@@ -130,8 +130,8 @@ impl Supervisor {
 
     /// A parked child cannot speak for itself. This writes nothing once the hub has the news.
     fn announce_if_parked(&mut self, id: &ChildId) {
-        let busy = |absence: &Absence| absence.notice.as_ref().is_some_and(|notice| !notice.0.is_finished());
-        if !self.tree.is_parked(id) || self.absent.get(id).is_none_or(busy) {
+        let busy = |restart: &PendingRestart| restart.notice.as_ref().is_some_and(|notice| !notice.0.is_finished());
+        if !self.tree.is_parked(id) || self.restarting.get(id).is_none_or(busy) {
             return;
         }
         let _span = id.span().entered();
@@ -139,7 +139,7 @@ impl Supervisor {
             ChildId::Object(id) => self.announce_parked_object(id),
             ChildId::Cluster(name) => self.announce_parked_member(name),
         };
-        self.absent.entry(id.clone()).or_default().notice = notice;
+        self.restarting.entry(id.clone()).or_default().notice = notice;
     }
 
     fn inspect(&mut self) {
@@ -149,10 +149,10 @@ impl Supervisor {
                 Finding::Displaced => self.rebuild(&id),
             }
         }
-        for id in self.absent.keys().cloned().collect::<Vec<_>>() {
+        for id in self.restarting.keys().cloned().collect::<Vec<_>>() {
             self.announce_if_parked(&id);
         }
-        self.inspection.ring_by(
+        self.inspection.fire_by(
             Instant::now() + self.tree.inspection_interval(),
             &self.address,
             SupervisorMessage::Inspect,
@@ -161,11 +161,11 @@ impl Supervisor {
 
     fn drain(&mut self) {
         self.draining = true;
-        self.absent.clear();
+        self.restarting.clear();
         self.members
             .values()
-            .filter_map(|entry| entry.line.as_ref())
-            .for_each(|line| line.address.send(ClusterMessage::Drain));
+            .filter_map(|entry| entry.handle.as_ref())
+            .for_each(|handle| handle.address.send(ClusterMessage::Drain));
         self.objects
             .values()
             .filter_map(|entry| entry.address.as_ref())
@@ -196,13 +196,13 @@ impl Actor for Supervisor {
     fn started(&mut self, context: &mut Context<Self>) {
         let (shared, address) = (self.shared.clone(), self.address.clone());
         match shared.kubefed.clone() {
-            Some(realm) => context.spawn(wrap_future(kubefed::follow_hub(shared, realm, address))),
+            Some(state) => context.spawn(wrap_future(kubefed::follow_hub(shared, state, address))),
             None => context.spawn(wrap_future(watches::follow_hub(shared, address))),
         };
         let (shared, address) = (self.shared.clone(), self.address.clone());
         context.spawn(wrap_future(async move {
-            let Shared { config, hub, library, store, confirmer, .. } = &*shared;
-            confirmer.run(config, &hub.connection, library, store, async || address.flush().await).await;
+            let Shared { config, hub, hub_resources, store, confirmer, .. } = &*shared;
+            confirmer.run(config, &hub.connection, hub_resources, store, async || address.flush().await).await;
         }));
         self.address.send(SupervisorMessage::Inspect);
     }
@@ -228,23 +228,25 @@ impl Handler<SupervisorMessage> for Supervisor {
             Leaving(name, from) => self.member_leaving(&name, from),
             NamespacesChanged(namespaces) => self.namespaces_changed(namespaces),
             Replan(namespace) => self.replan_namespace(&namespace),
-            Sighted(id, cluster) => self.tell(&id, ObjectMessage::Sighted(cluster)),
-            ShelfListed(shelf, versions) => self.shelf_changed(&shelf, |name| Some(versions.get(name).cloned())),
-            ShelfChanged(shelf, changed, version) => {
-                self.shelf_changed(&shelf, |name| (name == changed).then(|| version.clone()))
+            CopySeen(id, cluster) => self.tell(&id, ObjectMessage::CopySeen(cluster)),
+            CredentialsListed(watched, versions) => {
+                self.credential_changed(&watched, |name| Some(versions.get(name).cloned()))
+            }
+            CredentialChanged(watched, changed, version) => {
+                self.credential_changed(&watched, |name| (name == changed).then(|| version.clone()))
             }
             ChildExited(id, incarnation, cause) => self.child_failed(id, incarnation, &cause),
-            Rebuild(id) if self.absent.contains_key(&id) => self.rebuild(&id),
+            Rebuild(id) if self.restarting.contains_key(&id) => self.rebuild(&id),
             Rebuild(_) => {}
             PublishFleet if self.fleet.is_some() => self.publish_fleet(),
             PublishFleet => {}
-            StartUnhurried => self.start_unhurried_objects(),
+            StartNextBatch => self.start_next_batch(),
             Inspect => self.inspect(),
             Drain => self.drain(),
         }
         if self.shared.kubefed.is_none() {
             self.shared.metrics.set_ready(self.is_synced() && !self.draining);
-            self.shared.turns.lineup().is_hub_unlisted = !self.is_synced();
+            self.shared.pacer.connect_queue().is_hub_unlisted = !self.is_synced();
         }
         if self.draining && !self.tree.any_running() {
             context.stop();

@@ -72,7 +72,7 @@ impl Supervisor {
             self.object_deleted(&id);
             self.shared.store.lock().update(&object);
             self.tell_dependants(&id);
-            self.tend_handover(&object, &duty);
+            self.sync_handover(&object, &duty);
             let entry = Entry { object, address: None, is_own };
             self.shared.metrics.removals_held.inc_by(entry.held());
             self.objects.insert(id.clone(), entry);
@@ -90,7 +90,7 @@ impl Supervisor {
             self.shared.store.lock().update_from_other_shard(&object);
         }
         self.tell_dependants(&id);
-        self.tend_handover(&object, &duty);
+        self.sync_handover(&object, &duty);
         match address {
             Some(_) if !self.tree.is_running(&child) && before.metadata.generation != object.metadata.generation => {
                 self.rebuild(&child)
@@ -109,7 +109,7 @@ impl Supervisor {
         }
     }
 
-    fn tend_handover(&self, object: &Arc<HubObject>, duty: &Duty) {
+    fn sync_handover(&self, object: &Arc<HubObject>, duty: &Duty) {
         match duty {
             Duty::YieldTo(_) | Duty::Await(_) => self.handovers.add(object),
             Duty::Run | Duty::Ignore => self.handovers.remove(&object.id),
@@ -157,31 +157,30 @@ impl Supervisor {
         }
         let waiting = self.objects.values().filter(|entry| entry.is_waiting()).map(|entry| entry.object.clone());
         // What an object selects may have changed, and another's removal has to know.
-        let (settled, others): (VecDeque<_>, _) =
-            waiting.partition(|object| object.is_said_to_be_well() && !object.selects());
+        let (settled, others): (VecDeque<_>, _) = waiting.partition(|object| object.is_ready() && !object.selects());
         others.iter().for_each(|object| self.start_object(&object.id, Start::Fresh));
-        self.unhurried = settled.iter().map(|object| object.id.clone()).collect();
-        self.start_unhurried_objects();
+        self.deferred = settled.iter().map(|object| object.id.clone()).collect();
+        self.start_next_batch();
     }
 
     /// Those that probably have nothing to do start in batches, so that an edit does not wait behind them.
-    pub(super) fn start_unhurried_objects(&mut self) {
-        let connected = self.shared.turns.connecting_until();
+    pub(super) fn start_next_batch(&mut self) {
+        let connected = self.shared.pacer.connecting_until();
         let clusters = |id| self.objects.get(id).map_or(0, |entry| entry.object.status.clusters.len());
-        let size = batch_size(self.unhurried.iter().map(clusters), connected.is_some());
-        for id in self.unhurried.drain(..size).collect::<Vec<_>>() {
+        let size = batch_size(self.deferred.iter().map(clusters), connected.is_some());
+        for id in self.deferred.drain(..size).collect::<Vec<_>>() {
             if self.objects.get(&id).is_some_and(Entry::is_waiting) {
                 self.start_object(&id, Start::Fresh);
             }
         }
-        if !self.unhurried.is_empty() {
+        if !self.deferred.is_empty() {
             let due = connected.unwrap_or_else(|| Instant::now() + BATCH_INTERVAL);
             self.shared
                 .store
                 .lock()
                 .evictions
                 .expect_more_until(due + self.shared.config.brake.grace.0.max(TIME_TO_PLAN));
-            self.next_batch.ring_by(due, &self.address, SupervisorMessage::StartUnhurried);
+            self.next_batch.fire_by(due, &self.address, SupervisorMessage::StartNextBatch);
         }
     }
 
@@ -217,18 +216,24 @@ impl Supervisor {
             self.start_waiting_objects();
         }
         let waiting = self.objects.values().filter(|entry| entry.is_waiting()).map(|entry| &entry.object);
-        let writes: Vec<_> =
-            waiting.filter_map(|object| self.say_halted(object, self.unread.concerning(&object.id)?)).collect();
+        let writes: Vec<_> = waiting
+            .filter_map(|object| self.write_halted_status(object, self.unread.concerning(&object.id)?))
+            .collect();
         self.unread_notice = Some(Task(tokio::spawn(stream::iter(writes).for_each(identity))));
     }
 
     pub(super) fn announce_parked_object(&self, id: &ObjectId) -> Option<Task<()>> {
-        let write = self.say_halted(&self.objects.get(id)?.object, &Failure::new(Reason::ActorParked, PARKED))?;
+        let write =
+            self.write_halted_status(&self.objects.get(id)?.object, &Failure::new(Reason::ActorParked, PARKED))?;
         Some(Task(tokio::spawn(write.in_current_span())))
     }
 
     /// Speaks for an object that has no actor. `None` if its status says this already.
-    fn say_halted(&self, object: &Arc<HubObject>, failure: &Failure) -> Option<impl Future<Output = ()> + use<>> {
+    fn write_halted_status(
+        &self,
+        object: &Arc<HubObject>,
+        failure: &Failure,
+    ) -> Option<impl Future<Output = ()> + use<>> {
         let (hub, object) = (self.shared.hub.clone(), object.clone());
         let event = Event::new(EventType::Warning, failure.reason, &failure.message);
         let conditions =

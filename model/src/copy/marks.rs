@@ -36,7 +36,7 @@ pub struct Marks {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Claim<'a> {
+pub enum Ownership<'a> {
     /// Ours, and we decide its content.
     First,
     /// Ours, but this other owner decides its content.
@@ -79,15 +79,15 @@ impl Marks {
         self.hub.as_deref() == Some(hub.as_str())
     }
 
-    pub fn claim(&self, owner: Owner<'_>) -> Claim<'_> {
+    pub fn ownership(&self, owner: Owner<'_>) -> Ownership<'_> {
         let name = owner.object.to_string().into();
         match (&self.hub, self.owners.first()) {
-            (None, _) => Claim::Unmarked,
-            (Some(hub), _) if !self.is_of(owner.hub) => Claim::OtherHub(hub),
-            (_, None) => Claim::Unowned,
-            (_, Some(first)) if *first == name => Claim::First,
-            (_, Some(first)) if self.owners.contains(&name) => Claim::Behind(first),
-            (_, Some(first)) => Claim::Sibling(first),
+            (None, _) => Ownership::Unmarked,
+            (Some(hub), _) if !self.is_of(owner.hub) => Ownership::OtherHub(hub),
+            (_, None) => Ownership::Unowned,
+            (_, Some(first)) if *first == name => Ownership::First,
+            (_, Some(first)) if self.owners.contains(&name) => Ownership::Behind(first),
+            (_, Some(first)) => Ownership::Sibling(first),
         }
     }
 }

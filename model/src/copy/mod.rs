@@ -16,7 +16,7 @@ use serde_json::Value;
 pub use availability::{first_status_wait, is_settled};
 pub use diff::{Difference, differences, overlay};
 pub use fields::{Drift, drift, would_repair};
-use marks::{Claim, Marks};
+use marks::{Marks, Ownership};
 pub use remedy::{Remedy, may_be_remedied};
 
 use crate::{
@@ -162,23 +162,23 @@ pub fn apply_step(
     let is_as_wanted =
         live.applied == wanted.digest || accepted == Some(Accepted { content: wanted.digest, applied: live.applied });
     let same_content = live.marks.content == Some(wanted.digest) || (live.marks.has_unknown_digest && is_as_wanted);
-    match live.marks.claim(owner) {
-        Claim::Unmarked if policy.adopt == Adopt::KubeFed && kubefed::copy::claim(owner.hub, live) == kubefed::copy::Claim::Ours => {
+    match live.marks.ownership(owner) {
+        Ownership::Unmarked if policy.adopt == Adopt::KubeFed && kubefed::copy::label_owner(owner.hub, live) == kubefed::copy::LabelOwner::Ours => {
             ApplyStep::Inherit
         }
-        Claim::OtherHub(hub) => conflict(format!("it belongs to the hub with id {hub}: release it from that hub first")),
-        Claim::Unmarked => match policy.adopt {
+        Ownership::OtherHub(hub) => conflict(format!("it belongs to the hub with id {hub}: release it from that hub first")),
+        Ownership::Unmarked => match policy.adopt {
             Adopt::Never | Adopt::KubeFed => conflict("it already exists and does not carry fleetsync's marks: set spec.apply.adopt, or omit it for this cluster".into()),
             Adopt::IfNoDiff => ApplyStep::JoinIfSame,
             Adopt::Always => ApplyStep::Join,
         },
-        Claim::Sibling(first) | Claim::Behind(first) if !same_content && policy.mode != Mode::CreateOnly => {
+        Ownership::Sibling(first) | Ownership::Behind(first) if !same_content && policy.mode != Mode::CreateOnly => {
             conflict(format!("it belongs to {first}, which renders it differently: make the two agree, or drop it from one"))
         }
-        Claim::Sibling(_) | Claim::Unowned => ApplyStep::Join,
-        Claim::First | Claim::Behind(_) if policy.mode == Mode::CreateOnly => ApplyStep::InSync,
-        Claim::First if !same_content && live.marks.has_unknown_digest => ApplyStep::UpdateIfDifferent,
-        Claim::First | Claim::Behind(_) if !same_content => ApplyStep::Update,
+        Ownership::Sibling(_) | Ownership::Unowned => ApplyStep::Join,
+        Ownership::First | Ownership::Behind(_) if policy.mode == Mode::CreateOnly => ApplyStep::InSync,
+        Ownership::First if !same_content && live.marks.has_unknown_digest => ApplyStep::UpdateIfDifferent,
+        Ownership::First | Ownership::Behind(_) if !same_content => ApplyStep::Update,
         _ if is_as_wanted => ApplyStep::InSync,
         _ => ApplyStep::Compare,
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    Limit, MANAGED, Object, Surroundings,
+    Limit, MANAGED, Object, PlanInputs,
     api::{Placement, Scope},
     overrides, plan,
 };
@@ -28,8 +28,8 @@ pub struct Conversion {
 }
 
 /// A placement by labels, if the object's and its namespace's both are.
-fn selector(object: &Object, own: &Placement, surroundings: &Surroundings<'_>) -> Option<Value> {
-    let outer = match &surroundings.limit {
+fn selector(object: &Object, own: &Placement, inputs: &PlanInputs<'_>) -> Option<Value> {
+    let outer = match &inputs.limit {
         Limit::Within(outer) if object.kind.target.scope == Scope::Namespaced => Some(Result::as_ref(outer).ok()?),
         _ => None,
     };
@@ -51,10 +51,10 @@ fn unlabelled(mut body: Value) -> Value {
 pub fn convert(
     hub_object: &HubObject,
     object: &Object,
-    surroundings: &Surroundings<'_>,
+    inputs: &PlanInputs<'_>,
     members: &Fleet,
 ) -> Result<Conversion, String> {
-    let theirs = plan(hub_object, object, surroundings);
+    let theirs = plan(hub_object, object, inputs);
     let spec = object.spec.as_ref().map_err(ToString::to_string)?;
     // AlreadyExists is what it says of a copy that an earlier, unfinished conversion has taken.
     let is_propagated = object.status.observed_generation == hub_object.metadata.generation
@@ -64,9 +64,7 @@ pub fn convert(
         return Err("its Propagation condition is not True, or it is being deleted: settle that first".into());
     }
     let mut reached = Intent::of(&hub_object.status).clusters.into_iter();
-    if let Some(name) =
-        reached.find(|name| surroundings.fleet.contains_key(name) && !theirs.selected.contains_key(name))
-    {
+    if let Some(name) = reached.find(|name| inputs.fleet.contains_key(name) && !theirs.selected.contains_key(name)) {
         return Err(format!("{name} may hold a copy and is not selected: let that cluster catch up, or unjoin it"));
     }
     let options = object.delete_options.as_ref().ok_or("its kubefed.io/deleteoption is malformed: correct it")?;
@@ -74,8 +72,7 @@ pub fn convert(
     let id = object.kind.resource(&hub_object.id);
     let base = super::copy::base(&object.kind, &id, spec.template.as_ref())?;
     let (mut rules, mut expected) = (Vec::new(), Vec::new());
-    for entry in
-        spec.overrides.iter().flatten().filter(|entry| surroundings.fleet.contains_key(entry.cluster_name.as_str()))
+    for entry in spec.overrides.iter().flatten().filter(|entry| inputs.fleet.contains_key(entry.cluster_name.as_str()))
     {
         let mut body = base.clone();
         let strict = entry.cluster_overrides.iter().map(|operation| overrides::apply(&mut body, operation));
@@ -109,10 +106,10 @@ pub fn convert(
     }
 
     let mut notes = Vec::from_iter(
-        surroundings.preference_for(object).map(|_| "its replicas stay as they are now; see placement.divideReplicas"),
+        inputs.preference_for(object).map(|_| "its replicas stay as they are now; see placement.divideReplicas"),
     );
     let by_name = json!({"clusters": Vec::from_iter(theirs.selected.keys())});
-    for placement in selector(object, &spec.placement, surroundings).into_iter().chain([by_name]) {
+    for placement in selector(object, &spec.placement, inputs).into_iter().chain([by_name]) {
         manifest["spec"]["placement"] = placement;
         let native = HubObject::decode(kind.clone(), &manifest.to_string()).map_err(|error| error.to_string())?;
         let situation =

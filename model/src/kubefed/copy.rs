@@ -35,7 +35,7 @@ pub struct Handling {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Finding {
     /// What to call a failure of the last thing that was tried.
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<PropagationError>,
     /// Of a copy that matches its order.
     pub version: Option<String>,
     pub status: Option<Arc<Value>>,
@@ -44,9 +44,9 @@ pub struct Finding {
 
 /// The values of `status.clusters[].status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trouble {
-    Failed(Deed),
-    TimedOut(Deed),
+pub enum PropagationError {
+    Failed(Verb),
+    TimedOut(Verb),
     RetrievalFailed,
     CachedRetrievalFailed,
     ClientRetrievalFailed,
@@ -60,14 +60,14 @@ pub enum Trouble {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deed {
+pub enum Verb {
     Creation,
     Update,
     Deletion,
     LabelRemoval,
 }
 
-impl Deed {
+impl Verb {
     pub fn event_reason(self) -> &'static str {
         match self {
             Self::Creation => "CreateInCluster",
@@ -78,11 +78,11 @@ impl Deed {
     }
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for PropagationError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Failed(deed) => write!(f, "{deed:?}Failed"),
-            Self::TimedOut(deed) => write!(f, "{deed:?}TimedOut"),
+            Self::Failed(verb) => write!(f, "{verb:?}Failed"),
+            Self::TimedOut(verb) => write!(f, "{verb:?}TimedOut"),
             other => write!(f, "{other:?}"),
         }
     }
@@ -100,7 +100,7 @@ pub fn is_control_plane(manager: &str) -> bool {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Claim<'a> {
+pub enum LabelOwner<'a> {
     Ours,
     Unlabelled,
     /// That of the hub with this id.
@@ -109,12 +109,12 @@ pub enum Claim<'a> {
     Native,
 }
 
-pub fn claim<'a>(hub: &HubId, live: &'a Observed) -> Claim<'a> {
+pub fn label_owner<'a>(hub: &HubId, live: &'a Observed) -> LabelOwner<'a> {
     match live.labelled_by.as_deref().map(|manager| manager.strip_prefix(MANAGER_PREFIX)) {
-        Some(Some(other)) if other != hub.as_str() => Claim::OtherHub(other),
-        _ if !live.marks.owners.is_empty() => Claim::Native,
-        Some(_) => Claim::Ours,
-        None => Claim::Unlabelled,
+        Some(Some(other)) if other != hub.as_str() => LabelOwner::OtherHub(other),
+        _ if !live.marks.owners.is_empty() => LabelOwner::Native,
+        Some(_) => LabelOwner::Ours,
+        None => LabelOwner::Unlabelled,
     }
 }
 
@@ -147,11 +147,15 @@ pub(super) fn delete_options(handling: &Handling, live: &Observed) -> Value {
 }
 
 /// Why a resource that exists without the label is not taken over. The hub's own namespace always is.
-pub fn refuses_adoption(handling: &Handling, live: &Value, is_host_namespace: bool) -> Option<(Trouble, &'static str)> {
+pub fn refuses_adoption(
+    handling: &Handling,
+    live: &Value,
+    is_host_namespace: bool,
+) -> Option<(PropagationError, &'static str)> {
     if !handling.adopts && !is_host_namespace {
-        Some((Trouble::AlreadyExists, "it exists already, and the KubeFedConfig disables adoptResources"))
+        Some((PropagationError::AlreadyExists, "it exists already, and the KubeFedConfig disables adoptResources"))
     } else if live["metadata"]["labels"][MANAGED] == "false" {
-        Some((Trouble::ManagedLabelFalse, "it has the label kubefed.io/managed=false"))
+        Some((PropagationError::ManagedLabelFalse, "it has the label kubefed.io/managed=false"))
     } else {
         None
     }
@@ -234,13 +238,17 @@ pub fn resource(id: &ResourceId, base: &Value, overrides: &[Operation]) -> Resou
 }
 
 /// The whole resource to create, or to put in the place of `live`.
-pub fn build(wanted: &Resource, handling: &Handling, live: Option<&Value>) -> Result<Value, (Trouble, String)> {
+pub fn build(
+    wanted: &Resource,
+    handling: &Handling,
+    live: Option<&Value>,
+) -> Result<Value, (PropagationError, String)> {
     let mut body = wanted.body.unpack();
     if let Some(live) = live {
         retain(&wanted.id, handling, &mut body, live)
-            .map_err(|problem| (Trouble::FieldRetentionFailed, format!("spec.template: {problem}")))?;
+            .map_err(|problem| (PropagationError::FieldRetentionFailed, format!("spec.template: {problem}")))?;
     }
-    let failed = |problem: String| (Trouble::ApplyOverridesFailed, format!("spec.overrides: {problem}"));
+    let failed = |problem: String| (PropagationError::ApplyOverridesFailed, format!("spec.overrides: {problem}"));
     for operation in &wanted.overrides {
         overrides::apply(&mut body, operation).map_err(failed)?;
         if let Some(live) = live.filter(|_| ["/metadata", "/metadata/annotations"].contains(&operation.path.as_str())) {
@@ -256,7 +264,7 @@ pub fn build(wanted: &Resource, handling: &Handling, live: Option<&Value>) -> Re
     }
     let metadata = &mut body["metadata"];
     if !metadata["labels"].is_object() && !metadata["labels"].is_null() {
-        return Err((Trouble::ComputeResourceFailed, "metadata.labels must be a map".into()));
+        return Err((PropagationError::ComputeResourceFailed, "metadata.labels must be a map".into()));
     }
     metadata["labels"][MANAGED] = "true".into();
     for field in ["uid", "resourceVersion"] {

@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Limit, Object, Surroundings, api::Scope, copy, plan};
+use super::{Limit, Object, PlanInputs, api::Scope, copy, plan};
 use crate::object::HubObject;
 
 /// The API server's limit for all annotations together.
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
-pub fn differences(hub_object: &HubObject, object: &Object, surroundings: &Surroundings<'_>) -> Vec<String> {
-    let planned = plan(hub_object, object, surroundings);
+pub fn differences(hub_object: &HubObject, object: &Object, inputs: &PlanInputs<'_>) -> Vec<String> {
+    let planned = plan(hub_object, object, inputs);
     let spec = object.spec.clone().unwrap_or_default();
     let overrides = |path: &str| {
         spec.overrides
@@ -18,8 +18,8 @@ pub fn differences(hub_object: &HubObject, object: &Object, surroundings: &Surro
             .flat_map(|entry| &entry.cluster_overrides)
             .any(|operation| operation.path == path)
     };
-    let is_unfederated = surroundings.limit == Limit::Missing
-        && (object.kind.target.scope, surroundings.settings.scope) == (Scope::Namespaced, Scope::Cluster);
+    let is_unfederated = inputs.limit == Limit::Missing
+        && (object.kind.target.scope, inputs.settings.scope) == (Scope::Namespaced, Scope::Cluster);
     let base =
         copy::base(&object.kind, &object.kind.resource(&hub_object.id), spec.template.as_ref()).unwrap_or_default();
     let rules = |of: &Value| of["spec"]["rules"].clone();

@@ -15,13 +15,13 @@ const SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Claim {
+pub struct LockHolder {
     pub holder_identity: String,
     lease_duration_seconds: u32,
     renew_time: Option<Timestamp>,
 }
 
-impl Claim {
+impl LockHolder {
     /// `None` if nobody holds it. One that cannot be read counts as held for KubeFed's default duration.
     pub fn of(lock: &Value) -> Option<Self> {
         let written = lock["metadata"]["annotations"][ANNOTATION].as_str()?;
@@ -48,15 +48,15 @@ impl Claim {
 
 /// What has been seen of one lock.
 #[derive(Default)]
-pub struct Vigil {
+pub struct LockObserver {
     looked: bool,
     /// The last claim, and when it runs out if it is not renewed.
-    seen: Option<(Claim, Instant)>,
+    seen: Option<(LockHolder, Instant)>,
 }
 
-impl Vigil {
+impl LockObserver {
     /// The holder, if it may still be at work. A claim that is seen to change is live whatever the clocks say.
-    pub fn holder(&mut self, claim: Option<Claim>, steady: Instant, wall: Timestamp) -> Option<&str> {
+    pub fn holder(&mut self, claim: Option<LockHolder>, steady: Instant, wall: Timestamp) -> Option<&str> {
         let is_first = !std::mem::replace(&mut self.looked, true);
         if self.seen.as_ref().map(|(seen, _)| seen) != claim.as_ref() {
             self.seen = claim.map(|claim| {
@@ -81,14 +81,14 @@ mod tests {
         let (start, noon) = (Instant::now(), "2026-01-01T12:00:00Z".parse::<Timestamp>().unwrap());
         let claim = |holder, renewed| {
             let record = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": format!("2026-01-01T{renewed}Z")});
-            Claim::of(&json!({"metadata": {"annotations": {ANNOTATION: record.to_string()}}}))
+            LockHolder::of(&json!({"metadata": {"annotations": {ANNOTATION: record.to_string()}}}))
         };
         for looks in [
             &[(0, "k", "11:00:00", false), (1, "k", "11:00:05", true), (17, "k", "11:00:05", false)][..],
             &[(0, "k", "11:59:00", true), (14, "k", "11:59:00", true), (15, "k", "11:59:00", false)],
             &[(0, "k", "12:10:00", true), (60, "k", "12:10:00", true), (61, "", "12:10:00", false)],
         ] {
-            let mut vigil = Vigil::default();
+            let mut vigil = LockObserver::default();
             for &(second, holder, renewed, is_live) in looks {
                 let passed = Duration::from_secs(second);
                 assert_eq!(

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Collection, DELETE_OPTION, ORPHAN, Object,
     api::{ClusterVersion, Condition, Entry, ServiceEntry, Status, Versions},
-    copy::{Finding, Trouble},
+    copy::{Finding, PropagationError},
 };
 use crate::{
     api::FederatedStatus,
@@ -28,16 +28,16 @@ const MAX_STATUS_BYTES: usize = 512 << 10;
 pub struct Outcome<'a> {
     /// The aggregate reason that does not depend on any cluster.
     obstacle: Option<(&'static str, &'a Failure)>,
-    clusters: BTreeMap<&'a ClusterName, (Option<Trouble>, Option<&'a Finding>)>,
+    clusters: BTreeMap<&'a ClusterName, (Option<PropagationError>, Option<&'a Finding>)>,
     plan: &'a Plan,
 }
 
-fn trouble(report: &Report) -> Option<Trouble> {
+fn trouble(report: &Report) -> Option<PropagationError> {
     let failure = report.failures.iter().rfind(|failure| !failure.reason.is_about_health())?;
     Some(match failure.reason {
-        Reason::WatchFailed => Trouble::CachedRetrievalFailed,
-        Reason::RemovalPending => Trouble::WaitingForRemoval,
-        _ => report.kubefed.as_ref().and_then(|finding| finding.trouble).unwrap_or(Trouble::RetrievalFailed),
+        Reason::WatchFailed => PropagationError::CachedRetrievalFailed,
+        Reason::RemovalPending => PropagationError::WaitingForRemoval,
+        _ => report.kubefed.as_ref().and_then(|finding| finding.trouble).unwrap_or(PropagationError::RetrievalFailed),
     })
 }
 
@@ -56,17 +56,17 @@ impl<'a> Outcome<'a> {
                     Progress::Reported(report) if trouble(report).is_none() => continue,
                     Progress::Reported(report) => (trouble(report), None),
                     _ if plan.unbraked => return None,
-                    _ => (Some(Trouble::WaitingForRemoval), None),
+                    _ => (Some(PropagationError::WaitingForRemoval), None),
                 },
                 (None, ..) => continue,
                 (_, Contact::Lost { reason: MemberReason::ActorParked, .. }, _) => {
-                    (Some(Trouble::ClientRetrievalFailed), None)
+                    (Some(PropagationError::ClientRetrievalFailed), None)
                 }
-                (_, Contact::Lost { .. }, _) => (Some(Trouble::ClusterNotReady), None),
+                (_, Contact::Lost { .. }, _) => (Some(PropagationError::ClusterNotReady), None),
                 (Some(Err(failure)), Contact::Ready, _) if failure.reason == Reason::OverrideFailed => {
-                    (Some(Trouble::ApplyOverridesFailed), None)
+                    (Some(PropagationError::ApplyOverridesFailed), None)
                 }
-                (Some(Err(_)), Contact::Ready, _) => (Some(Trouble::ComputeResourceFailed), None),
+                (Some(Err(_)), Contact::Ready, _) => (Some(PropagationError::ComputeResourceFailed), None),
                 (_, Contact::Ready, Some(Progress::Reported(report))) => (trouble(report), report.kubefed.as_deref()),
                 _ => return None,
             };
@@ -84,7 +84,7 @@ impl<'a> Outcome<'a> {
     /// `None` if the hub says this already.
     pub fn status(&self, object: &Object, generation: i64, now: Timestamp) -> Option<Status> {
         let is_raw = object.kind.collection == Collection::Raw;
-        let entry = |(name, (trouble, _)): (&&ClusterName, &(Option<Trouble>, _))| Entry {
+        let entry = |(name, (trouble, _)): (&&ClusterName, &(Option<PropagationError>, _))| Entry {
             name: name.to_string(),
             status: trouble.map(|trouble| trouble.to_string()).unwrap_or_default(),
             remote_status: self.remote_status(name).filter(|_| is_raw),
@@ -121,10 +121,10 @@ impl<'a> Outcome<'a> {
         let obstacle = self.obstacle.filter(|(_, failure)| failure.reason != Reason::NamespaceNotFederated);
         let mut events = Vec::from_iter(obstacle.map(|(reason, failure)| warning(reason, &failure.message)));
         for trouble in [
-            Trouble::ClusterNotReady,
-            Trouble::CachedRetrievalFailed,
-            Trouble::ApplyOverridesFailed,
-            Trouble::ComputeResourceFailed,
+            PropagationError::ClusterNotReady,
+            PropagationError::CachedRetrievalFailed,
+            PropagationError::ApplyOverridesFailed,
+            PropagationError::ComputeResourceFailed,
         ] {
             let word = trouble.to_string();
             let was_told = |name: &ClusterName| {

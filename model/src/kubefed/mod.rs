@@ -21,7 +21,7 @@ mod types;
 pub use crds::{crds, default_type_configs, federated_crd, short_name};
 pub use differences::differences;
 pub use object::{Object, STATE, decode, reaching, state};
-pub use plan::{Limit, Surroundings, plan};
+pub use plan::{Limit, PlanInputs, plan};
 pub use settings::Settings;
 pub use types::{Collection, FederatedType, TypeConfig};
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json, value::RawValue};
 use super::{
     APPROVALS, DELETE_OPTION, FederatedType, ORPHAN,
     api::{DeleteOptions, Spec, Status, Versions},
-    copy::Trouble,
+    copy::PropagationError,
     hash,
 };
 use crate::{
@@ -124,7 +124,8 @@ pub fn reaching<'a>(
 
 /// The intent of an object that only KubeFed has looked after.
 fn inherited(theirs: &Status) -> FederatedStatus {
-    let not_taken = [Trouble::AlreadyExists, Trouble::ManagedLabelFalse].map(|trouble| trouble.to_string());
+    let not_taken =
+        [PropagationError::AlreadyExists, PropagationError::ManagedLabelFalse].map(|trouble| trouble.to_string());
     let names: BTreeSet<_> =
         theirs.clusters.iter().filter(|entry| !not_taken.contains(&entry.status)).map(|entry| &entry.name).collect();
     FederatedStatus {

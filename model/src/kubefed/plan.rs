@@ -43,7 +43,7 @@ impl Limit {
 }
 
 /// All that a plan depends on, besides the object.
-pub struct Surroundings<'a> {
+pub struct PlanInputs<'a> {
     pub settings: &'a Settings,
     pub fleet: &'a Fleet,
     pub limit: Limit,
@@ -90,7 +90,7 @@ impl Placement {
     }
 }
 
-impl Surroundings<'_> {
+impl PlanInputs<'_> {
     /// What `choose` makes of the object's placement and of its namespace's. `None` if the namespace is not federated.
     pub(super) fn narrowed(
         &self,
@@ -116,15 +116,15 @@ impl Surroundings<'_> {
     }
 }
 
-pub fn plan(hub_object: &HubObject, object: &Object, surroundings: &Surroundings<'_>) -> Plan {
+pub fn plan(hub_object: &HubObject, object: &Object, inputs: &PlanInputs<'_>) -> Plan {
     let life = if hub_object.is_deleting() { Life::Deleting } else { Life::Living };
     // Whatever a malformed annotation was meant to say, this deletes no more than that.
     let cautious = || DeleteOptions { propagation_policy: Some(Propagation::Orphan), ..DeleteOptions::default() };
     let handling = Handling {
         retains_replicas: object.spec.as_ref().is_ok_and(|spec| spec.retain_replicas),
-        adopts: surroundings.settings.adopts,
+        adopts: inputs.settings.adopts,
         collects_status: object.kind.collection != Collection::Off,
-        counts_replicas: surroundings.preference_for(object).is_some(),
+        counts_replicas: inputs.preference_for(object).is_some(),
         delete_options: match life {
             Life::Deleting => object.delete_options.clone().unwrap_or_else(cautious),
             Life::Living => DeleteOptions::default(),
@@ -137,28 +137,23 @@ pub fn plan(hub_object: &HubObject, object: &Object, surroundings: &Surroundings
         policy: Policy { deletion, kubefed: Some(handling), ..Policy::default() }.into(),
         approvals: hub_object.spec.iter().flat_map(|spec| spec.approvals.clone()).collect(),
         listed: [object.kind.resource(&hub_object.id)].into(),
-        unbraked: !surroundings.settings.own.brake,
+        unbraked: !inputs.settings.own.brake,
         life,
         ..Plan::default()
     };
     if life == Life::Living {
-        plan.halt = place(hub_object, object, surroundings, &mut plan).err();
+        plan.halt = place(hub_object, object, inputs, &mut plan).err();
     }
     plan
 }
 
-fn place(
-    hub_object: &HubObject,
-    object: &Object,
-    surroundings: &Surroundings<'_>,
-    plan: &mut Plan,
-) -> Result<(), Failure> {
+fn place(hub_object: &HubObject, object: &Object, inputs: &PlanInputs<'_>, plan: &mut Plan) -> Result<(), Failure> {
     let reached = Intent::of(&hub_object.status).clusters;
-    let Some(selected) = surroundings.narrowed(object, Placement::select)? else {
+    let Some(selected) = inputs.narrowed(object, Placement::select)? else {
         let failure =
             Failure::new(Reason::NamespaceNotFederated, "its namespace has no FederatedNamespace of the same name");
-        if surroundings.limit == Limit::Missing {
-            plan.gates = surroundings.fleet.keys().map(|name| (name.clone(), failure.clone())).collect();
+        if inputs.limit == Limit::Missing {
+            plan.gates = inputs.fleet.keys().map(|name| (name.clone(), failure.clone())).collect();
         }
         plan.shortfall = Some(failure);
         return Ok(());
@@ -172,7 +167,7 @@ fn place(
     // The preference dropped these for not being ready, and takes them back when they are.
     let awaited =
         Failure::new(Reason::WaitingForReplacement, "its ReplicaSchedulingPreference takes it back once it is ready");
-    let eligible = replicas::eligible(object, surroundings);
+    let eligible = replicas::eligible(object, inputs);
     plan.gates = (&(&eligible & &reached) - &selected).into_iter().map(|name| (name, awaited.clone())).collect();
 
     let spec = object.spec.as_ref().map_err(Clone::clone)?;

@@ -9,7 +9,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
-    Object, Surroundings,
+    Object, PlanInputs,
     api::{ClusterOverrides, Named, Operation, Placement, Preference, Share},
 };
 use crate::{
@@ -126,13 +126,13 @@ fn round(lots: &mut [Lot<'_>], left: &mut i64) -> bool {
 }
 
 /// The clusters that the workload's preference would use if they were ready.
-pub(super) fn eligible(object: &Object, surroundings: &Surroundings<'_>) -> BTreeSet<ClusterName> {
-    match surroundings.preference_for(object) {
+pub(super) fn eligible(object: &Object, inputs: &PlanInputs<'_>) -> BTreeSet<ClusterName> {
+    match inputs.preference_for(object) {
         None => BTreeSet::new(),
         Some(preference) if preference.intersect_with_cluster_selector => {
-            surroundings.narrowed(object, Placement::by_selector).ok().flatten().unwrap_or_default()
+            inputs.narrowed(object, Placement::by_selector).ok().flatten().unwrap_or_default()
         }
-        Some(_) => surroundings.fleet.keys().cloned().collect(),
+        Some(_) => inputs.fleet.keys().cloned().collect(),
     }
 }
 
@@ -140,15 +140,15 @@ pub(super) fn eligible(object: &Object, surroundings: &Surroundings<'_>) -> BTre
 pub fn schedule(
     id: &ObjectId,
     object: &Object,
-    surroundings: &Surroundings<'_>,
+    inputs: &PlanInputs<'_>,
     plan: &Plan,
     progress: &BTreeMap<ClusterName, Progress<'_>>,
 ) -> Option<Value> {
     let (preference, spec) =
-        (surroundings.preference_for(object).filter(|_| plan.unread.is_none())?, object.spec.as_ref().ok()?);
+        (inputs.preference_for(object).filter(|_| plan.unread.is_none())?, object.spec.as_ref().ok()?);
     let mut candidates = BTreeMap::new();
-    for name in eligible(object, surroundings) {
-        let count = match (&surroundings.fleet.get(&name)?.contact, plan.aim(&name), progress.get(&name)) {
+    for name in eligible(object, inputs) {
+        let count = match (&inputs.fleet.get(&name)?.contact, plan.aim(&name), progress.get(&name)) {
             (Contact::Lost { .. }, ..) => continue,
             (Contact::Ready, Aim::Deliver(_), Some(Progress::Reported(report))) => {
                 let is_sure = report.failures.iter().all(|failure| failure.reason.class() != Class::Transient);

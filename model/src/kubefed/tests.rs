@@ -30,10 +30,10 @@ fn object(kind: &str, spec: Value) -> HubObject {
     .unwrap()
 }
 
-fn with_surroundings<T>(scope: Scope, limit: Option<Value>, test: impl FnOnce(&Surroundings<'_>) -> T) -> T {
+fn with_surroundings<T>(scope: Scope, limit: Option<Value>, test: impl FnOnce(&PlanInputs<'_>) -> T) -> T {
     let settings = Settings::read(&Default::default(), &Settings::default_spec(scope)).unwrap();
     let limit = limit.map(|placement| Limit::Within(Arc::new(Ok(from_json(placement))))).unwrap_or_default();
-    test(&Surroundings { settings: &settings, fleet: &fleet(), limit, preference: None })
+    test(&PlanInputs { settings: &settings, fleet: &fleet(), limit, preference: None })
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_preference_may_be_limited_to_the_workloads_selector() {
         let preference = json!({"targetKind": "FederatedDeployment", "totalReplicas": 3, "intersectWithClusterSelector": intersects});
         let eligible = with_surroundings(Scope::Namespaced, None, |around| {
             let around =
-                Surroundings { preference: Some(Arc::new(from_json(preference))), limit: Limit::Missing, ..*around };
+                PlanInputs { preference: Some(Arc::new(from_json(preference))), limit: Limit::Missing, ..*around };
             replicas::eligible(workload.kubefed.as_ref().unwrap(), &around)
         });
         assert_eq!(String::from_iter(eligible.iter().map(ClusterName::as_str)), expected);

@@ -17,7 +17,7 @@ use crate::{
 
 /// Better claims come first. They outrank spread and preference, so that nothing moves without need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
+enum Priority {
     Picked,
     HasCopies,
     New,
@@ -31,7 +31,7 @@ enum Claim {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ranking {
     pub is_picked: bool,
-    claim: Claim,
+    claim: Priority,
     /// Its value of `spreadBy`, and how many picks that had when it was last considered.
     domain: Option<(String, usize)>,
     preference: i32,
@@ -41,11 +41,11 @@ impl fmt::Display for Ranking {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if self.is_picked { "picked: " } else { "not picked, since others rank higher: " })?;
         f.write_str(match self.claim {
-            Claim::Picked => "it was picked before",
-            Claim::HasCopies => "it still has copies",
-            Claim::New => "it is a new candidate",
-            Claim::Failed => "it has been down for longer than failover.after",
-            Claim::NotReady => "it is not ready",
+            Priority::Picked => "it was picked before",
+            Priority::HasCopies => "it still has copies",
+            Priority::New => "it is a new candidate",
+            Priority::Failed => "it has been down for longer than failover.after",
+            Priority::NotReady => "it is not ready",
         })?;
         if let Some((domain, picks)) = &self.domain {
             write!(f, ", {picks} picks ahead of it are in {domain}")?;
@@ -101,11 +101,11 @@ pub fn pick(
             let (name, labels) = (&member.facts.name, &member.facts.labels);
             let (was_picked, reached) = stored.get(name).map_or((false, false), |entry| (entry.picked, entry.reached));
             let claim = match outages {
-                Some(outages) if was_picked && outages.has_failed(member) => Claim::Failed,
-                _ if was_picked => Claim::Picked,
-                Some(_) if member.contact != Contact::Ready => Claim::NotReady,
-                _ if reached => Claim::HasCopies,
-                _ => Claim::New,
+                Some(outages) if was_picked && outages.has_failed(member) => Priority::Failed,
+                _ if was_picked => Priority::Picked,
+                Some(_) if member.contact != Contact::Ready => Priority::NotReady,
+                _ if reached => Priority::HasCopies,
+                _ => Priority::New,
             };
             let preferred = rule.prefer.iter().filter(|preference| preference.selector.matches(labels));
             let preference = preferred.fold(0, |sum: i32, preference| sum.saturating_add(preference.weight));

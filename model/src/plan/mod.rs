@@ -77,7 +77,7 @@ pub struct Plan {
     /// Resources whose copies are orphaned when they are no longer wanted, whatever the policy.
     pub to_orphan: BTreeSet<ResourceId>,
     /// How `statusBack` is doing, if it is on.
-    pub status_back: Option<Result<(), (crate::select::Hindrance, String)>>,
+    pub status_back: Option<Result<(), (crate::select::StatusBackProblem, String)>>,
     /// Clusters that the placement names and the fleet lacks.
     pub unknown: BTreeSet<ClusterName>,
     pub warnings: Vec<Warning>,

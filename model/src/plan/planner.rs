@@ -28,7 +28,7 @@ use crate::{
     render::{Meter, Rendered, Resource, Template},
     rollout::Revision,
     select::Selected,
-    tenancy::{Account, Standing},
+    tenancy::{Account, Role},
 };
 
 /// All that a plan depends on, besides the spec and what it selects.
@@ -217,7 +217,7 @@ impl Planner {
         let mut alike = BTreeMap::<_, (_, Vec<_>)>::new();
         for (&cluster, template) in clusters.iter().filter_map(|one| Some((one, templates.get(&one.name)?))) {
             let rendered = match template {
-                _ if cluster.standing(self.id.namespace.as_deref()) == Standing::Refused => {
+                _ if cluster.role(self.id.namespace.as_deref()) == Role::Refused => {
                     Err(Failure::new(Reason::NotAllowed, Exclusion::NotAdmitted.to_string()))
                 }
                 Ok(template) if let Some(inputs) = template.inputs(cluster) => {

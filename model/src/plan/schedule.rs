@@ -12,7 +12,7 @@ use crate::{
     identity::ObjectId,
     intent::Intent,
     placement::{self, Exclusion, pick},
-    tenancy::Standing,
+    tenancy::Role,
 };
 
 /// Records in `plan` why each of the others is left out.
@@ -27,7 +27,7 @@ pub fn choose<'a>(
     let mut candidates = Vec::new();
     for (name, member) in selection.selected.iter().filter_map(|name| fleet.get_key_value(name)) {
         // A tenant is told of a member that it names or has copies on. Those copies are left as they are.
-        let is_out_of_sight = member.facts.standing(object.namespace.as_deref()) == Standing::Refused
+        let is_out_of_sight = member.facts.role(object.namespace.as_deref()) == Role::Refused
             && !reached.contains(name)
             && (placement.clusters.is_none() || placement.pick.is_some());
         let unlabelled = spread_by.filter(|key| !member.facts.labels.contains_key(*key)).cloned();
@@ -68,7 +68,7 @@ pub fn choose<'a>(
 pub fn is_candidate(object: &ObjectId, placement: &Placement, stored: &FederatedStatus, cluster: &Arc<Facts>) -> bool {
     let fleet = [(cluster.name.clone(), Member { facts: cluster.clone(), contact: Contact::Ready })].into();
     let situation = Situation { fleet: &fleet, life: Life::Living, stored, now: Timestamp::UNIX_EPOCH };
-    cluster.standing(object.namespace.as_deref()) != Standing::Refused
+    cluster.role(object.namespace.as_deref()) != Role::Refused
         && choose(object, placement, situation, &mut Plan::default()).is_ok_and(|chosen| !chosen.is_empty())
 }
 

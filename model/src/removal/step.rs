@@ -6,7 +6,7 @@ use crate::{
     api::Deletion,
     copy::{
         Observed, Owner,
-        marks::{self, Claim},
+        marks::{self, Ownership},
     },
     failure::{Failure, Reason},
     identity::ObjectId,
@@ -44,7 +44,7 @@ pub fn removal_step(
     disposal: Disposal,
     heir: Option<ObjectId>,
 ) -> RemovalStep {
-    if !matches!(live.marks.claim(owner), Claim::First | Claim::Behind(_)) {
+    if !matches!(live.marks.ownership(owner), Ownership::First | Ownership::Behind(_)) {
         return RemovalStep::Forget;
     }
     let (disown, orphan) = (|| Body(marks::disown_patch(owner, live)), || Body(marks::orphan_patch(live)));

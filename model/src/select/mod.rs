@@ -47,7 +47,7 @@ pub struct Selected {
 
 /// The reasons of a false `StatusReturned`. Their names are public API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hindrance {
+pub enum StatusBackProblem {
     Conflict,
     NotSummable,
     Rejected,

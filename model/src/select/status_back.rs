@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{Hindrance, job_status, sum};
+use super::{StatusBackProblem, job_status, sum};
 use crate::{
     api::StatusBack,
     identity::{ClusterName, Digest, ObjectId, ResourceId, is_older},
@@ -35,7 +35,7 @@ pub struct Original {
 
 /// What one cluster says of one resource.
 #[derive(Clone, Copy)]
-pub enum Word<'a> {
+pub enum MemberAnswer<'a> {
     Has(&'a CopyStatus),
     /// Its copy is of an earlier revision of the resource, as a rollout or a pin has it.
     Outdated(&'a CopyStatus),
@@ -47,7 +47,7 @@ pub enum Word<'a> {
     Awaited,
 }
 
-impl<'a> Word<'a> {
+impl<'a> MemberAnswer<'a> {
     fn copy(self) -> Option<&'a CopyStatus> {
         if let Self::Has(copy) | Self::Outdated(copy) = self { Some(copy) } else { None }
     }
@@ -98,26 +98,26 @@ impl Original {
     }
 
     /// Why `mode` cannot be followed on so many clusters.
-    pub fn hindrance(
+    pub fn problem(
         &self,
         owner: &ObjectId,
         id: &ResourceId,
         mode: StatusBack,
         clusters: usize,
-    ) -> Option<(Hindrance, String)> {
+    ) -> Option<(StatusBackProblem, String)> {
         let (other, ours) =
             (self.annotation["owner"].as_str().filter(|other| *other != owner.to_string()), field_manager(owner));
         match (mode, other, self.writers.iter().find(|writer| **writer != ours)) {
             (StatusBack::Annotation, Some(other), _) => Some((
-                Hindrance::Conflict,
+                StatusBackProblem::Conflict,
                 format!("{id}: {other} writes its {ANNOTATION}: turn statusBack off in one of them"),
             )),
             (StatusBack::Status, _, Some(rival)) => Some((
-                Hindrance::Conflict,
+                StatusBackProblem::Conflict,
                 format!("{id}: {rival} writes its status on the hub, so fleetsync does not: use Annotation"),
             )),
             (StatusBack::Status, ..) if clusters > 1 && !sum::is_built_in(id) => Some((
-                Hindrance::NotSummable,
+                StatusBackProblem::NotSummable,
                 format!("{id}: the statuses of this kind cannot be added up: use Annotation"),
             )),
             _ => None,
@@ -130,7 +130,7 @@ impl Original {
         owner: &ObjectId,
         id: &ResourceId,
         mode: StatusBack,
-        words: &BTreeMap<&ClusterName, Word<'_>>,
+        answers: &BTreeMap<&ClusterName, MemberAnswer<'_>>,
     ) -> Option<Change> {
         let has_annotation = self.annotation["owner"] == owner.to_string();
         let has_status = self.writers.contains(&field_manager(owner));
@@ -144,13 +144,13 @@ impl Original {
                 Some(Change::Status(self.collision_count_only()))
             }
             StatusBack::None => None,
-            _ if self.hindrance(owner, id, mode, words.len()).is_some() => None,
+            _ if self.problem(owner, id, mode, answers.len()).is_some() => None,
             StatusBack::Annotation => {
-                let next = self.annotation(owner, words);
+                let next = self.annotation(owner, answers);
                 (next != self.annotation).then(|| Change::Annotate((!next.is_null()).then(|| next.to_string())))
             }
             StatusBack::Status => {
-                let next = self.acceptable(id, self.status(id, words)?)?;
+                let next = self.acceptable(id, self.status(id, answers)?)?;
                 let is_news =
                     significant(&next) != significant(&self.status) && (has_status || significant(&next).is_some());
                 is_news.then_some(Change::Status(next))
@@ -158,13 +158,13 @@ impl Original {
         }
     }
 
-    fn annotation(&self, owner: &ObjectId, words: &BTreeMap<&ClusterName, Word<'_>>) -> Value {
+    fn annotation(&self, owner: &ObjectId, answers: &BTreeMap<&ClusterName, MemberAnswer<'_>>) -> Value {
         let (mut clusters, mut room, mut omitted) = (Map::new(), MAX_ANNOTATION_BYTES - 1024, 0);
-        for (cluster, word) in words {
-            let status = match word {
-                Word::Has(copy) | Word::Outdated(copy) => &copy.status,
-                Word::Silent | Word::Awaited => &self.annotation["clusters"][cluster.as_str()],
-                Word::Lacks => continue,
+        for (cluster, answer) in answers {
+            let status = match answer {
+                MemberAnswer::Has(copy) | MemberAnswer::Outdated(copy) => &copy.status,
+                MemberAnswer::Silent | MemberAnswer::Awaited => &self.annotation["clusters"][cluster.as_str()],
+                MemberAnswer::Lacks => continue,
             };
             match room.checked_sub(cluster.as_str().len() + status.to_string().len() + 4) {
                 _ if status.is_null() => {}
@@ -173,7 +173,7 @@ impl Original {
             }
         }
         // Those that were left out before are not known again until they speak.
-        if words.values().any(|word| matches!(word, Word::Awaited)) {
+        if answers.values().any(|answer| matches!(answer, MemberAnswer::Awaited)) {
             omitted = self.annotation["omitted"].as_i64().unwrap_or(0).max(omitted);
         }
         if clusters.is_empty() && omitted == 0 {
@@ -206,17 +206,19 @@ impl Original {
     }
 
     /// `None` while a sum would dip only because an answer is on its way.
-    fn status(&self, id: &ResourceId, words: &BTreeMap<&ClusterName, Word<'_>>) -> Option<Value> {
-        if words.values().any(|word| matches!(word, Word::Awaited)) {
+    fn status(&self, id: &ResourceId, answers: &BTreeMap<&ClusterName, MemberAnswer<'_>>) -> Option<Value> {
+        if answers.values().any(|answer| matches!(answer, MemberAnswer::Awaited)) {
             return None;
         }
-        let copies: Vec<_> = words.values().filter_map(|word| word.copy()).collect();
+        let copies: Vec<_> = answers.values().filter_map(|answer| answer.copy()).collect();
         let nothing = json!({});
         // A Job's outcome is final, so that of an earlier revision must not reach it.
-        let counts = |word: &Word<'_>| !kinds::is_job(id) || matches!(word, Word::Has(copy) if copy.is_current);
-        let statuses: Vec<_> = words
+        let counts = |answer: &MemberAnswer<'_>| {
+            !kinds::is_job(id) || matches!(answer, MemberAnswer::Has(copy) if copy.is_current)
+        };
+        let statuses: Vec<_> = answers
             .values()
-            .map(|word| word.copy().filter(|_| counts(word)).map_or(&nothing, |copy| &*copy.status))
+            .map(|answer| answer.copy().filter(|_| counts(answer)).map_or(&nothing, |copy| &*copy.status))
             .collect();
         let mut status = match statuses[..] {
             [only] if only.is_object() => only.clone(),
@@ -224,12 +226,12 @@ impl Original {
         };
         // The copies count their generations for themselves.
         // A sum can reach the count of one cluster while another has no pod, so each must have settled too.
-        let runs_it = |word: &Word<'_>| matches!(word, Word::Has(copy) if copy.is_current && (copy.is_settled || words.len() == 1));
-        let has_caught_up = words.values().all(runs_it);
+        let runs_it = |answer: &MemberAnswer<'_>| matches!(answer, MemberAnswer::Has(copy) if copy.is_current && (copy.is_settled || answers.len() == 1));
+        let has_caught_up = answers.values().all(runs_it);
         let observed = match self.status["observedGeneration"].as_i64() {
             _ if has_caught_up => json!(self.generation),
             // A rollback takes back a generation that had been reached.
-            Some(stored) if words.values().any(|word| matches!(word, Word::Outdated(_))) => {
+            Some(stored) if answers.values().any(|answer| matches!(answer, MemberAnswer::Outdated(_))) => {
                 json!(stored.min(self.generation - 1))
             }
             stored => json!(stored),
@@ -245,7 +247,7 @@ impl Original {
             .map(|copy| &*copy.status)
             .chain([&self.status])
             .any(|one| !one["observedGeneration"].is_null());
-        if is_counted && !observed.is_null() && !words.is_empty() {
+        if is_counted && !observed.is_null() && !answers.is_empty() {
             status["observedGeneration"] = observed;
         }
         Some(status)
@@ -257,10 +259,10 @@ mod tests {
     use super::*;
     use crate::testing::web;
 
-    fn change(mode: StatusBack, live: Value, words: &[Word<'_>]) -> Option<Change> {
-        let names: Vec<ClusterName> = (0..words.len()).map(|n| n.to_string().as_str().into()).collect();
+    fn change(mode: StatusBack, live: Value, answers: &[MemberAnswer<'_>]) -> Option<Change> {
+        let names: Vec<ClusterName> = (0..answers.len()).map(|n| n.to_string().as_str().into()).collect();
         let id = ResourceId::new("apps", "Deployment", Some("shop"), "web");
-        Original::new(&live).change(&web(), &id, mode, &names.iter().zip(words.iter().copied()).collect())
+        Original::new(&live).change(&web(), &id, mode, &names.iter().zip(answers.iter().copied()).collect())
     }
 
     #[test]
@@ -272,19 +274,19 @@ mod tests {
         };
         let (current, behind, unsettled) = (copy(true), copy(false), CopyStatus { is_settled: false, ..copy(true) });
         for (other, expected) in [
-            (Word::Has(&current), Some((4, 5))),
-            (Word::Has(&behind), Some((4, 3))),
-            (Word::Has(&unsettled), Some((4, 3))),
-            (Word::Outdated(&current), Some((4, 3))),
-            (Word::Silent, Some((2, 3))),
-            (Word::Lacks, Some((2, 3))),
-            (Word::Awaited, None),
+            (MemberAnswer::Has(&current), Some((4, 5))),
+            (MemberAnswer::Has(&behind), Some((4, 3))),
+            (MemberAnswer::Has(&unsettled), Some((4, 3))),
+            (MemberAnswer::Outdated(&current), Some((4, 3))),
+            (MemberAnswer::Silent, Some((2, 3))),
+            (MemberAnswer::Lacks, Some((2, 3))),
+            (MemberAnswer::Awaited, None),
         ] {
             let live = json!({"metadata": {"generation": 5}, "status": {"observedGeneration": 3}});
             let expected = expected.map(|(replicas, observed)| {
                 Change::Status(json!({"replicas": replicas, "observedGeneration": observed}))
             });
-            assert_eq!(change(StatusBack::Status, live, &[Word::Has(&current), other]), expected);
+            assert_eq!(change(StatusBack::Status, live, &[MemberAnswer::Has(&current), other]), expected);
         }
     }
 
@@ -293,7 +295,7 @@ mod tests {
         let copy = CopyStatus { status: json!({"observedGeneration": 9}).into(), is_current: true, is_settled: true };
         let live = json!({"metadata": {"generation": 5}, "status": {"observedGeneration": 5}});
         assert_eq!(
-            change(StatusBack::Status, live, &[Word::Outdated(&copy)]),
+            change(StatusBack::Status, live, &[MemberAnswer::Outdated(&copy)]),
             Some(Change::Status(json!({"observedGeneration": 4})))
         );
     }
@@ -305,22 +307,23 @@ mod tests {
         let (copy, name) =
             (CopyStatus { status: status.into(), is_current: true, is_settled: true }, ClusterName::from("a"));
         let id = ResourceId::new("batch", "Job", Some("shop"), "once");
-        let change = |word| Original::new(&json!({})).change(&web(), &id, StatusBack::Status, &[(&name, word)].into());
-        assert!(change(Word::Has(&copy)).is_some() && change(Word::Outdated(&copy)).is_none());
+        let change =
+            |answer| Original::new(&json!({})).change(&web(), &id, StatusBack::Status, &[(&name, answer)].into());
+        assert!(change(MemberAnswer::Has(&copy)).is_some() && change(MemberAnswer::Outdated(&copy)).is_none());
     }
 
     #[test]
     fn the_annotation_of_a_thousand_clusters_is_capped_and_written_once() {
         let copy =
             CopyStatus { status: json!({"message": "x".repeat(1000)}).into(), is_current: true, is_settled: true };
-        let words = [Word::Has(&copy); 1000];
-        let Some(Change::Annotate(Some(text))) = change(StatusBack::Annotation, json!({}), &words) else { panic!() };
+        let answers = [MemberAnswer::Has(&copy); 1000];
+        let Some(Change::Annotate(Some(text))) = change(StatusBack::Annotation, json!({}), &answers) else { panic!() };
         let written: Value = serde_json::from_str(&text).unwrap();
         assert!(text.len() <= MAX_ANNOTATION_BYTES);
         assert_eq!(written["omitted"], 1000 - written["clusters"].as_object().unwrap().len());
-        for words in [words, [Word::Awaited; 1000]] {
+        for answers in [answers, [MemberAnswer::Awaited; 1000]] {
             assert_eq!(
-                change(StatusBack::Annotation, json!({"metadata": {"annotations": {ANNOTATION: text}}}), &words),
+                change(StatusBack::Annotation, json!({"metadata": {"annotations": {ANNOTATION: text}}}), &answers),
                 None
             );
         }

@@ -15,9 +15,9 @@ use crate::{
 const MAX_MESSAGE_BYTES: usize = 256;
 
 #[expect(clippy::large_enum_variant, reason = "it is taken apart as soon as it is returned")]
-pub enum Fate {
+pub enum Entry {
     Listed {
-        standing: Standing,
+        standing: ClusterAssessment,
         may_hold: BTreeSet<ResourceId>,
     },
     /// It holds nothing of ours, and is not to.
@@ -26,7 +26,7 @@ pub enum Fate {
     Abandoned,
 }
 
-pub struct Standing {
+pub struct ClusterAssessment {
     pub entry: ClusterStatus,
     pub selected: bool,
     /// The one that most needs attention comes first.
@@ -35,7 +35,7 @@ pub struct Standing {
     pub carried: bool,
 }
 
-impl Standing {
+impl ClusterAssessment {
     pub fn is_applied(&self) -> bool {
         self.selected && self.failures.iter().all(|failure| !stops_apply(failure.reason))
     }
@@ -56,8 +56,8 @@ pub fn assess(
     name: &ClusterName,
     before: Option<&ClusterStatus>,
     eviction: Option<&Eviction>,
-) -> Fate {
-    let Some(member) = inputs.fleet.get(name) else { return Fate::Abandoned };
+) -> Entry {
+    let Some(member) = inputs.fleet.get(name) else { return Entry::Abandoned };
     let aim = inputs.plan.aim(name);
     let progress = inputs.progress.get(name).copied().unwrap_or(Progress::Resumed);
 
@@ -77,12 +77,12 @@ pub fn assess(
     let only_removes = matches!(&aim, Aim::Evacuate) || matches!(&aim, Aim::Deliver(rendered) if rendered.is_empty());
     match &aim {
         Aim::Deliver(rendered) if reached => may_hold.extend(rendered.iter().map(|resource| resource.id.clone())),
-        Aim::Evacuate if may_hold.is_empty() => return Fate::Cleared,
+        Aim::Evacuate if may_hold.is_empty() => return Entry::Cleared,
         Aim::Evacuate
             if inputs.plan.policy.deletion.policy == DeletionPolicy::Orphan
                 && matches!(member.contact, Contact::Lost { .. }) =>
         {
-            return Fate::Abandoned;
+            return Entry::Abandoned;
         }
         _ => {}
     }
@@ -108,7 +108,7 @@ pub fn assess(
             if let Some(standing) =
                 before.and_then(|entry| carry(inputs, entry, selected, reached, braked.as_ref())) =>
         {
-            return Fate::Listed { standing, may_hold };
+            return Entry::Listed { standing, may_hold };
         }
         _ => vec![pending()],
     };
@@ -138,11 +138,11 @@ pub fn assess(
         reason: failures.first().map(|failure| failure.reason.to_string()),
         message: failures.first().map(|failure| one_line(&failure.to_string(), MAX_MESSAGE_BYTES)),
     };
-    let mut standing = Standing { entry, selected, failures, carried: false };
+    let mut standing = ClusterAssessment { entry, selected, failures, carried: false };
     if standing.is_applied() {
         standing.entry.revision = inputs.plan.revision_of(name).cloned();
     }
-    Fate::Listed { standing, may_hold }
+    Entry::Listed { standing, may_hold }
 }
 
 fn braked(eviction: &Eviction) -> Option<Failure> {
@@ -183,7 +183,7 @@ fn carry(
     selected: bool,
     reached: bool,
     braked: Option<&Failure>,
-) -> Option<Standing> {
+) -> Option<ClusterAssessment> {
     let stored = inputs.stored;
     let same_work = stored.observed_generation == inputs.generation
         && inputs.plan.has_content_of(stored)
@@ -207,5 +207,5 @@ fn carry(
             vec![Failure { resource, ..Failure::new(Reason::parse(reason)?, message) }]
         }
     };
-    Some(Standing { entry: entry.clone(), selected, failures, carried: true })
+    Some(ClusterAssessment { entry: entry.clone(), selected, failures, carried: true })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{Inputs, MAX_CLUSTERS_PER_GROUP, Progress, cluster::Standing, conditions::whole_seconds, count};
+use super::{Inputs, MAX_CLUSTERS_PER_GROUP, Progress, cluster::ClusterAssessment, conditions::whole_seconds, count};
 use crate::{api::DifferenceGroup, copy::Difference, identity::ClusterName, order::Report};
 
 const MAX_GROUPS: usize = 30;
@@ -12,7 +12,7 @@ const MAX_GROUPS: usize = 30;
 /// Returns the groups, and how many were left out.
 pub fn group(
     inputs: &Inputs<'_>,
-    standings: &[Standing],
+    standings: &[ClusterAssessment],
     stored: &[DifferenceGroup],
     pick: fn(&Report) -> &[Difference],
 ) -> (Vec<DifferenceGroup>, i32) {
@@ -25,7 +25,7 @@ pub fn group(
     };
     let earlier: Vec<_> = stored.iter().map(|group| (read_back(group), group)).collect();
     let mut groups: BTreeMap<&Difference, Vec<&ClusterName>> = BTreeMap::new();
-    for Standing { entry, carried, .. } in standings {
+    for ClusterAssessment { entry, carried, .. } in standings {
         let found: Vec<_> = match inputs.progress.get(&entry.name) {
             _ if *carried => earlier
                 .iter()

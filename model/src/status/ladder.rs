@@ -2,7 +2,7 @@
 
 use super::{
     Inputs,
-    cluster::Standing,
+    cluster::ClusterAssessment,
     conditions::{Finding, Truth, halted, headline, stamp},
 };
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 
 pub const RUNGS: [&str; 5] = ["Scheduled", "RolloutStarted", "Overridden", "Applied", "Available"];
 
-pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedStatus) -> Vec<Condition> {
+pub fn conditions(inputs: &Inputs<'_>, standings: &[ClusterAssessment], next: &FederatedStatus) -> Vec<Condition> {
     let Inputs { plan, stored, generation, now, .. } = *inputs;
     if let Some(failure) = plan.defect() {
         return halted(&stored.conditions, generation, now, failure);
@@ -76,7 +76,7 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[Standing], next: &FederatedS
 }
 
 /// The conditions that are present only when they have something to say.
-fn occasional(plan: &Plan, standings: &[Standing], next: &FederatedStatus) -> Vec<(&'static str, Finding)> {
+fn occasional(plan: &Plan, standings: &[ClusterAssessment], next: &FederatedStatus) -> Vec<(&'static str, Finding)> {
     let mut found = Vec::new();
     if plan.policy.apply.mode == Mode::ReportDiff {
         let unchecked = worst(standings, |reason| reason != Reason::DiffFound && !reason.is_about_health());
@@ -95,10 +95,10 @@ fn occasional(plan: &Plan, standings: &[Standing], next: &FederatedStatus) -> Ve
     }
     match &plan.status_back {
         Some(Ok(())) => found.push(("StatusReturned", Finding::met("Returned", ""))),
-        Some(Err((hindrance, message))) => {
+        Some(Err((problem, message))) => {
             found.push((
                 "StatusReturned",
-                Finding { truth: Truth::False, reason: format!("{hindrance:?}"), message: message.clone() },
+                Finding { truth: Truth::False, reason: format!("{problem:?}"), message: message.clone() },
             ));
         }
         None => {}
@@ -143,14 +143,14 @@ pub fn truth(reason: Reason) -> Truth {
 }
 
 /// The failure that most needs attention among those that `counts`, with the clusters that have its reason.
-fn worst(standings: &[Standing], counts: impl Fn(Reason) -> bool) -> Option<Failure> {
+fn worst(standings: &[ClusterAssessment], counts: impl Fn(Reason) -> bool) -> Option<Failure> {
     let all = standings
         .iter()
         .flat_map(|standing| standing.failures.iter().map(move |failure| (&standing.entry.name, failure)));
     let (cluster, failure) = all
         .filter(|(_, failure)| counts(failure.reason))
         .min_by_key(|(_, failure)| (truth(failure.reason), failure.reason.class(), failure.reason))?;
-    let alike = |standing: &&Standing| {
+    let alike = |standing: &&ClusterAssessment| {
         standing.entry.name != *cluster && standing.failures.iter().any(|other| other.reason == failure.reason)
     };
     let others = name_some(standings.iter().filter(alike).map(|standing| &standing.entry.name), 3);

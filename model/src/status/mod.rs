@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 
-use cluster::Standing;
+use cluster::ClusterAssessment;
 pub use conditions::{Readiness, find, halted};
 pub(crate) use conditions::{Truth, condition};
 pub use events::{Event, EventType};
@@ -108,12 +108,12 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     for name in names {
         let eviction = evictions.iter().find(|eviction| eviction.cluster == *name);
         match cluster::assess(inputs, &intent, name, before.get(name).copied(), eviction) {
-            cluster::Fate::Listed { standing, may_hold } => {
+            cluster::Entry::Listed { standing, may_hold } => {
                 inventory.extend(may_hold);
                 standings.push(standing);
             }
-            cluster::Fate::Cleared => {}
-            cluster::Fate::Abandoned => abandoned.push(name),
+            cluster::Entry::Cleared => {}
+            cluster::Entry::Abandoned => abandoned.push(name),
         }
     }
 
@@ -176,18 +176,19 @@ fn count(n: usize) -> i32 {
     i32::try_from(n).unwrap_or(i32::MAX)
 }
 
-fn summarise(standings: &[Standing]) -> Summary {
-    let those = |test: fn(&Standing) -> bool| count(standings.iter().filter(|standing| test(standing)).count());
+fn summarise(standings: &[ClusterAssessment]) -> Summary {
+    let those =
+        |test: fn(&ClusterAssessment) -> bool| count(standings.iter().filter(|standing| test(standing)).count());
     Summary {
         selected: those(|standing| standing.selected),
-        applied: those(Standing::is_applied),
+        applied: those(ClusterAssessment::is_applied),
         available: those(|standing| standing.entry.state == ClusterState::Available),
         failed: those(|standing| standing.failures.iter().any(cluster::is_failure)),
         unreachable: those(|standing| standing.failures.iter().any(|failure| failure.reason == Reason::Unreachable)),
     }
 }
 
-fn group_failures(standings: &[Standing]) -> (Vec<FailureGroup>, i32) {
+fn group_failures(standings: &[ClusterAssessment]) -> (Vec<FailureGroup>, i32) {
     let mut groups: BTreeMap<&Failure, Vec<&ClusterName>> = BTreeMap::new();
     for standing in standings {
         let listed = |failure: &&Failure| {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Event, EventType, Inputs, Progress, cluster::Standing};
+use super::{Event, EventType, Inputs, Progress, cluster::ClusterAssessment};
 use crate::{
     api::{Phase, RolloutStatus},
     failure::Reason,
@@ -15,7 +15,7 @@ use crate::{
     rollout::{self, Cluster, Health, Pods},
 };
 
-fn health(inputs: &Inputs<'_>, standing: &Standing) -> Health {
+fn health(inputs: &Inputs<'_>, standing: &ClusterAssessment) -> Health {
     let name = &standing.entry.name;
     let member = inputs.fleet.get(name);
     if member.is_none_or(|member| matches!(member.contact, Contact::Lost { .. }) || member.facts.suspended)
@@ -46,7 +46,7 @@ fn workloads(Inputs { plan, progress, .. }: &Inputs<'_>, name: &ClusterName) -> 
     rendered.filter(|one| kinds::is_workload(&one.id)).map(|one| (one.id.clone(), pods(&one.id))).collect()
 }
 
-pub fn advance(inputs: &Inputs<'_>, standings: &[Standing]) -> (Option<RolloutStatus>, Option<Timestamp>) {
+pub fn advance(inputs: &Inputs<'_>, standings: &[ClusterAssessment]) -> (Option<RolloutStatus>, Option<Timestamp>) {
     let stored = inputs.stored.rollout.as_ref();
     let selected = || standings.iter().filter(|standing| standing.selected);
     match &inputs.plan.staging {
@@ -55,7 +55,7 @@ pub fn advance(inputs: &Inputs<'_>, standings: &[Standing]) -> (Option<RolloutSt
         // After a restart, no soak ends and no timeout strikes on the strength of old news.
         Staging::On(_) if stored.is_some() && selected().any(|standing| standing.carried) => (stored.cloned(), None),
         Staging::On(rules) => {
-            let cluster = |standing: &Standing| Cluster {
+            let cluster = |standing: &ClusterAssessment| Cluster {
                 name: standing.entry.name.clone(),
                 health: health(inputs, standing),
                 is_reached: standing.entry.reached,

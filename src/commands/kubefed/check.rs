@@ -61,7 +61,7 @@ pub async fn run(place: &Place) -> anyhow::Result<()> {
             .extend(notes.into_iter().flatten().map(|note| [format!("KubeFedCluster/{}", record.metadata.name), note]));
     }
     for (object, theirs) in found.objects.iter().filter_map(|object| Some((object, object.kubefed.as_ref()?))) {
-        let notes = kubefed::differences(object, theirs, &found.surroundings(object));
+        let notes = kubefed::differences(object, theirs, &found.inputs(object));
         differences.extend(notes.into_iter().map(|note| [object.id.to_string(), note]));
     }
     let differences = match differences.is_empty() {

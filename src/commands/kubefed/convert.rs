@@ -216,7 +216,7 @@ impl<'a> Work<'a> {
             {
                 prepared.push((object, None));
             } else {
-                match convert(object, theirs, &self.found.surroundings(object), &self.members) {
+                match convert(object, theirs, &self.found.inputs(object), &self.members) {
                     Ok(Conversion { manifest, notes }) => {
                         notes.iter().for_each(|note| eprintln!("note: {id}: {note}"));
                         prepared.push((object, Some(manifest)));

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use fleetsync_model::{
-    kubefed::lock::{self, Vigil},
+    kubefed::lock::{self, LockObserver},
     object::Metadata,
 };
 use k8s_openapi::jiff::Timestamp;
@@ -174,11 +174,11 @@ pub async fn takeover(options: &Options) -> anyhow::Result<()> {
 }
 
 pub async fn until_unlocked(hub: &Hub, namespace: &str, timeout: Duration) -> anyhow::Result<()> {
-    let (start, mut vigils) = (Instant::now(), <[Vigil; 2]>::default());
+    let (start, mut observers) = (Instant::now(), <[LockObserver; 2]>::default());
     loop {
-        let looks = vigils.iter_mut().zip(hub.kubefed_claims(namespace).await?);
+        let looks = observers.iter_mut().zip(hub.kubefed_claims(namespace).await?);
         let holders: Vec<_> =
-            looks.filter_map(|(vigil, claim)| vigil.holder(claim, Instant::now(), Timestamp::now())).collect();
+            looks.filter_map(|(observer, claim)| observer.holder(claim, Instant::now(), Timestamp::now())).collect();
         match holders.first() {
             None => return Ok(()),
             Some(holder) if start.elapsed() >= timeout => {

@@ -8,9 +8,9 @@ use fleetsync_model::{
     fleet::Fleet,
     identity::ObjectKind,
     kubefed::{
-        self, CORE_GROUP, Limit, Settings, Surroundings, TypeConfig,
+        self, CORE_GROUP, Limit, PlanInputs, Settings, TypeConfig,
         api::{Preference, Scope},
-        lock::{self, Claim},
+        lock::{self, LockHolder},
     },
     object::{HubObject, MemberRecord},
     plan::Plan,
@@ -86,18 +86,18 @@ impl Hub {
         let member = installation.clusters.iter().find(|record| record.metadata.name == cluster);
         let member =
             member.with_context(|| format!("no KubeFedCluster is named {cluster:?}; `fleetsync status` lists them"))?;
-        Ok((kubefed::plan(object, theirs, &installation.surroundings(object)), member.clone()))
+        Ok((kubefed::plan(object, theirs, &installation.inputs(object)), member.clone()))
     }
 
     /// One for each kind of lock.
-    pub(super) async fn kubefed_claims(&self, namespace: &str) -> anyhow::Result<Vec<Option<Claim>>> {
+    pub(super) async fn kubefed_claims(&self, namespace: &str) -> anyhow::Result<Vec<Option<LockHolder>>> {
         let mut claims = Vec::new();
         for plural in lock::PLURALS {
             claims.push(
                 self.values(collection_in("v1", Some(namespace), plural)?, Some(lock::NAME))
                     .await?
                     .first()
-                    .and_then(Claim::of),
+                    .and_then(LockHolder::of),
             );
         }
         Ok(claims)
@@ -138,7 +138,7 @@ impl Installation {
         })
     }
 
-    pub fn surroundings(&self, object: &HubObject) -> Surroundings<'_> {
+    pub fn inputs(&self, object: &HubObject) -> PlanInputs<'_> {
         let id = &object.id;
         let named_so = self
             .objects
@@ -150,7 +150,7 @@ impl Installation {
                 == (id.namespace.as_deref(), Some(&id.name))
         };
         let preference = self.preferences.iter().filter(|_| self.settings.schedules).find(is_its);
-        Surroundings {
+        PlanInputs {
             settings: &self.settings,
             fleet: &self.fleet,
             limit: namespace.map(Limit::of).unwrap_or_default(),

@@ -10,14 +10,14 @@ const SPARE_PASSES: usize = 512;
 
 /// Counts the members that are at work.
 #[derive(Clone, Default)]
-pub struct Crowd(Arc<AtomicUsize>);
+pub struct ConcurrencyBudget(Arc<AtomicUsize>);
 
-pub struct AtWork(Crowd);
+pub struct BudgetShare(ConcurrencyBudget);
 
-impl Crowd {
-    pub fn join(&self) -> AtWork {
+impl ConcurrencyBudget {
+    pub fn join(&self) -> BudgetShare {
         self.0.fetch_add(1, Relaxed);
-        AtWork(self.clone())
+        BudgetShare(self.clone())
     }
 
     /// The shares are equal, so that no member falls behind and one that hangs takes no more than another.
@@ -26,7 +26,7 @@ impl Crowd {
     }
 }
 
-impl Drop for AtWork {
+impl Drop for BudgetShare {
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, Relaxed);
     }
@@ -38,10 +38,10 @@ mod tests {
 
     #[test]
     fn a_member_can_always_run_one_pass() {
-        let crowd = Crowd::default();
-        let mut at_work = Vec::from_iter((0..1000).map(|_| crowd.join()));
-        assert_eq!(crowd.share(), 1);
-        at_work.truncate(64);
-        assert_eq!(crowd.share(), 9);
+        let concurrency = ConcurrencyBudget::default();
+        let mut budget_share = Vec::from_iter((0..1000).map(|_| concurrency.join()));
+        assert_eq!(concurrency.share(), 1);
+        budget_share.truncate(64);
+        assert_eq!(concurrency.share(), 9);
     }
 }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fleetsync_model::staggering::Lineup;
+use fleetsync_model::staggering::ConnectQueue;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 
@@ -15,22 +15,22 @@ const AT_A_TIME: usize = 32;
 const TURN: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
-pub struct Turns(Arc<(Semaphore, Mutex<Lineup>)>);
+pub struct Pacer(Arc<(Semaphore, Mutex<ConnectQueue>)>);
 
-impl Default for Turns {
+impl Default for Pacer {
     fn default() -> Self {
-        Self(Arc::new((Semaphore::new(AT_A_TIME), Lineup::new(Instant::now()).into())))
+        Self(Arc::new((Semaphore::new(AT_A_TIME), ConnectQueue::new(Instant::now()).into())))
     }
 }
 
-impl Turns {
-    pub fn lineup(&self) -> MutexGuard<'_, Lineup> {
+impl Pacer {
+    pub fn connect_queue(&self) -> MutexGuard<'_, ConnectQueue> {
         self.0.1.lock()
     }
 
     /// When all members will have been connected, if they are not yet.
     pub fn connecting_until(&self) -> Option<Instant> {
-        Some(self.lineup().end()).filter(|&end| end > Instant::now())
+        Some(self.connect_queue().end()).filter(|&end| end > Instant::now())
     }
 
     /// Lists wait until all members are connected, since they would slow the first edits.
@@ -57,17 +57,17 @@ mod tests {
 
     #[tokio::test]
     async fn lists_wait_for_a_turn_but_not_for_those_that_hang() {
-        let (turns, started) = (Turns::default(), Cell::new(0));
+        let (pacer, started) = (Pacer::default(), Cell::new(0));
         let hang = async || {
             started.set(started.get() + 1);
             pending::<()>().await
         };
-        let mut hanging: Vec<_> = (0..AT_A_TIME * 2).map(|_| Box::pin(turns.run(hang()))).collect();
+        let mut hanging: Vec<_> = (0..AT_A_TIME * 2).map(|_| Box::pin(pacer.run(hang()))).collect();
         hanging.iter_mut().for_each(|list| assert!(list.now_or_never().is_none()));
         assert_eq!(started.get(), AT_A_TIME);
         tokio::select! {
             _ = join_all(hanging) => panic!("they hang"),
-            () = turns.run(async {}) => {}
+            () = pacer.run(async {}) => {}
         }
     }
 }

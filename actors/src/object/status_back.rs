@@ -11,8 +11,8 @@ use fleetsync_model::{
     plan::{Aim, Plan},
     refusal,
     select::{
-        Hindrance,
-        status_back::{ANNOTATION, Change, Original, Word, field_manager},
+        StatusBackProblem,
+        status_back::{ANNOTATION, Change, MemberAnswer, Original, field_manager},
     },
     status::Progress,
     tenancy,
@@ -22,16 +22,16 @@ use serde_json::{Value, json};
 use super::ObjectActor;
 use crate::{
     client::{ApiError, request::Request},
-    library::{Selection, Source},
     messages::ObjectMessage,
-    task::Alarm,
+    sources::{Selection, Source},
+    task::Timer,
 };
 
 #[derive(Default)]
-pub struct Returning {
+pub struct StatusBackWriter {
     is_writing: bool,
     not_before: Option<Instant>,
-    alarm: Alarm,
+    timer: Timer,
     /// What we have written to, and still have to clear if it is no longer selected.
     written: BTreeMap<ResourceId, Written>,
     refusal: Option<String>,
@@ -52,29 +52,29 @@ pub enum Backlog {
 }
 
 impl ObjectActor {
-    fn words<'a>(
+    fn answers<'a>(
         &'a self,
         plan: &'a Plan,
         id: &ResourceId,
         progress: &BTreeMap<ClusterName, Progress<'a>>,
-    ) -> BTreeMap<&'a ClusterName, Word<'a>> {
+    ) -> BTreeMap<&'a ClusterName, MemberAnswer<'a>> {
         let clusters = self.object.status.clusters.iter().filter(|entry| entry.reached).map(|entry| &entry.name);
-        let word = |name: &'a ClusterName| {
+        let answer = |name: &'a ClusterName| {
             let (aim, contact) = (plan.aim(name), &self.fleet.members.get(name)?.contact);
             let is_outdated = plan.is_outdated(name, id);
-            let has = if is_outdated { Word::Outdated } else { Word::Has };
-            let word = match (&aim, progress.get(name)) {
+            let has = if is_outdated { MemberAnswer::Outdated } else { MemberAnswer::Has };
+            let answer = match (&aim, progress.get(name)) {
                 (Aim::Deliver(rendered), _) if rendered.iter().all(|one| one.id != *id) && !is_outdated => return None,
                 // It counts for no sum, but its entry stays for as long as its copy does.
                 (Aim::Evacuate, _) if self.mode() == StatusBack::Status => return None,
-                (Aim::Evacuate | Aim::Hold(_), _) => Word::Silent,
-                _ if matches!(contact, Contact::Lost { .. }) => Word::Silent,
-                (_, Some(Progress::Reported(report))) => report.statuses.get(id).map_or(Word::Lacks, has),
-                _ => Word::Awaited,
+                (Aim::Evacuate | Aim::Hold(_), _) => MemberAnswer::Silent,
+                _ if matches!(contact, Contact::Lost { .. }) => MemberAnswer::Silent,
+                (_, Some(Progress::Reported(report))) => report.statuses.get(id).map_or(MemberAnswer::Lacks, has),
+                _ => MemberAnswer::Awaited,
             };
-            Some((name, word))
+            Some((name, answer))
         };
-        plan.selected.keys().chain(clusters).filter_map(word).collect()
+        plan.selected.keys().chain(clusters).filter_map(answer).collect()
     }
 
     fn mode(&self) -> StatusBack {
@@ -99,37 +99,37 @@ impl ObjectActor {
         };
         let (owner, progress) = (&self.object.id, self.links.progress());
         let mode = self.mode();
-        let (mut changes, mut hindrance) = (Vec::new(), None);
-        let dropped = self.returning.written.iter().filter(|(id, _)| !selection.sources.contains_key(id));
+        let (mut changes, mut problem) = (Vec::new(), None);
+        let dropped = self.status_back.written.iter().filter(|(id, _)| !selection.sources.contains_key(id));
         let dropped = dropped.map(|(id, written)| (id, &written.source, StatusBack::None));
         for (id, source, mode) in selection.sources.iter().map(|(id, source)| (id, source, mode)).chain(dropped) {
             let written = self
-                .returning
+                .status_back
                 .written
                 .get(id)
                 .filter(|written| !written.source.original.is_older_than(&source.original));
             let source = written.map_or(source, |written| &written.source);
-            let words = if mode == StatusBack::None { BTreeMap::new() } else { self.words(plan, id, &progress) };
-            hindrance = hindrance.or(source.original.hindrance(owner, id, mode, words.len()));
-            let change = source.original.change(owner, id, mode, &words);
+            let answers = if mode == StatusBack::None { BTreeMap::new() } else { self.answers(plan, id, &progress) };
+            problem = problem.or(source.original.problem(owner, id, mode, answers.len()));
+            let change = source.original.change(owner, id, mode, &answers);
             let change = change.filter(|change| written.is_none_or(|written| written.last.as_ref() != Some(change)));
             changes.extend(change.map(|change| (id.clone(), source.clone(), change)));
         }
-        if changes.is_empty() && !self.returning.is_writing {
-            self.returning.written.retain(|id, _| selection.sources.contains_key(id));
-            self.returning.refusal = None;
+        if changes.is_empty() && !self.status_back.is_writing {
+            self.status_back.written.retain(|id, _| selection.sources.contains_key(id));
+            self.status_back.refusal = None;
         }
-        let refusal = self.returning.refusal.clone().map(|message| (Hindrance::Rejected, message));
+        let refusal = self.status_back.refusal.clone().map(|message| (StatusBackProblem::Rejected, message));
         if let Some(plan) = &mut self.plan {
-            plan.status_back = (mode != StatusBack::None).then(|| hindrance.or(refusal).map_or(Ok(()), Err));
+            plan.status_back = (mode != StatusBack::None).then(|| problem.or(refusal).map_or(Ok(()), Err));
         }
-        match self.returning.not_before.filter(|&due| due > Instant::now()) {
-            _ if self.returning.is_writing => {}
+        match self.status_back.not_before.filter(|&due| due > Instant::now()) {
+            _ if self.status_back.is_writing => {}
             // A resource that refuses to be cleared must not hold up a deletion.
-            _ if changes.is_empty() || (self.object.is_deleting() && self.returning.refusal.is_some()) => {
+            _ if changes.is_empty() || (self.object.is_deleting() && self.status_back.refusal.is_some()) => {
                 return Backlog::Clear;
             }
-            Some(due) => self.returning.alarm.ring_by(due, &self.address, ObjectMessage::Step),
+            Some(due) => self.status_back.timer.fire_by(due, &self.address, ObjectMessage::Step),
             None => self.write_back(changes, context),
         }
         Backlog::Pending
@@ -143,7 +143,7 @@ impl ObjectActor {
             return;
         };
         let manager = field_manager(owner);
-        self.returning.is_writing = true;
+        self.status_back.is_writing = true;
         let write_all = async move {
             let mut outcomes = Vec::new();
             for (id, source, change) in changes {
@@ -155,27 +155,27 @@ impl ObjectActor {
             outcomes
         };
         context.spawn(write_all.into_actor(self).map(|outcomes, actor, _| {
-            let (returning, config) = (&mut actor.returning, &actor.shared.config);
-            (returning.is_writing, returning.refusal) = (false, None);
+            let (status_back, config) = (&mut actor.status_back, &actor.shared.config);
+            (status_back.is_writing, status_back.refusal) = (false, None);
             let is_selected = |id: &ResourceId| {
                 actor.selecting.result.iter().flatten().any(|selection| selection.sources.contains_key(id))
             };
             for (id, source, change, outcome) in outcomes {
                 match outcome {
                     Ok(original) => {
-                        _ = returning
+                        _ = status_back
                             .written
                             .insert(id, Written { source: Source { original, ..source }, last: Some(change) })
                     }
-                    Err(_) if !is_selected(&id) => _ = returning.written.remove(&id),
+                    Err(_) if !is_selected(&id) => _ = status_back.written.remove(&id),
                     // The resource has moved on, which its watch is about to show.
                     Err(error) if error.code() == Some(409) => {}
-                    Err(error) => returning.refusal = Some(explain(&id, &error)),
+                    Err(error) => status_back.refusal = Some(explain(&id, &error)),
                 }
             }
             let pause =
-                if returning.refusal.is_some() { config.retry.rejected.0 / 8 } else { config.hub.status_delay.0 };
-            returning.not_before = Some(Instant::now() + pause);
+                if status_back.refusal.is_some() { config.retry.rejected.0 / 8 } else { config.hub.status_delay.0 };
+            status_back.not_before = Some(Instant::now() + pause);
             actor.address.send(ObjectMessage::Step);
         }));
     }

@@ -6,7 +6,7 @@ use fleetsync_model::copy::Observed;
 use parking_lot::Mutex;
 
 #[derive(Clone, Default)]
-pub struct Texts(Arc<Mutex<Known>>);
+pub struct Interner(Arc<Mutex<Known>>);
 
 #[derive(Default)]
 struct Known {
@@ -15,7 +15,7 @@ struct Known {
     in_use: usize,
 }
 
-impl Texts {
+impl Interner {
     pub fn share(&self, mut copy: Observed) -> Observed {
         let Known { texts, in_use } = &mut *self.0.lock();
         for text in copy.common_texts() {
@@ -40,7 +40,7 @@ mod tests {
 
     #[test]
     fn a_name_is_held_once_and_only_while_it_is_in_use() {
-        let texts = Texts::default();
+        let texts = Interner::default();
         let copy = |name: &str| texts.share(Observed::new(&json!({"kind": "Secret", "metadata": {"name": name}})));
         let kept = copy("kept");
         (0..1000).for_each(|number| drop(copy(&number.to_string())));

@@ -26,7 +26,7 @@ use crate::{
     },
     hub::{self, Hub},
     messages::ObjectMessage,
-    task::Alarm,
+    task::Timer,
 };
 
 /// One record, as it was last read or written.
@@ -49,7 +49,7 @@ enum State {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct PropagatedVersions {
     /// The PropagatedVersion comes first. Empty until they have been read.
     records: Vec<Record>,
     /// The hub refuses to show them, so the copies go ahead without.
@@ -57,11 +57,11 @@ pub struct Ledger {
     is_busy: bool,
     not_before: Option<Instant>,
     backoff: Backoff,
-    alarm: Alarm,
+    timer: Timer,
     must_reread: bool,
 }
 
-impl Ledger {
+impl PropagatedVersions {
     pub fn recorded(&self, object: &kubefed::Object) -> Option<BTreeMap<ClusterName, String>> {
         let valid = |record: &Record| Versions::deserialize(&record.content).unwrap_or_default().still_valid(object);
         self.records.first().map(valid).or(self.is_unreadable.then(BTreeMap::new))
@@ -139,7 +139,7 @@ async fn read(hub: &Hub, object: &HubObject, theirs: &kubefed::Object) -> Result
 
 impl ObjectActor {
     /// What each record should hold, where that is known and is not what it holds.
-    fn ledger_changes(&self, ledger: &Ledger) -> Option<Vec<(usize, Value)>> {
+    fn version_changes(&self, versions: &PropagatedVersions) -> Option<Vec<(usize, Value)>> {
         let (theirs, outcome) = (self.object.kubefed.as_ref()?, self.outcome()?);
         let wanted = [
             json!(outcome.versions(theirs, &self.plan.as_ref()?.recorded)?),
@@ -147,25 +147,25 @@ impl ObjectActor {
         ];
         let changes = wanted
             .into_iter()
-            .zip(&ledger.records)
+            .zip(&versions.records)
             .enumerate()
             .filter(|(_, (wanted, record))| *wanted != record.content);
         Some(changes.map(|(index, (wanted, _))| (index, wanted)).collect())
     }
 
-    pub(super) fn tend_ledger(&mut self, context: &mut Context<Self>) {
+    pub(super) fn sync_versions(&mut self, context: &mut Context<Self>) {
         let Some((mirroring, theirs)) = self.mirroring.as_ref().zip(self.object.kubefed.clone()) else { return };
-        let must_read = mirroring.ledger.records.is_empty() || mirroring.ledger.must_reread;
-        let changes = self.ledger_changes(&mirroring.ledger).unwrap_or_default();
-        let Some(ledger) = self.mirroring.as_mut().map(|mirroring| &mut mirroring.ledger) else { return };
-        if ledger.is_busy || self.object.is_deleting() || (!must_read && changes.is_empty()) {
+        let must_read = mirroring.versions.records.is_empty() || mirroring.versions.must_reread;
+        let changes = self.version_changes(&mirroring.versions).unwrap_or_default();
+        let Some(versions) = self.mirroring.as_mut().map(|mirroring| &mut mirroring.versions) else { return };
+        if versions.is_busy || self.object.is_deleting() || (!must_read && changes.is_empty()) {
             return;
         }
-        if let Some(due) = ledger.not_before.filter(|&due| due > Instant::now()) {
-            return ledger.alarm.ring_by(due, &self.address, ObjectMessage::Step);
+        if let Some(due) = versions.not_before.filter(|&due| due > Instant::now()) {
+            return versions.timer.fire_by(due, &self.address, ObjectMessage::Step);
         }
-        ledger.is_busy = true;
-        let (hub, object, mut records) = (self.shared.hub.clone(), Arc::clone(&self.object), ledger.records.clone());
+        versions.is_busy = true;
+        let (hub, object, mut records) = (self.shared.hub.clone(), Arc::clone(&self.object), versions.records.clone());
         let work = async move {
             if must_read {
                 return read(&hub, &object, &theirs).await;
@@ -176,17 +176,17 @@ impl ObjectActor {
             Ok(records)
         };
         context.spawn(work.into_actor(self).map(move |outcome, actor, _| {
-            let Some(ledger) = actor.mirroring.as_mut().map(|mirroring| &mut mirroring.ledger) else { return };
-            (ledger.is_busy, ledger.must_reread, actor.plan) = (false, outcome.is_err(), None);
+            let Some(versions) = actor.mirroring.as_mut().map(|mirroring| &mut mirroring.versions) else { return };
+            (versions.is_busy, versions.must_reread, actor.plan) = (false, outcome.is_err(), None);
             match outcome {
-                Ok(records) if must_read => ledger.records = records,
-                Ok(records) => (ledger.records, ledger.backoff) = (records, Backoff::default()),
+                Ok(records) if must_read => versions.records = records,
+                Ok(records) => (versions.records, versions.backoff) = (records, Backoff::default()),
                 Err(error) => {
                     let retry = &actor.shared.config.retry;
-                    let due =
-                        Instant::now() + ledger.backoff.next(retry.min_backoff.0, retry.max_backoff.0, fastrand::f64());
-                    ledger.not_before = Some(due);
-                    ledger.is_unreadable |= matches!(error.code(), Some(403 | 404));
+                    let due = Instant::now()
+                        + versions.backoff.next(retry.min_backoff.0, retry.max_backoff.0, fastrand::f64());
+                    versions.not_before = Some(due);
+                    versions.is_unreadable |= matches!(error.code(), Some(403 | 404));
                     tracing::warn!(%error, "cannot read or write its PropagatedVersion or status object; trying again");
                     actor.address.note_error(&format!("the hub: {error}"), Some(due));
                 }

@@ -104,13 +104,13 @@ pub enum Health {
 type Listeners = Arc<Mutex<Vec<Weak<Listener>>>>;
 
 /// The watch ends when the last object drops this.
-pub struct Feed {
+pub struct SharedWatch {
     listeners: Listeners,
     health: watch::Receiver<Health>,
     _task: Task<()>,
 }
 
-impl Feed {
+impl SharedWatch {
     pub fn start(
         connection: &Connection,
         kind: &Arc<Kind>,

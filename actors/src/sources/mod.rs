@@ -3,8 +3,8 @@
 //! There is one watch for each kind in use, of metadata only, and it keeps nothing. It tells each
 //! object of a change that may concern it, and the object reads what it selects, with its own rights.
 
-mod feed;
 mod reader;
+mod shared_watch;
 
 use std::{
     collections::HashMap,
@@ -16,8 +16,8 @@ use fleetsync_model::{config::Config, identity::HubId, object::Metadata, select:
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use feed::{Feed, Listener};
-pub use reader::{Reader, Selection, Source, Trouble};
+pub use reader::{Reader, SelectError, Selection, Source};
+use shared_watch::{Listener, SharedWatch};
 
 use crate::{
     client::{
@@ -44,17 +44,17 @@ pub struct Survey {
 
 type FeedKey = (Arc<Kind>, Option<String>);
 
-pub struct Library {
+pub struct HubResources {
     hub: Hub,
     hub_id: HubId,
     config: Config,
     discovery: Discovery,
     survey: tokio::sync::Mutex<Option<Arc<Survey>>>,
     cluster_id: OnceCell<String>,
-    feeds: Mutex<HashMap<FeedKey, Weak<Feed>>>,
+    feeds: Mutex<HashMap<FeedKey, Weak<SharedWatch>>>,
 }
 
-impl Library {
+impl HubResources {
     pub fn new(hub: Hub, hub_id: HubId, config: Config) -> Arc<Self> {
         let (discovery, survey, cluster_id, feeds) = Default::default();
         Arc::new(Self { hub, hub_id, config, discovery, survey, cluster_id, feeds })
@@ -91,11 +91,11 @@ impl Library {
     }
 
     /// An operator that is limited to some namespaces may not watch across them.
-    fn feed(&self, kind: &Arc<Kind>, namespace: Option<&str>, listener: &Arc<Listener>) -> Arc<Feed> {
+    fn feed(&self, kind: &Arc<Kind>, namespace: Option<&str>, listener: &Arc<Listener>) -> Arc<SharedWatch> {
         let key = (kind.clone(), namespace.filter(|_| !self.config.hub.watch_namespaces.is_empty()).map(Into::into));
         let mut feeds = self.feeds.lock();
         let feed = feeds.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let feed = Feed::start(&self.hub.connection, kind, key.1.as_deref(), self.config.retry.clone());
+            let feed = SharedWatch::start(&self.hub.connection, kind, key.1.as_deref(), self.config.retry.clone());
             feeds.retain(|_, feed| feed.strong_count() > 0);
             feeds.insert(key, Arc::downgrade(&feed));
             feed

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fleetsync_model::kubefed::{
     CORE_GROUP, Settings,
     api::Scope,
-    lock::{self, Claim, Vigil},
+    lock::{self, LockHolder, LockObserver},
 };
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
@@ -24,9 +24,9 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// How long one look at the lock lets writes go on.
 const VALIDITY: Duration = Duration::from_secs(10);
 
-pub struct Warden<'a> {
+pub struct LockWatch<'a> {
     shared: &'a Shared,
-    vigils: [Vigil; 2],
+    observers: [LockObserver; 2],
     /// They stand if the KubeFedConfig goes, as it does with KubeFed's chart.
     settings: Option<Settings>,
     last_obstacle: Option<String>,
@@ -43,9 +43,9 @@ impl From<ApiError> for Obstacle {
     }
 }
 
-impl<'a> Warden<'a> {
+impl<'a> LockWatch<'a> {
     pub fn new(shared: &'a Shared) -> Self {
-        Self { shared, vigils: Default::default(), settings: None, last_obstacle: None }
+        Self { shared, observers: Default::default(), settings: None, last_obstacle: None }
     }
 
     pub async fn until_clear(&mut self, fence: &Fence) -> Settings {
@@ -98,7 +98,7 @@ impl<'a> Warden<'a> {
         for (index, plural) in lock::PLURALS.into_iter().enumerate() {
             let found = self.read(Path::collection("", "v1", Some(&own.namespace.0), plural), lock::NAME).await?;
             if let Some(holder) =
-                self.vigils[index].holder(found.as_ref().and_then(Claim::of), Instant::now(), Timestamp::now())
+                self.observers[index].holder(found.as_ref().and_then(LockHolder::of), Instant::now(), Timestamp::now())
             {
                 return Err(Obstacle::Found(format!(
                     "{holder} holds KubeFed's leader lock: run `fleetsync kubefed takeover`"

@@ -18,7 +18,7 @@ const STUCK_AFTER: Duration = Duration::from_millis(500);
 /// How many are in flight, and when the last one started.
 type UrgentWrites = watch::Sender<(usize, Instant)>;
 
-pub struct Precedence {
+pub struct StatusWritePriority {
     urgent: UrgentWrites,
     line: Mutex<()>,
     turns: Arc<Semaphore>,
@@ -44,7 +44,7 @@ pub enum Turn {
     Granted(OwnedSemaphorePermit),
 }
 
-impl Precedence {
+impl StatusWritePriority {
     pub fn new(concurrency: NonZeroU32) -> Self {
         let turns = Semaphore::new(concurrency.get().div_ceil(2) as usize);
         Self { urgent: watch::Sender::new((0, Instant::now())), line: Mutex::new(()), turns: turns.into() }
@@ -71,14 +71,14 @@ mod tests {
 
     #[tokio::test]
     async fn a_report_yields_to_urgent_writes_and_is_never_starved() {
-        let precedence = Precedence::new(NonZeroU32::MIN);
-        assert!(precedence.turn().now_or_never().is_some());
-        let urgent = precedence.urgent();
-        assert!(precedence.turn().now_or_never().is_none());
-        assert!(matches!(precedence.turn().await, Turn::Granted(_)));
-        precedence.urgent.send_modify(|(_, last)| *last -= STUCK_AFTER * 2);
-        assert!(precedence.turn().now_or_never().is_some());
-        drop((urgent, precedence.urgent()));
-        assert!(precedence.turn().now_or_never().is_some());
+        let priority = StatusWritePriority::new(NonZeroU32::MIN);
+        assert!(priority.turn().now_or_never().is_some());
+        let urgent = priority.urgent();
+        assert!(priority.turn().now_or_never().is_none());
+        assert!(matches!(priority.turn().await, Turn::Granted(_)));
+        priority.urgent.send_modify(|(_, last)| *last -= STUCK_AFTER * 2);
+        assert!(priority.turn().now_or_never().is_some());
+        drop((urgent, priority.urgent()));
+        assert!(priority.turn().now_or_never().is_some());
     }
 }

@@ -11,14 +11,14 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     identity::{ObjectId, ResourceId},
     render::{HubAddition, measure},
-    select::{self, MAX_MEBIBYTES, MAX_RESOURCES, Request as Wish, Selected, StandIns, status_back::Original},
+    select::{self, MAX_MEBIBYTES, MAX_RESOURCES, Request as SelectRequest, Selected, StandIns, status_back::Original},
     tenancy::{self, Account},
 };
 use serde_json::Value;
 
 use super::{
-    Library,
-    feed::{Feed, Filter, Health, Listener, Query},
+    HubResources,
+    shared_watch::{Filter, Health, Listener, Query, SharedWatch},
 };
 use crate::{
     client::{ApiError, request::Request},
@@ -43,19 +43,19 @@ pub struct Selection {
     pub sources: BTreeMap<ResourceId, Source>,
 }
 
-pub enum Trouble {
+pub enum SelectError {
     Failed(Failure),
     /// The hub did not answer, so what was selected before stands.
     Unanswered(ApiError),
 }
 
-impl From<Failure> for Trouble {
+impl From<Failure> for SelectError {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
     }
 }
 
-impl From<ApiError> for Trouble {
+impl From<ApiError> for SelectError {
     fn from(error: ApiError) -> Self {
         match error.code() {
             Some(400 | 403 | 405 | 422) => unreadable(&error.to_string()).into(),
@@ -73,7 +73,7 @@ fn too_large() -> Failure {
     Failure::new(Reason::TooLarge, format!("spec.select finds more than {limits}: split it over several objects"))
 }
 
-fn missing(what: impl std::fmt::Display) -> Trouble {
+fn missing(what: impl std::fmt::Display) -> SelectError {
     Failure::new(Reason::WaitingForSource, format!("spec.select: {what}; until then the members are left as they are"))
         .into()
 }
@@ -92,13 +92,13 @@ struct Item {
 type Answer = Result<Vec<Item>, String>;
 
 pub struct Reader {
-    library: Arc<Library>,
+    hub_resources: Arc<HubResources>,
     owner: ObjectId,
     spec: Arc<FederatedSpec>,
     /// `None` for one read, with no watch.
     listener: Option<Arc<Listener>>,
     answers: HashMap<Query, Answer>,
-    feeds: HashMap<Query, Arc<Feed>>,
+    feeds: HashMap<Query, Arc<SharedWatch>>,
     used: HashSet<Query>,
     /// What was selected before, as far as is known.
     earlier: BTreeSet<ResourceId>,
@@ -107,9 +107,14 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn once(library: Arc<Library>, owner: ObjectId, spec: Arc<FederatedSpec>, inventory: &[ResourceId]) -> Self {
+    pub fn once(
+        hub_resources: Arc<HubResources>,
+        owner: ObjectId,
+        spec: Arc<FederatedSpec>,
+        inventory: &[ResourceId],
+    ) -> Self {
         Self {
-            library,
+            hub_resources,
             owner,
             spec,
             listener: None,
@@ -139,12 +144,13 @@ impl Reader {
     /// Returns when a read may give something else. No watch shows a new kind or a new right, so those are polled.
     pub async fn until_outdated(&mut self) {
         let Some(listener) = &self.listener else { return };
-        if tokio::time::timeout(self.library.config.retry.rejected.0, listener.changed.notified()).await.is_err() {
+        if tokio::time::timeout(self.hub_resources.config.retry.rejected.0, listener.changed.notified()).await.is_err()
+        {
             self.answers.retain(|_, answer| answer.is_ok());
         }
     }
 
-    pub async fn read(&mut self) -> Result<Selection, Trouble> {
+    pub async fn read(&mut self) -> Result<Selection, SelectError> {
         self.used.clear();
         let outcome = self.gather().await;
         if let Ok(Selection { selected, sources }) = &outcome {
@@ -159,14 +165,14 @@ impl Reader {
         outcome
     }
 
-    async fn gather(&mut self) -> Result<Selection, Trouble> {
+    async fn gather(&mut self) -> Result<Selection, SelectError> {
         let (owner, spec) = (self.owner.clone(), self.spec.clone());
         let (mut items, mut retained, mut followed) = (BTreeMap::new(), Vec::new(), HashSet::new());
         let mut to_orphan = BTreeSet::new();
         for (index, entry) in spec.select.iter().enumerate() {
             let mut found = match select::request(&owner, index, entry)? {
-                Wish::Named(wanted, name) => vec![self.named(wanted, name).await?],
-                Wish::Labelled(wanted, selector) => {
+                SelectRequest::Named(wanted, name) => vec![self.named(wanted, name).await?],
+                SelectRequest::Labelled(wanted, selector) => {
                     let query = self.locate(wanted, Filter::Labels(selector.clone())).await?;
                     let found = self.ask(query.clone()).await?.map_err(|cause| unreadable(&cause))?;
                     match &query.namespace {
@@ -176,7 +182,7 @@ impl Reader {
                     }
                     found
                 }
-                Wish::ContentsOf(namespace) => self.contents(namespace, &mut retained).await?,
+                SelectRequest::ContentsOf(namespace) => self.contents(namespace, &mut retained).await?,
             };
             if entry.name.is_none() {
                 to_orphan.extend(found.extract_if(.., |item| item.is_generated).map(|item| item.id));
@@ -205,7 +211,7 @@ impl Reader {
         let selected = Selected {
             manifests: items.values().map(|item| Value::clone(&item.manifest)).collect(),
             hub_additions: with_additions.map(|item| (item.id.clone(), item.hub_additions.clone())).collect(),
-            hub_cluster_id: Some(self.library.cluster_id().await?.clone()),
+            hub_cluster_id: Some(self.hub_resources.cluster_id().await?.clone()),
             retained,
             to_orphan,
             earlier_secrets,
@@ -213,14 +219,14 @@ impl Reader {
         Ok(Selection { selected, sources: items.into_iter().map(|(id, item)| (id, item.source)).collect() })
     }
 
-    async fn core_resource(&mut self, id: &ResourceId) -> Result<Result<Option<Item>, String>, Trouble> {
+    async fn core_resource(&mut self, id: &ResourceId) -> Result<Result<Option<Item>, String>, SelectError> {
         let wanted = select::Kind { group: "", version: "v1", name: &id.kind, namespace: id.namespace.as_deref() };
         let query = self.locate(wanted, Filter::Name(id.name.clone())).await?;
         Ok(self.ask(query).await?.map(|mut found| found.pop()))
     }
 
-    async fn locate(&self, wanted: select::Kind<'_>, filter: Filter) -> Result<Query, Trouble> {
-        let Library { discovery, hub, .. } = &*self.library;
+    async fn locate(&self, wanted: select::Kind<'_>, filter: Filter) -> Result<Query, SelectError> {
+        let HubResources { discovery, hub, .. } = &*self.hub_resources;
         let id = ResourceId::new(wanted.group, wanted.name, None, "");
         let Served::Yes(kind) =
             discovery.find(&hub.connection, &mut Lookups::default(), &id, Some(wanted.version)).await?
@@ -240,15 +246,15 @@ impl Reader {
         }
     }
 
-    async fn named(&mut self, wanted: select::Kind<'_>, name: &str) -> Result<Item, Trouble> {
+    async fn named(&mut self, wanted: select::Kind<'_>, name: &str) -> Result<Item, SelectError> {
         let query = self.locate(wanted, Filter::Name(name.into())).await?;
         let id = ResourceId::new(wanted.group, wanted.name, wanted.namespace, name);
         let found = self.ask(query).await?.map_err(|cause| unreadable(&cause))?.pop();
         found.ok_or_else(|| missing(format_args!("{id} is not on the hub, other than as a copy: create it")))
     }
 
-    async fn contents(&mut self, namespace: &str, retained: &mut Vec<Target>) -> Result<Vec<Item>, Trouble> {
-        let (survey, mut found) = (self.library.survey().await?, Vec::new());
+    async fn contents(&mut self, namespace: &str, retained: &mut Vec<Target>) -> Result<Vec<Item>, SelectError> {
+        let (survey, mut found) = (self.hub_resources.survey().await?, Vec::new());
         let within = |group: &str, kind: Option<&str>| Target {
             group: Some(group.into()),
             kind: kind.map(Into::into),
@@ -285,7 +291,7 @@ impl Reader {
     }
 
     /// The namespaces that a selector across all of them has lost something from, and that are going or gone.
-    async fn lost_with_their_namespace(&self, kind: &Kind, found: &[Item]) -> Result<Vec<Target>, Trouble> {
+    async fn lost_with_their_namespace(&self, kind: &Kind, found: &[Item]) -> Result<Vec<Target>, SelectError> {
         let found: HashSet<_> = found.iter().map(|item| &item.id).collect();
         let lost = self.earlier.iter().filter(|id| kind.is_kind_of(id) && !found.contains(id));
         let mut retained = Vec::new();
@@ -298,18 +304,18 @@ impl Reader {
     }
 
     /// Asked afresh after a list: a namespace that is being deleted empties, and that must not reach the members.
-    async fn is_living(&self, namespace: &str) -> Result<bool, Trouble> {
+    async fn is_living(&self, namespace: &str) -> Result<bool, SelectError> {
         if self.stand_ins.ids().any(|id| id.is_namespace() && *id.name == *namespace) {
             return Ok(true);
         }
-        let live: Value = match self.library.namespace(namespace).await {
+        let live: Value = match self.hub_resources.namespace(namespace).await {
             Err(error) if error.code() == Some(404) => Value::Null,
             text => serde_json::from_str(&text?).map_err(ApiError::from)?,
         };
         Ok(!live.is_null() && live["metadata"]["deletionTimestamp"].is_null())
     }
 
-    async fn check_living(&self, namespace: &str) -> Result<(), Trouble> {
+    async fn check_living(&self, namespace: &str) -> Result<(), SelectError> {
         if !self.is_living(namespace).await? {
             return Err(missing(format_args!(
                 "the namespace {namespace} is missing or being deleted on the hub: create it"
@@ -318,18 +324,20 @@ impl Reader {
         Ok(())
     }
 
-    async fn ask(&mut self, query: Query) -> Result<Answer, Trouble> {
+    async fn ask(&mut self, query: Query) -> Result<Answer, SelectError> {
         self.used.insert(query.clone());
         let is_current = self.listener.as_ref().is_none_or(|listener| !listener.is_outdated(&query));
         if let Some(answer) = self.answers.get(&query).filter(|_| is_current) {
             return Ok(answer.clone());
         }
-        let feed =
-            self.listener.as_ref().map(|listener| self.library.feed(&query.kind, query.namespace.as_deref(), listener));
+        let feed = self
+            .listener
+            .as_ref()
+            .map(|listener| self.hub_resources.feed(&query.kind, query.namespace.as_deref(), listener));
         self.answers.remove(&query);
         self.feeds.extend(feed.clone().map(|feed| (query.clone(), feed)));
         self.listener.iter().for_each(|listener| listener.begin(&query));
-        let patience = self.library.config.hub.timeout.0;
+        let patience = self.hub_resources.config.hub.timeout.0;
         let health = match &feed {
             Some(feed) => {
                 tokio::time::timeout(patience, feed.health()).await.map_err(|_| ApiError::Timeout(patience))?
@@ -339,7 +347,7 @@ impl Reader {
         let answer = match health {
             Health::Refused(code, cause) => {
                 if code == 404 {
-                    self.library.discovery.forget(&query.kind.group);
+                    self.hub_resources.discovery.forget(&query.kind.group);
                 }
                 Err(cause)
             }
@@ -350,10 +358,10 @@ impl Reader {
     }
 
     fn account(&self) -> Result<Option<Account>, Failure> {
-        tenancy::hub_account(&self.library.config.tenancy, &self.owner, &self.spec)
+        tenancy::hub_account(&self.hub_resources.config.tenancy, &self.owner, &self.spec)
     }
 
-    async fn list(&self, query: &Query) -> Result<Answer, Trouble> {
+    async fn list(&self, query: &Query) -> Result<Answer, SelectError> {
         let Query { kind, namespace, filter } = query;
         let request = Request::get(kind.within(namespace.as_deref()))
             .acting_as(self.account()?.as_ref())
@@ -368,11 +376,11 @@ impl Reader {
         };
         let (mut items, mut uids, mut token) = (Vec::new(), HashSet::new(), String::new());
         loop {
-            let mut page: Value = match self.library.hub.connection.call(request.clone().with("continue", &token)).await
-            {
-                Err(error) if matches!(error.code(), Some(403..=405)) => return Ok(Err(error.to_string())),
-                text => serde_json::from_str(&text?).map_err(ApiError::from)?,
-            };
+            let mut page: Value =
+                match self.hub_resources.hub.connection.call(request.clone().with("continue", &token)).await {
+                    Err(error) if matches!(error.code(), Some(403..=405)) => return Ok(Err(error.to_string())),
+                    text => serde_json::from_str(&text?).map_err(ApiError::from)?,
+                };
             if !page["metadata"]["resourceVersion"].is_string() {
                 return Err(ApiError::Malformed.into());
             }
@@ -415,7 +423,7 @@ impl Reader {
     fn item(&self, kind: &Arc<Kind>, live: &Value) -> Option<Item> {
         let metadata = &live["metadata"];
         let id = ResourceId::new(&kind.group, &kind.name, metadata["namespace"].as_str(), metadata["name"].as_str()?);
-        if !metadata["deletionTimestamp"].is_null() || Marks::read(&id, metadata).is_of(&self.library.hub_id) {
+        if !metadata["deletionTimestamp"].is_null() || Marks::read(&id, metadata).is_of(&self.hub_resources.hub_id) {
             return None;
         }
         let manifest = select::export(&id, live);

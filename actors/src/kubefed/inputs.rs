@@ -73,8 +73,8 @@ impl Follower {
     }
 
     pub(super) async fn follow_limits(&self, kind: Arc<FederatedType>, on_listed: impl Fn()) {
-        let (Self { shared, realm, to }, object_kind) = (self, ObjectKind::KubeFed(kind.clone()));
-        let set = |name: &Arc<str>, limit| self.set(&realm.limits, name, name.clone(), limit);
+        let (Self { shared, state, to }, object_kind) = (self, ObjectKind::KubeFed(kind.clone()));
+        let set = |name: &Arc<str>, limit| self.set(&state.limits, name, name.clone(), limit);
         let decode = |json: &str| HubObject::decode(object_kind.clone(), json);
         let governing = |object: HubObject| {
             let governs = object.id.namespace.as_ref() == Some(&object.id.name);
@@ -82,11 +82,11 @@ impl Follower {
         };
         let (deleted, mut unexplained) = mpsc::unbounded_channel();
         let list = HubWatch { kind: LIMITS.into(), namespace: None };
-        let path = hub::objects(&object_kind, realm.settings.confined_to());
+        let path = hub::objects(&object_kind, state.settings.confined_to());
         let watching = follow(shared, to, (list, Concerns::SameNamespace), path, decode, |event| match event {
             Event::Listed { items, .. } => {
                 let now: HashMap<_, _> = items.into_iter().filter_map(governing).collect();
-                let gone: Vec<_> = realm
+                let gone: Vec<_> = state
                     .limits
                     .lock()
                     .iter()
@@ -120,7 +120,7 @@ impl Follower {
                         answer => break answer.unwrap_or(true),
                     }
                 };
-                if !is_uninstall && !realm.limits.lock().contains_key(&name) {
+                if !is_uninstall && !state.limits.lock().contains_key(&name) {
                     set(&name, Some(Limit::Withdrawn));
                 }
             }
@@ -130,21 +130,21 @@ impl Follower {
 
     /// `on_answer` is called once the hub has listed them, or has said that it lacks the kind.
     pub(super) async fn follow_preferences(&self, on_answer: impl Fn()) {
-        let Self { shared, realm, to } = self;
-        if !realm.settings.schedules {
+        let Self { shared, state, to } = self;
+        if !state.settings.schedules {
             return on_answer();
         }
-        let set = |key: (Arc<str>, Arc<str>), preference| self.set(&realm.preferences, &key.0.clone(), key, preference);
+        let set = |key: (Arc<str>, Arc<str>), preference| self.set(&state.preferences, &key.0.clone(), key, preference);
         let list = HubWatch { kind: "ReplicaSchedulingPreference".into(), namespace: None };
         let path = Path::collection(
             "scheduling.kubefed.io",
             "v1alpha1",
-            realm.settings.confined_to(),
+            state.settings.confined_to(),
             "replicaschedulingpreferences",
         );
         follow(shared, to, (list, Concerns::NoRemoval), path, PreferenceObject::decode, |event| match event {
             Event::Listed { items, .. } => {
-                let mut now: HashMap<_, _> = realm.preferences.lock().keys().map(|key| (key.clone(), None)).collect();
+                let mut now: HashMap<_, _> = state.preferences.lock().keys().map(|key| (key.clone(), None)).collect();
                 now.extend(items.into_iter().map(|item| (item.key(), item.spec)));
                 now.into_iter().for_each(|(key, preference)| set(key, preference));
                 on_answer();
