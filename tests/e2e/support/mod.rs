@@ -87,7 +87,8 @@ pub async fn output(command: &mut tokio::process::Command) -> Output {
 /// Sends a request to a port on loopback. Gives the status code, or 0 if nothing answers, and the body.
 pub async fn fetch(port: u16, request: axum::http::request::Builder, body: &str) -> (u16, String) {
     let mut config = kube::Config::new(format!("http://127.0.0.1:{port}").parse().unwrap());
-    config.default_retry = false;
+    // With no list of its own, each client would read every CA of the machine.
+    (config.default_retry, config.root_cert) = (false, Some(Vec::new()));
     let request = request.body(body.as_bytes().to_vec().into()).unwrap();
     let Ok(response) = kube::Client::try_from(config).unwrap().send(request).await else { return (0, String::new()) };
     (response.status().as_u16(), String::from_utf8(response.into_body().collect_bytes().await.unwrap().into()).unwrap())

@@ -77,6 +77,9 @@ impl Operator {
             .arg("--kubeconfig")
             .arg(kubeconfig)
             .env("HOSTNAME", &name)
+            // A relay's kubeconfig names no CA, so each of its clients would read every CA of the machine.
+            .env("SSL_CERT_FILE", fleet.directory().join("ca.crt"))
+            .env_remove("SSL_CERT_DIR")
             .envs(environment.iter().copied());
         Self { child: fleet.spawn_unwatched(&name, command).unwrap().into(), port, ui_port, log: fleet.log(&name) }
     }
