@@ -6,6 +6,7 @@ mod commands;
 mod confirm;
 mod files;
 mod http;
+mod hub_access;
 mod logging;
 mod open_files;
 mod output;

@@ -11,8 +11,8 @@ use std::{
 
 use fleetsync_model::{
     config::Config,
+    hub::Metadata,
     identity::{ClusterName, ObjectId, ObjectKind, is_older},
-    object::Metadata,
     pacing::Backoff,
     select,
     store::{Backlog, Confirmation, Selectors, Store, WatchProgress},

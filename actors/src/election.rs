@@ -23,10 +23,10 @@ use tokio::sync::oneshot;
 use crate::{
     client::{
         ApiError, Fence, Moment,
+        hub::Hub,
         request::{Path, Request},
         watch::watch,
     },
-    hub::Hub,
     task::Task,
 };
 

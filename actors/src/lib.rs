@@ -21,8 +21,6 @@ mod supervisor;
 mod task;
 mod workers;
 
-use client::hub;
-
 #[doc(hidden)]
 pub use {
     client::command_client,

@@ -9,15 +9,15 @@ use fleetsync_model::{
     api::FederatedSpec,
     failure::Failure,
     fleet::{Contact, Facts, Fleet},
+    hub::{HubObject, MemberRecord},
     identity::{ClusterName, ObjectId},
-    object::{HubObject, MemberRecord},
     order::{Order, Report},
     store::OrderId,
     tenancy::Namespaces,
 };
 
 use crate::{
-    cluster::Kind,
+    client::discovery::Kind,
     metrics::HubWatch,
     sources::Selection,
     supervision::{Address, Cause, Incarnation, KeyedMessage},

@@ -8,11 +8,10 @@ use parking_lot::Mutex;
 use tracing::Instrument;
 
 use crate::{
-    client::Pacer,
+    client::{Pacer, hub::Hub},
     cluster::{ConcurrencyBudget, Interner},
     confirmer::Confirmer,
     election::{Election, Term},
-    hub::Hub,
     kubefed,
     messages::SupervisorMessage,
     metrics::{ActorKind, Metrics},

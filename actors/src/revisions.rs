@@ -8,20 +8,18 @@ use std::{
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use fleetsync_model::{
     config::Config,
+    hub::Metadata,
     identity::{Digest, ObjectId},
-    object::Metadata,
     rollout::Revision,
 };
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{
-    client::{
-        ApiError,
-        request::{Path, Request},
-    },
+use crate::client::{
+    ApiError,
     hub::Hub,
+    request::{Path, Request},
 };
 
 const OF: &str = "fleetsync.dev/revision-of";

@@ -1,16 +1,15 @@
-//! `dependsOn`: on each cluster, a new revision waits until other objects are Available there.
+//! The objects that `dependsOn` names.
 
 use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
 };
 
 use crate::{
-    api::{ClusterState, Dependency, DependencyKind},
-    failure::{Failure, Reason, name_some},
+    api::{Dependency, DependencyKind},
+    failure::Failure,
+    hub::HubObject,
     identity::{ObjectId, ObjectKind},
-    object::HubObject,
-    plan::{Life, Plan},
 };
 
 pub fn resolve(owner: &ObjectId, index: usize, named: &Dependency) -> Result<ObjectId, Failure> {
@@ -38,7 +37,7 @@ pub fn of(object: &HubObject) -> impl Iterator<Item = ObjectId> {
 }
 
 /// The shortest way from `object` back to itself.
-fn cycle(object: &HubObject, find: &impl Fn(&ObjectId) -> Option<Arc<HubObject>>) -> Option<Vec<ObjectId>> {
+pub fn cycle(object: &HubObject, find: &impl Fn(&ObjectId) -> Option<Arc<HubObject>>) -> Option<Vec<ObjectId>> {
     let (mut came_from, mut queue) =
         (BTreeMap::new(), VecDeque::from_iter(of(object).map(|next| (object.id.clone(), next))));
     while let Some((from, next)) = queue.pop_front() {
@@ -53,38 +52,6 @@ fn cycle(object: &HubObject, find: &impl Fn(&ObjectId) -> Option<Arc<HubObject>>
         });
     }
     None
-}
-
-/// Holds back the clusters of `plan` that lack a dependency. One that has this revision already is looked after regardless.
-pub fn gate(plan: &mut Plan, object: &HubObject, find: impl Fn(&ObjectId) -> Option<Arc<HubObject>>) {
-    if plan.life == Life::Deleting || plan.defect().is_some() || of(object).next().is_none() {
-        return;
-    }
-    if let Some(way) = cycle(object, &find) {
-        let message = format!("spec.dependsOn goes round: {}; take one step out", name_some(way, 12));
-        return plan.halt = Some(Failure::new(Reason::DependencyCycle, message));
-    }
-    let served = object
-        .status
-        .clusters
-        .iter()
-        .filter(|entry| entry.reached && entry.revision.as_ref() == plan.revision_of(&entry.name));
-    let served: HashSet<_> = served.map(|entry| &entry.name).collect();
-    for id in of(object) {
-        let found = find(&id);
-        let current = found
-            .iter()
-            .filter(|found| found.status.observed_generation == found.metadata.generation && !found.is_deleting());
-        let entries = current
-            .flat_map(|found| found.status.clusters.iter().filter(|entry| entry.revision == found.status.revision));
-        let available: HashSet<_> =
-            entries.filter(|entry| entry.state == ClusterState::Available).map(|entry| &entry.name).collect();
-        let problem = if found.is_some() { "is not Available there" } else { "does not exist" };
-        for cluster in plan.selected.keys().filter(|name| !served.contains(name) && !available.contains(name)) {
-            let gate = || Failure::new(Reason::WaitingForDependency, format!("its dependency {id} {problem}"));
-            plan.gates.entry(cluster.clone()).or_insert_with(gate);
-        }
-    }
 }
 
 #[cfg(test)]

@@ -1,10 +1,13 @@
 //! What decisions know about the members.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{api::Taint, failure::Reason, identity::ClusterName, mapping::NamespaceTemplate, tenancy::Admission};
+use crate::{api::Taint, config, failure::Reason, identity::ClusterName};
 
 pub type Fleet = BTreeMap<ClusterName, Member>;
 
@@ -64,4 +67,15 @@ pub enum MemberReason {
     IdentityChanged,
     InvalidSpec,
     ActorParked,
+}
+
+/// What a member calls the hub's namespaces, with `${namespace}` for the hub's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamespaceTemplate(pub String);
+
+/// One member's side of tenancy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Admission {
+    pub(crate) settings: config::Tenancy,
+    pub(crate) admitted: BTreeSet<String>,
 }

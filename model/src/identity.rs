@@ -5,10 +5,10 @@ use std::{borrow::Borrow, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::{
-    api,
-    kubefed::{self, FederatedType},
-};
+use crate::kubefed::{self, FederatedType};
+
+pub const API_VERSION: &str = "fleetsync.dev/v1";
+pub const FINALIZER: &str = "fleetsync.dev/cleanup";
 
 /// The name of a `MemberCluster`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -89,7 +89,7 @@ impl ObjectKind {
 
     pub fn group_version(&self) -> (&str, &str) {
         match self {
-            Self::Namespaced | Self::Cluster => split_api_version(api::API_VERSION),
+            Self::Namespaced | Self::Cluster => split_api_version(API_VERSION),
             Self::KubeFed(kind) => (&kind.federated.group, &kind.federated.version),
         }
     }
@@ -102,7 +102,7 @@ impl ObjectKind {
     }
 
     pub fn finalizer(&self) -> &'static str {
-        if matches!(self, Self::KubeFed(_)) { kubefed::FINALIZER } else { api::FINALIZER }
+        if matches!(self, Self::KubeFed(_)) { kubefed::FINALIZER } else { FINALIZER }
     }
 }
 
@@ -204,6 +204,11 @@ impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex::encode(self.0))
     }
+}
+
+pub fn is_dns_label(text: &str) -> bool {
+    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= 63 && text.starts_with(edge) && text.ends_with(edge) && text.chars().all(|c| edge(c) || c == '-')
 }
 
 #[cfg(test)]

@@ -10,6 +10,8 @@ pub mod brake;
 #[doc(hidden)]
 pub mod bundle;
 #[doc(hidden)]
+pub mod conditions;
+#[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
 pub mod copy;
@@ -19,6 +21,8 @@ pub mod dependencies;
 pub mod failure;
 #[doc(hidden)]
 pub mod fleet;
+#[doc(hidden)]
+pub mod hub;
 #[doc(hidden)]
 pub mod identity;
 #[doc(hidden)]
@@ -32,7 +36,7 @@ pub mod lease;
 #[doc(hidden)]
 pub mod mapping;
 #[doc(hidden)]
-pub mod object;
+pub mod marks;
 #[doc(hidden)]
 pub mod observation;
 #[doc(hidden)]

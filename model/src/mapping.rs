@@ -10,9 +10,10 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    copy::marks::HUB_LABEL,
     failure::{Failure, Reason},
+    fleet::NamespaceTemplate,
     identity::{Digest, HubId, ResourceId},
+    marks::HUB_LABEL,
     order::{Order, Report},
     pointer,
     render::Resource,
@@ -22,9 +23,6 @@ use crate::{
 const SOURCE: &str = "fleetsync.dev/source-namespace";
 const MAX_NAME: usize = 63;
 const HASH_DIGITS: usize = 16;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NamespaceTemplate(pub String);
 
 /// The hub's names for what one order calls otherwise. Most orders have none.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -208,7 +206,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{render::is_dns_label, testing::seeded};
+    use crate::{identity::is_dns_label, testing::seeded};
 
     fn template() -> NamespaceTemplate {
         NamespaceTemplate("hub1-${namespace}".into())

@@ -5,12 +5,13 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{API_VERSION, Condition},
+    conditions::{self, Truth},
     config::Config,
-    copy::marks::HUB_LABEL,
     fleet::MemberReason,
+    hub::MemberRecord,
     identity::{Digest, HubId},
-    object::MemberRecord,
-    status::{self, Learned, MemberVerdict, Truth},
+    marks::HUB_LABEL,
+    status::{Learned, MemberVerdict},
 };
 
 pub const GROUP: &str = "multicluster.x-k8s.io";
@@ -76,7 +77,7 @@ impl Subject<'_> {
     pub fn status(&self, live: &Value, now: Timestamp) -> Option<Value> {
         let before: Vec<Condition> = serde_json::from_value(live["status"]["conditions"].clone()).unwrap_or_default();
         let finding = match self.verdict.map(|verdict| (verdict.reason, verdict.ready.message.as_str())) {
-            None if status::find(&before, HEALTHY).is_some() => return None,
+            None if conditions::find(&before, HEALTHY).is_some() => return None,
             None => (Truth::Unknown, "NotProbed", "the member has not been probed yet"),
             Some((MemberReason::Connected, message)) => (Truth::True, "Healthy", message),
             Some((MemberReason::Unhealthy, message)) => (Truth::False, "Unhealthy", message),
@@ -89,7 +90,7 @@ impl Subject<'_> {
         ];
         let properties = properties.iter().filter_map(|(name, value)| Some(json!({"name": name, "value": (*value)?})));
         let mut status = json!({
-            "conditions": [status::condition(&before, generation, now, HEALTHY, finding)],
+            "conditions": [conditions::condition(&before, generation, now, HEALTHY, finding)],
             "properties": Value::from_iter(properties),
         });
         if let Some(version) = self.learned.version.as_ref().or(self.record.status.kubernetes_version.as_ref()) {

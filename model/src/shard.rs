@@ -3,34 +3,9 @@
 //! The label says which should, and `status.shard` which does. One that is deaf to the hub may go on
 //! repairing copies, so the next starts only once the status names it.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
-use crate::{lease, object::HubObject};
+use crate::{config::Shard, hub::HubObject};
 
 pub const LABEL: &str = "fleetsync.dev/shard";
-const MAX_NAME_BYTES: usize = 30;
-
-/// The default is the main shard: it has the objects without the label, and keeps the members' status.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Shard(String);
-
-impl TryFrom<String> for Shard {
-    type Error = &'static str;
-
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        let is_valid = name.is_empty() || (name.len() <= MAX_NAME_BYTES && crate::render::is_dns_label(&name));
-        is_valid.then_some(Self(name)).ok_or("a shard's name is at most 30 lowercase letters, digits or inner '-'")
-    }
-}
-
-impl fmt::Display for Shard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_main() { f.write_str("the main shard") } else { write!(f, "the shard {:?}", self.0) }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Duty {
@@ -46,19 +21,6 @@ impl Shard {
     /// The one that the label asks for. No operator need run it.
     pub fn of(object: &HubObject) -> Self {
         Self(object.metadata.labels.get(LABEL).filter(|_| object.kubefed.is_none()).cloned().unwrap_or_default())
-    }
-
-    pub fn is_main(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// As `status.shard` holds it.
-    pub fn name(&self) -> Option<String> {
-        (!self.is_main()).then(|| self.0.clone())
-    }
-
-    pub fn lease(&self) -> String {
-        if self.is_main() { lease::NAME.into() } else { format!("{}-shard-{}", lease::NAME, self.0) }
     }
 
     pub fn duty(&self, object: &HubObject) -> Duty {

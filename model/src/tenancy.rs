@@ -1,24 +1,18 @@
 //! Which hub namespaces may reach a member, and as whom.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    api::FederatedSpec, config, failure::Failure, fleet::Facts, identity::ObjectId, object::MemberRecord,
-    render::is_dns_label,
+    api::FederatedSpec,
+    config,
+    failure::Failure,
+    fleet::{Admission, Facts},
+    hub::MemberRecord,
+    identity::{ObjectId, is_dns_label},
 };
 
 /// The labels of the hub's namespaces, by name.
 pub type Namespaces = BTreeMap<String, BTreeMap<String, String>>;
-
-/// One member's side of tenancy.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Admission {
-    settings: config::Tenancy,
-    admitted: BTreeSet<String>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

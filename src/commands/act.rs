@@ -6,11 +6,11 @@ use anyhow::{bail, ensure};
 use fleetsync_model::{
     api::{Eviction, FederatedSpec, Mode},
     brake,
+    conditions::find,
+    hub::{HubObject, Metadata},
     identity::ObjectKind,
     intent::Intent,
     kubefed,
-    object::{HubObject, Metadata},
-    status::find,
 };
 use serde_json::{Value, json};
 

@@ -11,9 +11,9 @@ use fleetsync_actors::Inspector;
 use fleetsync_model::{
     api::{FederatedSpec, FederatedStatus, Mode},
     failure::{name_some, one_line},
+    hub::{HubObject, MemberRecord},
     identity::{ClusterName, ObjectKind},
     intent::Intent,
-    object::{HubObject, MemberRecord},
     plan::{Life, Situation},
     rollout::Revision,
     select::{StandIns, may_select},

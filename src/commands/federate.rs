@@ -10,17 +10,17 @@ use fleetsync_model::{
     api::{API_VERSION, FederatedSpec},
     bundle,
     fleet::Fleet,
-    identity::{ObjectId, ObjectKind, ResourceId},
+    hub::HubObject,
+    identity::{ObjectId, ObjectKind, ResourceId, is_dns_label},
     kinds,
-    object::HubObject,
-    render::{Resource, is_dns_label},
+    render::Resource,
 };
 use serde_json::{Value, json};
 
 use super::{hub::Hub, member::pair, operator::Identity};
 use crate::{
-    cli::HubAccess,
     files::{self, Inputs},
+    hub_access::HubAccess,
     output::print,
 };
 

@@ -7,8 +7,8 @@ use fleetsync_model::{
     api::RolloutStatus,
     copy::differences,
     failure::{Reason, name_some, one_line},
+    hub::HubObject,
     identity::ResourceId,
-    object::HubObject,
     render::Resource,
     rollout::Revision,
 };

@@ -8,9 +8,8 @@ use fleetsync_model::{
     config::Config,
     failure::one_line,
     fleet::{Facts, Fleet, Member},
-    identity::ObjectKind,
-    object::{HubObject, MemberRecord, Metadata},
-    render::is_dns_label,
+    hub::{HubObject, MemberRecord, Metadata},
+    identity::{ObjectKind, is_dns_label},
     tenancy,
 };
 use kube::{
@@ -20,7 +19,7 @@ use kube::{
 };
 use serde_json::{Value, value::RawValue};
 
-use crate::cli::HubAccess;
+use crate::hub_access::HubAccess;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 pub const MEMBERS: &str = "memberclusters";

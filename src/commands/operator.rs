@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use fleetsync_actors::Inspector;
 use fleetsync_model::{
-    config::{Config, ConfiguredId, Namespace},
-    lease,
-    shard::{self, Shard},
+    config::{Config, ConfiguredId, Namespace, Shard},
+    lease, shard,
 };
 use k8s_openapi::{List, api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use kube::{api::ListParams, core::Request};

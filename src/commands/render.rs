@@ -3,7 +3,7 @@
 use std::io::{Write, stdout};
 
 use anyhow::{anyhow, ensure};
-use fleetsync_model::{identity::ClusterName, object::MemberRecord};
+use fleetsync_model::{hub::MemberRecord, identity::ClusterName};
 
 use super::hub::fleet;
 use crate::{

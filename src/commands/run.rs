@@ -4,7 +4,7 @@ use anyhow::Context;
 use fleetsync_actors::Observer;
 use tokio::net::TcpListener;
 
-use crate::{cli::HubAccess, http, logging, settings, signals, ui};
+use crate::{http, hub_access::HubAccess, logging, settings, signals, ui};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use anstyle::Style;
 use fleetsync_model::{
     api::DifferenceGroup,
+    conditions::{Readiness, find},
+    config::Shard,
     failure::{name_some, one_line},
+    hub::{HubObject, MemberRecord, Metadata},
     identity::ObjectKind,
-    object::{HubObject, MemberRecord, Metadata},
-    shard::Shard,
-    status::{Readiness, find},
 };
 use serde_json::{Value, json};
 

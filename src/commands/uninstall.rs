@@ -3,12 +3,12 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, ensure};
-use fleetsync_model::{identity::ObjectKind, object::Metadata, shard::Shard};
+use fleetsync_model::{config::Shard, hub::Metadata, identity::ObjectKind};
 use kube::{api::DeleteParams, core::Request};
 use serde_json::json;
 
 use super::hub::{Hub, MEMBERS, NotInstalled, refusal_code};
-use crate::{cli::HubAccess, confirm::Consent, output::print};
+use crate::{confirm::Consent, hub_access::HubAccess, output::print};
 
 /// An object that changes under its patch is taken up in the next round.
 const ROUNDS: usize = 5;

@@ -10,12 +10,12 @@ use anyhow::{bail, ensure};
 use fleetsync_actors::Inspector;
 use fleetsync_model::{
     api::{Condition, FederatedSpec},
+    conditions::{Readiness, find},
+    config::Shard,
     failure::{Failure, Reason, name_some, one_line},
+    hub::{HubObject, MemberRecord},
     identity::ObjectKind,
-    object::{HubObject, MemberRecord},
     select::{Freshness, Selected, freshness},
-    shard::Shard,
-    status::{Readiness, find},
 };
 use tokio::sync::OnceCell;
 

@@ -4,11 +4,11 @@ use std::io::{Write, stdout};
 
 use fleetsync_model::{
     api::ClusterState,
+    conditions::find,
     failure::{Reason, one_line},
+    hub::{HubObject, MemberRecord},
     identity::{ClusterName, ObjectKind},
-    object::{HubObject, MemberRecord},
     plan::{Life, Plan, Situation},
-    status::find,
 };
 use k8s_openapi::jiff::Timestamp;
 

@@ -5,7 +5,7 @@ use fleetsync_model::{
     api::StatusBack,
     identity::{ClusterName, ObjectId, ObjectKind, ResourceId},
     observation::CopyStatus,
-    select::status_back::{Change, Original, field_manager},
+    select::status_back::{Change, MemberAnswer, Original, field_manager},
 };
 
 use crate::support::*;
@@ -175,8 +175,9 @@ fn every_sum_of_a_job_passes_the_servers_validation_in_any_order() {
                     is_current: true,
                     is_settled: true,
                 }));
-                let words =
-                    copies.iter().map(|copy| if !is_last && rng.u8(..6) == 0 { Word::Silent } else { Word::Has(copy) });
+                let words = copies.iter().map(|copy| {
+                    if !is_last && rng.u8(..6) == 0 { MemberAnswer::Silent } else { MemberAnswer::Has(copy) }
+                });
                 let change =
                     Original::new(&live).change(&owner, &id, StatusBack::Status, &clusters.iter().zip(words).collect());
                 if let Some(Change::Status(status)) = change {

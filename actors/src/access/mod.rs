@@ -8,9 +8,9 @@ use std::{rc::Rc, time::Instant};
 use fleetsync_model::{
     api::{MemberSpec, ProfileRef, SecretRef},
     config::{self, Config},
+    hub::MemberRecord,
     identity::Digest,
     kubefed::api::ClusterSpec,
-    object::MemberRecord,
     profile,
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
@@ -18,8 +18,7 @@ use kube::config::{AuthInfo, Cluster};
 use serde_json::{Value, json};
 
 use crate::{
-    client::{ApiError, Connection, Limits, Protocol, Unusable},
-    hub::Hub,
+    client::{ApiError, Connection, Limits, Protocol, Unusable, hub::Hub},
     metrics::RequestMeters,
 };
 

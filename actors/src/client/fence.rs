@@ -57,8 +57,10 @@ mod tests {
 
     use super::*;
     use crate::{
-        client::request::{Path, Request},
-        hub::Hub,
+        client::{
+            hub::Hub,
+            request::{Path, Request},
+        },
         metrics::Metrics,
     };
 

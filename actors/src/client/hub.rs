@@ -7,9 +7,9 @@ use std::sync::Arc;
 use fleetsync_model::{
     api::{API_VERSION, FIELD_MANAGER, FederatedStatus},
     config::Config,
+    hub::{HubObject, MemberRecord, Metadata},
     identity::{Digest, HubId, ObjectId, ObjectKind, split_api_version},
     kubefed,
-    object::{HubObject, MemberRecord, Metadata},
     pacing::Backoff,
     status::Event,
 };
@@ -18,9 +18,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    client::profiles::ServedVersion,
     client::{
         ApiError, Connection, Fence, Limits, Protocol,
+        profiles::ServedVersion,
         request::{Path, Request},
     },
     metrics::Metrics,

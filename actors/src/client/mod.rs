@@ -1,6 +1,7 @@
 //! Talks to one API server. Every call has a deadline, and nothing is retried out of sight.
 
 mod credential;
+pub mod discovery;
 mod error;
 mod fence;
 pub mod hub;

@@ -13,12 +13,10 @@ use k8s_openapi::{
 };
 use serde_json::{Value, json};
 
-use crate::{
-    client::{
-        ApiError, Connection,
-        request::{Path, Request},
-    },
+use crate::client::{
+    ApiError, Connection,
     hub::Hub,
+    request::{Path, Request},
 };
 
 /// Long enough for a whole fleet to share one lookup.

@@ -5,8 +5,8 @@ use std::{rc::Rc, sync::Arc, time::Instant};
 use fleetsync_model::{
     api::Mode,
     copy::{
-        Accepted, ApplyStep, Difference, Drift, Observed, Remedy, apply_step, differences, drift, ignore, marks,
-        may_be_remedied, overlay, would_repair,
+        Accepted, ApplyStep, Difference, Drift, Observed, Remedy, apply_step, differences, drift, ignore,
+        may_be_remedied, overlay, patches, would_repair,
     },
     failure::{Failure, Reason},
     identity::ResourceId,
@@ -18,14 +18,13 @@ use kube::core::Status;
 use serde_json::Value;
 
 use super::{
-    Kind,
     cache::Lookup,
     dry_run,
     memory::Attempt,
     pass::{ATTEMPTS, Pass, ReconcileError},
 };
 use crate::{
-    client::{ApiError, request::Request},
+    client::{ApiError, discovery::Kind, request::Request},
     messages::ClusterMessage,
 };
 
@@ -213,7 +212,13 @@ impl Pass {
 
     pub(super) fn body(&self, subject: &Subject<'_>, live: Option<&Live>) -> Value {
         let body = ignore::body(subject.wanted, &subject.ignored, live.and_then(|live| live.whole.as_deref()));
-        marks::marked(self.owner(), &subject.wanted.id, body, Some(subject.wanted.digest), live.map(|live| &*live.seen))
+        patches::marked(
+            self.owner(),
+            &subject.wanted.id,
+            body,
+            Some(subject.wanted.digest),
+            live.map(|live| &*live.seen),
+        )
     }
 
     async fn try_apply(&self, subject: &Subject<'_>, live: &Live) -> Result<Value, ApiError> {
@@ -237,7 +242,7 @@ impl Pass {
 
     async fn join(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, ReconcileError> {
         self.prepare_to_own(subject).await?;
-        let patch = marks::join_patch(self.owner(), seen, whole);
+        let patch = patches::join_patch(self.owner(), seen, whole);
         let answer = self.call(Request::merge_patch(subject.kind.path(&seen.id), &patch)).await;
         self.owned(subject, answer)
     }
@@ -245,7 +250,7 @@ impl Pass {
     async fn inherit(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, ReconcileError> {
         self.prepare_to_own(subject).await?;
         let ([annotations, mut rest], path) =
-            (marks::inheritance(self.owner(), seen, whole, subject.wanted.digest), subject.kind.path(&seen.id));
+            (patches::inheritance(self.owner(), seen, whole, subject.wanted.digest), subject.kind.path(&seen.id));
         let patches = async {
             if seen.id.group_kind() == ("apps", "Deployment") {
                 let mut annotated = self.call(Request::merge_patch(path.clone().join("status"), &annotations)).await?;

@@ -10,7 +10,8 @@ use fleetsync_model::{
     identity::{ResourceId, is_older},
 };
 
-use super::{Interner, Kind, copies::Copies};
+use super::{Interner, copies::Copies};
+use crate::client::discovery::Kind;
 
 pub enum Lookup {
     Known(Option<Rc<Observed>>),

@@ -8,7 +8,8 @@ use fleetsync_model::{
 };
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Kind, pass::Pass};
+use super::pass::Pass;
+use crate::client::discovery::Kind;
 
 impl Pass {
     /// Many kinds never get a status, so the wait has a limit.

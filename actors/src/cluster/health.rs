@@ -9,8 +9,8 @@ use std::{
 use actix::{ActorFutureExt, AsyncContext, Context, SpawnHandle, WrapFuture};
 use fleetsync_model::{
     fleet::{Contact, Facts, MemberReason},
+    hub::MemberRecord,
     kubefed,
-    object::MemberRecord,
     pacing::{Backoff, Thresholds},
     staggering::Place,
     status::{Learned, MemberVerdict, check_identity},

@@ -8,16 +8,18 @@ use std::{
 
 use actix::{ActorStreamExt, AsyncContext, Context, SpawnHandle, WrapStream};
 use fleetsync_model::{
-    copy::{Observed, marks::HUB_LABEL},
+    copy::Observed,
     failure::{Failure, Reason},
     identity::ResourceId,
     kubefed::MANAGED,
+    marks::HUB_LABEL,
     pacing::Backoff,
 };
 
-use super::{ClusterActor, Kind, queue::Lane, slots::Slot};
+use super::{ClusterActor, queue::Lane, slots::Slot};
 use crate::{
     client::{
+        discovery::Kind,
         request::{Path, Request},
         watch::{Event, watch, watch_in_turn},
     },

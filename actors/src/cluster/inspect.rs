@@ -5,11 +5,12 @@ use std::{collections::BTreeSet, sync::Arc};
 use fleetsync_model::{
     api::{FederatedSpec, JobRun, Mode},
     config::Config,
-    copy::{ApplyStep, Difference, Observed, Owner, apply_step, differences, ignore, marks},
+    copy::{ApplyStep, Difference, Observed, apply_step, differences, ignore, patches},
     failure::{Class, Failure, Reason},
+    fleet::NamespaceTemplate,
+    hub::MemberRecord,
     identity::{HubId, ObjectId, ResourceId},
-    mapping::NamespaceTemplate,
-    object::MemberRecord,
+    marks::{self, Owner},
     order::{Disposal, Order},
     refusal,
     removal::{RemovalStep, removal_step},
@@ -20,14 +21,18 @@ use fleetsync_model::{
 };
 
 use super::{
-    discovery::{Discovery, Lookups, Served, all_versions},
     dry_run,
     probe::{self, Probe},
 };
 use crate::{
     access,
-    client::{ApiError, Connection, request::Request, watch::list},
-    hub::Hub,
+    client::{
+        ApiError, Connection,
+        discovery::{Discovery, Lookups, Served, all_versions},
+        hub::Hub,
+        request::Request,
+        watch::list,
+    },
     metrics::Metrics,
     revisions::Archive,
     sources::{HubResources, Reader, SelectError},
@@ -217,7 +222,7 @@ impl MemberView<'_> {
         }
 
         let ignored = ignore::ignored_paths(wanted, &policy.apply.ignore, order.apply.iter().map(|other| &**other));
-        let body = marks::marked(
+        let body = patches::marked(
             owner,
             id,
             ignore::body(wanted, &ignored, whole.as_ref()),

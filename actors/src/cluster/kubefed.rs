@@ -22,13 +22,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Kind,
     cache::Lookup,
     memory::Attempt,
     pass::{ATTEMPTS, Pass, ReconcileError},
 };
 use crate::client::{
     ApiError,
+    discovery::Kind,
     request::{Path, Request},
 };
 

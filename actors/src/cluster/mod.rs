@@ -4,7 +4,6 @@ mod apply;
 mod cache;
 mod concurrency;
 mod copies;
-pub mod discovery;
 mod dry_run;
 mod examine;
 mod first_status;
@@ -30,15 +29,14 @@ mod work;
 use std::{cell::RefCell, rc::Rc, sync::Arc, time::Instant};
 
 use actix::{Actor, Context, Handler};
-use fleetsync_model::{fleet::Facts, identity::ClusterName, object::MemberRecord};
+use fleetsync_model::{fleet::Facts, hub::MemberRecord, identity::ClusterName};
 
 pub use concurrency::ConcurrencyBudget;
-pub use discovery::Kind;
 pub use inspect::{Change, Inspector, MemberView};
 pub use interner::Interner;
 
 use crate::{
-    client::{Connection, Limiter},
+    client::{Connection, Limiter, discovery::Discovery},
     messages::{ClusterMessage, SupervisorMessage},
     metrics::MemberMeters,
     operator::Shared,
@@ -50,7 +48,7 @@ use crate::{
 struct Session {
     connection: Connection,
     cluster_id: Option<String>,
-    discovery: discovery::Discovery,
+    discovery: Discovery,
     cache: RefCell<cache::Cache>,
 }
 

@@ -1,9 +1,9 @@
 //! The namespace that a resource is written into: whose it is, and making it when it is missing.
 
 use fleetsync_model::{
-    copy::marks,
     failure::Reason,
     mapping::{self, namespace_of},
+    marks,
     order::Author,
 };
 use serde_json::Value;

@@ -3,11 +3,12 @@
 use std::{cell::Cell, cmp::Reverse, collections::HashSet, rc::Rc, sync::Arc, time::Instant};
 
 use fleetsync_model::{
-    copy::{Observed, Owner},
+    copy::Observed,
     failure::{Class, Failure, Reason},
     fleet::Facts,
     identity::{ObjectId, ResourceId},
     kinds,
+    marks::Owner,
     order::{Order, Report, deletion_waits},
     refusal,
     store::OrderId,
@@ -15,13 +16,16 @@ use fleetsync_model::{
 use serde_json::Value;
 
 use super::{
-    Kind, Session,
-    discovery::Lookups,
+    Session,
     memory::{Attempt, Memory, Refusal},
     queue::Lane,
 };
 use crate::{
-    client::{ApiError, request::Request},
+    client::{
+        ApiError,
+        discovery::{Kind, Lookups},
+        request::Request,
+    },
     messages::ClusterMessage,
     operator::Shared,
     supervision::Address,

@@ -5,19 +5,18 @@ use std::{rc::Rc, time::Instant};
 use fleetsync_model::{
     copy::Observed,
     failure::{Failure, Reason},
+    hub::HubObject,
     identity::{ObjectId, ResourceId},
-    object::HubObject,
     order::Disposal,
     removal::{self, Denial, Removal, RemovalPermit, RemovalStep},
 };
 
 use super::{
-    Kind,
     memory::Attempt,
     pass::{Pass, ReconcileError},
 };
 use crate::{
-    client::{ApiError, request::Request},
+    client::{ApiError, discovery::Kind, request::Request},
     messages::ClusterMessage,
 };
 

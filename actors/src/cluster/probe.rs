@@ -3,7 +3,7 @@
 use fleetsync_model::{
     config::Config,
     fleet::MemberReason,
-    object::{MemberRecord, Metadata},
+    hub::{MemberRecord, Metadata},
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
 
@@ -74,7 +74,7 @@ pub async fn probe(settings: &Config, record: &MemberRecord, connection: &Connec
         let cluster_id = match system {
             Err(error) if error.code() == Some(403) && may_stay_unpinned(record) => None,
             text => {
-                let is_uid = |uid: &String| fleetsync_model::render::is_dns_label(uid);
+                let is_uid = |uid: &String| fleetsync_model::identity::is_dns_label(uid);
                 Some(Some(Metadata::decode(&text?)?.uid).filter(is_uid).ok_or(ApiError::Malformed)?)
             }
         };

@@ -6,8 +6,8 @@ use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fleetsync_model::{
     api::{API_VERSION, FINALIZER, OnLeave},
     fleet::Facts,
+    hub::MemberRecord,
     identity::split_api_version,
-    object::MemberRecord,
     pacing::Backoff,
     profile::{self, Subject},
     status::{Learned, MemberVerdict, ProfileReason, Publication},
@@ -17,8 +17,7 @@ use serde_json::Value;
 
 use super::ClusterActor;
 use crate::{
-    client::ApiError,
-    hub,
+    client::{ApiError, hub},
     messages::{ClusterMessage, SupervisorMessage},
     operator::Shared,
     task::Timer,

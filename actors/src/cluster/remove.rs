@@ -3,21 +3,22 @@
 use std::sync::Arc;
 
 use fleetsync_model::{
-    copy::Owner,
     failure::{Failure, Reason},
     identity::ResourceId,
+    marks::Owner,
     order::{Author, Disposal},
     refusal,
     removal::{RemovalStep, removal_step},
 };
 
 use super::{
-    Kind,
-    discovery::Served,
     memory::Attempt,
     pass::{ATTEMPTS, Pass, ReconcileError},
 };
-use crate::client::ApiError;
+use crate::client::{
+    ApiError,
+    discovery::{Kind, Served},
+};
 
 impl Pass {
     /// With `wait`, a copy that exists is not deleted, and that is the failure.

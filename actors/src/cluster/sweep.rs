@@ -13,13 +13,14 @@ use fleetsync_model::{
     },
 };
 
-use super::{
-    ClusterActor, Session,
-    discovery::{Lookups, Served},
-};
+use super::{ClusterActor, Session};
 use crate::{
-    client::{ApiError, request::Request},
-    hub,
+    client::{
+        ApiError,
+        discovery::{Lookups, Served},
+        hub,
+        request::Request,
+    },
     messages::{ClusterMessage, SupervisorMessage},
     operator::Shared,
     supervision::Address,

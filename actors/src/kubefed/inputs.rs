@@ -3,9 +3,9 @@
 use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use fleetsync_model::{
+    hub::{HubObject, Metadata},
     identity::ObjectKind,
     kubefed::{FederatedType, Limit, api::Preference},
-    object::{HubObject, Metadata},
 };
 use futures::future;
 use parking_lot::Mutex;
@@ -14,9 +14,8 @@ use tokio::sync::mpsc;
 
 use super::Follower;
 use crate::{
-    client::{request::Path, watch::Event},
+    client::{hub, request::Path, watch::Event},
     confirmer::Concerns,
-    hub,
     messages::SupervisorMessage,
     metrics::HubWatch,
     supervisor::watches::follow,

@@ -12,10 +12,9 @@ use serde_json::json;
 
 use crate::{
     client::{
-        ApiError, Fence, Moment,
+        ApiError, Fence, Moment, hub,
         request::{Path, Request},
     },
-    hub,
     operator::Shared,
 };
 

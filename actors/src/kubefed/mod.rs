@@ -10,8 +10,8 @@ mod types;
 use std::{collections::HashMap, future::pending, sync::Arc};
 
 use fleetsync_model::{
+    hub::{HubObject, Metadata},
     kubefed::{self, FederatedType, Limit, Settings, api::Preference},
-    object::{HubObject, Metadata},
     status::Event,
 };
 use futures::future;
@@ -21,7 +21,7 @@ use tokio::sync::mpsc;
 use tracing::Instrument;
 
 use crate::{
-    hub::{self, Hub},
+    client::hub::{self, Hub},
     messages::SupervisorMessage,
     metrics::ActorKind,
     object::StatusWritePriority,

@@ -8,9 +8,9 @@ use std::{
 };
 
 use fleetsync_model::{
+    hub::{HubObject, Metadata},
     identity::ObjectKind,
     kubefed::{FINALIZER, FederatedType, TYPE_FINALIZER, TypeConfig},
-    object::{HubObject, Metadata},
     pacing::Backoff,
     status::{self, EventType},
 };
@@ -21,12 +21,11 @@ use tracing::Instrument;
 use super::Follower;
 use crate::{
     client::{
-        ApiError,
+        ApiError, hub,
         request::Request,
         watch::{Event, list},
     },
     confirmer::Concerns,
-    hub,
     messages::SupervisorMessage,
     metrics::HubWatch,
     supervisor::{

@@ -12,7 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::{Definition, ObjectActor, versions::PropagatedVersions, writes::Write};
-use crate::{client::request::Request, hub};
+use crate::client::{hub, request::Request};
 
 #[derive(Default)]
 pub struct Mirroring {

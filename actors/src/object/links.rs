@@ -7,9 +7,9 @@ use std::{
 
 use fleetsync_model::{
     fleet::Contact,
+    hub::HubObject,
     identity::{ClusterName, ObjectId},
     intent::Intent,
-    object::HubObject,
     order::{Order, Report},
     status::Progress,
     store::OrderId,

@@ -3,10 +3,9 @@
 use std::{collections::BTreeSet, time::Instant};
 
 use fleetsync_model::{
-    dependencies,
     fleet::Contact,
     intent::Intent,
-    plan::{Life, Plan, Planner, Situation},
+    plan::{Life, Plan, Planner, Situation, await_dependencies},
     store::Basis,
 };
 use k8s_openapi::jiff::Timestamp;
@@ -74,7 +73,7 @@ impl ObjectActor {
                 &plan.listed.iter().chain(retained).cloned().collect(),
             );
         }
-        dependencies::gate(&mut plan, object, |id| store.lock().get(id).cloned());
+        await_dependencies(&mut plan, object, |id| store.lock().get(id).cloned());
         Some(plan)
     }
 

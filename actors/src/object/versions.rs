@@ -6,13 +6,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fleetsync_model::{
+    hub::HubObject,
     identity::ClusterName,
     kubefed::{
         self, CORE_GROUP, Collection,
         api::{ApiResource, Scope, Versions},
         mirror,
     },
-    object::HubObject,
     pacing::Backoff,
 };
 use serde::Deserialize;
@@ -22,9 +22,9 @@ use super::ObjectActor;
 use crate::{
     client::{
         ApiError,
+        hub::{self, Hub},
         request::{Path, Request},
     },
-    hub::{self, Hub},
     messages::ObjectMessage,
     task::Timer,
 };

@@ -6,16 +6,15 @@ use actix::{ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fleetsync_model::{
     api::{Condition, FederatedStatus},
     failure::{Failure, Reason},
+    hub::HubObject,
     intent::Intent,
-    object::HubObject,
     pacing::Backoff,
     status::{Event, EventType},
 };
 
 use super::{Definition, HubLine, ObjectActor, Turn};
 use crate::{
-    client::{ApiError, request::Request},
-    hub::Hub,
+    client::{ApiError, hub::Hub, request::Request},
     messages::ObjectMessage,
 };
 

@@ -12,23 +12,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fleetsync_model::{config::Config, identity::HubId, object::Metadata, select::is_never_content};
+use fleetsync_model::{config::Config, hub::Metadata, identity::HubId, select::is_never_content};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 pub use reader::{Reader, SelectError, Selection, Source};
 use shared_watch::{Listener, SharedWatch};
 
-use crate::{
-    client::{
-        ApiError,
-        request::{Path, Request},
-    },
-    cluster::{
-        Kind,
-        discovery::{Discovery, all_versions},
-    },
+use crate::client::{
+    ApiError,
+    discovery::{Discovery, Kind, all_versions},
     hub::Hub,
+    request::{Path, Request},
 };
 
 /// Long enough for the objects that start together to share one survey.

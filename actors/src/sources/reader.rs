@@ -7,9 +7,9 @@ use std::{
 
 use fleetsync_model::{
     api::{FederatedSpec, Target},
-    copy::marks::Marks,
     failure::{Failure, Reason},
     identity::{ObjectId, ResourceId},
+    marks::Marks,
     render::{HubAddition, measure},
     select::{self, MAX_MEBIBYTES, MAX_RESOURCES, Request as SelectRequest, Selected, StandIns, status_back::Original},
     tenancy::{self, Account},
@@ -20,12 +20,10 @@ use super::{
     HubResources,
     shared_watch::{Filter, Health, Listener, Query, SharedWatch},
 };
-use crate::{
-    client::{ApiError, request::Request},
-    cluster::{
-        Kind,
-        discovery::{Lookups, Served},
-    },
+use crate::client::{
+    ApiError,
+    discovery::{Kind, Lookups, Served},
+    request::Request,
 };
 
 const PAGE_SIZE: &str = "100";

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use fleetsync_model::{api::Selector, config, object::Metadata};
+use fleetsync_model::{api::Selector, config, hub::Metadata};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -13,10 +13,10 @@ use tokio::sync::{Notify, watch};
 use crate::{
     client::{
         ApiError, Connection,
+        discovery::Kind,
         request::Request,
         watch::{Event, watch_changes},
     },
-    cluster::Kind,
     task::Task,
 };
 

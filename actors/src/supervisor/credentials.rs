@@ -9,7 +9,7 @@ use std::{
 
 use fleetsync_model::{
     config::Config,
-    object::{MemberRecord, Metadata},
+    hub::{MemberRecord, Metadata},
     profile,
 };
 use futures::StreamExt;

@@ -6,21 +6,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fleetsync_model::{
-    identity::ObjectId,
-    lease::LeaseObserver,
-    object::HubObject,
-    shard::{Duty, Shard},
-};
+use fleetsync_model::{config::Shard, hub::HubObject, identity::ObjectId, lease::LeaseObserver, shard::Duty};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
 use tokio::sync::watch;
 
 use crate::{
-    client::{ApiError, request::Request},
+    client::{ApiError, hub::object_path, request::Request},
     election,
-    hub::object_path,
     operator::Shared,
     task::Task,
 };

@@ -9,8 +9,8 @@ use std::{
 use fleetsync_model::{
     api::OnLeave,
     fleet::{Contact, Facts, Member, MemberReason},
+    hub::MemberRecord,
     identity::ClusterName,
-    object::MemberRecord,
     status::{Learned, MemberVerdict},
     tenancy::{self, Namespaces},
 };

@@ -9,9 +9,10 @@ use std::{
 
 use fleetsync_model::{
     api::Eviction,
+    conditions,
     failure::{Failure, Reason},
+    hub::HubObject,
     identity::{ObjectId, is_older},
-    object::HubObject,
     shard::Duty,
     staggering::batch_size,
     status::{self, Event, EventType},
@@ -41,7 +42,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn held(&self) -> i64 {
-        (self.is_own && status::find(&self.object.status.conditions, "RemovalHeld").is_some()).into()
+        (self.is_own && conditions::find(&self.object.status.conditions, "RemovalHeld").is_some()).into()
     }
 
     fn is_waiting(&self) -> bool {

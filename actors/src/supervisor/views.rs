@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use fleetsync_model::{
-    object::{HubObject, MemberRecord},
+    hub::{HubObject, MemberRecord},
     view::{self, ActorKind, ActorPage, ActorQuery, ActorRow, ActorState, Cell, CellQuery, Grid, GridQuery},
 };
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use fleetsync_model::{
     config,
     failure::{Failure, Reason},
+    hub::{HubObject, MemberRecord, Metadata},
     identity::{ObjectId, ObjectKind},
-    object::{HubObject, MemberRecord, Metadata},
     store::WatchProgress,
     tenancy::Namespaces,
 };
@@ -14,12 +14,11 @@ use futures::{StreamExt, future};
 
 use crate::{
     client::{
-        ApiError,
+        ApiError, hub,
         request::{Path, Request},
         watch::{Event, watch},
     },
     confirmer::Concerns,
-    hub,
     messages::SupervisorMessage,
     metrics::{HubWatch, Metrics},
     operator::Shared,

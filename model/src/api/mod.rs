@@ -22,8 +22,8 @@ pub use select::*;
 pub use selector::*;
 pub use status::*;
 
-pub const API_VERSION: &str = "fleetsync.dev/v1";
-pub const FINALIZER: &str = "fleetsync.dev/cleanup";
+pub use crate::identity::{API_VERSION, FINALIZER};
+
 pub const FIELD_MANAGER: &str = "fleetsync";
 
 /// The CustomResourceDefinitions that a hub needs.

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use kube::core::{Expression, SelectorExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -50,33 +51,30 @@ pub enum Operator {
 }
 
 impl Requirement {
-    fn is_met(&self, labels: &BTreeMap<String, String>) -> bool {
-        let label = labels.get(&self.key);
-        let listed = label.is_some_and(|value| self.values.contains(value));
+    fn expression(&self) -> Expression {
+        let (key, values) = (self.key.clone(), self.values.iter().cloned().collect());
         match self.operator {
-            Operator::In => listed,
-            Operator::NotIn => !listed,
-            Operator::Exists => label.is_some(),
-            Operator::DoesNotExist => label.is_none(),
+            Operator::In => Expression::In(key, values),
+            Operator::NotIn => Expression::NotIn(key, values),
+            Operator::Exists => Expression::Exists(key),
+            Operator::DoesNotExist => Expression::DoesNotExist(key),
         }
     }
 }
 
 impl Selector {
+    fn expressions(&self) -> impl Iterator<Item = Expression> {
+        let labels = self.match_labels.iter().map(|(key, value)| Expression::Equal(key.clone(), value.clone()));
+        labels.chain(self.match_expressions.iter().map(Requirement::expression))
+    }
+
     /// As an API server takes it.
     pub fn to_query(&self) -> String {
-        let terms = self.match_expressions.iter().map(|Requirement { key, operator, values }| match operator {
-            Operator::In => format!("{key} in ({})", values.join(",")),
-            Operator::NotIn => format!("{key} notin ({})", values.join(",")),
-            Operator::Exists => key.clone(),
-            Operator::DoesNotExist => format!("!{key}"),
-        });
-        self.match_labels.iter().map(|(key, value)| format!("{key}={value}")).chain(terms).collect::<Vec<_>>().join(",")
+        kube::core::Selector::from_iter(self.expressions()).to_string()
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| requirement.is_met(labels))
+        self.expressions().all(|expression| expression.matches(labels))
     }
 
     /// Says which term `labels` do not meet.
@@ -86,7 +84,7 @@ impl Selector {
             .iter()
             .find(|(key, value)| labels.get(*key) != Some(value))
             .map(|(key, value)| (key, format!("={value}")));
-        let unmet = self.match_expressions.iter().find(|requirement| !requirement.is_met(labels));
+        let unmet = self.match_expressions.iter().find(|requirement| !requirement.expression().matches(labels));
         let (key, term) =
             label.or(unmet.map(|unmet| (&unmet.key, format!(" {:?} {}", unmet.operator, unmet.values.join(", ")))))?;
         let has = labels.get(key).map_or("no such label".into(), |value| format!("{key}={value}"));

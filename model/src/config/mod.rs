@@ -1,6 +1,7 @@
 //! The operator's settings. `config/fleetsync.toml` gives the reason for each.
 
 mod parse;
+mod shard;
 mod values;
 
 use std::{
@@ -12,9 +13,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 pub use parse::ConfigError;
+pub use shard::Shard;
 pub use values::{AccountName, ConfiguredId, LogFormat, LogLevel, Namespace, Span};
-
-use crate::shard::Shard;
 
 /// Declares a table in which every key has a default and an unknown key is an error.
 macro_rules! section {

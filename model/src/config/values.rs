@@ -45,7 +45,7 @@ impl TryFrom<String> for Namespace {
     type Error = &'static str;
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
-        crate::render::is_dns_label(&name)
+        crate::identity::is_dns_label(&name)
             .then_some(Self(name))
             .ok_or("a namespace is 1 to 63 lowercase letters, digits or inner '-'")
     }
@@ -59,7 +59,7 @@ impl TryFrom<String> for AccountName {
     type Error = &'static str;
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
-        let is_valid = name.split('.').all(crate::render::is_dns_label);
+        let is_valid = name.split('.').all(crate::identity::is_dns_label);
         is_valid
             .then_some(Self(name))
             .ok_or("a service account's name is lowercase letters, digits, or inner '-' and '.'")

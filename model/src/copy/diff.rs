@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::{fields, marks};
-use crate::{failure::one_line, identity::ResourceId, pointer};
+use super::fields;
+use crate::{failure::one_line, identity::ResourceId, marks, pointer};
 
 const MAX_VALUE_BYTES: usize = 128;
 const MAX_PATH_BYTES: usize = 256;

@@ -6,11 +6,11 @@
 
 use serde_json::{Value, json};
 
-use super::{ignore, marks};
+use super::ignore;
 use crate::{
     api::FIELD_MANAGER,
     managed_fields::{self, FieldSet, field, is_within, item_keys},
-    pointer,
+    marks, pointer,
     render::Resource,
 };
 

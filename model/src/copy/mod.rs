@@ -4,7 +4,7 @@ mod availability;
 mod diff;
 mod fields;
 pub mod ignore;
-pub mod marks;
+pub mod patches;
 mod remedy;
 #[cfg(test)]
 mod tests;
@@ -16,14 +16,14 @@ use serde_json::Value;
 pub use availability::{first_status_wait, is_settled};
 pub use diff::{Difference, differences, overlay};
 pub use fields::{Drift, drift, would_repair};
-use marks::{Marks, Ownership};
 pub use remedy::{Remedy, may_be_remedied};
 
 use crate::{
     api::{Adopt, Apply, JobOutcome, Mode},
     failure::{Failure, Reason, name_some},
-    identity::{Digest, HubId, ObjectId, ResourceId, split_api_version},
+    identity::{Digest, ResourceId, split_api_version},
     kubefed::{self, MANAGED},
+    marks::{Marks, Owner, Ownership},
     render::{Resource, wave_of},
 };
 
@@ -113,13 +113,6 @@ impl Observed {
         };
         Some(Failure::of(&self.id, reason, message))
     }
-}
-
-/// Who acts: one federated object of one hub.
-#[derive(Clone, Copy, Debug)]
-pub struct Owner<'a> {
-    pub hub: &'a HubId,
-    pub object: &'a ObjectId,
 }
 
 /// What the member made of some content. It normalises values, so the two may differ.

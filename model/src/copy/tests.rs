@@ -3,6 +3,8 @@ use serde_json::json;
 use super::*;
 use crate::{
     api::Deletion,
+    identity::HubId,
+    marks::Owner,
     order::Disposal,
     removal::{self, RemovalStep},
     render::HubAddition,
@@ -24,7 +26,7 @@ fn resource(manifest: Value) -> Resource {
 /// `wanted` as a server holds it, where our field manager owns `fields` and the marks.
 fn stored(wanted: &Resource, mut fields: Value) -> Value {
     let mut live =
-        with_owner(|owner| marks::marked(owner, &wanted.id, wanted.stored_form(), Some(wanted.digest), None));
+        with_owner(|owner| patches::marked(owner, &wanted.id, wanted.stored_form(), Some(wanted.digest), None));
     fields["f:metadata"] = json!({"f:labels": {"f:fleetsync.dev/hub": {}}});
     live["metadata"]["managedFields"] = json!([{"manager": "fleetsync", "operation": "Apply", "fieldsV1": fields}]);
     live

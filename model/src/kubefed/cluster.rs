@@ -12,7 +12,7 @@ use crate::{
     api::{Condition, MemberSpec, MemberStatus},
     failure::{Failure, one_line},
     fleet::MemberReason,
-    object::{MemberRecord, Metadata},
+    hub::{MemberRecord, Metadata},
     status::{Event, EventType, Learned, MemberVerdict},
 };
 

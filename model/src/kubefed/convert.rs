@@ -10,9 +10,9 @@ use super::{
 use crate::{
     api::{self, API_VERSION, Adopt},
     fleet::Fleet,
+    hub::HubObject,
     identity::ObjectKind,
     intent::Intent,
-    object::HubObject,
     plan::{Life, Planner, Situation},
     render::Resource,
     select::Selected,

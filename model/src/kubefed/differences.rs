@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Limit, Object, PlanInputs, api::Scope, copy, plan};
-use crate::object::HubObject;
+use crate::hub::HubObject;
 
 /// The API server's limit for all annotations together.
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;

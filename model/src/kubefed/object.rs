@@ -16,8 +16,8 @@ use super::{
 use crate::{
     api::{ClusterStatus, FederatedSpec, FederatedStatus},
     failure::Failure,
+    hub::{self, HubObject, Metadata},
     identity::{ClusterName, ObjectId, ObjectKind},
-    object::{self, HubObject, Metadata},
 };
 
 /// Stored data: never change its form.
@@ -81,7 +81,7 @@ pub fn decode(kind: &Arc<FederatedType>, json: &str) -> serde_json::Result<HubOb
         namespace: metadata.namespace.as_deref().map(Into::into),
         name: metadata.name.as_str().into(),
     };
-    let theirs: Status = object::decode("status", whole.status).unwrap_or_default();
+    let theirs: Status = hub::decode("status", whole.status).unwrap_or_default();
     let state =
         annotations[STATE].as_str().and_then(|state| serde_json::from_str::<State<FederatedStatus>>(state).ok());
     let status =
@@ -91,7 +91,7 @@ pub fn decode(kind: &Arc<FederatedType>, json: &str) -> serde_json::Result<HubOb
     let others = annotations.as_object().into_iter().flatten().filter(|(key, _)| *key != STATE);
     let object = Object {
         kind: kind.clone(),
-        spec: object::decode("spec", whole.spec),
+        spec: hub::decode("spec", whole.spec),
         status: theirs,
         annotation_bytes: others.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum(),
         orphans: annotations[ORPHAN] == "true",

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     fleet::{Contact, Fleet, MemberReason},
+    hub::HubObject,
     identity::{ClusterName, ResourceId},
-    object::HubObject,
     testing::{any_json, fleet, from_json, member, seeded},
 };
 

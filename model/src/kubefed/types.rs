@@ -10,9 +10,8 @@ use super::{
     api::{ApiResource, Scope, Switch, TypeConfigSpec, TypeConfigStatus},
 };
 use crate::{
-    identity::{ObjectId, ObjectKind, ResourceId},
-    object::Metadata,
-    render::is_dns_label,
+    hub::Metadata,
+    identity::{ObjectId, ObjectKind, ResourceId, is_dns_label},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,6 +1,7 @@
 //! From an object and the fleet to what each cluster should do.
 
 mod checks;
+mod gates;
 mod planner;
 mod renderings;
 mod schedule;
@@ -15,6 +16,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
+pub use gates::await_dependencies;
 pub use planner::{Planner, Situation};
 pub use schedule::is_candidate;
 pub use staging::{Pin, Staging};

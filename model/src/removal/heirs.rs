@@ -5,12 +5,11 @@ use std::sync::Arc;
 use super::Removal;
 use crate::{
     api::{ClusterStatus, FederatedStatus, Mode},
+    config::Shard,
     fleet::Facts,
+    hub::HubObject,
     identity::{ClusterName, ObjectId, ResourceId},
-    kinds,
-    object::HubObject,
-    plan, render,
-    shard::Shard,
+    kinds, plan, render,
     store::{Selectors, Store},
 };
 

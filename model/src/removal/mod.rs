@@ -20,9 +20,9 @@ use crate::{
     api::Mode,
     failure::{Failure, Reason},
     fleet::Facts,
+    hub::HubObject,
     identity::{ClusterName, ObjectId, ResourceId},
     kinds,
-    object::HubObject,
     order::{Disposal, Order},
     store::{Confirmation, OrderId, StandingOrder, Store},
 };

@@ -4,12 +4,10 @@ use serde_json::{Value, json};
 
 use crate::{
     api::Deletion,
-    copy::{
-        Observed, Owner,
-        marks::{self, Ownership},
-    },
+    copy::{Observed, patches},
     failure::{Failure, Reason},
     identity::ObjectId,
+    marks::{Owner, Ownership},
     order::Disposal,
 };
 
@@ -47,12 +45,12 @@ pub fn removal_step(
     if !matches!(live.marks.ownership(owner), Ownership::First | Ownership::Behind(_)) {
         return RemovalStep::Forget;
     }
-    let (disown, orphan) = (|| Body(marks::disown_patch(owner, live)), || Body(marks::orphan_patch(live)));
+    let (disown, orphan) = (|| Body(patches::disown_patch(owner, live)), || Body(patches::orphan_patch(live)));
     if live.marks.owners.len() > 1 {
         return RemovalStep::HandOver(None, disown());
     }
     if let Some(heir) = heir {
-        let patch = marks::handover_patch(&heir, live);
+        let patch = patches::handover_patch(&heir, live);
         return RemovalStep::HandOver(Some(heir), Body(patch));
     }
     match disposal {

@@ -2,9 +2,10 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    copy::{Observed, Owner, marks},
+    copy::{Observed, patches},
     fleet::Contact,
     identity::{HubId, ObjectKind},
+    marks::Owner,
     store::{Basis, Selectors},
     testing::{config_map, member, web},
 };
@@ -71,7 +72,7 @@ impl World {
     fn ask(&self) -> Result<RemovalPermit, Denial> {
         let (hub, id) = (HubId::parse("hub").unwrap(), web());
         let owner = Owner { hub: &hub, object: &id };
-        let mut live = marks::marked(owner, &x(), config_map("x"), None, None);
+        let mut live = patches::marked(owner, &x(), config_map("x"), None, None);
         live["metadata"]["namespace"] = "shop".into();
         let removal = Removal {
             owner: &id,

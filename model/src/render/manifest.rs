@@ -5,10 +5,10 @@ use serde_json::{Map, Value, json};
 
 use super::{assigned, duplicates::merge_repeated, limits};
 use crate::{
-    copy::marks,
-    identity::{Digest, ResourceId, split_api_version},
+    identity::{Digest, ResourceId, is_dns_label, split_api_version},
     kinds,
     kubefed::api::Operation,
+    marks,
     packed::Packed,
     pointer,
 };
@@ -254,9 +254,4 @@ pub fn identify(body: &Value, confined_to: Option<&str>) -> Result<(ResourceId, 
         (false, _) => written.or(confined_to),
     };
     Ok((ResourceId::new(group, kind, namespace, name), version.to_owned()))
-}
-
-pub fn is_dns_label(text: &str) -> bool {
-    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.len() <= 63 && text.starts_with(edge) && text.ends_with(edge) && text.chars().all(|c| edge(c) || c == '-')
 }

@@ -19,7 +19,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-pub use manifest::{HubAddition, Resource, identify, is_dns_label, wave_of};
+pub use manifest::{HubAddition, Resource, identify, wave_of};
 pub use {
     limits::{Meter, measure},
     overrides::is_omitted,

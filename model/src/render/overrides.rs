@@ -11,10 +11,10 @@ use super::{
 };
 use crate::{
     api::{Override, PatchOp, PatchOperation, Target},
-    copy::marks,
     failure::{Failure, Reason},
     fleet::Facts,
     identity::ResourceId,
+    marks,
 };
 
 /// Finds the mistakes that do not depend on the cluster.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::object::HubObject;
+use crate::hub::HubObject;
 
 /// Those that a plan needs, given the spec's own.
 pub fn needed(object: &HubObject, newest: &str) -> BTreeSet<String> {

@@ -20,10 +20,10 @@ pub use stand_ins::StandIns;
 use crate::{
     api::{Select, Selector, Target},
     failure::Failure,
-    identity::{ObjectId, ResourceId, split_api_version},
+    hub::HubObject,
+    identity::{ObjectId, ResourceId, is_dns_label, split_api_version},
     kinds,
-    object::HubObject,
-    render::{HubAddition, Template, is_dns_label},
+    render::{HubAddition, Template},
 };
 
 pub const MAX_RESOURCES: usize = 1000;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{Inputs, MAX_CLUSTERS_PER_GROUP, Progress, cluster::ClusterAssessment, conditions::whole_seconds, count};
-use crate::{api::DifferenceGroup, copy::Difference, identity::ClusterName, order::Report};
+use super::{Inputs, MAX_CLUSTERS_PER_GROUP, Progress, cluster::ClusterAssessment, count};
+use crate::{api::DifferenceGroup, conditions::whole_seconds, copy::Difference, identity::ClusterName, order::Report};
 
 const MAX_GROUPS: usize = 30;
 

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Inputs, Progress, find};
+use super::{Inputs, Progress};
 use crate::{
     api::FederatedStatus,
+    conditions::find,
     failure::{Class, Reason, name_some, one_line},
     identity::{ClusterName, ResourceId},
     intent::Intent,

@@ -3,10 +3,11 @@
 use super::{
     Inputs,
     cluster::ClusterAssessment,
-    conditions::{Finding, Truth, halted, headline, stamp},
+    headline::{Finding, halted, headline, stamp},
 };
 use crate::{
     api::{Condition, EvictionState, FederatedStatus, Mode},
+    conditions::{Truth, find},
     failure::{Class, Failure, Reason, name_some},
     plan::{Life, Pin, Plan, Staging},
 };
@@ -119,7 +120,7 @@ fn occasional(plan: &Plan, standings: &[ClusterAssessment], next: &FederatedStat
 /// Whether the two agree in all but their messages.
 pub fn same_verdicts(a: &[Condition], b: &[Condition]) -> bool {
     let verdict = |c: &Condition| (c.type_.clone(), c.status.clone(), c.observed_generation);
-    let scheduled = |conditions| super::find(conditions, RUNGS[0]);
+    let scheduled = |conditions| find(conditions, RUNGS[0]);
     a.iter().map(verdict).eq(b.iter().map(verdict)) && scheduled(a) == scheduled(b)
 }
 

@@ -3,12 +3,12 @@
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::conditions::{Truth, condition};
 use crate::{
     api::{Condition, MemberStatus},
+    conditions::{Truth, condition, find},
     failure::one_line,
     fleet::{Contact, MemberReason},
-    object::MemberRecord,
+    hub::MemberRecord,
 };
 
 const PUBLISHED: &str = "ProfilePublished";
@@ -57,7 +57,7 @@ impl MemberVerdict {
         let truth = if reason == MemberReason::Connected { Truth::True } else { Truth::False };
         let mut ready = condition(before, 0, now, "Ready", (truth, &format!("{reason:?}"), &one_line(message, 1024)));
         // One outage fails in many wordings. The first is kept.
-        if let Some(earlier) = super::find(before, "Ready")
+        if let Some(earlier) = find(before, "Ready")
             && earlier.reason == ready.reason
             && matches!(reason, MemberReason::Unreachable | MemberReason::TlsFailed | MemberReason::Unhealthy)
         {
@@ -84,7 +84,7 @@ impl MemberVerdict {
     fn native_status(&self, record: &MemberRecord, learned: &Learned) -> Option<MemberStatus> {
         let (generation, stored) = (record.metadata.generation, &record.status);
         let published = match &learned.publication {
-            Publication::Unknown => super::find(&stored.conditions, PUBLISHED).cloned(),
+            Publication::Unknown => find(&stored.conditions, PUBLISHED).cloned(),
             Publication::Off => None,
             Publication::Tried { reason, message } => {
                 let truth = if *reason == ProfileReason::Published { Truth::True } else { Truth::False };

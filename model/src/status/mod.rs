@@ -1,9 +1,9 @@
 //! Works out an object's status, and with it the next intent, from the plan and the clusters' reports.
 
 mod cluster;
-mod conditions;
 mod differences;
 mod events;
+mod headline;
 mod ladder;
 mod member;
 mod staged;
@@ -15,19 +15,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::jiff::Timestamp;
 
 use cluster::ClusterAssessment;
-pub use conditions::{Readiness, find, halted};
-pub(crate) use conditions::{Truth, condition};
 pub use events::{Event, EventType};
+pub use headline::halted;
 pub use member::{Learned, MemberVerdict, ProfileReason, Publication, check_identity};
 
 use crate::{
     api::{ClusterState, ClusterStatus, FailureGroup, FederatedStatus, Summary},
     brake::{self, Brake},
+    conditions::{Readiness, find},
     failure::{Failure, Reason},
     fleet::Fleet,
+    hub::HubObject,
     identity::ClusterName,
     intent::Intent,
-    object::HubObject,
     order::Report,
     plan::Plan,
 };

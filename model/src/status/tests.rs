@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
+    conditions::find,
     config,
     fleet::Contact,
     identity::ResourceId,

@@ -10,9 +10,9 @@ use std::{
 };
 
 use crate::{
+    hub::HubObject,
     identity::{ClusterName, ObjectId, ResourceId, is_older},
     kinds,
-    object::HubObject,
     order::Order,
 };
 

@@ -16,8 +16,8 @@ pub use watch_progress::{Backlog, WatchProgress};
 
 use crate::{
     dependencies,
+    hub::HubObject,
     identity::{ClusterName, ObjectId, ResourceId},
-    object::HubObject,
 };
 
 /// Each list is sorted. Nearly all have one entry, for which a set would take ten times the room.

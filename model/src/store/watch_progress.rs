@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::{identity::is_older, object::Metadata};
+use crate::{hub::Metadata, identity::is_older};
 
 struct Seen {
     namespace: Option<Box<str>>,

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::Page;
 use crate::{
     api::{ClusterState, ClusterStatus, DifferenceGroup, FailureGroup, Phase, StageStatus, Summary},
+    conditions::Readiness,
     failure::Reason,
+    hub::{HubObject, MemberRecord},
     identity::ClusterName,
-    object::{HubObject, MemberRecord},
-    status::Readiness,
 };
 
 const ROWS: usize = 50;

@@ -8,13 +8,13 @@ use fleetsync_model::{
     api::API_VERSION,
     failure::one_line,
     fleet::Fleet,
+    hub::{HubObject, MemberRecord},
     identity::ObjectKind,
     kubefed::{
         self, ORPHAN,
         cluster::Waivers,
         convert::{Conversion, ORIGIN, convert},
     },
-    object::{HubObject, MemberRecord},
 };
 use kube::{api::PostParams, config::Kubeconfig, core::Request};
 use serde_json::{Value, json};

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use fleetsync_model::{
+    hub::Metadata,
     kubefed::lock::{self, LockObserver},
-    object::Metadata,
 };
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;

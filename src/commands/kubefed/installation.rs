@@ -6,13 +6,13 @@ use anyhow::{Context, anyhow};
 use fleetsync_model::{
     config::{self, Namespace},
     fleet::Fleet,
+    hub::{HubObject, MemberRecord},
     identity::ObjectKind,
     kubefed::{
         self, CORE_GROUP, Limit, PlanInputs, Settings, TypeConfig,
         api::{Preference, Scope},
         lock::{self, LockHolder},
     },
-    object::{HubObject, MemberRecord},
     plan::Plan,
 };
 use kube::core::Request;

@@ -8,7 +8,7 @@ mod installation;
 use fleetsync_model::{config, kubefed};
 
 use super::{block_on, hub::Hub, print_documents};
-use crate::cli::HubAccess;
+use crate::hub_access::HubAccess;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -8,8 +8,8 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fleetsync_model::{
-    copy::marks::HUB_LABEL,
     identity::{Digest, HubId},
+    marks::HUB_LABEL,
 };
 use k8s_openapi::{
     ByteString,

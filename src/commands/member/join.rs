@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use anyhow::{Context, bail, ensure};
 use fleetsync_model::{
     api::{API_VERSION, MemberCluster},
-    object::MemberRecord,
+    hub::MemberRecord,
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -20,8 +20,8 @@ use super::{
     member_name, pair, secret_name, until_done,
 };
 use crate::{
-    cli::HubAccess,
     commands::{hub::Hub, operator::Identity},
+    hub_access::HubAccess,
     output::print,
 };
 

@@ -5,11 +5,11 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::ensure;
 use fleetsync_model::{
     api::OnLeave,
+    conditions::find,
     failure::name_some,
+    hub::{HubObject, MemberRecord},
     identity::ObjectKind,
     intent::Intent,
-    object::{HubObject, MemberRecord},
-    status::find,
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
@@ -21,12 +21,12 @@ use super::{
     member_name, secret_name, until_done,
 };
 use crate::{
-    cli::HubAccess,
     commands::{
         hub::{Hub, MEMBERS},
         operator::Identity,
     },
     confirm::Consent,
+    hub_access::HubAccess,
     output::{print, table},
 };
 

@@ -8,7 +8,7 @@ pub mod placing;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use fleetsync_model::render::is_dns_label;
+use fleetsync_model::identity::is_dns_label;
 
 use super::{hub::Hub, operator::NO_LEADER};
 

@@ -4,21 +4,21 @@ use anyhow::{Context, anyhow};
 use fleetsync_model::{
     api::{Effect, Taint},
     fleet::Fleet,
+    hub::{HubObject, MemberRecord},
     identity::{ClusterName, ObjectId, ObjectKind},
-    object::{HubObject, MemberRecord},
     plan::{Aim, Life, Planner, Situation},
 };
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    cli::HubAccess,
     commands::{
         forecast::planner,
         hub::{Hub, MEMBERS},
         operator::Identity,
     },
     confirm::Consent,
+    hub_access::HubAccess,
     output::{self, print},
 };
 

@@ -1,100 +1,13 @@
-//! The label and annotations that make a copy ours. They are stored data: never change their form.
+//! The writes that put our marks on a copy, and take them off.
 
-use std::sync::Arc;
+use serde_json::{Value, json};
 
-use serde_json::{Map, Value, json};
-
-use super::{Observed, Owner};
+use super::Observed;
 use crate::{
-    identity::{Digest, HubId, ObjectId, ResourceId},
+    identity::{Digest, ObjectId, ResourceId},
     kubefed,
+    marks::{ADOPTED, CONTENT, COPY, HUB_LABEL, OWNERS, Owner, copy_mark},
 };
-
-pub const HUB_LABEL: &str = "fleetsync.dev/hub";
-/// The federated objects that own the copy, separated by commas. The first decides its content.
-const OWNERS: &str = "fleetsync.dev/owners";
-/// The copy itself. Controllers copy labels and annotations onto other resources.
-const COPY: &str = "fleetsync.dev/copy";
-/// The digest of the content that was last applied.
-const CONTENT: &str = "fleetsync.dev/content";
-
-/// Present on a resource that existed before fleetsync took it over.
-const ADOPTED: &str = "fleetsync.dev/adopted";
-
-fn is_mark(key: &str) -> bool {
-    [HUB_LABEL, OWNERS, COPY, CONTENT, ADOPTED].contains(&key)
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Marks {
-    hub: Option<Arc<str>>,
-    pub owners: Box<[Arc<str>]>,
-    pub content: Option<Digest>,
-    /// It has a digest, in a form that another release has written.
-    pub has_unknown_digest: bool,
-    pub adopted: bool,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Ownership<'a> {
-    /// Ours, and we decide its content.
-    First,
-    /// Ours, but this other owner decides its content.
-    Behind(&'a str),
-    /// It belongs to this other object of our hub.
-    Sibling(&'a str),
-    /// Our hub made it, and no object owns it now: any may take it.
-    Unowned,
-    Unmarked,
-    OtherHub(&'a str),
-}
-
-impl Marks {
-    /// Marks that were written for another resource count as none.
-    pub fn read(id: &ResourceId, metadata: &Value) -> Self {
-        let annotations = &metadata["annotations"];
-        let Some(hub) = metadata["labels"][HUB_LABEL].as_str().filter(|_| annotations[COPY] == copy_mark(id)) else {
-            return Self::default();
-        };
-        let content = annotations[CONTENT].as_str().map(Digest::parse);
-        Self {
-            hub: Some(hub.into()),
-            owners: annotations[OWNERS]
-                .as_str()
-                .into_iter()
-                .flat_map(|owners| owners.split(','))
-                .map(Into::into)
-                .collect(),
-            content: content.flatten(),
-            has_unknown_digest: content == Some(None),
-            adopted: !annotations[ADOPTED].is_null(),
-        }
-    }
-
-    pub(super) fn texts(&mut self) -> impl Iterator<Item = &mut Arc<str>> {
-        self.hub.iter_mut().chain(&mut self.owners)
-    }
-
-    pub fn is_of(&self, hub: &HubId) -> bool {
-        self.hub.as_deref() == Some(hub.as_str())
-    }
-
-    pub fn ownership(&self, owner: Owner<'_>) -> Ownership<'_> {
-        let name = owner.object.to_string().into();
-        match (&self.hub, self.owners.first()) {
-            (None, _) => Ownership::Unmarked,
-            (Some(hub), _) if !self.is_of(owner.hub) => Ownership::OtherHub(hub),
-            (_, None) => Ownership::Unowned,
-            (_, Some(first)) if *first == name => Ownership::First,
-            (_, Some(first)) if self.owners.contains(&name) => Ownership::Behind(first),
-            (_, Some(first)) => Ownership::Sibling(first),
-        }
-    }
-}
-
-fn copy_mark(id: &ResourceId) -> String {
-    format!("{}/{}/{}/{}", id.group, id.kind, id.namespace.as_deref().unwrap_or_default(), id.name)
-}
 
 /// Adds `owner`'s marks to `body`. It can then only create if `live` is absent, and otherwise
 /// only change that very version, so nothing that we have not seen is ever overwritten.
@@ -178,17 +91,6 @@ fn without_installers(whole: &Value) -> Value {
     others.cloned().chain([placeholder]).collect()
 }
 
-/// A namespace made for a `FederatedObject`. It has no owner, so it is never deleted, and a
-/// `ClusterFederatedObject` that lists it later can take it.
-pub fn implicit_namespace(hub: &HubId, name: &str) -> Value {
-    let id = ResourceId::new("", "Namespace", None, name);
-    json!({
-        "apiVersion": "v1",
-        "kind": "Namespace",
-        "metadata": {"name": name, "labels": {HUB_LABEL: hub.as_str()}, "annotations": {COPY: copy_mark(&id)}},
-    })
-}
-
 /// Takes `owner` off the copy, and leaves the other marks.
 pub(crate) fn disown_patch(owner: Owner<'_>, live: &Observed) -> Value {
     let name = owner.object.to_string();
@@ -204,24 +106,4 @@ pub(crate) fn handover_patch(heir: &ObjectId, live: &Observed) -> Value {
 pub(crate) fn orphan_patch(live: &Observed) -> Value {
     let annotations = json!({OWNERS: null, COPY: null, CONTENT: null, ADOPTED: null});
     json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "labels": {HUB_LABEL: null}, "annotations": annotations}})
-}
-
-pub(crate) fn any_in(metadata: &Value) -> bool {
-    ["labels", "annotations"]
-        .iter()
-        .filter_map(|field| metadata[field].as_object())
-        .flat_map(Map::keys)
-        .any(|key| is_mark(key))
-}
-
-/// Removes our marks, and `labels` or `annotations` if nothing else is in it.
-pub(crate) fn strip(metadata: &mut Map<String, Value>) {
-    for field in ["labels", "annotations"] {
-        if let Some(Value::Object(mut entries)) = metadata.remove(field) {
-            entries.retain(|key, _| !is_mark(key));
-            if !entries.is_empty() {
-                metadata.insert(field.into(), entries.into());
-            }
-        }
-    }
 }

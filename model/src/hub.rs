@@ -13,13 +13,11 @@ use serde_json::value::RawValue;
 
 use crate::{
     api::{Condition, FINALIZER, FederatedSpec, FederatedStatus, MemberSpec, MemberStatus, OnLeave},
+    conditions::{self, Readiness},
     failure::Failure,
-    fleet::{Contact, Facts, MemberReason},
+    fleet::{Contact, Facts, MemberReason, NamespaceTemplate},
     identity::{ObjectId, ObjectKind, ResourceId},
-    kubefed, last_applied,
-    mapping::NamespaceTemplate,
-    render,
-    status::Readiness,
+    kubefed, last_applied, render,
 };
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -151,7 +149,7 @@ impl HubObject {
 
     /// Whether its status says that this generation is in place everywhere.
     pub fn is_ready(&self) -> bool {
-        let ready = crate::status::find(&self.status.conditions, "Ready");
+        let ready = conditions::find(&self.status.conditions, "Ready");
         let is_current = |ready: &&Condition| ready.observed_generation == Some(self.metadata.generation);
         ready.filter(is_current).is_some_and(|ready| ready.status == "True") && !self.is_deleting()
     }
@@ -224,7 +222,7 @@ impl MemberRecord {
 
     /// What its status says, for those who do not probe it themselves.
     pub fn contact(&self) -> Contact {
-        let Some(ready) = crate::status::find(&self.status.conditions, "Ready") else { return Contact::NotProbed };
+        let Some(ready) = conditions::find(&self.status.conditions, "Ready") else { return Contact::NotProbed };
         match serde_json::from_value(ready.reason.as_str().into()) {
             Ok(MemberReason::Connected) => Contact::Ready,
             Ok(reason) => Contact::Lost { reason, since: ready.last_transition_time.0 },

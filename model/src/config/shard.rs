@@ -1,0 +1,44 @@
+//! The name of a shard.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::lease;
+
+const MAX_NAME_BYTES: usize = 30;
+
+/// The default is the main shard: it has the objects without the label, and keeps the members' status.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Shard(pub(crate) String);
+
+impl TryFrom<String> for Shard {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let is_valid = name.is_empty() || (name.len() <= MAX_NAME_BYTES && crate::identity::is_dns_label(&name));
+        is_valid.then_some(Self(name)).ok_or("a shard's name is at most 30 lowercase letters, digits or inner '-'")
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_main() { f.write_str("the main shard") } else { write!(f, "the shard {:?}", self.0) }
+    }
+}
+
+impl Shard {
+    pub fn is_main(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// As `status.shard` holds it.
+    pub fn name(&self) -> Option<String> {
+        (!self.is_main()).then(|| self.0.clone())
+    }
+
+    pub fn lease(&self) -> String {
+        if self.is_main() { lease::NAME.into() } else { format!("{}-shard-{}", lease::NAME, self.0) }
+    }
+}
