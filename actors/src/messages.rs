@@ -10,9 +10,8 @@ use fleetsync_model::{
     failure::Failure,
     fleet::{Contact, Facts, Fleet},
     hub::{HubObject, MemberRecord},
-    identity::{ClusterName, ObjectId},
-    order::{Order, Report},
-    store::OrderId,
+    identity::{ClusterName, Incarnation, ObjectId},
+    order::{Dispatch, Report},
     tenancy::Namespaces,
 };
 
@@ -20,7 +19,7 @@ use crate::{
     client::discovery::Kind,
     metrics::HubWatch,
     sources::Selection,
-    supervision::{Address, Cause, Incarnation, KeyedMessage},
+    supervision::{Address, Cause, KeyedMessage},
     supervisor::{CredentialWatch, Source, Supervisor},
 };
 
@@ -215,42 +214,9 @@ impl KeyedMessage for ObjectMessage {
     }
 }
 
-/// An order, which stands until the next one from its object.
-#[derive(Clone)]
-pub struct Dispatch {
-    pub object: ObjectId,
-    pub from: Incarnation,
-    pub serial: u64,
-    pub order: Arc<Order>,
-    pub urgency: Urgency,
-    pub history: History,
-    pub reply_to: Address<ObjectMessage>,
-}
-
-impl Dispatch {
-    pub fn order_id(&self) -> OrderId {
-        OrderId { incarnation: self.from.0, serial: self.serial }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Urgency {
-    Edit,
-    /// Probably done already, as after a restart.
-    Resync,
-}
-
-/// Whether anyone but the receiver may have written to the member for this object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum History {
-    Untouched,
-    MayHoldCopies,
-    /// By another process, until a moment ago.
-    JustWritten,
-}
-
 pub enum ClusterMessage {
-    Dispatch(Dispatch),
+    /// With the address for its reports.
+    Dispatch(Dispatch, Address<ObjectMessage>),
     /// Drops the object's order, and leaves its copies as they are.
     Withdraw(ObjectId, Incarnation),
     RecordChanged(Arc<MemberRecord>, Arc<Facts>),
@@ -295,7 +261,8 @@ impl KeyedMessage for ClusterMessage {
 
     fn key(&self) -> ClusterKey {
         match self {
-            Self::Dispatch(Dispatch { from, .. }) | Self::Withdraw(_, from) => ClusterKey::Order(*from),
+            Self::Dispatch(dispatch, _) => ClusterKey::Order(dispatch.id.incarnation),
+            Self::Withdraw(_, from) => ClusterKey::Order(*from),
             Self::RecordChanged(..) => ClusterKey::Record,
             Self::SourceChanged(_) => ClusterKey::Source,
             Self::SyncRecord => ClusterKey::SyncRecord,

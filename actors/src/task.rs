@@ -6,6 +6,8 @@ use std::{
     time::Instant,
 };
 
+use fleetsync_model::pacing::Now;
+use k8s_openapi::jiff::Timestamp;
 use tokio::task::{JoinError, JoinHandle};
 
 use crate::supervision::{Address, KeyedMessage};
@@ -44,4 +46,8 @@ impl Timer {
         });
         self.0 = Some((when, Task(task)));
     }
+}
+
+pub fn now() -> Now {
+    Now { instant: Instant::now(), wall: Timestamp::now(), jitter: fastrand::f64() }
 }

@@ -211,6 +211,10 @@ pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && text.starts_with(edge) && text.ends_with(edge) && text.chars().all(|c| edge(c) || c == '-')
 }
 
+/// One life of one actor. A later one is greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Incarnation(pub u64);
+
 #[cfg(test)]
 mod tests {
     use super::*;

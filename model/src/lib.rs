@@ -38,6 +38,8 @@ pub mod mapping;
 #[doc(hidden)]
 pub mod marks;
 #[doc(hidden)]
+pub mod member;
+#[doc(hidden)]
 pub mod observation;
 #[doc(hidden)]
 pub mod order;

@@ -9,7 +9,7 @@ use crate::{
     api::{Apply, Deletion, DeletionPolicy, JobRun, Target},
     copy::{Difference, Observed},
     failure::{Failure, Reason},
-    identity::ResourceId,
+    identity::{Incarnation, ObjectId, ResourceId},
     kinds,
     kubefed::copy::{Finding, Handling},
     mapping::Sources,
@@ -169,6 +169,39 @@ pub struct Report {
     /// The part of `gone` that was to be orphaned, but whose marks the member would not let go.
     pub abandoned: BTreeSet<ResourceId>,
     pub kubefed: Option<Box<Finding>>,
+}
+
+/// Tells one order from all others: the life of the actor that gave it, and a number within that life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OrderId {
+    pub incarnation: Incarnation,
+    pub serial: u64,
+}
+
+/// An order, which stands until the next one from its object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dispatch {
+    pub object: ObjectId,
+    pub id: OrderId,
+    pub order: Arc<Order>,
+    pub urgency: Urgency,
+    pub history: History,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Edit,
+    /// Probably done already, as after a restart.
+    Resync,
+}
+
+/// Whether anyone but the receiver may have written to the member for this object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum History {
+    Untouched,
+    MayHoldCopies,
+    /// By another process, until a moment ago.
+    JustWritten,
 }
 
 #[cfg(test)]

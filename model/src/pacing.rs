@@ -5,7 +5,25 @@ use std::{
     time::{Duration, Instant},
 };
 
+use k8s_openapi::jiff::Timestamp;
+
 use crate::config;
+
+/// All that a decision may know of the moment at which it is made.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub wall: Timestamp,
+    /// A random number in `0..1`.
+    pub jitter: f64,
+}
+
+impl Now {
+    /// When the wall clock will show `time`.
+    pub fn instant_of(self, time: Timestamp) -> Instant {
+        self.instant + Duration::try_from(time.duration_since(self.wall)).unwrap_or_default()
+    }
+}
 
 /// Exponential backoff. A delay is between half and all of `min * 2^failures`, capped at `max`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -14,6 +32,11 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// When to try again, by the `[retry]` settings.
+    pub fn retry_at(&mut self, settings: &config::Retry, now: Now) -> Instant {
+        now.instant + self.next(settings.min_backoff.0, settings.max_backoff.0, now.jitter)
+    }
+
     /// `jitter` is a random number in `0..1`.
     pub fn next(&mut self, min: Duration, max: Duration, jitter: f64) -> Duration {
         let full = min.saturating_mul(2u32.saturating_pow(self.failures)).min(max);

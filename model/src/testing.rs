@@ -1,6 +1,9 @@
 //! Fixtures for this crate's tests.
 
-use std::sync::Arc;
+use std::{
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::jiff::Timestamp;
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -10,6 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     fleet::{Contact, Facts, Fleet, Member, MemberReason},
     identity::{ClusterName, ObjectId, ObjectKind},
+    pacing::Now,
 };
 
 pub const LOST: Contact = Contact::Lost { reason: MemberReason::Unreachable, since: Timestamp::UNIX_EPOCH };
@@ -68,4 +72,11 @@ pub fn any_json() -> impl Strategy<Value = Value> {
             3 => prop::collection::btree_map(key, inner, 0..4).prop_map(Value::from_iter),
         ]
     })
+}
+
+/// A moment, this many seconds into the test.
+pub fn at(seconds: u64) -> Now {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let since = Duration::from_secs(seconds);
+    Now { instant: *START + since, wall: Timestamp::UNIX_EPOCH + since, jitter: 0.5 }
 }

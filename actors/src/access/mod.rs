@@ -11,6 +11,7 @@ use fleetsync_model::{
     hub::MemberRecord,
     identity::Digest,
     kubefed::api::ClusterSpec,
+    member::Route,
     profile,
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
@@ -24,30 +25,18 @@ use crate::{
 
 #[derive(Clone)]
 pub struct Access {
-    /// Of all that the client was built from, but the credential.
-    pub identity: Digest,
-    /// Of the credential in the Secret. A new one keeps the connection, and with it the watches and the cache.
-    pub credential: Digest,
-    /// The resource version of the Secret or the ClusterProfile.
-    pub version: String,
+    pub route: Route,
     /// The `cluster` of its kubeconfig.
     pub endpoint: Rc<Value>,
     pub connection: Connection,
-    lifetime: Option<provider::Lifetime>,
+    /// When a provider's credential runs out.
+    expires: Option<Instant>,
 }
 
 pub enum Denied {
     Invalid(String),
     /// The hub would not answer, which says nothing about the member.
     Unknown(ApiError),
-}
-
-/// Whether the member has just refused a provider's credential.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum CredentialState {
-    #[default]
-    Accepted,
-    Refused,
 }
 
 /// What the hub says of the way to a member.
@@ -58,12 +47,6 @@ struct ConnectionInfo {
     cluster: Cluster,
     user: AuthInfo,
     provider: Option<String>,
-}
-
-impl Access {
-    pub fn renew_at(&self) -> Option<Instant> {
-        self.lifetime.map(|lifetime| lifetime.renew_at)
-    }
 }
 
 fn not_read(origin: &str, error: ApiError) -> Denied {
@@ -138,11 +121,14 @@ async fn from_profile(
 }
 
 /// Reads the way to the member again. It keeps the connection of `current` if that way has not changed.
+///
+/// `is_refused` says that the member has just refused the credential, so that a provider is asked for a new one.
 pub async fn connect(
     hub: &Hub,
     settings: &Config,
     record: &MemberRecord,
-    current: Option<(Access, CredentialState)>,
+    current: Option<Access>,
+    is_refused: bool,
     meters: RequestMeters,
 ) -> Result<Access, Denied> {
     let spec = record.spec.as_ref().map_err(|failure| Denied::Invalid(failure.message.clone()))?;
@@ -152,7 +138,7 @@ pub async fn connect(
         _ => Err(Denied::Invalid("give exactly one of spec.kubeconfigSecretRef and spec.clusterProfileRef".into())),
     };
     let ConnectionInfo { origin, version, cluster, mut user, provider } = match (info, &current) {
-        (Err(Denied::Unknown(_)), Some((current, _))) => return Ok(current.clone()),
+        (Err(Denied::Unknown(_)), Some(current)) => return Ok(current.clone()),
         (info, _) => info?,
     };
     let invalid = |problem: &str| Denied::Invalid(format!("{origin}: {problem}"));
@@ -164,39 +150,37 @@ pub async fn connect(
     let kubefed = record.kubefed.as_ref().map(|cluster| &cluster.spec);
     let (endpoint, identity) = (json!(cluster), Digest::of(&json!([cluster, provider, kubefed])));
     let credential = Digest::of(&json!(user));
-    let current = current.filter(|(current, _)| current.identity == identity);
-    let current =
-        current.map(|(current, credential_state)| (Access { version: version.clone(), ..current }, credential_state));
-
-    let mut lifetime = None;
-    match (current, provider) {
-        (Some((current, _)), None) => {
-            if current.credential != credential {
+    let mut route = Route { identity, credential, version, renew_at: None };
+    let provide = async |name| provide(settings, name, record, &cluster).await;
+    let mut expires = None;
+    match (current.filter(|current| current.route.identity == identity), &provider) {
+        (Some(current), None) => {
+            if current.route.credential != credential {
                 current.connection.renew(user).map_err(unusable)?;
             }
-            return Ok(Access { credential, ..current });
+            return Ok(Access { route, ..current });
         }
-        (Some((current, CredentialState::Accepted)), _)
-            if current.renew_at().is_none_or(|due| due > Instant::now()) =>
-        {
-            return Ok(current);
-        }
-        (Some((current, _)), Some(name)) => {
-            return match provide(settings, &name, record, &cluster).await {
+        (Some(mut current), Some(name)) => {
+            current.route.version = route.version;
+            if !is_refused && current.route.renew_at.is_none_or(|due| due > Instant::now()) {
+                return Ok(current);
+            }
+            match provide(name).await {
                 Ok(fresh) => {
                     current.connection.renew(fresh.user).map_err(unusable)?;
-                    Ok(Access { lifetime: fresh.lifetime, ..current })
+                    (current.route.renew_at, current.expires) = fresh.lifetime.map(|it| (it.renew_at, it.ends)).unzip();
                 }
-                Err(problem) if current.lifetime.is_some_and(|lifetime| lifetime.ends > Instant::now()) => {
+                Err(problem) if current.expires.is_some_and(|end| end > Instant::now()) => {
                     tracing::warn!(problem, "cannot renew the credential yet; trying again");
-                    Ok(current)
                 }
-                Err(problem) => Err(Denied::Invalid(problem)),
-            };
+                Err(problem) => return Err(Denied::Invalid(problem)),
+            }
+            return Ok(current);
         }
         (None, Some(name)) => {
-            let fresh = provide(settings, &name, record, &cluster).await.map_err(Denied::Invalid)?;
-            (user, lifetime) = (fresh.user, fresh.lifetime);
+            let fresh = provide(name).await.map_err(Denied::Invalid)?;
+            (route.renew_at, expires) = fresh.lifetime.map(|it| (it.renew_at, it.ends)).unzip();
+            user = fresh.user;
         }
         (None, None) => {}
     }
@@ -207,7 +191,7 @@ pub async fn connect(
     let limits =
         Limits { qps, burst, concurrency, timeout: timeout.0, watch_timeout: watch_timeout.0, waivers, protocol };
     let connection = Connection::new(config, limits, meters, hub.connection.fence().clone()).map_err(unusable)?;
-    Ok(Access { identity, credential, version, endpoint: endpoint.into(), connection, lifetime })
+    Ok(Access { route, endpoint: endpoint.into(), connection, expires })
 }
 
 async fn provide(

@@ -2,6 +2,11 @@
 
 use std::{error::Error as _, time::Duration};
 
+use fleetsync_model::{
+    failure::{Failure, Reason},
+    identity::ResourceId,
+    member::ReconcileError,
+};
 use kube::{client::Body, core::Status};
 use serde_json::json;
 
@@ -57,6 +62,15 @@ impl ApiError {
             status.details = serde_json::from_value(json!({"retryAfterSeconds": seconds})).ok();
         }
         Self::Refused(status.with_code(head.status.as_u16()).boxed())
+    }
+
+    /// What it means for a pass. `rejected` is the reason to give when the member means its "no".
+    pub fn about(&self, id: &ResourceId, rejected: Reason) -> ReconcileError {
+        match self {
+            Self::Refused(status) => ReconcileError::refused(id, status, rejected),
+            Self::Malformed => ReconcileError::Resource(Failure::of(id, Reason::MemberError, self.to_string())),
+            _ => ReconcileError::Pass(Failure::of(id, Reason::MemberError, self.to_string())),
+        }
     }
 
     /// A 404 that does not name the resource may be for its kind, or from a proxy.

@@ -1,16 +1,14 @@
-//! Brings one wanted resource into place, or reports how it differs.
+//! Brings one wanted resource into place, by carrying out what `Wanted::decide` says.
 
 use std::{rc::Rc, sync::Arc, time::Instant};
 
 use fleetsync_model::{
     api::Mode,
-    copy::{
-        Accepted, ApplyStep, Difference, Drift, Observed, Remedy, apply_step, differences, drift, ignore,
-        may_be_remedied, overlay, patches, would_repair,
-    },
+    copy::{Accepted, Difference, Observed, Remedy, patches},
     failure::{Failure, Reason},
     identity::ResourceId,
-    order::Disposal,
+    marks::Owner,
+    member::{Action, Attempt, Live, ReconcileError, Recourse, Wanted},
     refusal,
     render::Resource,
 };
@@ -20,82 +18,132 @@ use serde_json::Value;
 use super::{
     cache::Lookup,
     dry_run,
-    memory::Attempt,
-    pass::{ATTEMPTS, Pass, ReconcileError},
+    pass::{ATTEMPTS, Pass},
 };
 use crate::{
-    client::{ApiError, discovery::Kind, request::Request},
+    client::{
+        ApiError,
+        discovery::Kind,
+        request::{Path, Request},
+    },
     messages::ClusterMessage,
+    task::now,
 };
-
-/// A resource on the member. The cache does not have it whole; a live read does.
-#[derive(Clone)]
-pub struct Live {
-    pub seen: Rc<Observed>,
-    whole: Option<Rc<Value>>,
-}
-
-impl From<Value> for Live {
-    fn from(whole: Value) -> Self {
-        Self { seen: Observed::new(&whole).into(), whole: Some(whole.into()) }
-    }
-}
 
 /// One wanted resource, ready to be worked on.
 pub struct Subject<'a> {
-    pub wanted: &'a Resource,
+    pub wanted: Wanted<'a>,
     pub kind: Arc<Kind>,
-    ignored: Vec<String>,
     /// Something in a lower wave that is not available.
-    pub behind: Option<&'a ResourceId>,
+    behind: Option<&'a ResourceId>,
 }
 
-pub enum Next {
+enum Next {
     Done,
     Read,
     DecideOn(Option<Live>),
 }
 
 impl Subject<'_> {
+    pub fn id(&self) -> &ResourceId {
+        &self.wanted.resource.id
+    }
+
+    fn path(&self) -> Path {
+        self.kind.path(self.id())
+    }
+
     pub fn refused(&self, error: &ApiError) -> ReconcileError {
-        ReconcileError::from_error(&self.wanted.id, error, Reason::ApplyRejected)
+        error.about(self.id(), Reason::ApplyRejected)
     }
 
     pub fn fails(&self, reason: Reason, message: impl AsRef<str>) -> ReconcileError {
-        Failure::of(&self.wanted.id, reason, message).into()
+        Failure::of(self.id(), reason, message).into()
+    }
+
+    fn wait_for_lower_waves(&self) -> Result<(), ReconcileError> {
+        let waits = |lower| self.fails(Reason::WaitingForWave, format!("its wave waits until {lower} is available"));
+        self.behind.map(waits).map_or(Ok(()), Err)
     }
 }
 
 impl Pass {
     /// Succeeds when the copy is as rendered and available.
-    pub(super) async fn apply(&mut self, wanted: &Resource, behind: Option<&ResourceId>) -> Result<(), ReconcileError> {
-        let order = self.order.clone();
-        let ignored =
-            ignore::ignored_paths(wanted, &order.policy.apply.ignore, order.apply.iter().map(|other| &**other));
-        let subject = Subject { kind: self.kind_for(wanted).await?, wanted, ignored, behind };
-        if let Some(live) = self.outcome.memory.take_awaiting_permit(&wanted.id, Attempt::Apply(wanted.digest)) {
+    pub(super) async fn apply(
+        &mut self,
+        resource: &Resource,
+        behind: Option<&ResourceId>,
+    ) -> Result<(), ReconcileError> {
+        let (order, hub, object, id) =
+            (self.order.clone(), self.shared.hub_id.clone(), self.object.clone(), &resource.id);
+        let wanted = Wanted::new(Owner { hub: &hub, object: &object }, &order, resource);
+        let subject = Subject { kind: self.kind_for(resource).await?, wanted, behind };
+        if let Some(live) = self.outcome.memory.take_awaiting_permit(id, Attempt::Apply(resource.digest)) {
             self.delete_for_replacement(&subject, live).await?;
         }
-        let mut next = match self.cached(&subject.kind, &wanted.id) {
+        let mut next = match self.cached(&subject.kind, id) {
             // The cache holds only what has our label, and a comparison is for the rest too.
             Lookup::Known(None) if order.policy.apply.mode == Mode::ReportDiff => Next::Read,
-            Lookup::Known(seen) => Next::DecideOn(seen.map(|seen| Live { seen, whole: None })),
+            Lookup::Known(seen) => Next::DecideOn(seen.map(Live::from)),
             Lookup::Unsynced(_) => Next::Read,
         };
-        for _ in 0..ATTEMPTS * 2 {
+        // A try may take a read, a dry run and a write.
+        for _ in 0..ATTEMPTS * 3 {
             let live = match next {
                 Next::Done => return Ok(()),
                 Next::DecideOn(live) => live,
                 Next::Read => {
-                    self.read(&subject.kind, &wanted.id).await.map_err(|error| subject.refused(&error))?.map(Live::from)
+                    self.read(&subject.kind, id).await.map_err(|error| subject.refused(&error))?.map(Live::from)
                 }
             };
-            next = match self.job_has_run(wanted, live.as_ref().map(|live| &*live.seen)) {
-                Some(outcome) => return outcome.map_err(Into::into),
-                None => self.advance(&subject, live).await?,
-            };
+            if let Some(outcome) = self.job_has_run(resource, live.as_ref().map(|live| &*live.seen)) {
+                return outcome.map_err(Into::into);
+            }
+            let action = subject.wanted.decide(live.as_ref(), self.outcome.memory.accepted.get(id).copied());
+            next = self.act(&subject, action, live).await?;
         }
-        Err(ReconcileError::contended(&wanted.id))
+        Err(ReconcileError::contended(id))
+    }
+
+    async fn act(&mut self, subject: &Subject<'_>, action: Action, live: Option<Live>) -> Result<Next, ReconcileError> {
+        match (action, live) {
+            (Action::Apply, live) => self.deliver(subject, live.as_ref()).await,
+            (Action::Repair, live) => self.repair(subject, live).await,
+            (Action::InSync, Some(live)) => self.in_place(subject, &live.seen),
+            (Action::DryRun, Some(live)) => Ok(Next::DecideOn(Some(self.with_dry_run(subject, live).await?))),
+            (Action::Join, Some(Live { seen, whole: Some(whole), .. })) => self.join(subject, &seen, &whole).await,
+            (Action::Inherit, Some(Live { seen, whole: Some(whole), .. })) => {
+                self.inherit(subject, &seen, &whole).await
+            }
+            (Action::ReportDrift(found), Some(live)) => {
+                self.outcome.report.drifted.extend(found);
+                self.available(subject, &live.seen)
+            }
+            (Action::ReportDiff(found), live) => {
+                // No watch shows changes to a resource that lacks our label.
+                self.outcome.retries.push(Instant::now() + self.shared.config.retry.rejected.0);
+                if let Some(live) = live.filter(|_| found.is_empty()) {
+                    return self.available(subject, &live.seen);
+                }
+                self.outcome.report.diffed.extend(found);
+                let (reason, why) = self.facts.why_read_only();
+                Err(subject.fails(reason, format!("it differs, and {why}: see status.diffed")))
+            }
+            (Action::Fail(failure, found), _) => {
+                self.outcome.report.diffed.extend(found);
+                Err(failure.into())
+            }
+            (Action::Refused(status), _) => Err(subject.refused(&ApiError::Refused(status))),
+            (
+                Action::Read
+                | Action::InSync
+                | Action::DryRun
+                | Action::Join
+                | Action::Inherit
+                | Action::ReportDrift(_),
+                _,
+            ) => Ok(Next::Read),
+        }
     }
 
     /// Asks for the watch of a kind that has none, and reports one that fails.
@@ -109,82 +157,8 @@ impl Pass {
         cached
     }
 
-    async fn advance(&mut self, subject: &Subject<'_>, live: Option<Live>) -> Result<Next, ReconcileError> {
-        let (wanted, policy) = (subject.wanted, self.order.policy.clone());
-        let mode = policy.apply.mode;
-        let accepted = self.outcome.memory.accepted.get(&wanted.id).copied();
-        let Some(live) = live else {
-            return match mode {
-                Mode::ReportDiff => self.found_diff(subject, vec![Difference::missing(&wanted.id)]),
-                _ if accepted.is_some_and(|accepted| accepted.content == wanted.digest) => {
-                    self.repair(subject, None).await
-                }
-                _ => self.deliver(subject, None).await,
-            };
-        };
-        let step = apply_step(self.owner(), &policy.apply, wanted, &live.seen, accepted);
-        match (step, &live.whole) {
-            (ApplyStep::InSync, _) => self.in_place(subject, &live.seen),
-            (ApplyStep::Blocked(failure), _) if mode != Mode::ReportDiff || failure.reason != Reason::Conflict => {
-                Err(failure.into())
-            }
-            (ApplyStep::Update, _)
-                if mode != Mode::ReportDiff && subject.ignored.is_empty() && wanted.hub_additions.is_empty() =>
-            {
-                self.deliver(subject, Some(&live)).await
-            }
-            (_, None) => Ok(Next::Read),
-            (ApplyStep::Compare, Some(whole)) if self.still_holds(subject, &live, whole).await? => {
-                self.in_place(subject, &live.seen)
-            }
-            (_, Some(_)) if mode == Mode::ReportDiff => {
-                let Some(found) = self.compare(subject, &live).await? else { return Ok(Next::Read) };
-                if found.is_empty() {
-                    self.look_again_later();
-                    return self.available(subject, &live.seen);
-                }
-                self.found_diff(subject, found)
-            }
-            (ApplyStep::Compare, Some(_)) if mode == Mode::ReportDrift => {
-                let Some(found) = self.compare(subject, &live).await? else { return Ok(Next::Read) };
-                self.outcome.report.drifted.extend(found);
-                self.available(subject, &live.seen)
-            }
-            (ApplyStep::Compare, Some(_)) => self.repair(subject, Some(&live)).await,
-            (ApplyStep::Update, Some(_)) => self.deliver(subject, Some(&live)).await,
-            (ApplyStep::UpdateIfDifferent, Some(_)) => match self.compare(subject, &live).await? {
-                Some(found) if found.is_empty() => self.in_place(subject, &live.seen),
-                Some(_) => self.deliver(subject, Some(&live)).await,
-                None => Ok(Next::Read),
-            },
-            (ApplyStep::JoinIfSame, Some(whole)) => {
-                let Some(found) = self.compare(subject, &live).await? else { return Ok(Next::Read) };
-                let Some(path) = found.first().map(|first| first.path.clone()) else {
-                    return self.join(subject, &live.seen, whole).await;
-                };
-                self.outcome.report.diffed.extend(found);
-                Err(Failure::not_adopted(&wanted.id, &path).into())
-            }
-            (ApplyStep::Join, Some(whole)) => self.join(subject, &live.seen, whole).await,
-            (ApplyStep::Inherit, Some(whole)) => self.inherit(subject, &live.seen, whole).await,
-            (ApplyStep::Blocked(failure), Some(_)) => Err(failure.into()),
-        }
-    }
-
-    async fn still_holds(&self, subject: &Subject<'_>, live: &Live, whole: &Value) -> Result<bool, ReconcileError> {
-        match drift(subject.wanted, &subject.ignored, whole) {
-            Drift::Possible => match self.try_apply(subject, live).await {
-                Ok(applied) => Ok(!would_repair(&subject.ignored, whole, &applied)),
-                // The step that follows meets the same refusal, and knows what to make of it.
-                Err(ApiError::Refused(_)) => Ok(false),
-                Err(error) => Err(subject.refused(&error)),
-            },
-            found => Ok(found == Drift::None),
-        }
-    }
-
     fn in_place(&mut self, subject: &Subject<'_>, copy: &Observed) -> Result<Next, ReconcileError> {
-        let (memory, wanted) = (&mut self.outcome.memory, subject.wanted);
+        let (memory, wanted) = (&mut self.outcome.memory, subject.wanted.resource);
         memory.touched = true;
         memory.accepted.insert(wanted.id.clone(), Accepted { content: wanted.digest, applied: copy.applied });
         self.note_run(wanted, copy);
@@ -198,59 +172,23 @@ impl Pass {
         Ok(Next::Done)
     }
 
-    fn found_diff(&mut self, subject: &Subject<'_>, found: Vec<Difference>) -> Result<Next, ReconcileError> {
-        self.look_again_later();
-        self.outcome.report.diffed.extend(found);
-        let (reason, why) = self.facts.why_read_only();
-        Err(subject.fails(reason, format!("it differs, and {why}: see status.diffed")))
-    }
-
-    /// No watch shows changes to a resource that lacks our label.
-    fn look_again_later(&mut self) {
-        self.outcome.retries.push(Instant::now() + self.shared.config.retry.rejected.0);
-    }
-
-    pub(super) fn body(&self, subject: &Subject<'_>, live: Option<&Live>) -> Value {
-        let body = ignore::body(subject.wanted, &subject.ignored, live.and_then(|live| live.whole.as_deref()));
-        patches::marked(
-            self.owner(),
-            &subject.wanted.id,
-            body,
-            Some(subject.wanted.digest),
-            live.map(|live| &*live.seen),
-        )
-    }
-
-    async fn try_apply(&self, subject: &Subject<'_>, live: &Live) -> Result<Value, ApiError> {
-        let (path, body) = (subject.kind.path(&subject.wanted.id), self.body(subject, Some(live)));
-        dry_run::apply(async |request| self.call(request).await, path, &body, live.whole.as_deref()).await
-    }
-
-    /// What an apply would change, by a dry run. `None` if the resource has moved on since it was read.
-    async fn compare(&self, subject: &Subject<'_>, live: &Live) -> Result<Option<Vec<Difference>>, ReconcileError> {
-        let id = &subject.wanted.id;
-        match (self.try_apply(subject, live).await, &live.whole) {
-            (Ok(applied), Some(whole)) => Ok(Some(differences(id, whole, &applied))),
-            (Ok(_), None) => Ok(None),
-            (Err(ApiError::Refused(status)), Some(whole)) if refusal::is_about_immutable_fields(&status) => {
-                Ok(Some(differences(id, whole, &overlay(whole, &self.body(subject, Some(live))))))
-            }
-            (Err(ApiError::Refused(status)), _) if refusal::is_stale(&status) => Ok(None),
-            (Err(error), _) => Err(subject.refused(&error)),
-        }
+    async fn with_dry_run(&self, subject: &Subject<'_>, live: Live) -> Result<Live, ReconcileError> {
+        let call = async |request| self.call(request).await;
+        let dry_run = dry_run::apply(call, subject.path(), &subject.wanted, Some(&live)).await;
+        Ok(Live { dry_run: Some(dry_run.map_err(|error| subject.refused(&error))?), ..live })
     }
 
     async fn join(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, ReconcileError> {
         self.prepare_to_own(subject).await?;
         let patch = patches::join_patch(self.owner(), seen, whole);
-        let answer = self.call(Request::merge_patch(subject.kind.path(&seen.id), &patch)).await;
+        let answer = self.call(Request::merge_patch(subject.path(), &patch)).await;
         self.owned(subject, answer)
     }
 
     async fn inherit(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, ReconcileError> {
         self.prepare_to_own(subject).await?;
         let ([annotations, mut rest], path) =
-            (patches::inheritance(self.owner(), seen, whole, subject.wanted.digest), subject.kind.path(&seen.id));
+            (patches::inheritance(self.owner(), seen, whole, subject.wanted.resource.digest), subject.path());
         let patches = async {
             if seen.id.group_kind() == ("apps", "Deployment") {
                 let mut annotated = self.call(Request::merge_patch(path.clone().join("status"), &annotations)).await?;
@@ -272,7 +210,7 @@ impl Pass {
     fn owned(&self, subject: &Subject<'_>, answer: Result<Value, ApiError>) -> Result<Next, ReconcileError> {
         match answer {
             Ok(joined) => {
-                tracing::info!(resource = %subject.wanted.id, "took ownership");
+                tracing::info!(resource = %subject.id(), "took ownership");
                 let live = Live::from(joined);
                 self.session.cache.borrow_mut().record_write(&subject.kind, live.seen.clone());
                 Ok(Next::DecideOn(Some(live)))
@@ -291,13 +229,14 @@ impl Pass {
     }
 
     /// Writes content again that the member has lost, unless that keeps happening.
-    async fn repair(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Result<Next, ReconcileError> {
-        let id = &subject.wanted.id;
+    async fn repair(&mut self, subject: &Subject<'_>, live: Option<Live>) -> Result<Next, ReconcileError> {
+        let id = subject.id();
         if let Some(until) = self.outcome.memory.repairs.get(id).and_then(|budget| budget.blocked_until(Instant::now()))
         {
-            let found = match live {
-                Some(live) => self.compare(subject, live).await?.unwrap_or_default(),
+            let found = match live.as_ref().map(|live| subject.wanted.differences(live)) {
                 None => vec![Difference::missing(id)],
+                Some(Ok(found)) => found,
+                Some(Err(first)) => return Box::pin(self.act(subject, first, live)).await,
             };
             let what = found.first().map_or("it", |first| &first.path);
             let rival =
@@ -309,14 +248,9 @@ impl Pass {
             self.outcome.retries.push(until);
             return Err(subject.fails(Reason::Contested, message));
         }
-        let Some(written) = self.write(subject, live).await? else { return Ok(Next::Read) };
+        let Some(written) = self.write(subject, live.as_ref()).await? else { return Ok(Next::Read) };
         tracing::info!(resource = %id, "repaired");
-        self.outcome.repairs += 1;
-        self.outcome.memory.repairs.entry(id.clone()).or_default().spend(
-            &self.shared.config.retry,
-            Instant::now(),
-            fastrand::f64(),
-        );
+        self.outcome.repaired(id, &self.shared.config.retry, now());
         self.in_place(subject, &written)
     }
 
@@ -328,7 +262,7 @@ impl Pass {
     ) -> Result<Option<Rc<Observed>>, ReconcileError> {
         self.check_namespace(subject).await?;
         let kind = &subject.kind;
-        let error = match self.call(Request::apply(kind.path(&subject.wanted.id), &self.body(subject, live))).await {
+        let error = match self.call(Request::apply(subject.path(), &subject.wanted.body(live))).await {
             Ok(written) => {
                 let written = Rc::new(Observed::new(&written));
                 self.session.cache.borrow_mut().record_write(kind, written.clone());
@@ -336,40 +270,33 @@ impl Pass {
             }
             Err(error) => error,
         };
-        match (&error, live) {
-            (ApiError::Refused(status), _)
-                if refusal::is_missing_namespace(status) && self.object.namespace.is_some() =>
-            {
-                return self.create_namespace(subject).await.map(|()| None);
-            }
-            (ApiError::Refused(status), _) if refusal::is_stale(status) => return Ok(None),
-            (ApiError::Refused(status), Some(live))
-                if refusal::is_about_immutable_fields(status)
-                    && Disposal::may_recreate(&self.order.policy, subject.wanted, &live.seen) =>
-            {
-                return self.recreate(subject, &live.seen).await.map(|()| None);
-            }
-            (ApiError::Refused(status), Some(live))
-                if may_be_remedied(status)
-                    && Box::pin(self.remedy(subject, live, status))
+        if let ApiError::Refused(status) = &error {
+            match (subject.wanted.recourse(status, live), live) {
+                (Recourse::DecideAgain, _) => return Ok(None),
+                (Recourse::CreateNamespace, _) => return self.create_namespace(subject).await.map(|()| None),
+                (Recourse::Recreate, Some(live)) => return self.recreate(subject, &live.seen).await.map(|()| None),
+                (Recourse::Remedy, Some(live))
+                    if Box::pin(self.remedy(subject, live, status))
                         .await
                         .map_err(|error| subject.refused(&error))? =>
-            {
-                return Ok(None);
+                {
+                    return Ok(None);
+                }
+                _ => {}
             }
-            _ if error.code() == Some(404) => self.session.discovery.forget(&kind.group),
-            _ if error.is_ambiguous() => {
-                self.outcome.memory.touched = true;
-                self.outcome.unanswered_create |= live.is_none();
-            }
-            _ => {}
+        }
+        if error.code() == Some(404) {
+            self.session.discovery.forget(&kind.group);
+        } else if error.is_ambiguous() {
+            self.outcome.memory.touched = true;
+            self.outcome.unanswered_create |= live.is_none();
         }
         Err(subject.refused(&error))
     }
 
     /// Returns whether the apply is worth another try.
     async fn remedy(&mut self, subject: &Subject<'_>, live: &Live, refusal: &Status) -> Result<bool, ApiError> {
-        let (id, body) = (&subject.wanted.id, self.body(subject, Some(live)));
+        let (id, body) = (subject.id(), subject.wanted.body(Some(live)));
         let whole = self.read(&subject.kind, id).await?;
         // The marks were checked on the version that was refused.
         let Some(whole) = whole.filter(|whole| whole["metadata"]["resourceVersion"] == live.seen.resource_version)
@@ -378,8 +305,8 @@ impl Pass {
         };
         let Some(remedy) = Remedy::find(refusal, &whole, &body) else { return Ok(false) };
         // A field that has been taken over would go at the next apply, so that happens only for a change that will work.
-        self.call(dry_run::after(&remedy, subject.kind.path(id), &whole, &body)).await?;
-        match self.call(Request::merge_patch(subject.kind.path(id), &remedy.patch(&whole))).await {
+        self.call(dry_run::after(&remedy, subject.path(), &whole, &body)).await?;
+        match self.call(Request::merge_patch(subject.path(), &remedy.patch(&whole))).await {
             Ok(patched) => Ok(patched["metadata"]["resourceVersion"] != whole["metadata"]["resourceVersion"]),
             Err(ApiError::Refused(status)) if refusal::is_stale(&status) => Ok(true),
             Err(error) => Err(error),
@@ -389,16 +316,6 @@ impl Pass {
     pub(super) async fn kind_for(&mut self, wanted: &Resource) -> Result<Arc<Kind>, ReconcileError> {
         let Resource { id, version, .. } = wanted;
         let served = self.session.discovery.find(&self.session.connection, &mut self.lookups, id, Some(version)).await;
-        Ok(served
-            .map_err(|error| ReconcileError::from_error(id, &error, Reason::ApplyRejected))?
-            .for_applying(wanted, &self.order)?)
-    }
-}
-
-impl Subject<'_> {
-    fn wait_for_lower_waves(&self) -> Result<(), ReconcileError> {
-        self.behind.map_or(Ok(()), |lower| {
-            Err(self.fails(Reason::WaitingForWave, format!("its wave waits until {lower} is available")))
-        })
+        Ok(served.map_err(|error| error.about(id, Reason::ApplyRejected))?.for_applying(wanted, &self.order)?)
     }
 }

@@ -8,9 +8,10 @@ use fleetsync_model::{
     copy::Observed,
     failure::Failure,
     identity::{ResourceId, is_older},
+    member::Copies,
 };
 
-use super::{Interner, copies::Copies};
+use super::Interner;
 use crate::client::discovery::Kind;
 
 pub enum Lookup {

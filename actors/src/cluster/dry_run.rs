@@ -1,6 +1,12 @@
 //! Asks a member what an apply would do. The operator and the commands ask in the same way.
 
-use fleetsync_model::copy::Remedy;
+use std::rc::Rc;
+
+use fleetsync_model::{
+    copy::Remedy,
+    member::{Live, Wanted},
+};
+use kube::core::Status;
 use serde_json::Value;
 
 use crate::client::{
@@ -9,17 +15,24 @@ use crate::client::{
 };
 
 /// The resource as it would be after an apply of `body`, and after any [`Remedy`] that this needs.
+///
+/// The inner error is the member's refusal.
 pub async fn apply(
     call: impl AsyncFn(Request) -> Result<Value, ApiError>,
     path: Path,
-    body: &Value,
-    live: Option<&Value>,
-) -> Result<Value, ApiError> {
-    match (call(Request::apply(path.clone(), body).dry_run()).await, live) {
-        (Err(ApiError::Refused(status)), Some(live)) if let Some(remedy) = Remedy::find(&status, live, body) => {
-            call(after(&remedy, path, live, body)).await
+    wanted: &Wanted<'_>,
+    live: Option<&Live>,
+) -> Result<Result<Rc<Value>, Box<Status>>, ApiError> {
+    let (body, whole) = (wanted.body(live), live.and_then(|live| live.whole.as_deref()));
+    let answer = match (call(Request::apply(path.clone(), &body).dry_run()).await, whole) {
+        (Err(ApiError::Refused(status)), Some(whole)) if let Some(remedy) = Remedy::find(&status, whole, &body) => {
+            call(after(&remedy, path, whole, &body)).await
         }
         (answer, _) => answer,
+    };
+    match answer {
+        Err(ApiError::Refused(status)) => Ok(Err(status)),
+        answer => Ok(Ok(answer?.into())),
     }
 }
 

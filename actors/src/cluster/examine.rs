@@ -3,14 +3,12 @@
 use fleetsync_model::{
     api::Mode,
     failure::{Failure, Reason},
+    member::ReconcileError,
     observation::CopyStatus,
     render::Resource,
 };
 
-use super::{
-    cache::Lookup,
-    pass::{Pass, ReconcileError},
-};
+use super::{cache::Lookup, pass::Pass};
 
 impl Pass {
     /// `applied` is how the copy stands by the built-in rules.
@@ -38,10 +36,7 @@ impl Pass {
         let reading = match known {
             Some((_, reading)) => reading.clone(),
             None => {
-                let live = self
-                    .read(&kind, id)
-                    .await
-                    .map_err(|error| ReconcileError::from_error(id, &error, Reason::ApplyRejected))?;
+                let live = self.read(&kind, id).await.map_err(|error| error.about(id, Reason::ApplyRejected))?;
                 let Some(live) = live else {
                     // A Job that has run and gone.
                     let run = self.outcome.memory.jobs.get(id).filter(|_| observation.returns_status_of(&on_hub));

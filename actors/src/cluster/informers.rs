@@ -13,10 +13,11 @@ use fleetsync_model::{
     identity::ResourceId,
     kubefed::MANAGED,
     marks::HUB_LABEL,
-    pacing::Backoff,
+    member::{Lane, Slot},
+    order::Order,
 };
 
-use super::{ClusterActor, queue::Lane, slots::Slot};
+use super::ClusterActor;
 use crate::{
     client::{
         discovery::Kind,
@@ -48,14 +49,6 @@ impl Informers {
     }
 }
 
-pub fn awaits_definition(reason: Reason) -> bool {
-    matches!(reason, Reason::KindNotServed | Reason::VersionNotServed)
-}
-
-fn is_waiting_for_a_kind(slot: &Slot) -> bool {
-    slot.report.iter().flat_map(|report| &report.failures).any(|failure| awaits_definition(failure.reason))
-}
-
 impl ClusterActor {
     pub(super) fn start_informer(&mut self, kind: Arc<Kind>, context: &mut Context<Self>) {
         let Some(session) = self.session.as_ref().filter(|_| !self.informers.kinds.contains_key(&kind)) else { return };
@@ -78,12 +71,10 @@ impl ClusterActor {
     fn copies_changed(&mut self, kind: &Arc<Kind>, event: Event<Option<Observed>>, context: &mut Context<Self>) {
         let Some(session) = self.session.clone().filter(|_| self.informers.kinds.contains_key(kind)) else { return };
         let mut cache = session.cache.borrow_mut();
-        if self.informers.is_any_awaited() && self.informers.awaited.remove(kind) {
-            self.address.send(ClusterMessage::Work);
-        }
+        let was_awaited = self.informers.is_any_awaited() && self.informers.awaited.remove(kind);
         if matches!(event, Event::Failed(_)) && cache.is_starting(kind) {
             // Those that wait for this list go on with live reads.
-            self.slots.find(|slot| slot.awaits_list).iter().for_each(|id| self.wake(id, Lane::CopyChanged));
+            self.work.wake(Lane::CopyChanged, |slot| slot.awaits_list);
         }
         match event {
             Event::Listed { items, version } => {
@@ -95,8 +86,8 @@ impl ClusterActor {
                 let copy = Rc::new(copy);
                 // The echo of one object's write is still news to another that wants the resource.
                 if cache.applied(kind, copy.clone())
-                    || self.slots.users_of(&copy.id).count() > 1
-                    || self.slots.is_examined(&copy.id)
+                    || self.work.slots.users_of(&copy.id).count() > 1
+                    || self.work.slots.is_examined(&copy.id)
                 {
                     self.wake_users(&copy);
                 }
@@ -124,26 +115,20 @@ impl ClusterActor {
             }
             Event::Alive | Event::Applied(None) | Event::Deleted(None) => {}
         }
+        if was_awaited || self.work.queue.waiting() > 0 {
+            self.address.send(ClusterMessage::Work);
+        }
     }
 
     fn wake_users(&mut self, copy: &Rc<Observed>) {
-        let users: Vec<_> = self.slots.users_of(&copy.id).cloned().collect();
-        if users.is_empty() {
+        if !self.work.copy_changed(copy) {
             self.address.send(ClusterMessage::Sweep);
-        }
-        for id in users {
-            self.slots.get_mut(&id).map(|slot| slot.changed.insert(copy.clone()));
-            self.wake(&id, Lane::CopyChanged);
         }
     }
 
     fn wake_kind(&mut self, kind: &Kind) {
-        let uses_kind = |slot: &Slot| {
-            slot.dispatch.iter().flat_map(|dispatch| dispatch.order.resources()).any(|id| kind.is_kind_of(id))
-        };
-        for id in self.slots.find(uses_kind) {
-            self.wake(&id, Lane::Resync);
-        }
+        let uses_kind = |order: &Order| order.resources().any(|id| kind.is_kind_of(id));
+        self.work.wake(Lane::Resync, |slot| slot.order().is_some_and(uses_kind));
     }
 
     pub(super) fn watch_definitions(&mut self, context: &mut Context<Self>) {
@@ -153,13 +138,8 @@ impl ClusterActor {
         let events = watch(session.connection.clone(), request, self.shared.config.retry.clone(), |_| Ok(()));
         let informer = events.into_actor(self).map(|event, actor, _| {
             if matches!(event, Event::Listed { .. } | Event::Applied(())) {
-                for id in actor.slots.find(is_waiting_for_a_kind) {
-                    // Discovery lags the CRD a little, so the retries start short again.
-                    if let Some(slot) = actor.slots.get_mut(&id) {
-                        slot.backoff = Backoff::default();
-                    }
-                    actor.wake(&id, Lane::Retry);
-                }
+                actor.work.wake(Lane::Retry, Slot::awaits_definition);
+                actor.address.send(ClusterMessage::Work);
             }
         });
         self.informers.definitions = Some(context.spawn(informer.finish()));
@@ -168,7 +148,7 @@ impl ClusterActor {
     pub(super) fn stop_unused_informers(&mut self, context: &mut Context<Self>) {
         let Some(session) = &self.session else { return };
         // This runs at each probe, and most have nothing to find.
-        if !std::mem::take(&mut self.slots.has_lost_users)
+        if !std::mem::take(&mut self.work.slots.has_lost_users)
             && self.informers.definitions.is_none()
             && self.shared.kubefed.is_none()
         {
@@ -176,7 +156,7 @@ impl ClusterActor {
         }
         let swept = self.shared.kubefed.as_ref().map(|state| state.types.lock().clone()).unwrap_or_default();
         let swept = swept.iter().map(|kind| (kind.target.group.as_str(), kind.target.kind.as_str()));
-        let used: HashSet<_> = self.slots.resources().map(ResourceId::group_kind).chain(swept).collect();
+        let used: HashSet<_> = self.work.slots.resources().map(ResourceId::group_kind).chain(swept).collect();
         for (kind, handle) in
             self.informers.kinds.extract_if(|kind, _| !used.contains(&(kind.group.as_str(), kind.name.as_str())))
         {
@@ -184,7 +164,7 @@ impl ClusterActor {
             self.informers.awaited.remove(&kind);
             context.cancel_future(handle);
         }
-        if self.slots.find(is_waiting_for_a_kind).is_empty() {
+        if self.work.slots.find(Slot::awaits_definition).is_empty() {
             self.informers.definitions.take().map(|handle| context.cancel_future(handle));
         }
     }

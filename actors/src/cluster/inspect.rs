@@ -5,13 +5,14 @@ use std::{collections::BTreeSet, sync::Arc};
 use fleetsync_model::{
     api::{FederatedSpec, JobRun, Mode},
     config::Config,
-    copy::{ApplyStep, Difference, Observed, apply_step, differences, ignore, patches},
+    copy::{Difference, Observed},
     failure::{Class, Failure, Reason},
     fleet::NamespaceTemplate,
     hub::MemberRecord,
     identity::{HubId, ObjectId, ResourceId},
     marks::{self, Owner},
-    order::{Disposal, Order},
+    member::{Action, Live, Probe, Recourse, Wanted},
+    order::Order,
     refusal,
     removal::{RemovalStep, removal_step},
     render::Resource,
@@ -20,10 +21,7 @@ use fleetsync_model::{
     status::check_identity,
 };
 
-use super::{
-    dry_run,
-    probe::{self, Probe},
-};
+use super::{dry_run, probe};
 use crate::{
     access,
     client::{
@@ -121,14 +119,11 @@ impl Inspector {
     /// Connects with the member's stored credential, as the operator does.
     pub async fn member(&self, record: &MemberRecord) -> Result<MemberView<'_>, String> {
         let meters = self.metrics.member(&record.metadata.name.as_str().into()).requests;
-        let (outcome, access) = match access::connect(&self.hub, &self.config, record, None, meters).await {
-            Ok(access) => (probe::probe(&self.config, record, &access.connection).await, Some(access)),
-            Err(denied) => (Probe::denied(record, denied), None),
-        };
-        match (outcome, access) {
+        let access = access::connect(&self.hub, &self.config, record, None, false, meters);
+        match probe::reach(&self.config, record, access).await {
             (Probe::Failed(_, message), _) => Err(message),
             (Probe::Inconclusive(error), _) => Err(format!("cannot read its credential: {error}")),
-            (Probe::Busy(error), _) => Err(format!("it is busy; try again: {error}")),
+            (Probe::Busy(error, _), _) => Err(format!("it is busy; try again: {error}")),
             (Probe::Passed { cluster_id, .. }, access) => {
                 cluster_id.map_or(Ok(()), |found| check_identity(record, None, &found))?;
                 let connection = access.ok_or("it has no client")?.connection;
@@ -160,7 +155,11 @@ impl MemberView<'_> {
         wanted_by_others: &[ResourceId],
     ) -> Result<Vec<Change>, String> {
         let owner = Owner { hub: &self.inspector.hub_id, object };
-        let order = self.template.as_ref().map_or_else(|| order.clone(), |template| template.order(order));
+        let mut order = self.template.as_ref().map_or_else(|| order.clone(), |template| template.order(order));
+        // A suspended member, too, is shown what it would get.
+        if order.policy.apply.mode == Mode::ReportDiff {
+            Arc::make_mut(&mut order.policy).apply.mode = Mode::Enforce;
+        }
         let (mut changes, mut lookups) = (Vec::new(), Lookups::default());
         let rescoped = self.discovery.fit_scope(&self.connection, &mut lookups, object, &order).await;
         let order = &rescoped.map_err(|error| error.to_string())?.unwrap_or(order);
@@ -210,50 +209,38 @@ impl MemberView<'_> {
             }
             Err(failure) => return Ok(Some(Change::Fail(failure))),
         };
-        let whole = self.discovery.read(&self.connection, &kind, id, policy.account.as_ref()).await?;
-        let live = whole.as_ref().map(Observed::new);
-        let step = live.as_ref().map(|live| apply_step(owner, &policy.apply, wanted, live, None));
+        let mut live = self.discovery.read(&self.connection, &kind, id, policy.account.as_ref()).await?.map(Live::from);
         let has_run = |run: &JobRun| run.resource == *id && run.content == wanted.digest.to_string();
-        match &step {
-            None if order.jobs.iter().any(has_run) => return Ok(None),
-            Some(ApplyStep::InSync) => return Ok(None),
-            Some(ApplyStep::Blocked(failure)) => return Ok(Some(Change::Fail(failure.clone()))),
-            _ => {}
+        if live.is_none() && order.jobs.iter().any(has_run) {
+            return Ok(None);
         }
-
-        let ignored = ignore::ignored_paths(wanted, &policy.apply.ignore, order.apply.iter().map(|other| &**other));
-        let body = patches::marked(
-            owner,
-            id,
-            ignore::body(wanted, &ignored, whole.as_ref()),
-            Some(wanted.digest),
-            live.as_ref(),
-        );
+        let wanted = Wanted::new(owner, order, wanted);
         let call = async |request: Request| {
             Ok(serde_json::from_str(&self.connection.call(request.acting_as(policy.account.as_ref())).await?)?)
         };
-        let applied = match (dry_run::apply(call, kind.path(id), &body, whole.as_ref()).await, &live) {
-            (Err(ApiError::Refused(status)), _) if refusal::is_missing_namespace(&status) => {
-                return Ok(Some(Change::CreateUnchecked(id.clone())));
+        match wanted.decide(live.as_ref(), None) {
+            Action::InSync => return Ok(None),
+            Action::Fail(failure, _) => return Ok(Some(Change::Fail(failure))),
+            _ => {}
+        }
+        // Whatever else is decided, a dry run shows what it would come to.
+        let dry_run = dry_run::apply(call, kind.path(id), &wanted, live.as_ref()).await?;
+        live.iter_mut().for_each(|live| live.dry_run = Some(dry_run.clone()));
+        let found = || live.iter().flat_map(|live| wanted.differences(live)).flatten().collect::<Vec<_>>();
+        Ok(match (wanted.decide(live.as_ref(), None), dry_run) {
+            (Action::InSync, _) => None,
+            (Action::Fail(failure, _), _) => Some(Change::Fail(failure)),
+            (_, Err(status)) if refusal::is_missing_namespace(&status) => Some(Change::CreateUnchecked(id.clone())),
+            (_, Err(status)) if wanted.recourse(&status, live.as_ref()) == Recourse::Recreate => {
+                Some(Change::Recreate(id.clone()))
             }
-            (Err(ApiError::Refused(status)), Some(live))
-                if refusal::is_about_immutable_fields(&status) && Disposal::may_recreate(policy, wanted, live) =>
-            {
-                return Ok(Some(Change::Recreate(id.clone())));
+            (_, Err(status)) => return Err(ApiError::Refused(status)),
+            _ if live.is_none() => Some(Change::Create(id.clone())),
+            (Action::Join | Action::Inherit, _) if policy.apply.mode == Mode::CreateOnly => {
+                Some(Change::Adopt(id.clone(), Vec::new()))
             }
-            (answer, _) => answer?,
-        };
-        let Some(whole) = whole else { return Ok(Some(Change::Create(id.clone()))) };
-        let mut found = differences(id, &whole, &applied);
-        Ok(match step {
-            Some(ApplyStep::JoinIfSame) if !found.is_empty() => {
-                Some(Change::Fail(Failure::not_adopted(id, &found[0].path)))
-            }
-            Some(ApplyStep::Join | ApplyStep::JoinIfSame | ApplyStep::Inherit) => {
-                found.retain(|_| policy.apply.mode != Mode::CreateOnly);
-                Some(Change::Adopt(id.clone(), found))
-            }
-            _ => (!found.is_empty()).then(|| Change::Update(id.clone(), found)),
+            (Action::Join | Action::Inherit, _) => Some(Change::Adopt(id.clone(), found())),
+            _ => Some(found()).filter(|found| !found.is_empty()).map(|found| Change::Update(id.clone(), found)),
         })
     }
 

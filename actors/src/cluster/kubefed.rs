@@ -6,11 +6,12 @@ use fleetsync_model::{
     api::Selector,
     copy::Observed,
     failure::{Failure, Reason},
-    identity::{Digest, ResourceId},
+    identity::ResourceId,
     kubefed::{
         copy::{self, Finding, Handling, LabelOwner, PropagationError, Verb},
         replicas::Count,
     },
+    member::{Attempt, ReconcileError},
     order::Disposal,
     refusal,
     removal::RemovalStep,
@@ -23,23 +24,16 @@ use serde_json::{Value, json};
 
 use super::{
     cache::Lookup,
-    memory::Attempt,
-    pass::{ATTEMPTS, Pass, ReconcileError},
+    pass::{ATTEMPTS, Pass},
 };
-use crate::client::{
-    ApiError,
-    discovery::Kind,
-    request::{Path, Request},
+use crate::{
+    client::{
+        ApiError,
+        discovery::Kind,
+        request::{Path, Request},
+    },
+    task::now,
 };
-
-#[derive(Default)]
-pub struct Memory {
-    pub finding: Finding,
-    /// The content, and the UID and version of the copy that was last known to hold it.
-    recorded: Option<(Digest, String, String)>,
-    /// The content and the resource version for which `finding` stands without a read.
-    pub settled: Option<(Digest, String)>,
-}
 
 impl Pass {
     fn tell(&self, type_: EventType, reason: &str, message: &str) {
@@ -52,7 +46,7 @@ impl Pass {
     }
 
     fn trouble(&mut self, trouble: PropagationError) {
-        self.outcome.memory.kubefed.finding.trouble = Some(trouble);
+        self.outcome.memory.kubefed.trouble = Some(trouble);
     }
 
     fn stopped(&mut self, id: &ResourceId, trouble: PropagationError, reason: Reason, message: &str) -> ReconcileError {
@@ -70,7 +64,7 @@ impl Pass {
         rejected: Reason,
     ) -> Result<Option<Value>, ReconcileError> {
         self.trouble(PropagationError::RetrievalFailed);
-        self.read(kind, id).await.map_err(|error| ReconcileError::from_error(id, &error, rejected))
+        self.read(kind, id).await.map_err(|error| error.about(id, rejected))
     }
 
     /// `None` when the copy has changed since it was read.
@@ -95,7 +89,7 @@ impl Pass {
         self.outcome.unanswered_create |= verb == Verb::Creation && error.is_ambiguous();
         let rejected =
             if matches!(verb, Verb::Creation | Verb::Update) { Reason::ApplyRejected } else { Reason::RemovalRejected };
-        let failed = ReconcileError::from_error(id, &error, rejected);
+        let failed = error.about(id, rejected);
         let (ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure) | ReconcileError::Pass(failure)) =
             &failed;
         let (trouble, reason) = match error {
@@ -141,7 +135,7 @@ impl Pass {
         };
         let memory = &mut self.outcome.memory.kubefed;
         // The last count stands until there is a better one: 0 would move replicas.
-        (memory.finding, memory.settled) = (Finding { replicas: memory.finding.replicas, ..Finding::default() }, None);
+        *memory = Finding { replicas: memory.replicas, recorded: memory.recorded.take(), ..Finding::default() };
         for _ in 0..ATTEMPTS {
             let live = if std::mem::take(&mut is_absent) {
                 None
@@ -159,7 +153,7 @@ impl Pass {
     }
 
     fn settled(&mut self, seen: &Observed) -> Result<(), ReconcileError> {
-        self.outcome.memory.kubefed.finding.trouble = None;
+        self.outcome.memory.kubefed.trouble = None;
         seen.unavailable.clone().map_or(Ok(()), |failure| Err((*failure).into()))
     }
 
@@ -232,12 +226,7 @@ impl Pass {
             self.done(verb, id);
         }
         if is_repair {
-            self.outcome.repairs += 1;
-            self.outcome.memory.repairs.entry(id.clone()).or_default().spend(
-                &self.shared.config.retry,
-                Instant::now(),
-                fastrand::f64(),
-            );
+            self.outcome.repaired(id, &self.shared.config.retry, now());
         }
         Ok(Some(written))
     }
@@ -250,8 +239,9 @@ impl Pass {
         seen: &Observed,
     ) -> Result<(), ReconcileError> {
         let (memory, version) = (&mut self.outcome.memory.kubefed, copy::version(copy));
-        memory.recorded = Some((wanted.digest, seen.uid.clone(), version.clone()));
-        memory.finding = Finding {
+        *memory = Finding {
+            recorded: Some((wanted.digest, seen.uid.clone(), version.clone())),
+            settled: None,
             trouble: Some(PropagationError::RetrievalFailed),
             version: Some(version),
             status: copy
@@ -260,7 +250,7 @@ impl Pass {
                 .map(|status| status.clone().into()),
             replicas: Count::of_workload(copy).filter(|_| handling.counts_replicas),
         };
-        if !handling.counts_replicas || memory.finding.replicas.is_some() {
+        if !handling.counts_replicas || memory.replicas.is_some() {
             memory.settled = Some((wanted.digest, seen.resource_version.clone()));
             return Ok(());
         }
@@ -273,7 +263,7 @@ impl Pass {
         let unread = |error| Failure::of(&seen.id, Reason::MemberError, format!("cannot count its pods: {error}"));
         let pods = self.call(request).await.map_err(unread)?;
         let pods = pods["items"].as_array().map_or(&[][..], Vec::as_slice);
-        self.outcome.memory.kubefed.finding.replicas = Some(Count::of_pods(copy, pods, Timestamp::now()));
+        self.outcome.memory.kubefed.replicas = Some(Count::of_pods(copy, pods, Timestamp::now()));
         Ok(())
     }
 
@@ -285,14 +275,11 @@ impl Pass {
         handling: &Handling,
         wait: Option<Failure>,
     ) -> Result<(), ReconcileError> {
-        self.outcome.memory.kubefed = Memory::default();
-        let kind = self
-            .stored_kind(id)
-            .await
-            .map_err(|error| ReconcileError::from_error(id, &error, Reason::RemovalRejected))?;
-        let (Some(kind), ask) = (kind, Attempt::Remove(disposal)) else { return Ok(()) };
+        self.outcome.memory.kubefed = Finding::default();
+        let kind = self.stored_kind(id).await.map_err(|error| error.about(id, Reason::RemovalRejected))?;
+        let (Some(kind), attempt) = (kind, Attempt::Remove(disposal)) else { return Ok(()) };
         for _ in 0..=ATTEMPTS {
-            let live = match self.outcome.memory.take_awaiting_permit(id, ask) {
+            let live = match self.outcome.memory.take_awaiting_permit(id, attempt) {
                 None => {
                     self.retrieve(&kind, id, Reason::RemovalRejected).await?.map(|live| Observed::new(&live).into())
                 }
@@ -304,7 +291,7 @@ impl Pass {
             };
             let is_host_namespace = disposal.deletes() && self.is_host_namespace(&live).await?;
             let decide = |disposal, _| copy::removal_step(handling, &live, disposal, is_host_namespace);
-            let Some(permit) = self.permit(&live, ask, wait.as_ref(), decide).await? else { return Ok(()) };
+            let Some(permit) = self.permit(&live, attempt, wait.as_ref(), decide).await? else { return Ok(()) };
             let verb =
                 if matches!(permit.step(), RemovalStep::Delete(_)) { Verb::Deletion } else { Verb::LabelRemoval };
             if self.attempt(verb, id, self.removal_request(&kind, id, permit)).await?.is_some() {

@@ -3,7 +3,6 @@
 mod apply;
 mod cache;
 mod concurrency;
-mod copies;
 mod dry_run;
 mod examine;
 mod first_status;
@@ -13,23 +12,25 @@ mod inspect;
 mod interner;
 mod jobs;
 mod kubefed;
-mod memory;
 mod namespaces;
 mod pass;
 mod permit;
 mod probe;
-mod queue;
 mod recreate;
 mod registrar;
 mod remove;
-mod slots;
 mod sweep;
 mod work;
 
 use std::{cell::RefCell, rc::Rc, sync::Arc, time::Instant};
 
 use actix::{Actor, Context, Handler};
-use fleetsync_model::{fleet::Facts, hub::MemberRecord, identity::ClusterName};
+use fleetsync_model::{
+    fleet::Facts,
+    hub::MemberRecord,
+    identity::{ClusterName, Incarnation},
+    member::{Health, Lane, Work},
+};
 
 pub use concurrency::ConcurrencyBudget;
 pub use inspect::{Change, Inspector, MemberView};
@@ -37,10 +38,10 @@ pub use interner::Interner;
 
 use crate::{
     client::{Connection, Limiter, discovery::Discovery},
-    messages::{ClusterMessage, SupervisorMessage},
+    messages::{ClusterMessage, ObjectMessage, SupervisorMessage},
     metrics::MemberMeters,
     operator::Shared,
-    supervision::{Address, Incarnation},
+    supervision::Address,
     task::Timer,
 };
 
@@ -61,12 +62,12 @@ pub struct ClusterActor {
     address: Address<ClusterMessage>,
     record: Arc<MemberRecord>,
     facts: Arc<Facts>,
-    health: health::Health,
+    health: Health,
+    prober: health::Prober,
     registrar: registrar::Registrar,
     session: Option<Rc<Session>>,
     informers: informers::Informers,
-    slots: slots::Slots,
-    queue: queue::Queue,
+    work: Work<Address<ObjectMessage>>,
     budget_share: Option<concurrency::BudgetShare>,
     retry_budget: Limiter,
     timer: Timer,
@@ -88,18 +89,18 @@ impl ClusterActor {
             name: record.metadata.name.as_str().into(),
             facts,
             retry_budget: Limiter::new(shared.config.retry.qps, shared.config.retry.burst),
+            work: Work::new(shared.config.members.timeout.0),
             incarnation,
             shared,
             meters,
             supervisor,
             address,
             record,
-            health: health::Health::default(),
+            health: Health::default(),
+            prober: health::Prober::default(),
             registrar: registrar::Registrar::default(),
             session: None,
             informers: informers::Informers::default(),
-            slots: slots::Slots::default(),
-            queue: queue::Queue::default(),
             budget_share: None,
             timer: Timer::default(),
             is_sweeping: false,
@@ -110,9 +111,7 @@ impl ClusterActor {
     fn end_session(&mut self, context: &mut Context<Self>) {
         self.session = None;
         self.informers.stop_all(context);
-        for (_, slot) in self.slots.iter_mut() {
-            slot.start_over();
-        }
+        self.work.disconnected();
     }
 }
 
@@ -130,18 +129,16 @@ impl Handler<ClusterMessage> for ClusterActor {
 
     fn handle(&mut self, message: ClusterMessage, context: &mut Context<Self>) {
         match message {
-            ClusterMessage::Work => return self.work(context),
-            ClusterMessage::Dispatch(dispatch) => self.dispatched(dispatch),
-            ClusterMessage::Withdraw(object, from) => self.slots.withdraw(&object, from),
+            ClusterMessage::Work => return self.start_passes(context),
+            ClusterMessage::Dispatch(dispatch, reply_to) => self.dispatched(dispatch, reply_to),
+            ClusterMessage::Withdraw(object, from) => self.work.slots.withdraw(&object, from, Instant::now()),
             ClusterMessage::RecordChanged(record, facts) => self.record_changed(record, facts, context),
             ClusterMessage::SourceChanged(version) => self.source_changed(version, context),
             ClusterMessage::SyncRecord => self.sync(context),
             ClusterMessage::Sweep => self.sweep(context),
             ClusterMessage::Watch(kind) => self.start_informer(kind, context),
-            ClusterMessage::Confirmed(object) => self.queue.push(&object, queue::Lane::CopyChanged),
-            ClusterMessage::HandingOver(heir) => {
-                self.slots.expect_write(heir, Instant::now() + self.shared.config.members.timeout.0)
-            }
+            ClusterMessage::Confirmed(object) => self.work.queue.push(&object, Lane::CopyChanged),
+            ClusterMessage::HandingOver(heir) => self.work.expect_handover(heir, Instant::now()),
             ClusterMessage::Probe => self.probe_in_turn(context),
             ClusterMessage::Drain => {
                 self.draining = true;

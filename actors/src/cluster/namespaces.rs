@@ -4,14 +4,12 @@ use fleetsync_model::{
     failure::Reason,
     mapping::{self, namespace_of},
     marks,
+    member::ReconcileError,
     order::Author,
 };
 use serde_json::Value;
 
-use super::{
-    apply::Subject,
-    pass::{Pass, ReconcileError},
-};
+use super::{apply::Subject, pass::Pass};
 use crate::client::request::{Path, Request};
 
 fn namespaces() -> Path {
@@ -21,7 +19,7 @@ fn namespaces() -> Path {
 impl Pass {
     /// A mapped namespace must stand for the one on this hub. That is read before the first write of a pass.
     pub(super) async fn check_namespace(&mut self, subject: &Subject<'_>) -> Result<(), ReconcileError> {
-        let id = &subject.wanted.id;
+        let id = subject.id();
         let Some((name, source)) = namespace_of(id).and_then(|name| Some((name, self.order.sources.of(name)?))) else {
             return Ok(());
         };
@@ -38,7 +36,7 @@ impl Pass {
     }
 
     pub(super) async fn create_namespace(&self, subject: &Subject<'_>) -> Result<(), ReconcileError> {
-        let name = subject.wanted.id.namespace.as_deref().unwrap_or_default();
+        let name = subject.id().namespace.as_deref().unwrap_or_default();
         if self.order.policy.author != Author::Administrator {
             let message = "its namespace does not exist, and a tenant's object creates none: ask an administrator";
             return Err(subject.fails(Reason::NamespaceNotReady, message));

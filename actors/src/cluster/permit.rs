@@ -7,14 +7,12 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     hub::HubObject,
     identity::{ObjectId, ResourceId},
+    member::{Attempt, ReconcileError},
     order::Disposal,
     removal::{self, Denial, Removal, RemovalPermit, RemovalStep},
 };
 
-use super::{
-    memory::Attempt,
-    pass::{Pass, ReconcileError},
-};
+use super::pass::Pass;
 use crate::{
     client::{ApiError, discovery::Kind, request::Request},
     messages::ClusterMessage,
@@ -24,7 +22,7 @@ impl Pass {
     pub(super) fn removal<'a>(
         &'a self,
         copy: &'a ResourceId,
-        ask: Attempt,
+        attempt: Attempt,
         waits_for: Option<&'a Failure>,
     ) -> Removal<'a> {
         Removal {
@@ -33,7 +31,7 @@ impl Pass {
             order: &self.order,
             order_id: self.order_id,
             copy,
-            disposal: if let Attempt::Remove(disposal) = ask { disposal } else { Disposal::Delete },
+            disposal: if let Attempt::Remove(disposal) = attempt { disposal } else { Disposal::Delete },
             spared: &self.outcome.memory.spared,
             waits_for,
         }
@@ -43,14 +41,14 @@ impl Pass {
     pub(super) async fn permit(
         &mut self,
         live: &Rc<Observed>,
-        ask: Attempt,
+        attempt: Attempt,
         waits_for: Option<&Failure>,
         decide: impl FnOnce(Disposal, Option<ObjectId>) -> RemovalStep,
     ) -> Result<Option<RemovalPermit>, ReconcileError> {
         let (id, settle) = (&live.id, self.shared.config.brake.settle.0);
         let answer = removal::permit(
             &self.shared.store.lock(),
-            &self.removal(id, ask, waits_for),
+            &self.removal(id, attempt, waits_for),
             decide,
             settle,
             Instant::now(),
@@ -65,7 +63,7 @@ impl Pass {
                 let (cluster, object) = (self.cluster.clone(), self.object.clone());
                 let wake = move || cluster.send(ClusterMessage::Confirmed(object));
                 self.shared.confirmer.ask(&self.object, &self.facts.name, wake);
-                self.outcome.memory.awaiting_permit = Some((ask, live.clone()));
+                self.outcome.memory.awaiting_permit = Some((attempt, live.clone()));
                 self.outcome.awaits_hub = last_error.is_none();
                 let cause = last_error.map(|error| format!(": {error}")).unwrap_or_default();
                 ReconcileError::Pass(pending(format!("it stays until the hub's state is known to be current{cause}")))

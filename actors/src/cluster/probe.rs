@@ -4,37 +4,36 @@ use fleetsync_model::{
     config::Config,
     fleet::MemberReason,
     hub::{MemberRecord, Metadata},
+    member::Probe,
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
 
 use crate::{
-    access::Denied,
+    access::{Access, Denied},
     client::{
         ApiError, Connection,
         request::{Path, Request},
     },
 };
 
-pub enum Probe {
-    Passed {
-        version: String,
-        cluster_id: Option<String>,
-    },
-    Failed(MemberReason, String),
-    /// The hub would not give us the credential, which says nothing about the member.
-    Inconclusive(ApiError),
-    /// It has answered 429, which says nothing about its health.
-    Busy(ApiError),
+/// Probes the member, if there is a way to it.
+pub async fn reach(
+    settings: &Config,
+    record: &MemberRecord,
+    access: impl Future<Output = Result<Access, Denied>>,
+) -> (Probe, Option<Access>) {
+    match access.await {
+        Ok(access) => (probe(settings, record, &access.connection).await, Some(access)),
+        Err(Denied::Invalid(message)) if record.spec.is_err() => {
+            (Probe::Failed(MemberReason::InvalidSpec, message), None)
+        }
+        Err(Denied::Invalid(message)) => (Probe::Failed(MemberReason::CredentialsInvalid, message), None),
+        Err(Denied::Unknown(error)) => (Probe::Inconclusive(error.to_string()), None),
+    }
 }
 
-impl Probe {
-    pub fn denied(record: &MemberRecord, denied: Denied) -> Self {
-        match denied {
-            Denied::Invalid(message) if record.spec.is_err() => Self::Failed(MemberReason::InvalidSpec, message),
-            Denied::Invalid(message) => Self::Failed(MemberReason::CredentialsInvalid, message),
-            Denied::Unknown(error) => Self::Inconclusive(error),
-        }
-    }
+fn busy(error: &ApiError) -> Probe {
+    Probe::Busy(error.to_string(), error.retry_after().unwrap_or_default())
 }
 
 /// A member that has been connected with no identity joined before identities were checked, and need not show one.
@@ -55,12 +54,12 @@ async fn as_kubefed(
         Ok(Probe::Passed { version: serde_json::from_str::<Info>(&version.await?)?.git_version, cluster_id: None })
     };
     passed.await.unwrap_or_else(|error: ApiError| match error.code() {
-        Some(429) => Probe::Busy(error),
+        Some(429) => busy(&error),
         _ => Probe::Failed(MemberReason::Unreachable, error.to_string()),
     })
 }
 
-pub async fn probe(settings: &Config, record: &MemberRecord, connection: &Connection) -> Probe {
+async fn probe(settings: &Config, record: &MemberRecord, connection: &Connection) -> Probe {
     let get = |path| connection.call_now(Request::get(path), settings.health.timeout.0);
     if record.kubefed.is_some() {
         return as_kubefed(get(Path::root("healthz")).await, get(Path::root("version"))).await;
@@ -81,7 +80,7 @@ pub async fn probe(settings: &Config, record: &MemberRecord, connection: &Connec
         Ok(Probe::Passed { version, cluster_id })
     };
     passed.await.unwrap_or_else(|error| match &error {
-        _ if error.code() == Some(429) => Probe::Busy(error),
+        _ if error.code() == Some(429) => busy(&error),
         ApiError::Refused(status) if status.code >= 500 => {
             let failing: Vec<_> = status.message.lines().filter(|check| !check.starts_with("[+]")).collect();
             Probe::Failed(MemberReason::Unhealthy, format!("HTTP {}: {}", status.code, failing.join("; ")))

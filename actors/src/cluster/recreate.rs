@@ -4,21 +4,18 @@ use std::rc::Rc;
 
 use fleetsync_model::{
     copy::Observed,
-    failure::{Failure, Reason},
+    failure::Reason,
+    member::{Attempt, ReconcileError},
     refusal,
     removal::delete_step,
 };
 
-use super::{
-    apply::Subject,
-    memory::Attempt,
-    pass::{Pass, ReconcileError},
-};
+use super::{apply::Subject, pass::Pass};
 use crate::client::{ApiError, request::Request};
 
 impl Pass {
     pub(super) async fn recreate(&mut self, subject: &Subject<'_>, live: &Rc<Observed>) -> Result<(), ReconcileError> {
-        let mut replacement = self.body(subject, None);
+        let mut replacement = subject.wanted.body(None);
         replacement["metadata"]["resourceVersion"].take();
         let create = Request::create(subject.kind.collection(&live.id), &replacement).with("fieldValidation", "Strict");
         // The name is checked last, so "it exists already" means that validation and admission have passed.
@@ -35,17 +32,14 @@ impl Pass {
         subject: &Subject<'_>,
         live: Rc<Observed>,
     ) -> Result<(), ReconcileError> {
-        let (ask, step) = (Attempt::Apply(subject.wanted.digest), delete_step(&self.order.policy.deletion, &live));
-        // A pending removal would let the cluster count as applied.
-        let unapplied = |failure| Failure { reason: Reason::Terminating, ..failure };
-        let permit = match self.permit(&live, ask, None, |_, _| step).await {
-            Ok(Some(permit)) => permit,
-            Ok(None) => return Ok(()),
-            Err(ReconcileError::Pass(failure)) => return Err(ReconcileError::Pass(unapplied(failure))),
-            Err(ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure)) => {
-                return Err(unapplied(failure).into());
-            }
-        };
+        let (attempt, step) =
+            (Attempt::Apply(subject.wanted.resource.digest), delete_step(&self.order.policy.deletion, &live));
+        let permit = self.permit(&live, attempt, None, |_, _| step).await.map_err(|mut error| {
+            // A pending removal would let the cluster count as applied.
+            error.failure_mut().reason = Reason::Terminating;
+            error
+        });
+        let Some(permit) = permit? else { return Ok(()) };
         match self.call(self.removal_request(&subject.kind, &live.id, permit)).await {
             Err(ApiError::PermitLapsed) => {}
             Ok(_) => tracing::info!(resource = %live.id, "deleted, to be created again"),

@@ -121,7 +121,7 @@ impl ClusterActor {
             facts: self.facts.clone(),
             learned: self.health.learned.clone(),
             verdict: self.health.verdict.clone(),
-            endpoint: self.health.proven_endpoint.clone(),
+            endpoint: self.prober.proven_endpoint.clone(),
         };
         context.spawn(async move { round.run().await }.into_actor(self).map(|outcome, actor, context| {
             if std::mem::take(&mut actor.registrar.activity) == Activity::Outdated && !actor.draining {

@@ -6,15 +6,13 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     identity::ResourceId,
     marks::Owner,
-    order::{Author, Disposal},
+    member::{Attempt, ReconcileError, abandons},
+    order::Disposal,
     refusal,
     removal::{RemovalStep, removal_step},
 };
 
-use super::{
-    memory::Attempt,
-    pass::{ATTEMPTS, Pass, ReconcileError},
-};
+use super::pass::{ATTEMPTS, Pass};
 use crate::client::{
     ApiError,
     discovery::{Kind, Served},
@@ -32,30 +30,20 @@ impl Pass {
             Some(handling) => Box::pin(self.retract(id, disposal, &handling, wait)).await,
             None => self.dispose(id, disposal, wait).await,
         };
-        let disposal = self.removal(id, Attempt::Remove(disposal), None).disposal(&self.shared.store.lock());
-        match outcome {
-            // Deleting it with our own credential would give the tenant a right that it was denied.
-            Err(ReconcileError::Unauthorised(_)) if self.order.policy.author == Author::DepartingTenant => {
-                self.abandon(id)
-            }
-            // Leaving a copy in place is the way out of a stuck removal, so the member must not block it.
-            Err(ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure))
-                if !disposal.deletes() && failure.reason != Reason::RemovalPending =>
-            {
-                let tries = self.outcome.memory.failed_unmarks.entry(id.clone()).or_default();
-                *tries += 1;
-                if *tries < ATTEMPTS && failure.reason != Reason::RemovalRejected {
-                    return Err(failure.into());
+        if let Err(mut error) = outcome {
+            let disposal = self.removal(id, Attempt::Remove(disposal), None).disposal(&self.shared.store.lock());
+            let memory = &mut self.outcome.memory;
+            let tries = memory.failed_unmarks.entry(id.clone()).or_default();
+            if !abandons(&error, self.order.policy.author, disposal, tries) {
+                let failure = error.failure_mut();
+                if failure.reason == Reason::RemovalRejected && self.order.policy.kubefed.is_none() {
+                    let message = format!("{}. To leave it, list it in spec.deletion.keep", failure.message);
+                    *failure = Failure::of(id, failure.reason, message);
                 }
-                self.abandon(id);
+                return Err(error);
             }
-            Err(ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure))
-                if failure.reason == Reason::RemovalRejected && self.order.policy.kubefed.is_none() =>
-            {
-                let message = format!("{}. To leave it, list it in spec.deletion.keep", failure.message);
-                return Err(Failure::of(id, failure.reason, message).into());
-            }
-            outcome => outcome?,
+            memory.abandoned.insert(id.clone());
+            memory.spared.insert(id.clone());
         }
         if self.absence_is_proof && !self.outcome.unanswered_create {
             self.outcome.memory.gone.insert(id.clone());
@@ -63,11 +51,6 @@ impl Pass {
             self.outcome.unconfirmed = true;
         }
         Ok(())
-    }
-
-    fn abandon(&mut self, id: &ResourceId) {
-        self.outcome.memory.abandoned.insert(id.clone());
-        self.outcome.memory.spared.insert(id.clone());
     }
 
     /// `None` if the member cannot hold such a resource.
@@ -87,7 +70,7 @@ impl Pass {
             Ok(Some(kind)) => self.observe(&kind, id).await,
             other => other.map(|_| None),
         };
-        match read.map_err(|error| ReconcileError::from_error(id, &error, Reason::RemovalRejected)) {
+        match read.map_err(|error| error.about(id, Reason::RemovalRejected)) {
             Ok(live) => Ok(*self.outcome.memory.waves.entry(id.clone()).or_insert(live.map_or(0, |live| live.wave))),
             Err(ReconcileError::Pass(failure)) => Err(failure),
             // Its removal will fail in the same way. Going first, it holds up the rest.
@@ -102,19 +85,19 @@ impl Pass {
         disposal: Disposal,
         wait: Option<Failure>,
     ) -> Result<(), ReconcileError> {
-        let refused = |error: ApiError| ReconcileError::from_error(id, &error, Reason::RemovalRejected);
+        let refused = |error: ApiError| error.about(id, Reason::RemovalRejected);
         let Some(kind) = self.stored_kind(id).await.map_err(refused)? else { return Ok(()) };
-        let (ask, shared, object, policy) =
+        let (attempt, shared, object, policy) =
             (Attempt::Remove(disposal), self.shared.clone(), self.object.clone(), self.order.policy.clone());
         let owner = Owner { hub: &shared.hub_id, object: &object };
         for _ in 0..=ATTEMPTS {
-            let live = match self.outcome.memory.take_awaiting_permit(id, ask) {
+            let live = match self.outcome.memory.take_awaiting_permit(id, attempt) {
                 None => self.observe(&kind, id).await.map_err(refused)?,
                 known => known,
             };
             let Some(live) = live else { return Ok(()) };
             let decide = |disposal, heir| removal_step(owner, &policy.deletion, &live, disposal, heir);
-            let Some(permit) = self.permit(&live, ask, wait.as_ref(), decide).await? else {
+            let Some(permit) = self.permit(&live, attempt, wait.as_ref(), decide).await? else {
                 self.outcome.memory.spared.insert(id.clone());
                 return Ok(());
             };
@@ -128,7 +111,7 @@ impl Pass {
                     tracing::info!(resource = %id, "{what}");
                     self.outcome.memory.kept.extend(is_kept.then(|| id.clone()));
                 }
-                Err(ApiError::PermitLapsed) => self.outcome.memory.awaiting_permit = Some((ask, live)),
+                Err(ApiError::PermitLapsed) => self.outcome.memory.awaiting_permit = Some((attempt, live)),
                 Err(ApiError::Refused(status)) if status.code == 404 || refusal::is_stale(&status) => {}
                 Err(error) => return Err(refused(error)),
             }

@@ -83,7 +83,7 @@ impl ClusterActor {
             name: self.name.clone(),
             address: self.address.clone(),
             supervisor: self.supervisor.clone(),
-            ordered: self.slots.resources().cloned().collect(),
+            ordered: self.work.slots.resources().cloned().collect(),
         };
         let all = async move {
             let types = state.types.lock().clone();

@@ -8,17 +8,16 @@ use std::{
 use fleetsync_model::{
     fleet::Contact,
     hub::HubObject,
-    identity::{ClusterName, ObjectId},
+    identity::{ClusterName, Incarnation, ObjectId},
     intent::Intent,
-    order::{Order, Report},
+    order::{Dispatch, History, Order, OrderId, Report, Urgency},
     status::Progress,
-    store::OrderId,
 };
 
 use super::Start;
 use crate::{
-    messages::{ClusterHandle, ClusterMessage, Dispatch, FleetView, History, ObjectMessage, Urgency},
-    supervision::{Address, Incarnation},
+    messages::{ClusterHandle, ClusterMessage, FleetView, ObjectMessage},
+    supervision::Address,
 };
 
 struct Link {
@@ -30,18 +29,18 @@ struct Link {
 impl Link {
     fn replace_order(&mut self, order: Arc<Order>, urgency: Urgency, serials: &mut u64) {
         *serials += 1;
-        (self.dispatch.order, self.dispatch.urgency, self.dispatch.serial) = (order, urgency, *serials);
+        (self.dispatch.order, self.dispatch.urgency, self.dispatch.id.serial) = (order, urgency, *serials);
         self.report = None;
     }
 
-    fn send(&self) {
-        self.handle.address.send(ClusterMessage::Dispatch(self.dispatch.clone()));
+    fn send(&self, reply_to: &Address<ObjectMessage>) {
+        self.handle.address.send(ClusterMessage::Dispatch(self.dispatch.clone(), reply_to.clone()));
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.handle.address.send(ClusterMessage::Withdraw(self.dispatch.object.clone(), self.dispatch.from));
+        self.handle.address.send(ClusterMessage::Withdraw(self.dispatch.object.clone(), self.dispatch.id.incarnation));
     }
 }
 
@@ -109,12 +108,10 @@ impl Links {
                 if is_untouched { (History::Untouched, Urgency::Edit) } else { (self.past, first) };
             let dispatch = Dispatch {
                 object: self.object.clone(),
-                from: self.incarnation,
-                serial: 0,
+                id: OrderId { incarnation: self.incarnation, serial: 0 },
                 order: order.clone(),
                 urgency,
                 history,
-                reply_to: self.address.clone(),
             };
             let mut link = Link { handle: handle.clone(), dispatch, report: None };
             link.replace_order(order, urgency, &mut self.serials);
@@ -125,24 +122,24 @@ impl Links {
     }
 
     pub fn send(&self, clusters: &[ClusterName]) {
-        clusters.iter().filter_map(|name| self.links.get(name)).for_each(|link| link.send());
+        clusters.iter().filter_map(|name| self.links.get(name)).for_each(|link| link.send(&self.address));
     }
 
     pub fn orders(&self) -> impl Iterator<Item = (&ClusterName, OrderId, &Order)> {
-        self.links.iter().map(|(name, link)| (name, link.dispatch.order_id(), &*link.dispatch.order))
+        self.links.iter().map(|(name, link)| (name, link.dispatch.id, &*link.dispatch.order))
     }
 
     /// Stops every order, and keeps what each cluster has learned.
     pub fn hold_all(&mut self) {
         for link in self.links.values_mut().filter(|link| !link.dispatch.order.is_empty()) {
             link.replace_order(Arc::default(), Urgency::Edit, &mut self.serials);
-            link.send();
+            link.send(&self.address);
         }
     }
 
     /// Returns whether this is the first answer to a resync, and found nothing to tell.
     pub fn reported(&mut self, cluster: &ClusterName, serial: u64, report: Arc<Report>) -> bool {
-        let Some(link) = self.links.get_mut(cluster).filter(|link| link.dispatch.serial == serial) else {
+        let Some(link) = self.links.get_mut(cluster).filter(|link| link.dispatch.id.serial == serial) else {
             return false;
         };
         let is_blank = *report == Report::default();

@@ -21,9 +21,10 @@ use fleetsync_model::{
     brake::Brake,
     failure::{Class, Failure, Reason},
     hub::HubObject,
-    identity::is_older,
+    identity::{Incarnation, is_older},
     intent::Intent,
     kubefed::mirror,
+    order::Urgency,
     pacing::Backoff,
     plan::{Plan, Planner},
     staggering::Outstanding,
@@ -42,9 +43,9 @@ use status_back::{Backlog, StatusBackWriter};
 use writes::Write;
 
 use crate::{
-    messages::{FleetView, ObjectMessage, Urgency},
+    messages::{FleetView, ObjectMessage},
     operator::Shared,
-    supervision::{Address, Incarnation},
+    supervision::Address,
     task::Timer,
 };
 

@@ -5,13 +5,14 @@ use std::{collections::BTreeSet, time::Instant};
 use fleetsync_model::{
     fleet::Contact,
     intent::Intent,
+    order::Urgency,
     plan::{Life, Plan, Planner, Situation, await_dependencies},
     store::Basis,
 };
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Definition, ObjectActor};
-use crate::messages::{FleetView, ObjectMessage, Urgency};
+use crate::messages::{FleetView, ObjectMessage};
 
 impl ObjectActor {
     /// The health of a member that it is not on matters only to an object that could be moved there.

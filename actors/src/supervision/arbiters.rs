@@ -11,8 +11,9 @@ use std::{
 };
 
 use actix::Arbiter;
+use fleetsync_model::identity::Incarnation;
 
-use super::{Incarnation, tree::Stall};
+use super::tree::Stall;
 
 #[derive(Default)]
 pub(super) struct Pulse {

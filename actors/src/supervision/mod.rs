@@ -11,7 +11,7 @@ use actix::{Actor, AsyncContext, Context, Handler};
 
 pub use arbiters::Arbiters;
 pub use mailbox::{Address, Inbox, KeyedMessage, Reading, mailbox};
-pub use tree::{Cause, Finding, Incarnation, Tree};
+pub use tree::{Cause, Finding, Tree};
 
 /// Runs `actor` on the present arbiter, fed from `inbox`, until it stops.
 pub fn drive<A, M>(actor: A, inbox: Inbox<M>) -> impl Future<Output = ()>

@@ -1,7 +1,7 @@
 use std::{num::NonZeroU32, sync::mpsc as blocking};
 
 use actix::{ActorContext, WrapFuture};
-use fleetsync_model::{config::Config, pacing::Verdict};
+use fleetsync_model::{config::Config, identity::Incarnation, pacing::Verdict};
 use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 

@@ -12,6 +12,7 @@ use std::{
 use actix::{Actor, Context, Handler};
 use fleetsync_model::{
     config,
+    identity::Incarnation,
     pacing::{RestartBudget, Verdict},
     view::ActorState,
 };
@@ -30,10 +31,6 @@ use crate::metrics::MailboxMeters;
 
 /// Inspections are counted, not timed, so that a paused process does not look like a stuck actor.
 const INSPECTIONS_UNTIL_STUCK: u32 = 4;
-
-/// One life of one actor. A later one is greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Incarnation(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {

@@ -10,7 +10,7 @@ use fleetsync_model::{
     api::OnLeave,
     fleet::{Contact, Facts, Member, MemberReason},
     hub::MemberRecord,
-    identity::ClusterName,
+    identity::{ClusterName, Incarnation},
     status::{Learned, MemberVerdict},
     tenancy::{self, Namespaces},
 };
@@ -22,7 +22,6 @@ use crate::{
     cluster::ClusterActor,
     messages::{ChildId, ClusterHandle, ClusterMessage, FleetView, ObjectMessage, SupervisorMessage},
     metrics::ActorKind,
-    supervision::Incarnation,
     task::Task,
 };
 

@@ -15,7 +15,7 @@ use std::{
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, fut::wrap_future};
 use fleetsync_model::{
-    identity::{ClusterName, ObjectId},
+    identity::{ClusterName, Incarnation, ObjectId},
     pacing::Verdict,
     tenancy::Namespaces,
 };
@@ -29,7 +29,7 @@ use crate::{
     messages::{ChildId, ClusterMessage, FleetView, ObjectMessage, SupervisorMessage, Unread},
     metrics::{ActorKind, MailboxMeters},
     operator::Shared,
-    supervision::{Address, Arbiters, Cause, Finding, Incarnation, Tree},
+    supervision::{Address, Arbiters, Cause, Finding, Tree},
     task::{Task, Timer},
 };
 

@@ -40,6 +40,10 @@ pub struct Finding {
     pub version: Option<String>,
     pub status: Option<Arc<Value>>,
     pub replicas: Option<Count>,
+    /// The content, and the UID and version of the copy that was last known to hold it.
+    pub recorded: Option<(Digest, String, String)>,
+    /// The content and the resource version for which all this stands without a read.
+    pub settled: Option<(Digest, String)>,
 }
 
 /// The values of `status.clusters[].status`.

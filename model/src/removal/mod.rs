@@ -23,8 +23,8 @@ use crate::{
     hub::HubObject,
     identity::{ClusterName, ObjectId, ResourceId},
     kinds,
-    order::{Disposal, Order},
-    store::{Confirmation, OrderId, StandingOrder, Store},
+    order::{Disposal, Order, OrderId},
+    store::{Confirmation, StandingOrder, Store},
 };
 
 /// One copy that an order asks to take off a member, or to delete so that it can be made again.

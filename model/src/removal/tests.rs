@@ -11,7 +11,7 @@ use crate::{
 };
 
 const SETTLE: Duration = Duration::from_secs(2);
-const ORDER: OrderId = OrderId { incarnation: 1, serial: 1 };
+const ORDER: OrderId = OrderId { incarnation: crate::identity::Incarnation(1), serial: 1 };
 
 /// The object `web` has dropped the ConfigMap `x` from cluster `a` at second 0, and the hub was read at second 3.
 struct World {

@@ -13,15 +13,8 @@ use crate::{
     hub::HubObject,
     identity::{ClusterName, ObjectId, ResourceId, is_older},
     kinds,
-    order::Order,
+    order::{Order, OrderId},
 };
-
-/// Tells one order from all others: the life of the actor that gave it, and a number within that life.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct OrderId {
-    pub incarnation: u64,
-    pub serial: u64,
-}
 
 /// The versions of all that a plan was made from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use std::{
 };
 
 pub use evictions::Evictions;
-pub use freshness::{Basis, Confirmation, Freshness, OrderId, Selectors, StandingOrder};
+pub use freshness::{Basis, Confirmation, Freshness, Selectors, StandingOrder};
 pub use watch_progress::{Backlog, WatchProgress};
 
 use crate::{

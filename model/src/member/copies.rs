@@ -7,7 +7,7 @@ use std::{
     rc::Rc,
 };
 
-use fleetsync_model::{copy::Observed, identity::ResourceId};
+use crate::{copy::Observed, identity::ResourceId};
 
 #[derive(Default)]
 pub struct Copies(HashSet<ById>);

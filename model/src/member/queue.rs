@@ -5,9 +5,7 @@ use std::{
     time::Instant,
 };
 
-use fleetsync_model::identity::ObjectId;
-
-use crate::messages::Urgency;
+use crate::{identity::ObjectId, order::Urgency};
 
 /// An earlier lane goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,7 +106,7 @@ impl Queue {
 mod tests {
     use std::time::Duration;
 
-    use fleetsync_model::identity::ObjectKind;
+    use crate::identity::ObjectKind;
 
     use super::*;
 

@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use fleetsync_model::{
+use crate::{
     api::JobRun,
     copy::{Accepted, Difference, Observed},
     failure::Failure,
@@ -27,8 +27,8 @@ pub enum Attempt {
     Remove(Disposal),
 }
 
-pub struct Refusal {
-    pub ask: Attempt,
+pub(super) struct Refusal {
+    pub attempt: Attempt,
     pub failure: Failure,
     pub diffed: Vec<Difference>,
     pub backoff: Backoff,
@@ -40,7 +40,7 @@ pub struct Refusal {
 pub struct Memory {
     pub accepted: HashMap<ResourceId, Accepted>,
     pub repairs: HashMap<ResourceId, RepairBudget>,
-    pub refusals: HashMap<ResourceId, Refusal>,
+    pub(super) refusals: HashMap<ResourceId, Refusal>,
     /// Failed tries at unmarking a copy that is to be left in place.
     pub failed_unmarks: HashMap<ResourceId, usize>,
     /// The copy at which the last pass stopped for want of a permit. On a slow member, a permit would not outlast
@@ -64,13 +64,13 @@ pub struct Memory {
     pub abandoned: BTreeSet<ResourceId>,
     /// Whether a write may have reached the member, or a copy has been seen there.
     pub touched: bool,
-    pub kubefed: super::kubefed::Memory,
+    pub kubefed: crate::kubefed::copy::Finding,
 }
 
 impl Memory {
-    pub fn take_awaiting_permit(&mut self, id: &ResourceId, ask: Attempt) -> Option<Rc<Observed>> {
+    pub fn take_awaiting_permit(&mut self, id: &ResourceId, attempt: Attempt) -> Option<Rc<Observed>> {
         let (asked, live) = self.awaiting_permit.take_if(|(_, live)| live.id == *id)?;
-        (asked == ask).then_some(live)
+        (asked == attempt).then_some(live)
     }
 
     /// Forgets what `order` has no use for, and what the `changed` resources have outdated.

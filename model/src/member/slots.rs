@@ -1,4 +1,4 @@
-//! What a ClusterActor keeps for each object that has given it an order.
+//! What a member's actor keeps for each object that has given it an order.
 
 use std::{
     cell::Cell,
@@ -9,14 +9,12 @@ use std::{
     time::Instant,
 };
 
-use fleetsync_model::{
-    identity::{ObjectId, ResourceId},
-    order::Report,
+use super::{copies::Copies, memory::PackedMemory};
+use crate::{
+    identity::{Incarnation, ObjectId, ResourceId},
+    order::{Dispatch, Order, Report},
     pacing::Backoff,
 };
-
-use super::{copies::Copies, memory::PackedMemory};
-use crate::{messages::Dispatch, supervision::Incarnation};
 
 /// Whether a create of ours could still land. While it could, absence proves nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,10 +37,11 @@ impl PendingCreate {
     }
 }
 
-#[derive(Default)]
-pub struct Slot {
-    /// `None` once withdrawn. The slot stays while a pass runs or a doubt lasts.
+/// `A` is the address of an object's actor.
+pub struct Slot<A> {
+    /// `None` once withdrawn. The slot stays while a pass runs or a create may be pending.
     pub dispatch: Option<Dispatch>,
+    pub reply_to: Option<A>,
     /// Lent to the pass that is running.
     pub memory: PackedMemory,
     /// Set to make the running pass stop before its next request.
@@ -52,13 +51,28 @@ pub struct Slot {
     pub report: Option<Arc<Report>>,
     /// The last pass put itself off until the first list of a kind is in, or has failed.
     pub awaits_list: bool,
-    pub doubt: PendingCreate,
+    pub pending_create: PendingCreate,
     pub backoff: Backoff,
     /// Until then only a new order starts a pass.
     pub not_before: Option<Instant>,
 }
 
-impl Slot {
+impl<A> Slot<A> {
+    fn new() -> Box<Self> {
+        let (dispatch, reply_to, memory, running, changed) = Default::default();
+        let (report, awaits_list, pending_create, backoff, not_before) = Default::default();
+        Self { dispatch, reply_to, memory, running, changed, report, awaits_list, pending_create, backoff, not_before }
+            .into()
+    }
+
+    pub fn order(&self) -> Option<&Order> {
+        self.dispatch.as_ref().map(|dispatch| &*dispatch.order)
+    }
+
+    pub fn awaits_definition(&self) -> bool {
+        self.report.iter().flat_map(|report| &report.failures).any(|failure| super::awaits_definition(failure.reason))
+    }
+
     /// Stops the running pass, and forgets the last result and any backoff.
     pub fn start_over(&mut self) {
         self.running.iter().for_each(|superseded| superseded.set(true));
@@ -66,9 +80,8 @@ impl Slot {
     }
 }
 
-#[derive(Default)]
-pub struct Slots {
-    slots: HashMap<ObjectId, Box<Slot>>,
+pub struct Slots<A> {
+    slots: HashMap<ObjectId, Box<Slot<A>>>,
     /// Who has an order for each resource, by the hash of its id. A collision costs one needless pass.
     users: BTreeSet<(u64, Option<ObjectId>)>,
     hasher: RandomState,
@@ -76,35 +89,46 @@ pub struct Slots {
     pub has_lost_users: bool,
 }
 
-impl Slots {
+impl<A> Default for Slots<A> {
+    fn default() -> Self {
+        Self { slots: HashMap::new(), users: BTreeSet::new(), hasher: RandomState::new(), has_lost_users: false }
+    }
+}
+
+impl<A> Slots<A> {
     /// Returns the slot, unless a later life of the object's actor has spoken already.
-    pub fn accept(&mut self, dispatch: Dispatch) -> Option<&mut Slot> {
+    pub fn accept(&mut self, dispatch: Dispatch) -> Option<&mut Slot<A>> {
         let id = dispatch.object.clone();
         let earlier = self.slots.get(&id).and_then(|slot| slot.dispatch.as_ref());
-        if earlier.is_some_and(|earlier| earlier.from > dispatch.from) {
+        if earlier.is_some_and(|earlier| earlier.id.incarnation > dispatch.id.incarnation) {
             return None;
         }
         self.clear(&id);
         for resource in dispatch.order.resources() {
             self.users.insert((self.hasher.hash_one(resource), Some(id.clone())));
         }
-        let slot = self.slots.entry(id).or_default();
+        let slot = self.slots.entry(id).or_insert_with(Slot::new);
         slot.dispatch = Some(dispatch);
         Some(slot)
     }
 
     /// Another object's write may make a copy this one's until `end`.
     pub fn expect_write(&mut self, id: ObjectId, end: Instant) {
-        let slot = self.slots.entry(id).or_default();
-        if !matches!(slot.doubt, PendingCreate::Unanswered(_)) {
-            slot.doubt = PendingCreate::Until(end);
+        let slot = self.slots.entry(id).or_insert_with(Slot::new);
+        if !matches!(slot.pending_create, PendingCreate::Unanswered(_)) {
+            slot.pending_create = PendingCreate::Until(end);
         }
     }
 
-    pub fn withdraw(&mut self, id: &ObjectId, from: Incarnation) {
-        if self.slots.get(id).and_then(|slot| slot.dispatch.as_ref()).is_some_and(|dispatch| dispatch.from <= from) {
+    pub fn withdraw(&mut self, id: &ObjectId, from: Incarnation, now: Instant) {
+        if self
+            .slots
+            .get(id)
+            .and_then(|slot| slot.dispatch.as_ref())
+            .is_some_and(|dispatch| dispatch.id.incarnation <= from)
+        {
             self.clear(id);
-            self.drop_if_spent(id);
+            self.drop_if_spent(id, now);
         }
     }
 
@@ -118,30 +142,30 @@ impl Slots {
         }
     }
 
-    pub fn drop_if_spent(&mut self, id: &ObjectId) {
+    pub fn drop_if_spent(&mut self, id: &ObjectId, now: Instant) {
         if self
             .slots
             .get(id)
-            .is_some_and(|slot| slot.dispatch.is_none() && slot.running.is_none() && slot.doubt.is_over(Instant::now()))
+            .is_some_and(|slot| slot.dispatch.is_none() && slot.running.is_none() && slot.pending_create.is_over(now))
         {
             self.slots.remove(id);
         }
     }
 
-    pub fn get_mut(&mut self, id: &ObjectId) -> Option<&mut Slot> {
+    pub fn get_mut(&mut self, id: &ObjectId) -> Option<&mut Slot<A>> {
         self.slots.get_mut(id).map(Box::as_mut)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&ObjectId, &mut Slot)> {
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&ObjectId, &mut Slot<A>)> {
         self.slots.iter_mut().map(|(id, slot)| (id, slot.as_mut()))
     }
 
     /// The objects whose slot passes `test`.
-    pub fn find(&self, test: impl Fn(&Slot) -> bool) -> Vec<ObjectId> {
+    pub fn find(&self, test: impl Fn(&Slot<A>) -> bool) -> Vec<ObjectId> {
         self.slots.iter().filter(|(_, slot)| test(slot)).map(|(id, _)| id.clone()).collect()
     }
 
-    pub fn users_of(&self, resource: &ResourceId) -> impl Iterator<Item = &ObjectId> + use<'_> {
+    pub fn users_of(&self, resource: &ResourceId) -> impl Iterator<Item = &ObjectId> + use<'_, A> {
         let hash = self.hasher.hash_one(resource);
         self.users.range((hash, None)..).map_while(move |(its, id)| id.as_ref().filter(|_| *its == hash))
     }

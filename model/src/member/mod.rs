@@ -1,0 +1,25 @@
+//! The decisions of one member's actor: its health, which object it works on next, and what each copy calls for.
+
+mod copies;
+mod decide;
+mod error;
+mod health;
+mod memory;
+mod outcome;
+mod queue;
+mod slots;
+#[cfg(test)]
+mod tests;
+mod waves;
+mod work;
+
+pub use copies::Copies;
+pub use decide::{Action, Live, Recourse, Wanted};
+pub use error::{ReconcileError, abandons};
+pub use health::{Health, HealthEffect, Probe, Route};
+pub use memory::{Attempt, Memory};
+pub use outcome::Outcome;
+pub use queue::Lane;
+pub use slots::Slot;
+pub use waves::removal_waves;
+pub use work::{Answer, Assignment, Capacity, Next, Work, awaits_definition};

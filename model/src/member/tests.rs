@@ -1,0 +1,178 @@
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    config::Config,
+    failure::{Failure, Reason},
+    fleet::MemberReason,
+    hub::MemberRecord,
+    identity::{Digest, HubId, Incarnation, ResourceId},
+    marks::Owner,
+    order::{Author, Dispatch, Disposal, History, Order, OrderId, Policy, Urgency},
+    render::Resource,
+    testing::{at, config_map, from_json, web},
+};
+
+fn first_word(value: impl std::fmt::Debug) -> String {
+    format!("{value:?}").split(['(', ' ']).next().unwrap().into()
+}
+
+fn id(group: &str, kind: &str) -> ResourceId {
+    ResourceId::new(group, kind, Some("shop"), "x")
+}
+
+/// The actions for a copy, up to the first that is no question. The member answers the questions.
+fn actions(apply: Value, change: Option<Value>) -> String {
+    let (hub, object) = (HubId::parse("hub").unwrap(), web());
+    let resource = Resource::new(config_map("x"), Some("shop")).unwrap();
+    let order = Order { policy: Policy { apply: from_json(apply), ..Policy::default() }.into(), ..Order::default() };
+    let wanted = Wanted::new(Owner { hub: &hub, object: &object }, &order, &resource);
+    let mut ours = wanted.body(None);
+    let fields = json!({"f:data": {"f:a": {}}, "f:metadata": {"f:labels": {"f:fleetsync.dev/hub": {}}}});
+    ours["metadata"]["managedFields"] = json!([{"manager": "fleetsync", "operation": "Apply", "fieldsV1": fields}]);
+    let whole = change.map(|change| {
+        let mut whole = ours.clone();
+        json_patch::merge(&mut whole, &change);
+        whole
+    });
+    let (mut live, mut seen) = (whole.clone().map(|whole| Live::from(Live::from(whole).seen)), Vec::new());
+    loop {
+        let action = wanted.decide(live.as_ref(), None);
+        seen.push(first_word(&action));
+        match (action, &mut live) {
+            (Action::Read, _) => live = whole.clone().map(Live::from),
+            (Action::DryRun, Some(live)) => live.dry_run = Some(Ok(ours.clone().into())),
+            _ => return seen.join(" "),
+        }
+    }
+}
+
+#[test]
+fn each_mode_reads_no_more_than_it_needs_and_writes_only_what_it_may() {
+    let (same, drifted) = (json!({}), json!({"data": {"a": "2"}}));
+    let outdated = json!({"metadata": {"annotations": {"fleetsync.dev/content": "0".repeat(32)}}, "data": {"a": "0"}});
+    let foreign = json!({"metadata": {"labels": null, "annotations": null}});
+    let foreign_and_different = json!({"metadata": {"labels": null, "annotations": null}, "data": {"a": "2"}});
+    for (apply, change, expected) in [
+        (json!({}), None, "Apply"),
+        (json!({}), Some(&same), "InSync"),
+        (json!({}), Some(&outdated), "Apply"),
+        (json!({}), Some(&drifted), "Read DryRun Repair"),
+        (json!({}), Some(&foreign), "Fail"),
+        (json!({"ignore": [{"paths": ["/data/b"]}]}), Some(&outdated), "Read Apply"),
+        (json!({"adopt": "Always"}), Some(&foreign_and_different), "Read Join"),
+        (json!({"adopt": "IfNoDiff"}), Some(&foreign), "Read DryRun Join"),
+        (json!({"adopt": "IfNoDiff"}), Some(&foreign_and_different), "Read DryRun Fail"),
+        (json!({"mode": "CreateOnly"}), None, "Apply"),
+        (json!({"mode": "CreateOnly"}), Some(&outdated), "InSync"),
+        (json!({"mode": "ReportDrift"}), Some(&outdated), "Apply"),
+        (json!({"mode": "ReportDrift"}), Some(&drifted), "Read DryRun ReportDrift"),
+        (json!({"mode": "ReportDiff"}), None, "ReportDiff"),
+        (json!({"mode": "ReportDiff"}), Some(&outdated), "Read DryRun ReportDiff"),
+        (json!({"mode": "ReportDiff", "adopt": "Always"}), Some(&foreign), "Read DryRun ReportDiff"),
+    ] {
+        assert_eq!(actions(apply.clone(), change.cloned()), expected, "{apply} {change:?}");
+    }
+}
+
+#[test]
+fn later_waves_and_kinds_go_first_and_a_namespace_last() {
+    let ids = [id("", "Namespace"), id("", "ConfigMap"), id("", "Secret"), id("apps", "Deployment"), id("", "Service")];
+    let removals = ids.iter().zip([9, 0, 0, 0, 1]).map(|(id, wave)| (id, Disposal::Delete, wave)).collect();
+    let kinds = |group: &Vec<(&ResourceId, _)>| Vec::from_iter(group.iter().map(|(id, _)| &*id.kind)).join("+");
+    let groups: Vec<_> = removal_waves(removals).iter().map(kinds).collect();
+    assert_eq!(groups, ["Service", "Deployment", "ConfigMap+Secret", "Namespace"]);
+}
+
+#[test]
+fn only_a_copy_that_is_to_stay_or_a_departing_tenants_is_abandoned() {
+    use {Author::*, Disposal::*, Reason::*, ReconcileError::*};
+    type Class = fn(Failure) -> ReconcileError;
+    let cases: [(Class, _, _, _, _); 7] = [
+        (Resource, RemovalRejected, Administrator, Delete, None),
+        (Unauthorised, RemovalRejected, Tenant, Delete, None),
+        (Unauthorised, RemovalRejected, DepartingTenant, Delete, Some(1)),
+        (Resource, RemovalRejected, Administrator, Orphan, Some(1)),
+        (Resource, MemberError, Administrator, Keep, Some(4)),
+        (Resource, RemovalPending, Administrator, Keep, None),
+        (Pass, MemberError, DepartingTenant, Orphan, None),
+    ];
+    for (class, reason, author, disposal, expected) in cases {
+        let (error, mut tries) = (class(Failure::new(reason, "")), 0);
+        let given_up_at = (1..10).find(|_| abandons(&error, author, disposal, &mut tries));
+        assert_eq!(given_up_at, expected, "{error:?} {author:?} {disposal:?}");
+    }
+}
+
+#[test]
+fn an_outage_takes_three_probes_and_the_wrong_cluster_takes_one() {
+    let record = MemberRecord::decode(r#"{"metadata": {"name": "a"}, "spec": {}}"#).unwrap();
+    let passed = |id: &str| Probe::Passed { version: "v1".into(), cluster_id: Some(id.into()) };
+    let down = Probe::Failed(MemberReason::Unreachable, "no answer".into());
+    let mut health = Health::default();
+    for (probe, credential, expected) in [
+        (passed("x"), 1, "Connect Connected"),
+        (down.clone(), 1, "Connected"),
+        (Probe::Busy(String::new(), Duration::ZERO), 1, "Connected"),
+        (Probe::Inconclusive(String::new()), 1, "Connected"),
+        (down.clone(), 1, "Connected"),
+        (down.clone(), 1, "Disconnect Unreachable"),
+        (passed("x"), 1, "Connect Connected"),
+        (passed("y"), 1, "Disconnect IdentityChanged"),
+        (passed("x"), 1, "Connect Connected"),
+        (down, 2, "Disconnect Unreachable"),
+    ] {
+        let [identity, credential] = [0, credential].map(|number| Digest::of(&json!(number)));
+        let route = Route { identity, credential, version: String::new(), renew_at: None };
+        let effects = health.probed((probe.clone(), Some(route)), &record, &Config::default(), |_| Ok(()), at(0));
+        let changes =
+            effects.iter().filter(|effect| matches!(effect, HealthEffect::Connect | HealthEffect::Disconnect));
+        let words: Vec<_> =
+            changes.map(first_word).chain(health.verdict.iter().map(|it| first_word(it.reason))).collect();
+        assert_eq!(words.join(" "), expected, "{probe:?}");
+    }
+}
+
+const READY: Capacity = Capacity { is_connected: true, concurrency: 1, awaits_list: false };
+
+fn removing(history: History) -> Work<()> {
+    let order = Arc::new(Order { remove: vec![(id("", "ConfigMap"), Disposal::Delete)], ..Order::default() });
+    let id = OrderId { incarnation: Incarnation(1), serial: 1 };
+    let mut work = Work::new(Duration::from_secs(15));
+    work.dispatched(Dispatch { object: web(), id, order, urgency: Urgency::Edit, history }, (), at(0).instant);
+    work
+}
+
+fn start(work: &mut Work<()>, second: u64) -> Option<Box<Assignment>> {
+    if let Next::Start(assignment) = work.next(READY, || Ok(()), at(second).instant) { Some(assignment) } else { None }
+}
+
+#[test]
+fn a_member_that_was_never_written_to_answers_a_removal_without_a_pass() {
+    let mut work = removing(History::Untouched);
+    assert_eq!(work.answers[0].report.gone.len(), 1);
+    assert!(start(&mut work, 0).is_none());
+}
+
+#[test]
+fn after_a_restart_absence_counts_only_once_an_earlier_create_cannot_land() {
+    let (mut work, retry) = (removing(History::MayHoldCopies), Config::default().retry);
+    work.member_answered(at(1).instant, at(1).instant);
+    assert!(work.answers.is_empty() && !start(&mut work, 2).unwrap().absence_is_proof);
+    let ended = work.pass_ended(&web(), Outcome { unconfirmed: true, ..Outcome::default() }, &retry, at(2));
+    assert_eq!(ended, Some((Vec::new(), Some(at(16).instant))));
+    assert!(start(&mut work, 15).is_none());
+    assert!(start(&mut work, 16).unwrap().absence_is_proof);
+}
+
+#[test]
+fn a_pass_that_an_outage_has_overtaken_answers_nothing() {
+    let mut work = removing(History::MayHoldCopies);
+    let assignment = start(&mut work, 0).unwrap();
+    work.disconnected();
+    assert!(assignment.superseded.get());
+    assert_eq!(work.pass_ended(&web(), Outcome::default(), &Config::default().retry, at(1)), None);
+    assert!(work.answers.is_empty());
+}
