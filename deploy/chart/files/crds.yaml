@@ -1406,6 +1406,11 @@ spec:
                         type: string
                       description: "The values that `spec.feedback` asks for: text as it is, and anything else as JSON."
                       type: object
+                    inherited:
+                      description: >-
+                        Whether all that the object has here was handed over by another object, and is
+                        not applied yet.
+                      type: boolean
                     jobs:
                       description: The Jobs that have been started here.
                       items:
@@ -3047,6 +3052,11 @@ spec:
                         type: string
                       description: "The values that `spec.feedback` asks for: text as it is, and anything else as JSON."
                       type: object
+                    inherited:
+                      description: >-
+                        Whether all that the object has here was handed over by another object, and is
+                        not applied yet.
+                      type: boolean
                     jobs:
                       description: The Jobs that have been started here.
                       items:
