@@ -13,6 +13,7 @@ use fleetsync_model::{
     config::Config,
     hub::Metadata,
     identity::{ClusterName, ObjectId, ObjectKind, is_older},
+    object::HubWatch,
     pacing::Backoff,
     select,
     store::{Backlog, Confirmation, Selectors, Store, WatchProgress},
@@ -27,7 +28,6 @@ use crate::{
         request::{Path, Request},
         watch::list,
     },
-    metrics::HubWatch,
     sources::{HubResources, Reader, SelectError},
 };
 

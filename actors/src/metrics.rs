@@ -6,8 +6,7 @@ use std::{
     time::Instant,
 };
 
-use fleetsync_model::identity::ClusterName;
-pub use fleetsync_model::view::ActorKind;
+use fleetsync_model::{identity::ClusterName, object::HubWatch};
 use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
@@ -19,22 +18,11 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
+pub use fleetsync_model::view::ActorKind;
+
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 type Seconds = Counter<f64, AtomicU64>;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct HubWatch {
-    pub kind: String,
-    pub namespace: Option<String>,
-}
-
-impl std::fmt::Display for HubWatch {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}s", self.kind)?;
-        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
-    }
-}
 
 const OUTCOMES: [&str; 3] = ["done", "waiting", "failed"];
 const VERBS: [&str; 2] = ["read", "write"];
@@ -218,7 +206,7 @@ impl Metrics {
         self.heard.lock().remove(watch);
     }
 
-    /// A MemberCluster and a KubeFedCluster of the same name share their series.
+    /// Members of the same name in two dialects share their series.
     pub(crate) fn hold_member(&self, name: &ClusterName) {
         *self.holders.lock().entry(name.clone()).or_default() += 1;
     }

@@ -13,10 +13,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::{
-    messages::SupervisorMessage,
     metrics::Metrics,
     supervision::Address,
-    supervisor::{Snapshot, Supervisor},
+    supervisor::{Supervisor, SupervisorMessage},
 };
 
 /// Why there is no Supervisor to ask.
@@ -31,19 +30,12 @@ pub enum Absent {
 pub struct Observer {
     pub metrics: Arc<Metrics>,
     supervisor: Mutex<Result<Address<SupervisorMessage>, Absent>>,
-    /// The Supervisor of KubeFed's kinds. It may have ended.
-    pub(crate) kubefed: Mutex<Option<Address<SupervisorMessage>>>,
     questions: AtomicU64,
 }
 
 impl Default for Observer {
     fn default() -> Self {
-        Self {
-            metrics: Arc::default(),
-            supervisor: Mutex::new(Err(Absent::Waiting)),
-            kubefed: Mutex::default(),
-            questions: AtomicU64::new(0),
-        }
+        Self { metrics: Arc::default(), supervisor: Mutex::new(Err(Absent::Waiting)), questions: AtomicU64::new(0) }
     }
 }
 
@@ -65,21 +57,9 @@ impl Observer {
 
     async fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&Supervisor, Snapshot) -> T + Send + 'static,
-    ) -> Result<T, Absent> {
-        let (native, kubefed) = (self.supervisor.lock().clone()?, self.kubefed.lock().clone());
-        let snapshot = match kubefed {
-            Some(kubefed) => self.ask_of(&kubefed, Supervisor::snapshot).await.unwrap_or_default(),
-            None => Snapshot::default(),
-        };
-        self.ask_of(&native, |supervisor| question(supervisor, snapshot)).await
-    }
-
-    async fn ask_of<T: Send + 'static>(
-        &self,
-        supervisor: &Address<SupervisorMessage>,
         question: impl FnOnce(&Supervisor) -> T + Send + 'static,
     ) -> Result<T, Absent> {
+        let supervisor = self.supervisor.lock().clone()?;
         let (reply, answer) = oneshot::channel();
         let question = move |supervisor: &Supervisor| {
             if !reply.is_closed() {
@@ -91,15 +71,15 @@ impl Observer {
     }
 
     pub async fn actors(&self, query: ActorQuery) -> Result<ActorPage, Absent> {
-        self.ask(move |supervisor, kubefed| supervisor.actors(&query, kubefed)).await
+        self.ask(move |supervisor| supervisor.actors(&query)).await
     }
 
     pub async fn grid(&self, query: GridQuery) -> Result<Grid, Absent> {
-        self.ask(move |supervisor, kubefed| supervisor.grid(&query, &kubefed)).await
+        self.ask(move |supervisor| supervisor.grid(&query)).await
     }
 
     /// `None` if there is no such object.
     pub async fn cell(&self, query: CellQuery) -> Result<Option<Cell>, Absent> {
-        self.ask(move |supervisor, kubefed| supervisor.cell(&query, &kubefed)).await
+        self.ask(move |supervisor| supervisor.cell(&query)).await
     }
 }

@@ -2,24 +2,21 @@
 
 use std::{future::pending, ops::ControlFlow, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 
-use fleetsync_model::{config::Config, identity::HubId, store::Store};
+use fleetsync_model::{config::Config, identity::HubId};
 use futures::{FutureExt, future::maybe_done};
-use parking_lot::Mutex;
 use tracing::Instrument;
 
 use crate::{
-    client::{Pacer, hub::Hub},
-    cluster::{ConcurrencyBudget, Interner},
-    confirmer::Confirmer,
+    client::hub::Hub,
+    cluster::{FleetLimits, NativePropagation},
     election::{Election, Term},
     kubefed,
-    messages::SupervisorMessage,
-    metrics::{ActorKind, Metrics},
-    object::StatusWritePriority,
+    metrics::ActorKind,
+    object::NativePlanning,
     observer::Observer,
     sources::HubResources,
-    supervision::{self, Arbiters},
-    supervisor::Supervisor,
+    supervision,
+    supervisor::{FederationAddress, Setup, Source, Supervisor, SupervisorMessage},
     workers::Workers,
 };
 
@@ -33,31 +30,6 @@ pub enum Error {
     Threads(#[source] std::io::Error),
     #[error("the supervisor failed")]
     Supervisor,
-}
-
-/// What every actor can reach.
-pub struct Shared {
-    pub store: Arc<Mutex<Store>>,
-    pub confirmer: Confirmer,
-    pub config: Config,
-    pub hub: Hub,
-    pub hub_id: HubId,
-    pub hub_resources: Arc<HubResources>,
-    pub metrics: Arc<Metrics>,
-    pub interner: Interner,
-    pub pacer: Pacer,
-    pub concurrency: ConcurrencyBudget,
-    pub workers: Arc<Workers>,
-    pub priority: StatusWritePriority,
-    /// Present for the actors of KubeFed's kinds, which have a Supervisor of their own.
-    pub kubefed: Option<Arc<kubefed::KubeFedState>>,
-}
-
-impl Shared {
-    /// One shard writes the members' status, finalizers and ClusterProfiles, and serves KubeFed's kinds.
-    pub fn keeps_members(&self) -> bool {
-        self.config.hub.shard.is_main()
-    }
 }
 
 /// How long a drain may keep a standby waiting. The new leader allows for writes that are still in flight.
@@ -101,26 +73,7 @@ pub async fn run(
                 () = &mut shutdown => return Ok(()),
             }
         }
-        let (config, hub_id, metrics) = (config.clone(), hub_id.clone(), metrics.clone());
-        let hub_resources = HubResources::new(hub.clone(), hub_id.clone(), config.clone());
-        let (store, confirmer, interner, pacer, concurrency, workers) = Default::default();
-        let priority = StatusWritePriority::new(config.hub.concurrency);
-        let shared = Arc::new(Shared {
-            store,
-            confirmer,
-            config,
-            hub,
-            hub_id,
-            hub_resources,
-            metrics,
-            interner,
-            pacer,
-            concurrency,
-            workers,
-            priority,
-            kubefed: None,
-        });
-        if lead(shared, lease, &observer, &mut shutdown).await?.is_break() {
+        if lead(&config, &hub, &hub_id, lease, &observer, &mut shutdown).await?.is_break() {
             tracing::info!("stopped");
             return Ok(());
         }
@@ -129,18 +82,41 @@ pub async fn run(
     }
 }
 
+fn native(config: &Config, hub: &Hub, hub_resources: Arc<HubResources>, workers: Arc<Workers>) -> Setup {
+    Setup {
+        config: config.clone(),
+        hub: hub.clone(),
+        new_planning: Box::new(move || Box::new(NativePlanning::new(hub_resources.clone(), workers.clone()))),
+        propagation: Box::new(NativePropagation),
+        awaited_lists: Source::all(&config.hub),
+        watch: Box::new(|watcher| watcher.follow_native_kinds().boxed_local()),
+    }
+}
+
 /// One term as the leader. It breaks on shutdown, and continues when the Lease is lost.
 async fn lead(
-    shared: Arc<Shared>,
+    config: &Config,
+    hub: &Hub,
+    hub_id: &HubId,
     mut lease: Option<(&Election, Term)>,
     observer: &Observer,
     shutdown: impl Future<Output = ()>,
 ) -> Result<ControlFlow<()>, Error> {
-    let (settings, fence) = (&shared.config.supervisor, shared.hub.connection.fence());
-    let arbiters = Arbiters::new(settings.arbiters).map_err(Error::Threads)?;
-    let (address, inbox) = supervision::mailbox(shared.metrics.mailbox(ActorKind::Supervisor, None));
+    let (settings, fence) = (&config.supervisor, hub.connection.fence());
+    let (address, inbox) = supervision::mailbox(observer.metrics.mailbox(ActorKind::Supervisor, None));
+    let (hub_resources, limits) =
+        (HubResources::new(hub.clone(), hub_id.clone(), config.clone()), FleetLimits::default());
+    FederationAddress::start(&address, native(config, hub, hub_resources.clone(), limits.workers.clone()));
+    let supervisor = Supervisor::new(
+        address.clone(),
+        settings.clone(),
+        hub_id.clone(),
+        hub_resources,
+        observer.metrics.clone(),
+        limits,
+    );
+    let supervisor = supervision::drive(supervisor.map_err(Error::Threads)?, inbox);
     observer.lead(address.clone());
-    let supervisor = supervision::drive(Supervisor::new(shared.clone(), arbiters, address.clone()), inbox);
     let supervisor = AssertUnwindSafe(supervisor.instrument(tracing::error_span!("supervisor"))).catch_unwind();
     let mut supervisor = pin!(supervisor);
     let deposed = async {
@@ -151,7 +127,7 @@ async fn lead(
     };
     tokio::select! {
         _ = &mut supervisor => return Err(Error::Supervisor),
-        ended = AssertUnwindSafe(kubefed::serve(&shared, observer)).catch_unwind() => return Err(ended.unwrap_or(Error::Supervisor)),
+        Err(error) = kubefed::serve(config, hub, &address) => return Err(Error::HubClient(error.into())),
         () = deposed => return Ok(ControlFlow::Continue(())),
         () = shutdown => {}
     }
@@ -165,7 +141,7 @@ async fn lead(
         term.0.abort();
         _ = (&mut term).await;
         fence.close();
-        shared.metrics.leader.set(0);
+        observer.metrics.leader.set(0);
         election.release().await;
     }
     (&mut drained).await;

@@ -14,10 +14,11 @@ use serde_json::value::RawValue;
 use crate::{
     api::{Condition, FINALIZER, FederatedSpec, FederatedStatus, MemberSpec, MemberStatus, OnLeave},
     conditions::{self, Readiness},
+    extension::Extension,
     failure::Failure,
     fleet::{Contact, Facts, MemberReason, NamespaceTemplate},
     identity::{ObjectId, ObjectKind, ResourceId},
-    kubefed, last_applied, render,
+    last_applied, render,
 };
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -86,8 +87,8 @@ pub struct HubObject {
     /// An error if the spec or the status cannot be read. Nothing may then be done on its behalf.
     pub spec: Result<Arc<FederatedSpec>, Failure>,
     pub status: FederatedStatus,
-    /// For one of KubeFed's kinds, whose `spec` above holds only its approvals.
-    pub kubefed: Option<Arc<kubefed::Object>>,
+    /// What a foreign kind holds. Its `spec` above then has only its approvals.
+    pub dialect: Extension,
 }
 
 impl AsRef<Metadata> for HubObject {
@@ -105,9 +106,6 @@ impl HubObject {
             conditions: Vec<Condition>,
         }
 
-        if let ObjectKind::KubeFed(kind) = &kind {
-            return kubefed::decode(kind, json);
-        }
         let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
         let (spec, mut status) = match decode::<FederatedStatus>("status", status) {
             Ok(status) => {
@@ -133,7 +131,7 @@ impl HubObject {
             namespace: metadata.namespace.as_deref().map(Into::into),
             name: metadata.name.as_str().into(),
         };
-        Ok(Self { id, metadata, spec, status, kubefed: None })
+        Ok(Self { id, metadata, spec, status, dialect: Extension::default() })
     }
 
     /// Most versions differ from the one before in their status alone, and the actors hold on to a spec.
@@ -184,13 +182,29 @@ impl HubObject {
     }
 }
 
-/// A `MemberCluster` or a `KubeFedCluster`.
+/// A `MemberCluster`, or what stands for one in another dialect.
 #[derive(Clone, Debug)]
 pub struct MemberRecord {
     pub metadata: Metadata,
     pub spec: Result<MemberSpec, Failure>,
     pub status: MemberStatus,
-    pub kubefed: Option<Arc<kubefed::cluster::Cluster>>,
+    /// For a member that is reached by an address and a token. Such a one is asked `/healthz`, and has no pinned identity.
+    pub endpoint: Option<Box<Endpoint>>,
+    pub dialect: Extension,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    /// As a kubeconfig's `cluster`.
+    pub cluster: serde_json::Value,
+    pub waivers: Waivers,
+}
+
+/// The checks of a server's certificate that are left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Waivers {
+    pub subject_name: bool,
+    pub validity_period: bool,
 }
 
 impl AsRef<Metadata> for MemberRecord {
@@ -206,7 +220,8 @@ impl MemberRecord {
             metadata,
             spec: decode("spec", spec),
             status: decode("status", status).unwrap_or_default(),
-            kubefed: None,
+            endpoint: None,
+            dialect: Extension::default(),
         })
     }
 

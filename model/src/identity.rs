@@ -5,8 +5,6 @@ use std::{borrow::Borrow, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::kubefed::{self, FederatedType};
-
 pub const API_VERSION: &str = "fleetsync.dev/v1";
 pub const FINALIZER: &str = "fleetsync.dev/cleanup";
 
@@ -64,7 +62,20 @@ impl HubId {
 pub enum ObjectKind {
     Namespaced,
     Cluster,
-    KubeFed(Arc<FederatedType>),
+    Foreign(Arc<ForeignKind>),
+}
+
+/// A kind of another dialect.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ForeignKind {
+    pub group: String,
+    pub version: String,
+    pub name: String,
+    pub plural: String,
+    pub is_namespaced: bool,
+    pub finalizer: &'static str,
+    /// The dialect's settings for it. When they change it is another kind, so its objects start over.
+    pub settings: String,
 }
 
 impl ObjectKind {
@@ -75,7 +86,7 @@ impl ObjectKind {
         match self {
             Self::Namespaced => "FederatedObject",
             Self::Cluster => "ClusterFederatedObject",
-            Self::KubeFed(kind) => &kind.federated.kind,
+            Self::Foreign(kind) => &kind.name,
         }
     }
 
@@ -83,26 +94,30 @@ impl ObjectKind {
         match self {
             Self::Namespaced => "federatedobjects",
             Self::Cluster => "clusterfederatedobjects",
-            Self::KubeFed(kind) => &kind.federated.plural_name,
+            Self::Foreign(kind) => &kind.plural,
         }
     }
 
     pub fn group_version(&self) -> (&str, &str) {
         match self {
             Self::Namespaced | Self::Cluster => split_api_version(API_VERSION),
-            Self::KubeFed(kind) => (&kind.federated.group, &kind.federated.version),
+            Self::Foreign(kind) => (&kind.group, &kind.version),
         }
     }
 
     pub fn is_namespaced(&self) -> bool {
         match self {
-            Self::KubeFed(kind) => kind.federated.scope == kubefed::api::Scope::Namespaced,
+            Self::Foreign(kind) => kind.is_namespaced,
             native => *native == Self::Namespaced,
         }
     }
 
     pub fn finalizer(&self) -> &'static str {
-        if matches!(self, Self::KubeFed(_)) { kubefed::FINALIZER } else { FINALIZER }
+        if let Self::Foreign(kind) = self { kind.finalizer } else { FINALIZER }
+    }
+
+    pub fn is_native(&self) -> bool {
+        !matches!(self, Self::Foreign(_))
     }
 }
 

@@ -18,6 +18,10 @@ pub mod copy;
 #[doc(hidden)]
 pub mod dependencies;
 #[doc(hidden)]
+pub mod dialect;
+#[doc(hidden)]
+pub mod extension;
+#[doc(hidden)]
 pub mod failure;
 #[doc(hidden)]
 pub mod fleet;
@@ -39,6 +43,8 @@ pub mod mapping;
 pub mod marks;
 #[doc(hidden)]
 pub mod member;
+#[doc(hidden)]
+pub mod object;
 #[doc(hidden)]
 pub mod observation;
 #[doc(hidden)]

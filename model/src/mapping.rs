@@ -14,7 +14,7 @@ use crate::{
     fleet::NamespaceTemplate,
     identity::{Digest, HubId, ResourceId},
     marks::HUB_LABEL,
-    order::{Order, Report},
+    order::{Order, renamed},
     pointer,
     render::Resource,
 };
@@ -23,14 +23,6 @@ use crate::{
 const SOURCE: &str = "fleetsync.dev/source-namespace";
 const MAX_NAME: usize = 63;
 const HASH_DIGITS: usize = 16;
-
-/// The hub's names for what one order calls otherwise. Most orders have none.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sources {
-    namespaces: BTreeMap<Arc<str>, Arc<str>>,
-    /// Resources that have turned out to be cluster-scoped, with the ids that they had before.
-    cluster_scoped: BTreeMap<ResourceId, ResourceId>,
-}
 
 /// Drops the namespace of the resources that the member holds at cluster scope, as kubectl does. `None` if none has one.
 ///
@@ -75,14 +67,6 @@ pub fn without_namespaces(order: &Order, is_cluster_scoped: impl Fn(&ResourceId)
 /// The namespace that `id` is, or is in.
 pub fn namespace_of(id: &ResourceId) -> Option<&Arc<str>> {
     if id.is_namespace() { Some(&id.name) } else { id.namespace.as_ref() }
-}
-
-fn renamed(id: &ResourceId, rename: impl FnOnce(&Arc<str>) -> Arc<str>) -> ResourceId {
-    let mut id = id.clone();
-    if let Some(namespace) = if id.is_namespace() { Some(&mut id.name) } else { id.namespace.as_mut() } {
-        *namespace = rename(namespace);
-    }
-    id
 }
 
 fn move_subject(subject: &mut Value, from: &str, to: &str) {
@@ -151,30 +135,6 @@ impl NamespaceTemplate {
     }
 }
 
-impl Sources {
-    pub fn of(&self, namespace: &str) -> Option<&Arc<str>> {
-        self.namespaces.get(namespace)
-    }
-
-    /// What the hub calls a resource of the order.
-    pub fn id(&self, id: &ResourceId) -> ResourceId {
-        renamed(self.cluster_scoped.get(id).unwrap_or(id), |namespace| self.of(namespace).unwrap_or(namespace).clone())
-    }
-
-    pub fn report(&self, mut report: Report) -> Report {
-        let failed = report.failures.iter_mut().filter_map(|failure| failure.resource.as_mut());
-        let differing = report.drifted.iter_mut().chain(&mut report.diffed).map(|difference| &mut difference.resource);
-        failed
-            .chain(differing)
-            .chain(report.jobs.iter_mut().map(|run| &mut run.resource))
-            .for_each(|id| *id = self.id(id));
-        for ids in [&mut report.gone, &mut report.kept, &mut report.abandoned, &mut report.idle] {
-            *ids = ids.iter().map(|id| self.id(id)).collect();
-        }
-        report
-    }
-}
-
 pub fn record_source(namespace: &mut Value, source: &str) {
     namespace["metadata"]["annotations"][SOURCE] = source.into();
 }
@@ -206,7 +166,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{identity::is_dns_label, testing::seeded};
+    use crate::{identity::is_dns_label, order::Report, testing::seeded};
 
     fn template() -> NamespaceTemplate {
         NamespaceTemplate("hub1-${namespace}".into())

@@ -20,7 +20,7 @@ pub enum Duty {
 impl Shard {
     /// The one that the label asks for. No operator need run it.
     pub fn of(object: &HubObject) -> Self {
-        Self(object.metadata.labels.get(LABEL).filter(|_| object.kubefed.is_none()).cloned().unwrap_or_default())
+        Self(object.metadata.labels.get(LABEL).filter(|_| object.id.kind.is_native()).cloned().unwrap_or_default())
     }
 
     pub fn duty(&self, object: &HubObject) -> Duty {

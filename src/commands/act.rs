@@ -111,10 +111,10 @@ pub async fn approve(options: &Approve) -> anyhow::Result<()> {
             "no removal is held under the id {id:?}, and no stage of that name waits; `fleetsync status -A` shows what is"
         );
     };
-    if object.kubefed.is_some() {
+    if object.kubefed().is_some() {
         for (object, _) in held
             .clone()
-            .filter(|(object, eviction)| object.kubefed.is_some() && brake::is_approved_by(id, &object.id, eviction))
+            .filter(|(object, eviction)| object.kubefed().is_some() && brake::is_approved_by(id, &object.id, eviction))
         {
             let patch = json!({"metadata": {"annotations": {kubefed::APPROVALS: with_id(&spec(object)?.approvals, id).join(",")}}});
             hub.patch_in(objects_of(&object.id.kind, object.id.namespace.as_deref())?, &object.metadata, patch).await?;

@@ -235,7 +235,7 @@ impl Hub {
     ) -> anyhow::Result<Vec<HubObject>> {
         let mut objects = Vec::new();
         for kind in kinds {
-            let decode = |json: &str| HubObject::decode(kind.clone(), json);
+            let decode = |json: &str| fleetsync_model::kubefed::decode_any(kind, json);
             match self.list_labelled(objects_of(kind, namespace)?, name, self.selector.clone(), decode).await {
                 // Someone with rights in one namespace is not asking about the cluster-wide kind.
                 Err(error)
@@ -244,7 +244,7 @@ impl Hub {
                         && namespace.is_some()
                         && kinds.len() > 1 => {}
                 // A FederatedTypeConfig may come before its CRD.
-                Err(error) if error.is::<NotInstalled>() && matches!(kind, ObjectKind::KubeFed(_)) => {}
+                Err(error) if error.is::<NotInstalled>() && !kind.is_native() => {}
                 listed => objects.extend(listed?),
             }
         }
@@ -284,7 +284,7 @@ impl Hub {
     pub async fn find_one(&self, reference: &str) -> anyhow::Result<HubObject> {
         let object = self.find_one_of_any_kind(reference).await?;
         ensure!(
-            object.kubefed.is_none(),
+            object.kubefed().is_none(),
             "{} is one of KubeFed's; `fleetsync kubefed convert` makes it native",
             object.id
         );

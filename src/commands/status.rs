@@ -53,7 +53,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let data = json!({
         "leader": leader.ok(),
         "members": Value::from_iter(members.iter().flatten().map(|member| {
-            let kind = if member.kubefed.is_some() { "KubeFedCluster" } else { "MemberCluster" };
+            let kind = if member.kubefed().is_some() { "KubeFedCluster" } else { "MemberCluster" };
             let mut entry = entry(kind, &member.metadata, member.readiness(), json!(member.status));
             (entry["taints"], entry["suspended"]) = (json!(member.facts().taints), member.facts().suspended.into());
             entry
@@ -108,7 +108,7 @@ fn member_table(members: &[MemberRecord], width: Width) -> String {
     }
     let rows = members.iter().map(|member| {
         let (ready, version) = (member.readiness(), member.status.kubernetes_version.clone().unwrap_or_default());
-        let kind = if member.kubefed.is_some() { "KubeFedCluster/" } else { "" };
+        let kind = if member.kubefed().is_some() { "KubeFedCluster/" } else { "" };
         let facts = member.facts();
         let taints = facts.taints.iter().map(|taint| format!("tainted {}:{:?}", taint.key, taint.effect));
         let notes = taints

@@ -34,7 +34,7 @@ pub struct Options {
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let hub = options.scope.connect().await?;
     let object = hub.find_one_of_any_kind(&options.object).await?;
-    if object.kubefed.is_some() {
+    if object.kubefed().is_some() {
         let (plan, member) = hub.kubefed_plan(&object, &options.cluster).await?;
         return explain(options, &object, &member, &plan);
     }
@@ -155,7 +155,7 @@ fn share_rule(object: &HubObject, member: &MemberRecord) -> String {
 }
 
 fn not_selected(object: &HubObject, member: &MemberRecord, plan: &Plan) -> String {
-    if object.kubefed.is_some() {
+    if object.kubefed().is_some() {
         return plan
             .shortfall
             .as_ref()

@@ -8,9 +8,8 @@ use std::{rc::Rc, time::Instant};
 use fleetsync_model::{
     api::{MemberSpec, ProfileRef, SecretRef},
     config::{self, Config},
-    hub::MemberRecord,
+    hub::{Endpoint, MemberRecord},
     identity::Digest,
-    kubefed::api::ClusterSpec,
     member::Route,
     profile,
 };
@@ -68,8 +67,8 @@ async fn from_secret(
     let namespace = secret.namespace.as_ref().unwrap_or(&settings.hub.namespace.0);
     let origin = format!("Secret {namespace}/{}", secret.name);
     let found = hub.secret(namespace, &secret.name).await.map_err(|error| not_read(&origin, error))?;
-    if let Some(cluster) = &record.kubefed {
-        return by_token(origin, found, &cluster.spec);
+    if let Some(endpoint) = &record.endpoint {
+        return by_token(origin, found, endpoint);
     }
     let keys = secret.key.as_deref().map_or(vec!["kubeconfig", "value"], |key| vec![key]);
     let data = found.data.unwrap_or_default();
@@ -83,12 +82,13 @@ async fn from_secret(
     Ok(ConnectionInfo { origin, version, cluster, user, provider: spec.credential_provider.clone() })
 }
 
-fn by_token(origin: String, secret: Secret, spec: &ClusterSpec) -> Result<ConnectionInfo, Denied> {
+fn by_token(origin: String, secret: Secret, endpoint: &Endpoint) -> Result<ConnectionInfo, Denied> {
     let token = secret.data.and_then(|mut data| String::from_utf8(data.remove("token")?.0).ok());
     let token = token.filter(|token| !token.trim().is_empty());
     let token = token.ok_or_else(|| Denied::Invalid(format!("{origin}: it has no key token: add it")))?;
     Ok(ConnectionInfo {
-        cluster: serde_json::from_value(spec.endpoint()).map_err(|error| Denied::Invalid(error.to_string()))?,
+        cluster: serde_json::from_value(endpoint.cluster.clone())
+            .map_err(|error| Denied::Invalid(error.to_string()))?,
         version: secret.metadata.resource_version.unwrap_or_default(),
         user: AuthInfo { token: Some(token.trim().into()), ..AuthInfo::default() },
         provider: None,
@@ -147,8 +147,9 @@ pub async fn connect(
         // Other errors may quote the kubeconfig.
         _ => invalid("its CA, client certificate, token or proxy-url is not usable"),
     };
-    let kubefed = record.kubefed.as_ref().map(|cluster| &cluster.spec);
-    let (endpoint, identity) = (json!(cluster), Digest::of(&json!([cluster, provider, kubefed])));
+    let waivers = record.endpoint.as_ref().map(|endpoint| endpoint.waivers).unwrap_or_default();
+    let (endpoint, identity) =
+        (json!(cluster), Digest::of(&json!([cluster, provider, waivers.subject_name, waivers.validity_period])));
     let credential = Digest::of(&json!(user));
     let mut route = Route { identity, credential, version, renew_at: None };
     let provide = async |name| provide(settings, name, record, &cluster).await;
@@ -187,7 +188,6 @@ pub async fn connect(
     let config = kubeconfig::client_config(cluster, user).await.map_err(|problem| invalid(&problem))?;
     let config::Members { qps, burst, concurrency, timeout, watch_timeout, http2, .. } = settings.members;
     let protocol = if http2 { Protocol::Http2 } else { Protocol::Http1 };
-    let waivers = kubefed.map(ClusterSpec::waivers).unwrap_or_default();
     let limits =
         Limits { qps, burst, concurrency, timeout: timeout.0, watch_timeout: watch_timeout.0, waivers, protocol };
     let connection = Connection::new(config, limits, meters, hub.connection.fence().clone()).map_err(unusable)?;

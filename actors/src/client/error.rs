@@ -6,6 +6,7 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     identity::ResourceId,
     member::ReconcileError,
+    object::WriteError,
 };
 use kube::{client::Body, core::Status};
 use serde_json::json;
@@ -85,6 +86,12 @@ impl ApiError {
             Self::Refused(status) => status.code >= 500 && !fleetsync_model::refusal::is_malformed(status),
             Self::Timeout(_) | Self::Broken(_) | Self::Malformed => true,
         }
+    }
+}
+
+impl From<ApiError> for WriteError {
+    fn from(error: ApiError) -> Self {
+        Self { code: error.code(), message: error.to_string() }
     }
 }
 

@@ -5,17 +5,20 @@
 use std::sync::Arc;
 
 use fleetsync_model::{
-    api::{API_VERSION, FIELD_MANAGER, FederatedStatus},
+    api::{Condition, FIELD_MANAGER, FederatedStatus},
     config::Config,
+    dialect::{Dialect, HubWrite, MemberKind, Native},
+    failure::Failure,
     hub::{HubObject, MemberRecord, Metadata},
     identity::{Digest, HubId, ObjectId, ObjectKind, split_api_version},
-    kubefed,
     pacing::Backoff,
-    status::Event,
+    status::{Event, EventType},
 };
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tracing::Instrument;
 
 use crate::{
     client::{
@@ -26,25 +29,19 @@ use crate::{
     metrics::Metrics,
 };
 
-pub const MEMBERS: &str = "memberclusters";
-pub const KUBEFED_CLUSTERS: &str = "kubefedclusters";
 /// Stores the id when the settings give none.
 const ID_CONFIG_MAP: &str = "fleetsync-hub";
+
+/// Events beyond these are dropped, since no write to a member may wait for the hub.
+const EVENTS_WAITING: usize = 1000;
 
 #[derive(Clone)]
 pub struct Hub {
     pub connection: Connection,
+    pub dialect: Arc<dyn Dialect>,
     pub profile_version: Arc<ServedVersion>,
-}
-
-pub fn members() -> Path {
-    let (group, version) = split_api_version(API_VERSION);
-    Path::collection(group, version, None, MEMBERS)
-}
-
-/// KubeFed's own settings, in its system namespace.
-pub fn kubefed_core(namespace: &str, plural: &str) -> Path {
-    Path::collection(kubefed::CORE_GROUP, "v1beta1", Some(namespace), plural)
+    /// Lets the Events of [`Self::record_soon`] go one at a time.
+    event_queue: Arc<tokio::sync::Mutex<()>>,
 }
 
 pub fn objects(kind: &ObjectKind, namespace: Option<&str>) -> Path {
@@ -94,8 +91,21 @@ impl Hub {
         };
         Ok(Self {
             connection: Connection::new(access, limits, metrics.hub(), Fence::default())?,
+            dialect: Arc::new(Native),
             profile_version: Arc::default(),
+            event_queue: Arc::default(),
         })
+    }
+
+    /// The same hub, for another dialect's kinds.
+    pub fn speaking(&self, dialect: Arc<dyn Dialect>, connection: Connection) -> Self {
+        Self { connection, dialect, ..self.clone() }
+    }
+
+    pub fn members(&self) -> Path {
+        let MemberKind { api_version, plural, namespace, .. } = self.dialect.member_kind();
+        let (group, version) = split_api_version(api_version);
+        Path::collection(group, version, namespace, plural)
     }
 
     /// Waits for the hub if it has to. Fails only if the stored id is unusable.
@@ -164,8 +174,8 @@ impl Hub {
         self.connection.call(Request::delete_record(path, uid)).await.map(drop)
     }
 
-    pub async fn object_call(&self, id: &ObjectId, request: Request) -> Result<HubObject, ApiError> {
-        Ok(HubObject::decode(id.kind.clone(), &self.connection.call(request).await?)?)
+    async fn object_call(&self, id: &ObjectId, request: Request) -> Result<HubObject, ApiError> {
+        Ok(self.dialect.decode_object(&id.kind, &self.connection.call(request).await?)?)
     }
 
     pub async fn read(&self, id: &ObjectId) -> Result<HubObject, ApiError> {
@@ -183,61 +193,63 @@ impl Hub {
         }
     }
 
-    pub async fn set_finalizers(&self, object: &HubObject, finalizers: &[String]) -> Result<HubObject, ApiError> {
-        self.object_call(&object.id, finalizers_request(object_path(&object.id), &object.metadata, finalizers)).await
+    pub async fn add_finalizer(&self, object: &HubObject) -> Result<HubObject, ApiError> {
+        let finalizers = [&object.metadata.finalizers[..], &[object.id.kind.finalizer().into()]].concat();
+        self.write(object, HubWrite::Patch(json!({"metadata": {"finalizers": finalizers}}))).await
     }
 
-    pub async fn set_status(&self, object: &HubObject, status: &FederatedStatus) -> Result<HubObject, ApiError> {
-        let (path, metadata) = (object_path(&object.id), &object.metadata);
-        let request = if object.kubefed.is_some() {
-            let annotations = json!({kubefed::STATE: kubefed::state(object, status)});
-            Request::merge_patch(
-                path,
-                &json!({"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}}),
-            )
-        } else {
+    pub async fn remove_finalizer(&self, object: &HubObject) -> Result<HubObject, ApiError> {
+        let others: Vec<_> =
+            object.metadata.finalizers.iter().filter(|one| *one != object.id.kind.finalizer()).collect();
+        self.write(object, HubWrite::Patch(json!({"metadata": {"finalizers": others}}))).await
+    }
+
+    pub async fn write(&self, object: &HubObject, write: HubWrite) -> Result<HubObject, ApiError> {
+        let (path, version) = (object_path(&object.id), json!(object.metadata.resource_version));
+        let request = match write {
+            HubWrite::Patch(mut patch) => {
+                patch["metadata"]["resourceVersion"] = version;
+                Request::merge_patch(path, &patch)
+            }
+            HubWrite::PatchStatus(status) => Request::merge_patch(
+                path.join("status"),
+                &json!({"metadata": {"resourceVersion": version}, "status": status}),
+            ),
             // The API server does less for this than for a patch, and takes nothing from it but the status.
-            let metadata = json!({"name": metadata.name, "resourceVersion": metadata.resource_version});
-            let body = json!({"apiVersion": API_VERSION, "kind": object.id.kind.name(), "metadata": metadata, "status": status});
-            Request::replace_as(FIELD_MANAGER, path.join("status"), &body)
+            HubWrite::ReplaceStatus(status) => {
+                let (mut body, subject) =
+                    (json!({"metadata": {"name": object.id.name, "resourceVersion": version}}), reference(object));
+                (body["apiVersion"], body["kind"], body["status"]) =
+                    (subject["apiVersion"].clone(), subject["kind"].clone(), status);
+                Request::replace_as(FIELD_MANAGER, path.join("status"), &body)
+            }
         };
         self.object_call(&object.id, request).await
     }
 
-    /// Leaves the rest of the status, and with it the intent, as it is.
-    pub async fn set_conditions(
+    pub async fn set_status(&self, object: &HubObject, status: &FederatedStatus) -> Result<HubObject, ApiError> {
+        self.write(object, self.dialect.status_write(object, status)).await
+    }
+
+    /// Says why nothing is done for the object. The rest of the status, and with it the intent, stays as it is.
+    pub async fn halt(
         &self,
         object: &HubObject,
-        conditions: &[fleetsync_model::api::Condition],
+        conditions: &[Condition],
+        why: &Failure,
     ) -> Result<HubObject, ApiError> {
-        if object.kubefed.is_some() {
-            let (observed_generation, conditions) = (object.metadata.generation, conditions.into());
-            return self
-                .set_status(object, &FederatedStatus { observed_generation, conditions, ..object.status.clone() })
-                .await;
-        }
-        let patch = json!({
-            "metadata": {"resourceVersion": object.metadata.resource_version},
-            "status": {"observedGeneration": object.metadata.generation, "conditions": conditions},
-        });
-        self.object_call(&object.id, Request::merge_patch(object_path(&object.id).join("status"), &patch)).await
+        self.record(object, &Event::new(EventType::Warning, why.reason, &why.message)).await;
+        self.write(object, self.dialect.conditions_write(object, conditions)).await
     }
 
     pub async fn set_member_status(&self, record: &MemberRecord, status: &Value) -> Result<MemberRecord, ApiError> {
-        let metadata = &record.metadata;
-        let write =
-            |collection: Path| self.connection.call(status_request(collection.join(&metadata.name), metadata, status));
-        Ok(match metadata.namespace.as_ref().filter(|_| record.kubefed.is_some()) {
-            Some(namespace) => kubefed::cluster::decode(&write(kubefed_core(namespace, KUBEFED_CLUSTERS)).await?),
-            None => MemberRecord::decode(&write(members()).await?),
-        }?)
+        let request = status_request(self.members().join(&record.metadata.name), &record.metadata, status);
+        Ok(self.dialect.decode_member(&self.connection.call(request).await?)?)
     }
 
     pub async fn set_member_finalizers(&self, record: &MemberRecord, finalizers: &[String]) -> Result<(), ApiError> {
-        self.connection
-            .call(finalizers_request(members().join(&record.metadata.name), &record.metadata, finalizers))
-            .await
-            .map(drop)
+        let request = finalizers_request(self.members().join(&record.metadata.name), &record.metadata, finalizers);
+        self.connection.call(request).await.map(drop)
     }
 
     pub async fn secret(&self, namespace: &str, name: &str) -> Result<Secret, ApiError> {
@@ -249,15 +261,24 @@ impl Hub {
         self.record_on(reference(object), &object.metadata, event).await;
     }
 
+    /// Returns at once.
+    pub fn record_soon(&self, subject: Value, metadata: &Metadata, event: Event) {
+        static WAITING: Semaphore = Semaphore::const_new(EVENTS_WAITING);
+        let Ok(place) = WAITING.try_acquire() else { return };
+        let (hub, metadata) = (self.clone(), metadata.clone());
+        let record = async move {
+            let _turn = (place, hub.event_queue.lock().await);
+            hub.record_on(subject, &metadata, &event).await;
+        };
+        self.connection.0.home.spawn(record.in_current_span());
+    }
+
     /// Logs the event too, since a hub may refuse it, as it does in a namespace that is being deleted.
-    pub async fn record_on(&self, mut subject: Value, metadata: &Metadata, event: &Event) {
+    async fn record_on(&self, mut subject: Value, metadata: &Metadata, event: &Event) {
         let Event { type_, reason, message } = event;
         tracing::info!(reason, "{message}");
         subject["namespace"] = json!(metadata.namespace);
-        let component = match subject["kind"].as_str().filter(|_| subject["apiVersion"] != API_VERSION) {
-            Some(kubefed_kind) => format!("{}-controller", kubefed_kind.to_lowercase()),
-            None => "fleetsync".into(),
-        };
+        let component = self.dialect.event_source(subject["kind"].as_str().unwrap_or_default());
         // The same news gets the same name, so repeating a write does not repeat its events.
         let suffix = Digest::of(&json!([metadata.uid, metadata.generation, reason, message]));
         let prefix = metadata.name[..metadata.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);

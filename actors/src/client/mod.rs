@@ -19,7 +19,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fleetsync_model::{kubefed::cluster::Waivers, refusal};
+use fleetsync_model::{hub::Waivers, refusal};
 use futures::{AsyncBufRead, TryStreamExt};
 use http_body_util::BodyExt;
 use kube::{Client, client::Body, core::Status};

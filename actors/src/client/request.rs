@@ -4,7 +4,6 @@ use std::{fmt::Write, sync::Arc, time::Instant};
 
 use fleetsync_model::{
     api::FIELD_MANAGER,
-    kubefed::api::ApiResource,
     removal::{RemovalPermit, RemovalStep},
     store::Store,
     tenancy::Account,
@@ -36,10 +35,6 @@ impl Path {
             Some(namespace) => base.join("namespaces").join(namespace).join(plural),
             None => base.join(plural),
         }
-    }
-
-    pub fn of(kind: &ApiResource, namespace: Option<&str>) -> Self {
-        Self::collection(&kind.group, &kind.version, namespace, &kind.plural_name)
     }
 
     /// The part of a collection that is in `namespace`. One that is confined to a namespace already stays as it is.

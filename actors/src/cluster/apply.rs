@@ -75,7 +75,7 @@ impl Pass {
         behind: Option<&ResourceId>,
     ) -> Result<(), ReconcileError> {
         let (order, hub, object, id) =
-            (self.order.clone(), self.shared.hub_id.clone(), self.object.clone(), &resource.id);
+            (self.order.clone(), self.services.hub_id.clone(), self.object.clone(), &resource.id);
         let wanted = Wanted::new(Owner { hub: &hub, object: &object }, &order, resource);
         let subject = Subject { kind: self.kind_for(resource).await?, wanted, behind };
         if let Some(live) = self.outcome.memory.take_awaiting_permit(id, Attempt::Apply(resource.digest)) {
@@ -121,7 +121,7 @@ impl Pass {
             }
             (Action::ReportDiff(found), live) => {
                 // No watch shows changes to a resource that lacks our label.
-                self.outcome.retries.push(Instant::now() + self.shared.config.retry.rejected.0);
+                self.outcome.retries.push(Instant::now() + self.services.config.retry.rejected.0);
                 if let Some(live) = live.filter(|_| found.is_empty()) {
                     return self.available(subject, &live.seen);
                 }
@@ -147,7 +147,7 @@ impl Pass {
     }
 
     /// Asks for the watch of a kind that has none, and reports one that fails.
-    pub(super) fn cached(&mut self, kind: &Arc<Kind>, id: &ResourceId) -> Lookup {
+    pub fn cached(&mut self, kind: &Arc<Kind>, id: &ResourceId) -> Lookup {
         let cached = self.session.cache.borrow().look_up(kind, id);
         if let Lookup::Unsynced(trouble) = &cached {
             self.cluster.send(ClusterMessage::Watch(kind.clone()));
@@ -250,7 +250,7 @@ impl Pass {
         }
         let Some(written) = self.write(subject, live.as_ref()).await? else { return Ok(Next::Read) };
         tracing::info!(resource = %id, "repaired");
-        self.outcome.repaired(id, &self.shared.config.retry, now());
+        self.outcome.repaired(id, &self.services.config.retry, now());
         self.in_place(subject, &written)
     }
 
@@ -313,7 +313,7 @@ impl Pass {
         }
     }
 
-    pub(super) async fn kind_for(&mut self, wanted: &Resource) -> Result<Arc<Kind>, ReconcileError> {
+    pub async fn kind_for(&mut self, wanted: &Resource) -> Result<Arc<Kind>, ReconcileError> {
         let Resource { id, version, .. } = wanted;
         let served = self.session.discovery.find(&self.session.connection, &mut self.lookups, id, Some(version)).await;
         Ok(served.map_err(|error| error.about(id, Reason::ApplyRejected))?.for_applying(wanted, &self.order)?)

@@ -47,7 +47,8 @@ impl Pass {
                 let version = live["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
                 let (may_take_long, on_hub) = (observation.has_rule_for(&on_hub), on_hub.clone());
                 let read = move || observation.read(&on_hub, &live);
-                let reading = if may_take_long { self.shared.workers.run(&self.object, read).await } else { read() };
+                let reading =
+                    if may_take_long { self.services.limits.workers.run(&self.object, read).await } else { read() };
                 self.outcome.memory.readings.insert(id.clone(), (version, reading.clone()));
                 reading
             }

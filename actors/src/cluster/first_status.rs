@@ -14,7 +14,7 @@ use crate::client::discovery::Kind;
 impl Pass {
     /// Many kinds never get a status, so the wait has a limit.
     pub(super) fn await_first_status(&mut self, kind: &Kind, copy: &Observed) -> Result<(), Failure> {
-        let (now, limit) = (Instant::now(), self.shared.config.members.first_status_wait.0);
+        let (now, limit) = (Instant::now(), self.services.config.members.first_status_wait.0);
         let created = copy.without_status_since.filter(|_| kind.has_status);
         let left = created.map(|created| first_status_wait(created, limit, Timestamp::now())).unwrap_or_default();
         let waits = &mut self.outcome.memory.first_status_due;

@@ -8,9 +8,9 @@ use std::{
 
 use actix::{ActorFutureExt, AsyncContext, Context, SpawnHandle, WrapFuture};
 use fleetsync_model::{
+    dialect::MemberKind,
     fleet::{Facts, MemberReason},
     hub::MemberRecord,
-    kubefed,
     member::{Health, HealthEffect, Probe},
     staggering::Place,
     status::MemberVerdict,
@@ -20,7 +20,7 @@ use serde_json::json;
 use super::{ClusterActor, Session, cache::Cache, probe::reach};
 use crate::{
     access::{Access, connect},
-    messages::{ClusterMessage, SupervisorMessage},
+    messages::{ClusterMessage, MemberNews},
     task::{Timer, now},
 };
 
@@ -57,12 +57,12 @@ impl ClusterActor {
                     spec.cluster_profile_ref,
                     spec.credential_provider,
                     spec.cluster_id,
-                    record.kubefed.as_ref().map(|cluster| cluster.spec.clone()),
+                    record.endpoint.clone(),
                 )
             })
         };
         let is_newly_accepted =
-            !self.shared.keeps_members() && record.status.cluster_id != self.record.status.cluster_id;
+            !self.services.keeps_members() && record.status.cluster_id != self.record.status.cluster_id;
         let moved = source(&record) != source(&self.record) || is_newly_accepted;
         (self.facts, self.record) = (facts, record);
         self.address.send(ClusterMessage::SyncRecord);
@@ -90,13 +90,13 @@ impl ClusterActor {
 
     /// A fleet is connected one member after another, so that those that an edit needs can go first.
     pub(super) fn plan_first_probe(&mut self) {
-        self.prober.phase = Phase::Queued(self.shared.pacer.connect_queue().join(Instant::now()));
+        self.prober.phase = Phase::Queued(self.services.limits.pacer.connect_queue().join(Instant::now()));
         self.address.send(ClusterMessage::Probe);
     }
 
     pub(super) fn hurry_first_probe(&mut self) {
         if matches!(self.prober.phase, Phase::Queued(_)) {
-            self.shared.pacer.connect_queue().go_first();
+            self.services.limits.pacer.connect_queue().go_first();
             (self.prober.phase, self.prober.timer) = Default::default();
             self.address.send(ClusterMessage::Probe);
         }
@@ -104,7 +104,7 @@ impl ClusterActor {
 
     pub(super) fn probe_in_turn(&mut self, context: &mut Context<Self>) {
         if let Phase::Queued(place) = self.prober.phase
-            && let Err(due) = self.shared.pacer.connect_queue().take_turn(place, Instant::now())
+            && let Err(due) = self.services.limits.pacer.connect_queue().take_turn(place, Instant::now())
         {
             return self.prober.timer.fire_by(due, &self.address, ClusterMessage::Probe);
         }
@@ -115,7 +115,7 @@ impl ClusterActor {
         if matches!(self.prober.phase, Phase::Probing(..)) || self.draining {
             return;
         }
-        let (shared, record, meters) = (self.shared.clone(), self.record.clone(), self.meters.requests.clone());
+        let (services, record, meters) = (self.services.clone(), self.record.clone(), self.meters.requests.clone());
         let (current, started) = (self.prober.access.clone(), Instant::now());
         let Health { route_is_proven, is_refused, .. } = self.health;
         let attempt = async move {
@@ -124,10 +124,10 @@ impl ClusterActor {
                     Some(access) if route_is_proven && access.route.renew_at.is_none_or(|due| due > started) => {
                         Ok(access)
                     }
-                    _ => connect(&shared.hub, &shared.config, &record, current, is_refused, meters).await,
+                    _ => connect(&services.hub, &services.config, &record, current, is_refused, meters).await,
                 }
             };
-            reach(&shared.config, &record, access).await
+            reach(&services.config, &record, access).await
         };
         let probing = attempt.into_actor(self).map(move |(probe, access), actor, context| {
             if let (Phase::Probing(_, announced), false) = (std::mem::take(&mut actor.prober.phase), actor.draining) {
@@ -144,12 +144,12 @@ impl ClusterActor {
             Probe::Busy(error, _) => tracing::warn!(error, "the member is too busy for a probe; trying again"),
             Probe::Passed { .. } | Probe::Failed(..) => {}
         }
-        let (config, now, route) = (&self.shared.config, now(), access.as_ref().map(|access| access.route.clone()));
+        let (config, now, route) = (&self.services.config, now(), access.as_ref().map(|access| access.route.clone()));
         let due = self.health.next_probe(&probe, route.as_ref(), config, now);
         self.prober.timer.fire_by(on_tick(due, config.health.interval.0), &self.address, ClusterMessage::Probe);
         self.prober.access = access.or(self.prober.access.take());
 
-        let pin = |found: &str| self.shared.store.lock().pin_identity(found, &self.name);
+        let pin = |found: &str| self.services.store.lock().pin_identity(found, &self.name);
         for effect in self.health.probed((probe, route), &self.record, config, pin, now) {
             match effect {
                 HealthEffect::Answered => self.member_answered(started, context),
@@ -162,8 +162,7 @@ impl ClusterActor {
                     self.sweep(context);
                 }
                 HealthEffect::TellSupervisor(contact, outages) => {
-                    let (cluster, from) = (self.name.clone(), self.incarnation);
-                    self.supervisor.send(SupervisorMessage::HealthChanged { cluster, from, contact, outages });
+                    (self.tell_supervisor)(MemberNews::Health { contact, outages })
                 }
             }
         }
@@ -186,7 +185,7 @@ impl ClusterActor {
             connection: access.connection.clone(),
             cluster_id: self.health.learned.cluster_id.clone(),
             discovery: Default::default(),
-            cache: Cache::new(self.shared.interner.clone()).into(),
+            cache: Cache::new(self.services.limits.interner.clone()).into(),
         }));
         self.work.connected();
     }
@@ -196,21 +195,28 @@ impl ClusterActor {
             MemberReason::Connected => tracing::info!("the member is ready"),
             reason => tracing::warn!(?reason, cause = verdict.ready.message, "the member is not ready"),
         }
-        if let Some((state, warning)) = self.shared.kubefed.as_ref().zip(kubefed::cluster::warning(verdict)) {
-            let subject = json!({"apiVersion": format!("{}/v1beta1", kubefed::CORE_GROUP), "kind": "KubeFedCluster", "name": self.name, "uid": self.record.metadata.uid});
-            state.record_on(subject, &self.record.metadata, warning);
+        let (hub, metadata) = (&self.services.hub, &self.record.metadata);
+        if let Some(event) = hub.dialect.member_event(verdict) {
+            let MemberKind { api_version, name: kind, .. } = hub.dialect.member_kind();
+            hub.record_soon(
+                json!({"apiVersion": api_version, "kind": kind, "name": self.name, "uid": metadata.uid}),
+                metadata,
+                event,
+            );
         }
     }
 
     /// A write that fails is tried again at the next probe or change of the record.
     pub(super) fn publish_status(&mut self, context: &mut Context<Self>) {
-        let may_write = !self.prober.is_publishing && !self.draining && self.shared.keeps_members();
+        let may_write = !self.prober.is_publishing && !self.draining && self.services.keeps_members();
         let verdict = self.health.verdict.as_ref().filter(|_| may_write);
-        let Some(status) = verdict.and_then(|verdict| verdict.status_for(&self.record, &self.health.learned)) else {
+        let Some(status) = verdict
+            .and_then(|verdict| self.services.hub.dialect.member_status(&self.record, verdict, &self.health.learned))
+        else {
             return;
         };
         self.prober.is_publishing = true;
-        let (hub, record) = (self.shared.hub.clone(), self.record.clone());
+        let (hub, record) = (self.services.hub.clone(), self.record.clone());
         let write = async move { (hub.set_member_status(&record, &status).await, record) };
         context.spawn(write.into_actor(self).map(|(outcome, based_on), actor, context| {
             actor.prober.is_publishing = false;

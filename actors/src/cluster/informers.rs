@@ -11,8 +11,6 @@ use fleetsync_model::{
     copy::Observed,
     failure::{Failure, Reason},
     identity::ResourceId,
-    kubefed::MANAGED,
-    marks::HUB_LABEL,
     member::{Lane, Slot},
     order::Order,
 };
@@ -52,15 +50,13 @@ impl Informers {
 impl ClusterActor {
     pub(super) fn start_informer(&mut self, kind: Arc<Kind>, context: &mut Context<Self>) {
         let Some(session) = self.session.as_ref().filter(|_| !self.informers.kinds.contains_key(&kind)) else { return };
-        let (namespace, label) = match &self.shared.kubefed {
-            Some(state) => (state.settings.confined_to(), format!("{MANAGED}=true")),
-            None => (None, format!("{HUB_LABEL}={}", self.shared.hub_id.as_str())),
-        };
+        let (namespace, label) = self.services.hub.dialect.copies(&self.services.hub_id);
         let request = Request::get(kind.within(namespace)).with("labelSelector", label);
-        let (decoded, interner, pacer) = (kind.clone(), self.shared.interner.clone(), self.shared.pacer.clone());
+        let (decoded, interner, pacer) =
+            (kind.clone(), self.services.limits.interner.clone(), self.services.limits.pacer.clone());
         let decode = move |json: &str| Ok(decoded.observe(json).map(|copy| interner.share(copy)));
         let events =
-            watch_in_turn(pacer, session.connection.clone(), request, self.shared.config.retry.clone(), decode);
+            watch_in_turn(pacer, session.connection.clone(), request, self.services.config.retry.clone(), decode);
         let watched = kind.clone();
         let informer =
             events.into_actor(self).map(move |event, actor, context| actor.copies_changed(&watched, event, context));
@@ -135,7 +131,7 @@ impl ClusterActor {
         let Some(session) = self.session.as_ref().filter(|_| self.informers.definitions.is_none()) else { return };
         let request = Request::get(Path::collection("apiextensions.k8s.io", "v1", None, "customresourcedefinitions"))
             .metadata_only();
-        let events = watch(session.connection.clone(), request, self.shared.config.retry.clone(), |_| Ok(()));
+        let events = watch(session.connection.clone(), request, self.services.config.retry.clone(), |_| Ok(()));
         let informer = events.into_actor(self).map(|event, actor, _| {
             if matches!(event, Event::Listed { .. } | Event::Applied(())) {
                 actor.work.wake(Lane::Retry, Slot::awaits_definition);
@@ -148,14 +144,14 @@ impl ClusterActor {
     pub(super) fn stop_unused_informers(&mut self, context: &mut Context<Self>) {
         let Some(session) = &self.session else { return };
         // This runs at each probe, and most have nothing to find.
+        let swept = self.services.propagation.swept_kinds();
         if !std::mem::take(&mut self.work.slots.has_lost_users)
             && self.informers.definitions.is_none()
-            && self.shared.kubefed.is_none()
+            && swept.is_none()
         {
             return;
         }
-        let swept = self.shared.kubefed.as_ref().map(|state| state.types.lock().clone()).unwrap_or_default();
-        let swept = swept.iter().map(|kind| (kind.target.group.as_str(), kind.target.kind.as_str()));
+        let swept = swept.iter().flatten().map(|(group, kind)| (group.as_str(), kind.as_str()));
         let used: HashSet<_> = self.work.slots.resources().map(ResourceId::group_kind).chain(swept).collect();
         for (kind, handle) in
             self.informers.kinds.extract_if(|kind, _| !used.contains(&(kind.group.as_str(), kind.name.as_str())))

@@ -11,54 +11,88 @@ mod informers;
 mod inspect;
 mod interner;
 mod jobs;
-mod kubefed;
 mod namespaces;
 mod pass;
 mod permit;
 mod probe;
+mod propagation;
 mod recreate;
 mod registrar;
 mod remove;
-mod sweep;
 mod work;
 
 use std::{cell::RefCell, rc::Rc, sync::Arc, time::Instant};
 
 use actix::{Actor, Context, Handler};
 use fleetsync_model::{
+    config::Config,
     fleet::Facts,
     hub::MemberRecord,
-    identity::{ClusterName, Incarnation},
+    identity::{ClusterName, HubId},
     member::{Health, Lane, Work},
+    store::Store,
 };
+use parking_lot::Mutex;
 
+pub use cache::Lookup;
 pub use concurrency::ConcurrencyBudget;
 pub use inspect::{Change, Inspector, MemberView};
 pub use interner::Interner;
+pub use pass::{ATTEMPTS, Pass};
+pub use propagation::{Attempted, NativePropagation, Propagation, Sweep};
 
 use crate::{
-    client::{Connection, Limiter, discovery::Discovery},
-    messages::{ClusterMessage, ObjectMessage, SupervisorMessage},
+    client::{Connection, Limiter, Pacer, discovery::Discovery, hub::Hub},
+    confirmer::Confirmer,
+    messages::{ClusterMessage, MemberNews, ObjectMessage},
     metrics::MemberMeters,
-    operator::Shared,
     supervision::Address,
     task::Timer,
+    workers::Workers,
 };
 
+/// What the cluster actors of one dialect work with.
+pub struct Services {
+    pub config: Arc<Config>,
+    pub hub: Hub,
+    pub hub_id: HubId,
+    pub store: Arc<Mutex<Store>>,
+    pub confirmer: Arc<Confirmer>,
+    pub propagation: Box<dyn Propagation>,
+    pub limits: FleetLimits,
+}
+
+/// What bounds the memory and the CPU of all members together.
+#[derive(Clone, Default)]
+pub struct FleetLimits {
+    pub interner: Interner,
+    pub pacer: Pacer,
+    pub concurrency: ConcurrencyBudget,
+    pub workers: Arc<Workers>,
+}
+
+impl Services {
+    /// One shard writes the members' status, finalizers and ClusterProfiles.
+    pub fn keeps_members(&self) -> bool {
+        self.config.hub.shard.is_main()
+    }
+}
+
+pub type TellSupervisor = Arc<dyn Fn(MemberNews) + Send + Sync>;
+
 /// What is known of a member while it is ready. An outage throws it all away.
-struct Session {
-    connection: Connection,
+pub struct Session {
+    pub connection: Connection,
     cluster_id: Option<String>,
-    discovery: Discovery,
-    cache: RefCell<cache::Cache>,
+    pub discovery: Discovery,
+    pub cache: RefCell<cache::Cache>,
 }
 
 pub struct ClusterActor {
     name: ClusterName,
-    incarnation: Incarnation,
-    shared: Arc<Shared>,
+    services: Arc<Services>,
     meters: MemberMeters,
-    supervisor: Address<SupervisorMessage>,
+    tell_supervisor: TellSupervisor,
     address: Address<ClusterMessage>,
     record: Arc<MemberRecord>,
     facts: Arc<Facts>,
@@ -77,23 +111,21 @@ pub struct ClusterActor {
 
 impl ClusterActor {
     pub(crate) fn new(
-        shared: Arc<Shared>,
+        services: Arc<Services>,
         meters: MemberMeters,
-        supervisor: Address<SupervisorMessage>,
+        tell_supervisor: TellSupervisor,
         address: Address<ClusterMessage>,
-        incarnation: Incarnation,
         record: Arc<MemberRecord>,
         facts: Arc<Facts>,
     ) -> Self {
         Self {
             name: record.metadata.name.as_str().into(),
             facts,
-            retry_budget: Limiter::new(shared.config.retry.qps, shared.config.retry.burst),
-            work: Work::new(shared.config.members.timeout.0),
-            incarnation,
-            shared,
+            retry_budget: Limiter::new(services.config.retry.qps, services.config.retry.burst),
+            work: Work::new(services.config.members.timeout.0),
+            services,
             meters,
-            supervisor,
+            tell_supervisor,
             address,
             record,
             health: Health::default(),

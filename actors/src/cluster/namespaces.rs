@@ -30,7 +30,7 @@ impl Pass {
             Err(error) if error.code() == Some(404) => return Ok(()),
             live => live.map_err(|error| subject.refused(&error))?,
         };
-        mapping::check_source(id, &live, &self.shared.hub_id, source)?;
+        mapping::check_source(id, &live, &self.services.hub_id, source)?;
         self.checked_namespaces.extend((!id.is_namespace()).then(|| name.clone()));
         Ok(())
     }
@@ -41,7 +41,7 @@ impl Pass {
             let message = "its namespace does not exist, and a tenant's object creates none: ask an administrator";
             return Err(subject.fails(Reason::NamespaceNotReady, message));
         }
-        let mut namespace = marks::implicit_namespace(&self.shared.hub_id, name);
+        let mut namespace = marks::implicit_namespace(&self.services.hub_id, name);
         self.order.sources.of(name).inspect(|source| mapping::record_source(&mut namespace, source));
         match self.call(Request::create(namespaces(), &namespace)).await {
             Err(error) if error.code() != Some(409) => Err(subject.refused(&error)),

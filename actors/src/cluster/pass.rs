@@ -13,7 +13,7 @@ use fleetsync_model::{
 };
 use serde_json::Value;
 
-use super::Session;
+use super::{Services, Session};
 use crate::{
     client::{
         ApiError,
@@ -21,7 +21,6 @@ use crate::{
         request::Request,
     },
     messages::ClusterMessage,
-    operator::Shared,
     supervision::Address,
     task::now,
 };
@@ -30,8 +29,8 @@ use crate::{
 pub const ATTEMPTS: usize = 4;
 
 pub struct Pass {
-    pub shared: Arc<Shared>,
-    pub(super) session: Rc<Session>,
+    pub services: Arc<Services>,
+    pub session: Rc<Session>,
     pub cluster: Address<ClusterMessage>,
     pub facts: Arc<Facts>,
     pub object: ObjectId,
@@ -53,7 +52,7 @@ impl Pass {
             // A copy that is looked for at the wrong scope would seem to be gone.
             Err(_) => {
                 self.absence_is_proof = false;
-                self.outcome.retries.push(Instant::now() + self.shared.config.retry.max_backoff.0);
+                self.outcome.retries.push(Instant::now() + self.services.config.retry.max_backoff.0);
             }
         }
         if lane == Lane::Resync && self.is_any_list_due().await {
@@ -80,17 +79,13 @@ impl Pass {
     }
 
     async fn carry_out(&mut self) -> Result<(), Failure> {
-        let order = self.order.clone();
+        let (order, services) = (self.order.clone(), self.services.clone());
         let mut behind = None;
         for wave in order.apply.chunk_by(|a, b| a.wave == b.wave) {
             for resource in wave {
                 let attempt = Attempt::Apply(resource.digest);
                 if !self.outcome.refusal_stands(&resource.id, attempt, Instant::now()) {
-                    let result = match &order.policy.kubefed {
-                        // Boxed, so that a native pass does not carry its state.
-                        Some(handling) => Box::pin(self.propagate(resource, handling)).await,
-                        None => self.apply(resource, behind.as_ref()).await,
-                    };
+                    let result = services.propagation.apply(self, resource, behind.as_ref()).await;
                     let result = self.examine(resource, result).await;
                     self.note((&resource.id, attempt), result)?;
                 }
@@ -132,11 +127,11 @@ impl Pass {
     }
 
     fn note(&mut self, attempt: (&ResourceId, Attempt), result: Result<(), ReconcileError>) -> Result<(), Failure> {
-        self.outcome.note(attempt, result, &self.shared.config.retry, now())
+        self.outcome.note(attempt, result, &self.services.config.retry, now())
     }
 
     pub fn owner(&self) -> Owner<'_> {
-        Owner { hub: &self.shared.hub_id, object: &self.object }
+        Owner { hub: &self.services.hub_id, object: &self.object }
     }
 
     /// An order that was replaced sends no more.

@@ -38,16 +38,16 @@ impl Pass {
     }
 
     /// `None` if the copy is not ours.
-    pub(super) async fn permit(
+    pub async fn permit(
         &mut self,
         live: &Rc<Observed>,
         attempt: Attempt,
         waits_for: Option<&Failure>,
         decide: impl FnOnce(Disposal, Option<ObjectId>) -> RemovalStep,
     ) -> Result<Option<RemovalPermit>, ReconcileError> {
-        let (id, settle) = (&live.id, self.shared.config.brake.settle.0);
+        let (id, settle) = (&live.id, self.services.config.brake.settle.0);
         let answer = removal::permit(
-            &self.shared.store.lock(),
+            &self.services.store.lock(),
             &self.removal(id, attempt, waits_for),
             decide,
             settle,
@@ -62,7 +62,7 @@ impl Pass {
             Err(Denial::Unconfirmed(last_error)) => {
                 let (cluster, object) = (self.cluster.clone(), self.object.clone());
                 let wake = move || cluster.send(ClusterMessage::Confirmed(object));
-                self.shared.confirmer.ask(&self.object, &self.facts.name, wake);
+                self.services.confirmer.ask(&self.object, &self.facts.name, wake);
                 self.outcome.memory.awaiting_permit = Some((attempt, live.clone()));
                 self.outcome.awaits_hub = last_error.is_none();
                 let cause = last_error.map(|error| format!(": {error}")).unwrap_or_default();
@@ -78,10 +78,10 @@ impl Pass {
 
     /// When the removal of `id` will have settled, if that is not yet.
     pub(super) fn settles_at(&self, id: &ResourceId) -> Option<Instant> {
-        let store = self.shared.store.lock();
+        let store = self.services.store.lock();
         let order = store.freshness.last_order(&self.object, &self.facts.name)?;
         order
-            .settled_at(&self.order.sources.id(id), self.shared.config.brake.settle.0)
+            .settled_at(&self.order.sources.id(id), self.services.config.brake.settle.0)
             .filter(|&end| end > Instant::now())
     }
 
@@ -96,20 +96,19 @@ impl Pass {
 
     /// The heir's own actor may be held back, parked or in another shard, so this writes for it.
     async fn record_handover(&self, heir: &HubObject, id: &ResourceId) -> Result<(), ApiError> {
-        let (hub, mut heir) = (&self.shared.hub, heir.clone());
+        let (hub, mut heir) = (&self.services.hub, heir.clone());
         if !heir.has_finalizer() {
-            let finalizers = [&heir.metadata.finalizers[..], &[heir.id.kind.finalizer().into()]].concat();
-            heir = hub.set_finalizers(&heir, &finalizers).await?;
+            heir = hub.add_finalizer(&heir).await?;
         }
         let status = removal::record_handover(&heir, &self.facts.name, &self.order.sources.id(id));
         hub.set_status(&heir, &status).await.map(drop)
     }
 
-    pub(super) fn removal_request(&self, kind: &Kind, id: &ResourceId, permit: RemovalPermit) -> Request {
+    pub fn removal_request(&self, kind: &Kind, id: &ResourceId, permit: RemovalPermit) -> Request {
         if let Some(heir) = permit.step().heir() {
             self.cluster.send(ClusterMessage::HandingOver(heir.clone()));
         }
         self.session.cache.borrow_mut().evict(id);
-        Request::remove(kind.path(id), permit, self.shared.store.clone())
+        Request::remove(kind.path(id), permit, self.services.store.clone())
     }
 }

@@ -43,7 +43,7 @@ fn may_stay_unpinned(record: &MemberRecord) -> bool {
 }
 
 /// A namespaced control plane's credential could not show the cluster's identity, and there is no place to pin it.
-async fn as_kubefed(
+async fn without_identity(
     health: Result<String, ApiError>,
     version: impl Future<Output = Result<String, ApiError>>,
 ) -> Probe {
@@ -61,8 +61,8 @@ async fn as_kubefed(
 
 async fn probe(settings: &Config, record: &MemberRecord, connection: &Connection) -> Probe {
     let get = |path| connection.call_now(Request::get(path), settings.health.timeout.0);
-    if record.kubefed.is_some() {
-        return as_kubefed(get(Path::root("healthz")).await, get(Path::root("version"))).await;
+    if record.endpoint.is_some() {
+        return without_identity(get(Path::root("healthz")).await, get(Path::root("version"))).await;
     }
     let passed = async {
         get(Path::root("readyz")).await?;

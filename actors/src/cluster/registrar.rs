@@ -15,11 +15,10 @@ use fleetsync_model::{
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::ClusterActor;
+use super::{ClusterActor, Services};
 use crate::{
-    client::{ApiError, hub},
-    messages::{ClusterMessage, SupervisorMessage},
-    operator::Shared,
+    client::ApiError,
+    messages::{ClusterMessage, MemberNews},
     task::Timer,
 };
 
@@ -47,7 +46,7 @@ enum Outcome {
 
 /// What one round works from.
 struct Round {
-    shared: Arc<Shared>,
+    services: Arc<Services>,
     record: Arc<MemberRecord>,
     facts: Arc<Facts>,
     learned: Learned,
@@ -57,10 +56,10 @@ struct Round {
 
 impl Round {
     async fn run(&self) -> Result<Outcome, ApiError> {
-        let (Shared { hub, config, store, .. }, record) = (&*self.shared, &*self.record);
+        let (Services { hub, config, store, .. }, record) = (&*self.services, &*self.record);
         let (settings, mut finalizers) = (&config.cluster_profiles, record.metadata.foreign_finalizers());
         match (record.departure(), &record.spec) {
-            (None, _) if !self.shared.keeps_members() => return Ok(Outcome::Nothing),
+            (None, _) if !self.services.keeps_members() => return Ok(Outcome::Nothing),
             (None, Err(_)) => return Ok(Outcome::Nothing),
             (None, Ok(spec)) => {
                 match (settings.enabled || spec.on_leave == OnLeave::Delete, record.metadata.has_finalizer()) {
@@ -75,17 +74,19 @@ impl Round {
                 let has_copies = !self.facts.leaving || store.lock().evictions.is_reached(&self.facts.name);
                 if departure == OnLeave::Delete
                     && has_copies
-                    && !hub.is_being_uninstalled(split_api_version(API_VERSION).0, hub::MEMBERS).await?
+                    && !hub
+                        .is_being_uninstalled(split_api_version(API_VERSION).0, hub.dialect.member_kind().plural)
+                        .await?
                 {
                     return Ok(Outcome::Evacuating);
                 }
-                if !self.shared.keeps_members() {
+                if !self.services.keeps_members() {
                     return Ok(Outcome::Nothing);
                 }
                 if settings.enabled
                     && let Some(profiles) = hub.profiles(&settings.namespace.0).await?
                 {
-                    profiles.withdraw(&record.metadata.name, &self.shared.hub_id).await?;
+                    profiles.withdraw(&record.metadata.name, &self.services.hub_id).await?;
                 }
             }
         }
@@ -93,13 +94,13 @@ impl Round {
     }
 
     async fn publish(&self) -> Result<ProfileReason, ApiError> {
-        let settings = &self.shared.config.cluster_profiles;
-        let Some(profiles) = self.shared.hub.profiles(&settings.namespace.0).await? else {
+        let settings = &self.services.config.cluster_profiles;
+        let Some(profiles) = self.services.hub.profiles(&settings.namespace.0).await? else {
             return Ok(ProfileReason::KindNotServed);
         };
         let subject = Subject {
             record: &self.record,
-            hub: &self.shared.hub_id,
+            hub: &self.services.hub_id,
             learned: &self.learned,
             verdict: self.verdict.as_ref(),
             endpoint: self.endpoint.as_deref(),
@@ -116,7 +117,7 @@ impl ClusterActor {
         }
         self.registrar.activity = Activity::Busy;
         let round = Round {
-            shared: self.shared.clone(),
+            services: self.services.clone(),
             record: self.record.clone(),
             facts: self.facts.clone(),
             learned: self.health.learned.clone(),
@@ -133,7 +134,7 @@ impl ClusterActor {
     }
 
     fn record_synced(&mut self, outcome: Result<Outcome, ApiError>) {
-        let config = &self.shared.config;
+        let config = &self.services.config;
         let place = format!("ClusterProfile {}/{}", config.cluster_profiles.namespace.0, self.name);
         let tried = match &outcome {
             Ok(Outcome::Published(reason @ ProfileReason::Published)) => Some((*reason, place)),
@@ -163,9 +164,7 @@ impl ClusterActor {
             + self.registrar.backoff.next(config.retry.min_backoff.0, config.health.interval.0, fastrand::f64());
         self.registrar.timer.fire_by(due, &self.address, ClusterMessage::SyncRecord);
         match outcome {
-            Ok(Outcome::Evacuating) => {
-                self.supervisor.send(SupervisorMessage::Leaving(self.name.clone(), self.incarnation))
-            }
+            Ok(Outcome::Evacuating) => (self.tell_supervisor)(MemberNews::Leaving),
             Err(error) if error.code() != Some(409) => {
                 tracing::warn!(%error, "cannot update the member's finalizer or ClusterProfile; trying again");
                 self.address.note_error(&format!("the hub: {error}"), Some(due));

@@ -26,17 +26,14 @@ impl Pass {
         disposal: Disposal,
         wait: Option<Failure>,
     ) -> Result<(), ReconcileError> {
-        let outcome = match self.order.policy.kubefed.clone() {
-            Some(handling) => Box::pin(self.retract(id, disposal, &handling, wait)).await,
-            None => self.dispose(id, disposal, wait).await,
-        };
+        let outcome = self.services.clone().propagation.remove(self, id, disposal, wait).await;
         if let Err(mut error) = outcome {
-            let disposal = self.removal(id, Attempt::Remove(disposal), None).disposal(&self.shared.store.lock());
+            let disposal = self.removal(id, Attempt::Remove(disposal), None).disposal(&self.services.store.lock());
             let memory = &mut self.outcome.memory;
             let tries = memory.failed_unmarks.entry(id.clone()).or_default();
             if !abandons(&error, self.order.policy.author, disposal, tries) {
                 let failure = error.failure_mut();
-                if failure.reason == Reason::RemovalRejected && self.order.policy.kubefed.is_none() {
+                if failure.reason == Reason::RemovalRejected && self.object.kind.is_native() {
                     let message = format!("{}. To leave it, list it in spec.deletion.keep", failure.message);
                     *failure = Failure::of(id, failure.reason, message);
                 }
@@ -54,7 +51,7 @@ impl Pass {
     }
 
     /// `None` if the member cannot hold such a resource.
-    pub(super) async fn stored_kind(&mut self, id: &ResourceId) -> Result<Option<Arc<Kind>>, ApiError> {
+    pub async fn stored_kind(&mut self, id: &ResourceId) -> Result<Option<Arc<Kind>>, ApiError> {
         Ok(match self.session.discovery.find(&self.session.connection, &mut self.lookups, id, None).await? {
             Served::Yes(kind) if kind.namespaced == id.namespace.is_some() => Some(kind),
             _ => None,
@@ -79,7 +76,7 @@ impl Pass {
     }
 
     /// Succeeds once a read shows no copy of ours.
-    async fn dispose(
+    pub(super) async fn dispose(
         &mut self,
         id: &ResourceId,
         disposal: Disposal,
@@ -87,9 +84,9 @@ impl Pass {
     ) -> Result<(), ReconcileError> {
         let refused = |error: ApiError| error.about(id, Reason::RemovalRejected);
         let Some(kind) = self.stored_kind(id).await.map_err(refused)? else { return Ok(()) };
-        let (attempt, shared, object, policy) =
-            (Attempt::Remove(disposal), self.shared.clone(), self.object.clone(), self.order.policy.clone());
-        let owner = Owner { hub: &shared.hub_id, object: &object };
+        let (attempt, services, object, policy) =
+            (Attempt::Remove(disposal), self.services.clone(), self.object.clone(), self.order.policy.clone());
+        let owner = Owner { hub: &services.hub_id, object: &object };
         for _ in 0..=ATTEMPTS {
             let live = match self.outcome.memory.take_awaiting_permit(id, attempt) {
                 None => self.observe(&kind, id).await.map_err(refused)?,

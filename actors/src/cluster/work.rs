@@ -13,7 +13,7 @@ use tracing::Instrument;
 
 use super::{ClusterActor, pass::Pass};
 use crate::{
-    messages::{ClusterMessage, ObjectMessage},
+    messages::{ClusterMessage, ObjectEvent, ObjectMessage},
     supervision::Address,
     task::now,
 };
@@ -36,7 +36,12 @@ impl ClusterActor {
         }
         let capacity = Capacity {
             is_connected: self.session.is_some(),
-            concurrency: self.shared.concurrency.share().min(self.shared.config.members.concurrency.get() as usize),
+            concurrency: self
+                .services
+                .limits
+                .concurrency
+                .share()
+                .min(self.services.config.members.concurrency.get() as usize),
             awaits_list: self.informers.is_any_awaited(),
         };
         let until = loop {
@@ -48,7 +53,8 @@ impl ClusterActor {
         };
         until.inspect(|&due| self.timer.fire_by(due, &self.address, ClusterMessage::Work));
         let is_busy = self.work.queue.running() > 0;
-        self.budget_share = is_busy.then(|| self.budget_share.take().unwrap_or_else(|| self.shared.concurrency.join()));
+        self.budget_share =
+            is_busy.then(|| self.budget_share.take().unwrap_or_else(|| self.services.limits.concurrency.join()));
         self.meters.queue_depth.set(self.work.queue.waiting() as i64);
     }
 
@@ -57,7 +63,7 @@ impl ClusterActor {
         let Assignment { dispatch, lane, memory, superseded, absence_is_proof } = assignment;
         let (id, started) = (dispatch.object.clone(), Instant::now());
         let pass = Pass {
-            shared: self.shared.clone(),
+            services: self.services.clone(),
             session,
             cluster: self.address.clone(),
             facts: self.facts.clone(),
@@ -74,7 +80,8 @@ impl ClusterActor {
         context.spawn(pass.into_actor(self).map(move |outcome, actor, context| {
             actor.meters.dispatch_time.observe(started.elapsed().as_secs_f64());
             actor.meters.repairs.inc_by(outcome.repairs);
-            if let Some((failures, retry_at)) = actor.work.pass_ended(&id, outcome, &actor.shared.config.retry, now()) {
+            if let Some((failures, retry_at)) = actor.work.pass_ended(&id, outcome, &actor.services.config.retry, now())
+            {
                 actor.follow_up(&id, &failures, retry_at, context);
             }
             actor.send_answers();
@@ -114,7 +121,7 @@ impl ClusterActor {
 
     fn send_answers(&mut self) {
         for Answer { to, serial, report } in self.work.answers.drain(..) {
-            to.send(ObjectMessage::Reported { cluster: self.name.clone(), from: self.incarnation, serial, report });
+            to.send(ObjectMessage::Event(ObjectEvent::Reported(self.name.clone(), serial, report)));
         }
     }
 }

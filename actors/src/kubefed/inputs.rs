@@ -4,8 +4,8 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use fleetsync_model::{
     hub::{HubObject, Metadata},
-    identity::ObjectKind,
-    kubefed::{FederatedType, Limit, api::Preference},
+    kubefed::{self, FederatedType, Limit, api::Preference},
+    object::HubWatch,
 };
 use futures::future;
 use parking_lot::Mutex;
@@ -16,9 +16,7 @@ use super::Follower;
 use crate::{
     client::{hub, request::Path, watch::Event},
     confirmer::Concerns,
-    messages::SupervisorMessage,
-    metrics::HubWatch,
-    supervisor::watches::follow,
+    supervisor::FederationEvent,
 };
 
 /// The name of the watch of FederatedNamespaces for their placement. Their propagation has another.
@@ -67,22 +65,22 @@ impl Follower {
             None => map.lock().remove(&key),
         };
         if before != value {
-            self.to.send(SupervisorMessage::Replan(namespace.clone()));
+            self.watcher.to.send(FederationEvent::Replan(namespace.clone()));
         }
     }
 
     pub(super) async fn follow_limits(&self, kind: Arc<FederatedType>, on_listed: impl Fn()) {
-        let (Self { shared, state, to }, object_kind) = (self, ObjectKind::KubeFed(kind.clone()));
+        let (Self { watcher, state }, object_kind) = (self, kind.object_kind());
         let set = |name: &Arc<str>, limit| self.set(&state.limits, name, name.clone(), limit);
-        let decode = |json: &str| HubObject::decode(object_kind.clone(), json);
+        let decode = |json: &str| kubefed::decode(&kind, json);
         let governing = |object: HubObject| {
             let governs = object.id.namespace.as_ref() == Some(&object.id.name);
-            object.kubefed.filter(|_| governs).map(|theirs| (object.id.name, theirs))
+            object.kubefed().filter(|_| governs).map(|theirs| (object.id.name.clone(), theirs.clone()))
         };
         let (deleted, mut unexplained) = mpsc::unbounded_channel();
         let list = HubWatch { kind: LIMITS.into(), namespace: None };
         let path = hub::objects(&object_kind, state.settings.confined_to());
-        let watching = follow(shared, to, (list, Concerns::SameNamespace), path, decode, |event| match event {
+        let watching = watcher.follow((list, Concerns::SameNamespace), path, decode, |event| match event {
             Event::Listed { items, .. } => {
                 let now: HashMap<_, _> = items.into_iter().filter_map(governing).collect();
                 let gone: Vec<_> = state
@@ -111,10 +109,10 @@ impl Follower {
         let confirming = async {
             while let Some(name) = unexplained.recv().await {
                 let is_uninstall = loop {
-                    match shared.hub.is_being_uninstalled(&kind.federated.group, &kind.federated.plural_name).await {
+                    match watcher.hub.is_being_uninstalled(&kind.federated.group, &kind.federated.plural_name).await {
                         Err(error) if error.code() != Some(404) => {
                             tracing::warn!(%error, "cannot read the CRD of FederatedNamespaces; trying again");
-                            tokio::time::sleep(shared.config.health.interval.0).await;
+                            tokio::time::sleep(watcher.config.health.interval.0).await;
                         }
                         answer => break answer.unwrap_or(true),
                     }
@@ -129,7 +127,7 @@ impl Follower {
 
     /// `on_answer` is called once the hub has listed them, or has said that it lacks the kind.
     pub(super) async fn follow_preferences(&self, on_answer: impl Fn()) {
-        let Self { shared, state, to } = self;
+        let Self { watcher, state } = self;
         if !state.settings.schedules {
             return on_answer();
         }
@@ -141,18 +139,20 @@ impl Follower {
             state.settings.confined_to(),
             "replicaschedulingpreferences",
         );
-        follow(shared, to, (list, Concerns::NoRemoval), path, PreferenceObject::decode, |event| match event {
-            Event::Listed { items, .. } => {
-                let mut now: HashMap<_, _> = state.preferences.lock().keys().map(|key| (key.clone(), None)).collect();
-                now.extend(items.into_iter().map(|item| (item.key(), item.spec)));
-                now.into_iter().for_each(|(key, preference)| set(key, preference));
-                on_answer();
-            }
-            Event::Applied(item) => set(item.key(), item.spec),
-            Event::Deleted(item) => set(item.key(), None),
-            Event::Failed(error) if matches!(error.code(), Some(403 | 404)) => on_answer(),
-            Event::Failed(_) | Event::Alive => {}
-        })
-        .await;
+        watcher
+            .follow((list, Concerns::NoRemoval), path, PreferenceObject::decode, |event| match event {
+                Event::Listed { items, .. } => {
+                    let mut now: HashMap<_, _> =
+                        state.preferences.lock().keys().map(|key| (key.clone(), None)).collect();
+                    now.extend(items.into_iter().map(|item| (item.key(), item.spec)));
+                    now.into_iter().for_each(|(key, preference)| set(key, preference));
+                    on_answer();
+                }
+                Event::Applied(item) => set(item.key(), item.spec),
+                Event::Deleted(item) => set(item.key(), None),
+                Event::Failed(error) if matches!(error.code(), Some(403 | 404)) => on_answer(),
+                Event::Failed(_) | Event::Alive => {}
+            })
+            .await;
     }
 }

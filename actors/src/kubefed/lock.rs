@@ -2,20 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use fleetsync_model::kubefed::{
-    CORE_GROUP, Settings,
-    api::Scope,
-    lock::{self, LockHolder, LockObserver},
+use fleetsync_model::{
+    config,
+    kubefed::{
+        CORE_GROUP, Settings,
+        api::Scope,
+        lock::{self, LockHolder, LockObserver},
+    },
 };
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use crate::{
-    client::{
-        ApiError, Fence, Moment, hub,
-        request::{Path, Request},
-    },
-    operator::Shared,
+use crate::client::{
+    ApiError, Fence, Moment,
+    hub::Hub,
+    request::{Path, Request},
 };
 
 /// Polled, since a watch can go deaf. KubeFed's controller lists its members before its first write.
@@ -24,7 +25,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const VALIDITY: Duration = Duration::from_secs(10);
 
 pub struct LockWatch<'a> {
-    shared: &'a Shared,
+    own: &'a config::KubeFed,
+    hub: &'a Hub,
     observers: [LockObserver; 2],
     /// They stand if the KubeFedConfig goes, as it does with KubeFed's chart.
     settings: Option<Settings>,
@@ -43,8 +45,8 @@ impl From<ApiError> for Obstacle {
 }
 
 impl<'a> LockWatch<'a> {
-    pub fn new(shared: &'a Shared) -> Self {
-        Self { shared, observers: Default::default(), settings: None, last_obstacle: None }
+    pub fn new(own: &'a config::KubeFed, hub: &'a Hub) -> Self {
+        Self { own, hub, observers: Default::default(), settings: None, last_obstacle: None }
     }
 
     pub async fn until_clear(&mut self, fence: &Fence) -> Settings {
@@ -86,14 +88,14 @@ impl<'a> LockWatch<'a> {
 
     /// Skips the queue, where it would wait behind the native actors.
     async fn read(&self, collection: Path, name: &str) -> Result<Option<serde_json::Value>, ApiError> {
-        match self.shared.hub.connection.call_now(Request::get(collection.join(name)), VALIDITY / 3).await {
+        match self.hub.connection.call_now(Request::get(collection.join(name)), VALIDITY / 3).await {
             Err(error) if error.is_absence_of(name) => Ok(None),
             text => Ok(Some(serde_json::from_str(&text?)?)),
         }
     }
 
     async fn look(&mut self, fence: &Fence) -> Result<Settings, Obstacle> {
-        let (own, end) = (&self.shared.config.kubefed, Moment::after(VALIDITY));
+        let (own, end) = (self.own, Moment::after(VALIDITY));
         for (index, plural) in lock::PLURALS.into_iter().enumerate() {
             let found = self.read(Path::collection("", "v1", Some(&own.namespace.0), plural), lock::NAME).await?;
             if let Some(holder) =
@@ -105,7 +107,7 @@ impl<'a> LockWatch<'a> {
             }
         }
         fence.open_until(end);
-        let configs = || hub::kubefed_core(&own.namespace.0, "kubefedconfigs");
+        let configs = || super::core_collection(&own.namespace.0, "kubefedconfigs");
         let spec = match (self.read(configs(), Settings::NAME).await?, &self.settings) {
             (Some(mut found), _) => found["spec"].take(),
             (None, Some(settings)) => return Ok(settings.clone()),
@@ -116,7 +118,7 @@ impl<'a> LockWatch<'a> {
                     scope.map_err(|_| Obstacle::Found("DEFAULT_KUBEFED_SCOPE must be Cluster or Namespaced".into()))?;
                 let mut config = json!({"apiVersion": format!("{CORE_GROUP}/v1beta1"), "kind": "KubeFedConfig", "metadata": {"name": Settings::NAME}});
                 config["spec"] = Settings::default_spec(scope);
-                self.shared.hub.create_in(&own.namespace.0, Request::create(configs(), &config)).await?;
+                self.hub.create_in(&own.namespace.0, Request::create(configs(), &config)).await?;
                 config["spec"].take()
             }
         };

@@ -1,129 +1,91 @@
 //! Stands in for KubeFed's controller manager, whenever that is not running.
 //!
-//! Its kinds get the same actors as the native ones, under a second Supervisor. So the two fleets
-//! stay apart, and all work on KubeFed's kinds can stop at once.
+//! Its kinds are a federation of their own under the Supervisor, so all work on them can stop at once.
 
+mod copies;
 mod inputs;
 mod lock;
+mod planning;
+mod sweep;
 mod types;
+mod versions;
 
-use std::{collections::HashMap, future::pending, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, future::pending, sync::Arc};
 
 use fleetsync_model::{
-    hub::{HubObject, Metadata},
-    kubefed::{self, FederatedType, Limit, Settings, api::Preference},
-    status::Event,
+    config::Config,
+    kubefed::{CORE_GROUP, FederatedType, Limit, Settings, api::Preference},
 };
-use futures::future;
+use futures::{FutureExt, future};
 use parking_lot::Mutex;
-use serde_json::Value;
-use tokio::sync::mpsc;
 use tracing::Instrument;
 
-use crate::{
-    client::hub::{self, Hub},
-    messages::SupervisorMessage,
-    metrics::ActorKind,
-    object::StatusWritePriority,
-    observer::Observer,
-    operator::{Error, Shared},
-    supervision::{self, Address, Arbiters},
-    supervisor::{Supervisor, watches},
-};
+use planning::KubeFedPlanning;
 
-/// Events beyond these are dropped, since no write to a member may wait for the hub.
-const EVENTS_WAITING: usize = 1000;
+use crate::{
+    client::{hub::Hub, request::Path},
+    supervision::Address,
+    supervisor::{FederationAddress, HubWatcher, Setup, SupervisorMessage},
+};
 
 type NamespacedName = (Arc<str>, Arc<str>);
 
-/// What the actors of KubeFed's kinds share.
+/// What the hub says besides the objects and the members.
 pub struct KubeFedState {
-    pub settings: Settings,
+    settings: Settings,
     /// By namespace.
-    pub limits: Mutex<HashMap<Arc<str>, Limit>>,
-    pub preferences: Mutex<HashMap<NamespacedName, Arc<Preference>>>,
+    limits: Mutex<HashMap<Arc<str>, Limit>>,
+    preferences: Mutex<HashMap<NamespacedName, Arc<Preference>>>,
     /// Those whose objects have been listed.
-    pub types: Mutex<Vec<Arc<FederatedType>>>,
-    events: mpsc::Sender<(Value, Metadata, Event)>,
-}
-
-impl KubeFedState {
-    pub fn record(&self, object: &HubObject, event: Event) {
-        self.record_on(hub::reference(object), &object.metadata, event);
-    }
-
-    pub fn record_on(&self, subject: Value, metadata: &Metadata, event: Event) {
-        _ = self.events.try_send((subject, metadata.clone(), event));
-    }
-}
-
-/// Returns only if the process cannot go on.
-pub async fn serve(native: &Shared, observer: &Observer) -> Error {
-    if !native.config.kubefed.enabled || !native.keeps_members() {
-        return pending().await;
-    }
-    let mut lock = lock::LockWatch::new(native);
-    loop {
-        let hub = match native.hub.connection.fork() {
-            Ok(connection) => Hub { connection, ..native.hub.clone() },
-            Err(error) => return Error::HubClient(error.into()),
-        };
-        let fence = hub.connection.fence().clone();
-        let settings = lock.until_clear(&fence).await;
-        tracing::info!(scope = ?settings.scope, "serving KubeFed's kinds");
-        tokio::select! {
-            error = term(native, hub, settings.clone(), observer).instrument(tracing::error_span!("kubefed")) => return error,
-            () = lock.until_changed(&settings, &fence) => fence.close(),
-        }
-    }
-}
-
-async fn term(native: &Shared, hub: Hub, settings: Settings, observer: &Observer) -> Error {
-    let arbiters = match Arbiters::new(native.config.supervisor.arbiters) {
-        Ok(arbiters) => arbiters,
-        Err(error) => return Error::Threads(error),
-    };
-    let (events, mut waiting) = mpsc::channel(EVENTS_WAITING);
-    let (limits, preferences, types) = Default::default();
-    let shared = Arc::new(Shared {
-        store: Arc::default(),
-        confirmer: Default::default(),
-        config: settings.applied_to(&native.config),
-        hub: hub.clone(),
-        hub_id: native.hub_id.clone(),
-        hub_resources: native.hub_resources.clone(),
-        metrics: native.metrics.clone(),
-        interner: native.interner.clone(),
-        pacer: native.pacer.clone(),
-        concurrency: native.concurrency.clone(),
-        workers: native.workers.clone(),
-        priority: StatusWritePriority::new(native.config.hub.concurrency),
-        kubefed: Some(KubeFedState { settings, limits, preferences, types, events }.into()),
-    });
-    let (address, inbox) = supervision::mailbox(shared.metrics.mailbox(ActorKind::Supervisor, None));
-    *observer.kubefed.lock() = Some(address.clone());
-    let recording = async {
-        while let Some((subject, metadata, event)) = waiting.recv().await {
-            hub.record_on(subject, &metadata, &event).await;
-        }
-    };
-    tokio::select! {
-        () = supervision::drive(Supervisor::new(shared, arbiters, address), inbox) => Error::Supervisor,
-        () = recording => Error::Supervisor,
-    }
-}
-
-pub async fn follow_hub(shared: Arc<Shared>, state: Arc<KubeFedState>, to: Address<SupervisorMessage>) {
-    let path = hub::kubefed_core(&state.settings.own.namespace.0, hub::KUBEFED_CLUSTERS);
-    let clusters = watches::follow_members(&shared, &to, "KubeFedCluster", path, kubefed::cluster::decode);
-    let follower = Follower { shared: shared.clone(), state, to: to.clone() };
-    future::join(clusters, follower.follow_types()).await;
+    types: Mutex<Vec<Arc<FederatedType>>>,
 }
 
 /// What each watch of the hub needs.
 #[derive(Clone)]
 struct Follower {
-    shared: Arc<Shared>,
+    watcher: HubWatcher,
     state: Arc<KubeFedState>,
-    to: Address<SupervisorMessage>,
+}
+
+/// KubeFed's own settings, in its system namespace.
+fn core_collection(namespace: &str, plural: &str) -> Path {
+    Path::collection(CORE_GROUP, "v1beta1", Some(namespace), plural)
+}
+
+/// Returns only if it cannot build a client. The main shard serves these kinds.
+pub async fn serve(config: &Config, hub: &Hub, supervisor: &Address<SupervisorMessage>) -> kube::Result<Infallible> {
+    if !config.kubefed.enabled || !config.hub.shard.is_main() {
+        return pending().await;
+    }
+    let mut lock = lock::LockWatch::new(&config.kubefed, hub);
+    loop {
+        let connection = hub.connection.fork()?;
+        let fence = connection.fence().clone();
+        let settings = lock.until_clear(&fence).await;
+        tracing::info!(scope = ?settings.scope, "serving KubeFed's kinds");
+        let hub = hub.speaking(Arc::new(settings.clone()), connection);
+        let federation = FederationAddress::start(supervisor, setup(settings.clone(), config, hub));
+        lock.until_changed(&settings, &fence).await;
+        fence.close();
+        federation.stop();
+    }
+}
+
+fn setup(settings: Settings, native: &Config, hub: Hub) -> Setup {
+    let (config, (limits, preferences, types)) = (settings.applied_to(native), Default::default());
+    let state = Arc::new(KubeFedState { settings, limits, preferences, types });
+    let (for_objects, propagation) = (state.clone(), Box::new(state.clone()));
+    let watch = async move |watcher| {
+        let follower = Follower { watcher, state };
+        future::join(follower.watcher.follow_members(), follower.follow_types()).await;
+    };
+    Setup {
+        config,
+        hub,
+        new_planning: Box::new(move || Box::new(KubeFedPlanning::new(for_objects.clone()))),
+        propagation,
+        // No decision about one of these objects rests on another.
+        awaited_lists: Vec::new(),
+        watch: Box::new(|watcher| watch(watcher).instrument(tracing::error_span!("kubefed")).boxed_local()),
+    }
 }

@@ -9,8 +9,8 @@ use std::{
 
 use fleetsync_model::{
     hub::{HubObject, Metadata},
-    identity::ObjectKind,
-    kubefed::{FINALIZER, FederatedType, TYPE_FINALIZER, TypeConfig},
+    kubefed::{self, FINALIZER, FederatedType, TYPE_FINALIZER, TypeConfig},
+    object::HubWatch,
     pacing::Backoff,
     status::{self, EventType},
 };
@@ -26,12 +26,7 @@ use crate::{
         watch::{Event, list},
     },
     confirmer::Concerns,
-    messages::SupervisorMessage,
-    metrics::HubWatch,
-    supervisor::{
-        Source,
-        watches::{follow, follow_objects},
-    },
+    supervisor::{FederationEvent, Source},
     task::Task,
 };
 
@@ -71,14 +66,14 @@ impl Running {
 
 impl Follower {
     pub(super) async fn follow_types(&self) {
-        let Self { shared, state, to } = self;
+        let Self { watcher, state } = self;
         if !state.settings.propagates {
             return;
         }
         let (configs, changed) = (RefCell::new(BTreeMap::new()), Rc::new(Notify::new()));
         let list = HubWatch { kind: "FederatedTypeConfig".into(), namespace: None };
-        let path = hub::kubefed_core(&state.settings.own.namespace.0, PLURAL);
-        let watching = follow(shared, to, (list, Concerns::NoRemoval), path, TypeConfig::decode, |event| {
+        let path = super::core_collection(&state.settings.own.namespace.0, PLURAL);
+        let watching = watcher.follow((list, Concerns::NoRemoval), path, TypeConfig::decode, |event| {
             let named = |config: TypeConfig| (config.metadata.name.clone(), config);
             match event {
                 Event::Listed { items, .. } => *configs.borrow_mut() = items.into_iter().map(named).collect(),
@@ -95,7 +90,7 @@ impl Follower {
         let this = self.clone();
         let preferences = Running::start(changed, async move |listed| this.follow_preferences(|| listed.set()).await);
         let (mut limits, mut kinds) = (None::<(Arc<FederatedType>, Running)>, HashMap::new());
-        let (retry, mut backoff) = (&self.shared.config.retry, Backoff::default());
+        let (retry, mut backoff) = (&self.watcher.config.retry, Backoff::default());
         loop {
             changed.notified().await;
             if !preferences.is_listed() {
@@ -106,7 +101,7 @@ impl Follower {
             let declared = living.and_then(TypeConfig::declared).map(Arc::new);
             if declared.as_ref() != limits.as_ref().map(|(kind, _)| kind) {
                 let list = HubWatch { kind: super::inputs::LIMITS.into(), namespace: None };
-                self.to.send(SupervisorMessage::Readability(list, None));
+                self.watcher.to.send(FederationEvent::Readability(list, None));
                 limits = declared.map(|kind| {
                     let (this, followed) = (self.clone(), kind.clone());
                     (
@@ -149,7 +144,7 @@ impl Follower {
     }
 
     fn source(&self, kind: &Arc<FederatedType>) -> Source {
-        Source { kind: ObjectKind::KubeFed(kind.clone()), namespace: self.state.settings.confined_to().map(Into::into) }
+        Source { kind: kind.object_kind(), namespace: self.state.settings.confined_to().map(Into::into) }
     }
 
     /// The objects of a kind that stops lose their actors, and keep their copies.
@@ -160,21 +155,27 @@ impl Follower {
         changed: &Rc<Notify>,
     ) {
         for (kind, _) in kinds.extract_if(|kind, _| !wanted.contains(&kind)) {
-            self.to.send(SupervisorMessage::ObjectsListed(self.source(&kind), Vec::new()));
+            self.watcher.to.send(FederationEvent::ObjectsListed(self.source(&kind), Vec::new()));
         }
         for &kind in wanted {
-            let (this, source) = (self.clone(), self.source(kind));
+            let (this, source, decoded) = (self.clone(), self.source(kind), kind.clone());
             let work = async move |listed: Listed| {
                 let concerns = Concerns::OwnKind(source.kind.clone());
-                follow_objects(&this.shared, &this.to, source, concerns, |event| match event {
-                    Event::Listed { items, .. } => {
-                        items.retain(|object| this.propagates(object));
-                        listed.set();
-                    }
-                    Event::Applied(object) if !this.propagates(object) => *event = Event::Alive,
-                    _ => {}
-                })
-                .await;
+                this.watcher
+                    .follow_objects(
+                        source,
+                        concerns,
+                        |json| kubefed::decode(&decoded, json),
+                        |event| match event {
+                            Event::Listed { items, .. } => {
+                                items.retain(|object| this.propagates(object));
+                                listed.set();
+                            }
+                            Event::Applied(object) if !this.propagates(object) => *event = Event::Alive,
+                            _ => {}
+                        },
+                    )
+                    .await;
             };
             kinds.entry(kind.clone()).or_insert_with(|| Running::start(changed, work));
         }
@@ -183,13 +184,17 @@ impl Follower {
     }
 
     fn propagates(&self, object: &HubObject) -> bool {
-        if !object.kubefed.as_ref().is_some_and(|theirs| theirs.kind.is_namespace()) {
+        if !object.kubefed().is_some_and(|theirs| theirs.kind.is_namespace()) {
             return true;
         }
         let is_well_named = object.id.namespace.as_ref() == Some(&object.id.name);
         if !is_well_named {
             let message = "a FederatedNamespace must have the name of its namespace";
-            self.state.record(object, status::Event::new(EventType::Warning, "InvalidName", message));
+            self.watcher.hub.record_soon(
+                hub::reference(object),
+                &object.metadata,
+                status::Event::new(EventType::Warning, "InvalidName", message),
+            );
         }
         is_well_named && !self.state.settings.is_system_namespace(&object.id.name)
     }
@@ -202,7 +207,7 @@ impl Follower {
         obstacle: Option<&String>,
     ) -> Result<(), ApiError> {
         let metadata = &config.metadata;
-        let path = hub::kubefed_core(&self.state.settings.own.namespace.0, PLURAL).join(&metadata.name);
+        let path = super::core_collection(&self.state.settings.own.namespace.0, PLURAL).join(&metadata.name);
         let mut finalizers = metadata.finalizers.clone();
         let request =
             match (metadata.deletion_timestamp.is_some(), finalizers.iter().any(|one| one == TYPE_FINALIZER), status) {
@@ -223,13 +228,13 @@ impl Follower {
                 }
                 (true, false, _) | (false, true, None) => return Ok(()),
             };
-        self.shared.hub.connection.call(request).await.map(drop)
+        self.watcher.hub.connection.call(request).await.map(drop)
     }
 
     /// Nothing will look after these objects any more, so their finalizer would never go.
     async fn release_objects(&self, config: &TypeConfig) -> Result<(), ApiError> {
         let Some(kind) = config.declared() else { return Ok(()) };
-        let (connection, Source { kind, namespace }) = (&self.shared.hub.connection, self.source(&kind.into()));
+        let (connection, Source { kind, namespace }) = (&self.watcher.hub.connection, self.source(&kind.into()));
         let request = Request::get(hub::objects(&kind, namespace.as_deref())).metadata_only();
         let objects = match list(connection, request, Metadata::decode).await {
             Err(error) if error.code() == Some(404) => Vec::new(),

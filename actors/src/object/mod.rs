@@ -1,356 +1,196 @@
-//! The ObjectActor: one federated object's placement, inventory, status and finalization.
-//!
-//! It waits on no cluster. It has at most one hub request in flight, and gives a cluster an order
-//! only when the finalizer and an intent that covers the order are sure to be on the hub.
+//! The ObjectActor: it feeds one object's state machine in `model::object`, and carries out the effects.
 
-mod archiving;
-mod kubefed;
-mod links;
+mod native;
 mod planning;
 mod priority;
-mod selecting;
-mod status_back;
-mod versions;
-mod writes;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
-use actix::{Actor, ActorContext, Context, Handler};
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use fleetsync_model::{
-    api::StatusBack,
-    brake::Brake,
-    failure::{Class, Failure, Reason},
+    config::Config,
     hub::HubObject,
-    identity::{Incarnation, is_older},
-    intent::Intent,
-    kubefed::mirror,
-    order::Urgency,
-    pacing::Backoff,
-    plan::{Plan, Planner},
-    staggering::Outstanding,
-    status::{self, Event, EventType, Inputs},
-    store::Basis,
+    identity::Incarnation,
+    object::{self, Effect, Start, Write},
+    store::Store,
 };
-use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::OwnedSemaphorePermit;
 
-use archiving::Archiving;
-use kubefed::Mirroring;
-use links::Links;
+pub use native::NativePlanning;
+pub use planning::{Host, Job, NewPlanning, Planning, State};
 pub use priority::StatusWritePriority;
-use priority::Turn;
-use selecting::Selecting;
-use status_back::{Backlog, StatusBackWriter};
-use writes::Write;
 
 use crate::{
-    messages::{FleetView, ObjectMessage},
-    operator::Shared,
+    client::{
+        ApiError, Pacer,
+        hub::{self, Hub},
+    },
+    messages::{ClusterMessage, FleetView, ObjectEvent, ObjectMessage},
     supervision::Address,
-    task::Timer,
+    task::{Timer, now},
 };
 
-/// How many times `hub.status_delay` a report may wait if it only confirms the stored status.
-const CONFIRMATION_DELAYS: u32 = 5;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Start {
-    Fresh,
-    /// The last life may have written something that the watch has yet to show.
-    Rebuilt,
-    /// Another shard has had it, and may still have a write in flight.
-    TakenOver,
+/// What the object actors of one dialect work with.
+pub struct Services {
+    pub config: Arc<Config>,
+    pub hub: Hub,
+    pub store: Arc<Mutex<Store>>,
+    pub pacer: Pacer,
+    pub priority: StatusWritePriority,
+    pub hub_retries: Counter,
+    pub new_planning: NewPlanning,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum HubLine {
-    Idle,
-    Busy,
-    BackingOff(Instant),
-    /// The finalizer is off.
-    Finished,
-}
-
-/// The state of the object's CRD, which is read once the object is being deleted.
-#[derive(Clone, PartialEq, Eq)]
-enum Definition {
-    Unchecked,
-    Present,
-    /// The object is going only because fleetsync is being uninstalled.
-    Terminating,
-    Unreadable(Failure),
+impl Services {
+    fn context(&self) -> object::Context<'_> {
+        let is_connecting = self.pacer.connecting_until().is_some();
+        object::Context {
+            config: &self.config,
+            dialect: &*self.hub.dialect,
+            store: &self.store,
+            is_connecting,
+            now: now(),
+        }
+    }
 }
 
 pub struct ObjectActor {
-    shared: Arc<Shared>,
+    services: Arc<Services>,
     address: Address<ObjectMessage>,
-    object: Arc<HubObject>,
-    /// Until the object has been read again, nothing is decided from it.
-    must_reread: bool,
-    fleet: Arc<FleetView>,
-    planner: Option<Box<Planner>>,
-    /// `None` when the object or the fleet has changed since it was made, and at rest.
-    plan: Option<Box<Plan>>,
-    /// What that plan was made from.
-    basis: Basis,
-    /// All is well and on record, so the status says all that the plan would.
-    is_at_rest: bool,
-    /// Rings when the plan runs out.
-    expiry: Timer,
-    links: Links,
-    archiving: Archiving,
-    selecting: Selecting,
-    status_back: StatusBackWriter,
-    /// Only for KubeFed's kinds.
-    mirroring: Option<Box<Mirroring>>,
-    definition: Definition,
-    /// A deletion that is held or stuck must not block an uninstall that begins later.
-    recheck_definition_at: Option<Instant>,
-    hub_line: HubLine,
-    turn: Turn,
-    /// The intent of a status write whose outcome is not known yet.
-    in_doubt: Option<Intent>,
-    backoff: Backoff,
-    /// Since when the status has differed from the stored one.
-    moving_since: Option<Instant>,
-    /// Since every member last had answered, or one failed.
-    reports_written: u32,
+    incarnation: Incarnation,
+    state: State,
+    planning: Box<dyn Planning>,
+    /// Held from the moment that a report may be written until it has been.
+    turn: Option<OwnedSemaphorePermit>,
     timer: Timer,
     draining: bool,
 }
 
 impl ObjectActor {
     pub fn new(
-        shared: Arc<Shared>,
-        address: Address<ObjectMessage>,
-        incarnation: Incarnation,
+        services: Arc<Services>,
+        (address, incarnation): (Address<ObjectMessage>, Incarnation),
         object: Arc<HubObject>,
         fleet: Arc<FleetView>,
         start: Start,
     ) -> Self {
-        Self {
-            links: Links::new(&object, incarnation, address.clone(), start),
-            mirroring: object.kubefed.as_ref().map(|_| Box::default()),
-            shared,
-            address,
-            object,
-            must_reread: start == Start::Rebuilt,
-            fleet,
-            definition: Definition::Unchecked,
-            recheck_definition_at: None,
-            planner: None,
-            plan: None,
-            basis: Basis::default(),
-            is_at_rest: false,
-            expiry: Timer::default(),
-            archiving: Archiving::default(),
-            selecting: Selecting::default(),
-            status_back: StatusBackWriter::default(),
-            hub_line: HubLine::Idle,
-            turn: Turn::Unasked,
-            in_doubt: None,
-            backoff: Backoff::default(),
-            moving_since: None,
-            reports_written: 0,
-            timer: Timer::default(),
-            draining: false,
-        }
+        let (state, planning) = (State::new(object, fleet, incarnation, start), (services.new_planning)());
+        Self { services, address, incarnation, state, planning, turn: None, timer: Timer::default(), draining: false }
     }
 
-    /// Ignores the echo of a version that one of our own writes has already replaced.
-    fn accept_if_newer(&mut self, object: Arc<HubObject>) {
-        if !is_older(&object.metadata.resource_version, &self.object.metadata.resource_version) {
-            self.accept(object);
-        }
-    }
-
-    fn accept(&mut self, object: Arc<HubObject>) {
-        let (old, new) = (&self.object.metadata, &object.metadata);
-        if old.resource_version != new.resource_version {
-            // A write names its version, so one in doubt has landed by now or never will.
-            self.in_doubt = None;
-            self.plan = None;
-        }
-        if old.generation != new.generation && matches!(self.hub_line, HubLine::BackingOff(_)) {
-            self.hub_line = HubLine::Idle;
-        }
-        if old.generation != new.generation {
-            self.reports_written = 0;
-        }
-        if self.object.spec != object.spec {
-            self.planner = None;
-        }
-        self.object = object;
-    }
-
-    fn durable_intent(&self) -> Intent {
-        if !self.object.has_finalizer() {
-            return Intent::default();
-        }
-        let mut intent = Intent::of(&self.object.status);
-        self.in_doubt.iter().for_each(|next| intent.narrow_to(next));
-        intent
-    }
-
+    /// The reconcile loop: read what the plan needs, plan, give the clusters their orders, and write to the hub.
     fn step(&mut self, context: &mut Context<Self>) {
-        self.is_at_rest = false;
-        self.advance(context);
-        // A write outdates the plan, and in a large change most objects are waiting to make one.
-        let is_writing = self.hub_line == HubLine::Busy || matches!(self.turn, Turn::Awaited);
-        self.plan.take_if(|_| self.is_at_rest || is_writing);
-        // A turn that found nothing to write goes to the next object.
-        if matches!(self.turn, Turn::Granted(_)) {
-            self.turn = Turn::Unasked;
-        }
+        let Self { services, address, state, planning, timer, .. } = self;
+        let (moment, mut host) = (services.context(), Host { services, address, timer, context });
+        planning.prepare(state, &mut host);
+        let mut effects = state.give_orders(|state| planning.plan(state, &mut host), &moment);
+        let leftovers = planning.follow_up(state, &mut host);
+        effects.extend(state.write_hub(leftovers, |state| planning.own_write(state, &host), &moment));
+        self.carry_out(effects, context);
+        self.turn = None;
     }
 
-    fn advance(&mut self, context: &mut Context<Self>) {
-        if self.draining {
-            if self.hub_line != HubLine::Busy {
-                context.stop();
-            }
-            return;
-        }
-        self.follow_selection(context);
-        if !self.must_reread {
-            self.dispatch();
-        }
-        self.sync_revisions(context);
-        self.sync_versions(context);
-        let backlog = self.return_status(context);
-        match self.hub_line {
-            HubLine::Busy | HubLine::Finished => {}
-            HubLine::BackingOff(until) if until > Instant::now() => {
-                self.timer.fire_by(until, &self.address, ObjectMessage::Step)
-            }
-            HubLine::Idle | HubLine::BackingOff(_) => {
-                // What statusBack wrote is taken back before the object goes.
-                let may_go = backlog == Backlog::Clear
-                    || self.object.spec.as_ref().is_ok_and(|spec| spec.status_back == StatusBack::None);
-                let has_revisions = self.has_revisions_to_clear();
-                let is_due = |write: &Write| match write {
-                    Write::RemoveFinalizer(_) => may_go && !has_revisions,
-                    Write::Status(status, _) | Write::Report(status, _) => status.rollout.is_some() || !has_revisions,
-                    _ => true,
-                };
-                if let Some(write) = self.next_write().filter(is_due).or_else(|| self.mirror()) {
-                    self.send(write, context);
+    fn notify(&mut self, event: ObjectEvent, context: &mut Context<Self>) {
+        let effects = self.state.handle(event, &self.services.context());
+        self.carry_out(effects, context);
+    }
+
+    fn carry_out(&mut self, effects: Vec<Effect<Address<ClusterMessage>>>, context: &mut Context<Self>) {
+        for effect in effects {
+            match effect {
+                Effect::Dispatch(cluster, dispatch) => {
+                    cluster.send(ClusterMessage::Dispatch(dispatch, self.address.clone()))
+                }
+                Effect::Withdraw(cluster) => self.withdraw_from(&cluster),
+                Effect::Write(write) => self.write(write, context),
+                Effect::ReadDefinition => {
+                    let (hub, kind) = (self.services.hub.clone(), self.state.object.id.kind.clone());
+                    let read = async move { hub.is_being_uninstalled(kind.group_version().0, kind.plural()).await };
+                    context.spawn(read.into_actor(self).map(|outcome, actor, context| {
+                        actor.notify(ObjectEvent::DefinitionRead(outcome.map_err(Into::into)), context)
+                    }));
+                }
+                Effect::AskForTurn => {
+                    let services = self.services.clone();
+                    context.spawn(async move { services.priority.turn().await }.into_actor(self).map(
+                        |turn, actor, context| {
+                            actor.turn = turn;
+                            actor.notify(ObjectEvent::TurnGranted, context);
+                        },
+                    ));
+                }
+                Effect::Step => self.address.send(ObjectMessage::Step),
+                Effect::StepAt(due) => self.timer.fire_by(due, &self.address, ObjectMessage::Step),
+                Effect::Retrying(error, due) => {
+                    self.services.hub_retries.inc();
+                    // Both mean that the object has moved on, which the watch is about to show.
+                    if matches!(error.code, Some(404 | 409)) {
+                        tracing::debug!(error = error.message, "the object changed under a write");
+                    } else {
+                        tracing::warn!(error = error.message, "a request to the hub failed; trying again");
+                        self.address.note_error(&format!("the hub: {}", error.message), Some(due));
+                    }
                 }
             }
         }
     }
 
-    fn next_write(&mut self) -> Option<Write> {
-        let object = self.object.clone();
-        let (stored, generation, now) = (&object.status, object.metadata.generation, Timestamp::now());
-        if self.must_reread {
-            return Some(Write::Reread);
-        }
-        if object.is_deleting() && !object.has_finalizer() {
-            return None;
-        }
-        match &self.definition {
-            Definition::Unchecked if object.is_deleting() => return Some(Write::CheckDefinition),
-            Definition::Unreadable(failure) => {
-                let conditions = status::halted(&stored.conditions, generation, now, failure);
-                return Some(if conditions == stored.conditions {
-                    Write::CheckDefinition
-                } else {
-                    Write::Halt(conditions, failure.clone())
-                });
-            }
-            Definition::Terminating => {
-                let left = Event::new(
-                    EventType::Warning,
-                    "Abandoned",
-                    "its CRD is being deleted, so every copy is left as it is",
-                );
-                return Some(Write::RemoveFinalizer(vec![left]));
-            }
-            Definition::Unchecked | Definition::Present => match self.recheck_definition_at {
-                Some(due) if due <= Instant::now() => return Some(Write::CheckDefinition),
-                Some(due) => self.timer.fire_by(due, &self.address, ObjectMessage::Step),
-                None => {}
-            },
-        }
-        // A full status would not fit, or would overwrite an intent that cannot be read.
-        let too_large =
-            self.plan.as_ref().and_then(|plan| plan.halt.as_ref()).filter(|halt| halt.reason == Reason::TooLarge);
-        if let Some(failure) = object.spec.as_ref().err().or(too_large) {
-            let conditions = status::halted(&stored.conditions, generation, now, failure);
-            return (conditions != stored.conditions).then(|| Write::Halt(conditions, failure.clone()));
-        }
-        if !object.has_finalizer() {
-            return Some(Write::AddFinalizer);
-        }
-
-        if let Some(widened) = self.admit_sightings() {
-            return Some(widened);
-        }
-        let (plan, progress) = (self.plan.as_ref()?, self.links.progress());
-        let (store, settings) = (&self.shared.store, &self.shared.config.brake);
-        let uncounted_until = store.lock().evictions.uncounted_until(Instant::now());
-        let losses = &|cluster: &_| store.lock().evictions.losses(cluster, settings, now);
-        let brake = Brake { settings, object: &object.id, losses, is_counted: uncounted_until.is_none() };
-        let mut assessment = status::assess(&Inputs {
-            generation,
-            plan,
-            fleet: &self.fleet.members,
-            stored,
-            progress: &progress,
-            brake,
-            now,
-        });
-        assessment.status.shard = self.shared.config.hub.shard.name();
-        store.lock().evictions.record(&object.id, &assessment.status);
-        if let Some(theirs) = &object.kubefed {
-            assessment.events = mirror::events(&object, theirs, &assessment.status, assessment.events);
-        }
-        if let Some(end) = uncounted_until.filter(|_| !assessment.status.evictions.is_empty()) {
-            self.timer.fire_by(end, &self.address, ObjectMessage::Step);
-        }
-        let graces = assessment.status.evictions.iter().filter_map(|eviction| eviction.grace_ends(settings));
-        if let Some(due) = graces.chain(assessment.wake_at).min() {
-            self.timer.fire_by(
-                Instant::now() + due.duration_since(now).unsigned_abs(),
-                &self.address,
-                ObjectMessage::Step,
-            );
-        }
-        let intent = Intent::of(&assessment.status);
-        if object.is_deleting() && intent.resources.is_empty() {
-            return Some(Write::RemoveFinalizer(assessment.events));
-        }
-        let holds_up_work = !intent.is_within(&self.durable_intent());
-        if !holds_up_work && assessment.status == *stored {
-            self.moving_since = None;
-            self.reports_written *= u32::from(self.links.any_unanswered(Urgency::Edit, &self.fleet));
-            self.is_at_rest = object.kubefed.is_none() && self.object.is_ready();
-            return None;
-        }
-        if holds_up_work || assessment.is_urgent {
-            let status = assessment.first_intent(&object).unwrap_or(assessment.status);
-            return Some(Write::Status(status.into(), assessment.events));
-        }
-        (assessment.is_news || self.flush_is_due()).then(|| Write::Report(assessment.status.into(), assessment.events))
+    fn withdraw_from(&self, cluster: &Address<ClusterMessage>) {
+        cluster.send(ClusterMessage::Withdraw(self.state.object.id.clone(), self.incarnation));
     }
 
-    /// Starts the wait if it has not begun, and steps again when it ends.
-    fn flush_is_due(&mut self) -> bool {
-        let may_wait = self.links.any_unanswered(Urgency::Edit, &self.fleet)
-            && self.shared.store.lock().dependants(&self.object.id).is_empty();
-        let outstanding = if may_wait {
-            let is_connecting = self.shared.pacer.connecting_until().is_some();
-            Outstanding::Answers { reports_written: self.reports_written, is_connecting }
-        } else {
-            Outstanding::Nothing
+    fn write(&mut self, write: Write, context: &mut Context<Self>) {
+        let urgent = matches!(write, Write::AddFinalizer | Write::Status(..)).then(|| self.services.priority.urgent());
+        let (hub, object, held) = (self.services.hub.clone(), self.state.object.clone(), (urgent, self.turn.take()));
+        let request = async move {
+            let _held = held;
+            perform(write, &hub, &object).await
         };
-        let delay = outstanding.report_delay(self.shared.config.hub.status_delay.0);
-        let due = *self.moving_since.get_or_insert_with(Instant::now) + delay;
-        let waiting = due > Instant::now();
-        if waiting {
-            self.timer.fire_by(due, &self.address, ObjectMessage::Step);
+        context.spawn(request.into_actor(self).map(|outcome, actor, context| match outcome {
+            Ok(object) if object.id != actor.state.object.id => {
+                tracing::error!(answered = %object.id, "the hub answered with another object");
+                context.stop();
+            }
+            Ok(mut object) => {
+                object.share_spec_with(&actor.state.object);
+                actor.notify(ObjectEvent::Written(Ok(object.into())), context);
+            }
+            Err(error) => actor.notify(ObjectEvent::Written(Err(error.into())), context),
+        }));
+    }
+}
+
+async fn perform(write: Write, hub: &Hub, object: &HubObject) -> Result<HubObject, ApiError> {
+    // Events go first: what they tell of may leave no other trace.
+    if let Write::Status(_, events) | Write::Report(_, events) | Write::RemoveFinalizer(events) = &write {
+        for event in events {
+            hub.record(object, event).await;
         }
-        !waiting
+    }
+    let warn = |event: Option<_>| {
+        event.into_iter().for_each(|event| hub.record_soon(hub::reference(object), &object.metadata, event))
+    };
+    match write {
+        Write::Reread => hub.read(&object.id).await,
+        Write::AddFinalizer => hub.add_finalizer(object).await.inspect_err(|error| {
+            warn(hub.dialect.finalizer_refused(&error.to_string()).filter(|_| error.code() != Some(409)))
+        }),
+        Write::Status(status, _) | Write::Report(status, _) => {
+            hub.set_status(object, &status).await.inspect_err(|error| {
+                warn(hub.dialect.status_refused(&error.to_string()).filter(|_| error.code() == Some(422)))
+            })
+        }
+        Write::Halt(conditions, why) => hub.halt(object, &conditions, &why).await,
+        Write::RemoveFinalizer(_) => hub.remove_finalizer(object).await.inspect(|_| tracing::info!("deleted")),
+        Write::Dialect(write) => hub.write(object, write).await,
+    }
+}
+
+impl Drop for ObjectActor {
+    fn drop(&mut self) {
+        self.state.clusters().for_each(|cluster| self.withdraw_from(cluster));
     }
 }
 
@@ -367,41 +207,14 @@ impl Handler<ObjectMessage> for ObjectActor {
 
     fn handle(&mut self, message: ObjectMessage, context: &mut Context<Self>) {
         match message {
-            ObjectMessage::Step => return self.step(context),
-            ObjectMessage::ObjectChanged(object) => self.accept_if_newer(object),
-            ObjectMessage::Replan => self.plan = None,
-            ObjectMessage::CopySeen(cluster) => self.sighted(cluster),
-            ObjectMessage::Selected(spec, result) => self.selected(&spec, result),
-            ObjectMessage::Reread => self.must_reread = true,
-            ObjectMessage::FleetChanged(fleet) => {
-                let before = std::mem::replace(&mut self.fleet, fleet);
-                if !self.is_concerned_by_change_from(&before) {
-                    return;
-                }
-                self.plan = None;
-            }
-            ObjectMessage::Reported { cluster, serial, report, .. } => {
-                if report.failures.iter().any(|failure| failure.reason.class() != Class::Waiting) {
-                    self.reports_written = 0;
-                }
-                let has_runs = !report.jobs.is_empty();
-                let confirms = self.links.reported(&cluster, serial, report) && self.object.is_ready();
-                // Assessing after each of many reports would cost the square of the fleet's size.
-                if confirms && self.links.any_unanswered(Urgency::Resync, &self.fleet) {
-                    let due = Instant::now() + self.shared.config.hub.status_delay.0 * CONFIRMATION_DELAYS;
-                    return self.timer.fire_by(due, &self.address, ObjectMessage::Step);
-                }
-                let has_step_to_come = matches!(self.turn, Turn::Awaited);
-                if !has_runs
-                    && self.links.any_unanswered(Urgency::Edit, &self.fleet)
-                    && (has_step_to_come || !self.flush_is_due())
-                {
-                    return;
+            ObjectMessage::Event(event) => self.notify(event, context),
+            ObjectMessage::Step if !self.draining => self.step(context),
+            ObjectMessage::Step | ObjectMessage::Drain => {
+                self.draining = true;
+                if !self.state.has_request_in_flight() {
+                    context.stop();
                 }
             }
-            ObjectMessage::Drain => self.draining = true,
         }
-        // Behind whatever else is waiting, so that one step covers it all.
-        self.address.send(ObjectMessage::Step);
     }
 }

@@ -1,122 +1,80 @@
-//! Brings an ObjectActor's plan up to date, and gives the clusters their orders.
+//! The part of an ObjectActor that depends on the dialect: how its plan comes about.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::time::Instant;
 
+use actix::{AsyncContext, Context, fut::wrap_future};
 use fleetsync_model::{
-    fleet::Contact,
-    intent::Intent,
-    order::Urgency,
-    plan::{Life, Plan, Planner, Situation, await_dependencies},
-    store::Basis,
+    dialect::HubWrite,
+    object::{self, Leftovers, Planned},
 };
-use k8s_openapi::jiff::Timestamp;
+use futures::{FutureExt, future::RemoteHandle};
 
-use super::{Definition, ObjectActor};
-use crate::messages::{FleetView, ObjectMessage};
+use super::{ObjectActor, Services};
+use crate::{
+    messages::{ClusterMessage, ObjectMessage},
+    supervision::Address,
+    task::Timer,
+};
 
-impl ObjectActor {
-    /// The health of a member that it is not on matters only to an object that could be moved there.
-    pub(super) fn is_concerned_by_change_from(&self, before: &FleetView) -> bool {
-        let is_fixed =
-            self.object.kubefed.is_none() && self.object.spec.as_ref().is_ok_and(|spec| spec.placement.pick.is_none());
-        if !is_fixed || before.version != self.fleet.version || (self.plan.is_none() && !self.is_at_rest) {
-            return true;
-        }
-        let mut own = self
-            .plan
-            .iter()
-            .flat_map(|plan| plan.selected.keys())
-            .chain(self.object.status.clusters.iter().map(|entry| &entry.name));
-        // After a restart, a member's first answer only confirms a status that says all is well.
-        let is_well = self.object.is_ready();
-        own.any(|name| match (before.health_of(name), self.fleet.health_of(name)) {
-            ((Some(Contact::NotProbed), was), (Some(Contact::Ready), is)) if is_well => was != is,
-            (was, is) => was != is,
-        })
+pub type State = object::State<Address<ClusterMessage>>;
+pub type NewPlanning = Box<dyn Fn() -> Box<dyn Planning> + Send + Sync>;
+
+/// Each step calls these in order.
+pub trait Planning {
+    /// Takes in what has been read, and drops the plan if that outdates it.
+    fn prepare(&mut self, state: &mut State, host: &mut Host<'_>);
+
+    /// Only if there is no plan.
+    fn plan(&mut self, state: &State, host: &mut Host<'_>) -> Planned;
+
+    /// Reads and writes what the object keeps elsewhere on the hub.
+    fn follow_up(&mut self, state: &mut State, host: &mut Host<'_>) -> Leftovers;
+
+    /// Only if the engine has nothing to write to the object.
+    fn own_write(&self, _: &State, _: &Host<'_>) -> Option<HubWrite> {
+        None
+    }
+}
+
+/// The actor, as its [`Planning`] may use it.
+pub struct Host<'a> {
+    pub services: &'a Services,
+    pub address: &'a Address<ObjectMessage>,
+    pub(super) timer: &'a mut Timer,
+    pub(super) context: &'a mut Context<ObjectActor>,
+}
+
+impl Host<'_> {
+    /// Whether `due` is still to come. If so, the actor steps then.
+    pub fn waits_until(&mut self, due: Option<Instant>) -> bool {
+        let due = due.filter(|&due| due > Instant::now());
+        due.inspect(|&due| self.timer.fire_by(due, self.address, ObjectMessage::Step)).is_some()
     }
 
-    fn make_plan(&mut self, now: Timestamp) -> Option<Plan> {
-        if self.object.kubefed.is_some() {
-            return self.plan_for_kubefed();
-        }
-        let (object, store) = (&self.object, &self.shared.store);
-        let (spec, nothing) = (object.spec.as_ref().ok()?, Ok(Default::default()));
-        // Deleting needs only the inventory.
-        let (life, selection) = if object.is_deleting() {
-            (Life::Deleting, &nothing)
-        } else {
-            (Life::Living, self.selecting.result.as_ref()?)
-        };
-        let selected = selection.as_ref().map(|selection| &selection.selected);
-        self.planner.get_or_insert_with(|| Planner::staged(&object.id, spec.clone(), selected).into());
-        if self.lacks_revisions() {
-            return None;
-        }
-        if let (Life::Living, Ok(selected)) = (life, selected) {
-            let revisions = self.archiving.known.values().flatten();
-            let needed: BTreeSet<_> = revisions.flat_map(|revision| revision.unselected_secrets(selected)).collect();
-            if needed.iter().any(|id| !selected.earlier_secrets.contains_key(id)) {
-                if std::mem::replace(&mut self.selecting.earlier_secrets, needed) != self.selecting.earlier_secrets {
-                    self.address.send(ObjectMessage::Step);
-                }
-                return None;
-            }
-        }
-        let planner = self.planner.as_mut()?;
-        self.archiving.known.iter().for_each(|(id, revision)| planner.learn(id, revision.as_ref()));
-        let mut plan = planner.plan(Situation { fleet: &self.fleet.members, life, stored: &object.status, now });
-        plan.unread = self.fleet.unread.concerning(&object.id).cloned();
-        if life == Life::Living && (!spec.select.is_empty() || spec.rollout.is_some()) && plan.defect().is_none() {
-            let retained = object.status.inventory.iter().filter(|id| plan.retains(id));
-            store.lock().set_listed(
-                &object.id,
-                object.metadata.generation,
-                &plan.listed.iter().chain(retained).cloned().collect(),
-            );
-        }
-        await_dependencies(&mut plan, object, |id| store.lock().get(id).cloned());
-        Some(plan)
+    /// The actor steps when the work ends.
+    pub fn start<T>(&mut self, work: impl Future<Output = T> + 'static) -> Job<T> {
+        let ((work, outcome), address) = (work.remote_handle(), self.address.clone());
+        self.context.spawn(wrap_future(work.map(move |()| address.send(ObjectMessage::Step))));
+        Job(Some(outcome))
+    }
+}
+
+/// Work in the background. Dropping this cancels it.
+pub struct Job<T>(Option<RemoteHandle<T>>);
+
+impl<T> Default for Job<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T: 'static> Job<T> {
+    pub fn is_running(&self) -> bool {
+        self.0.is_some()
     }
 
-    pub(super) fn dispatch(&mut self) {
-        if self.object.is_deleting() && self.definition != Definition::Present {
-            return self.links.hold_all();
-        }
-        let now = Timestamp::now();
-        if self.plan.as_ref().is_none_or(|plan| plan.expires.is_some_and(|end| end <= now)) {
-            self.basis = Basis {
-                resource_version: self.object.metadata.resource_version.clone(),
-                fleet_version: self.fleet.version,
-                inputs_version: self.shared.store.lock().freshness.inputs_version(&self.object.id),
-            };
-            self.plan = self.make_plan(now).map(Box::new);
-        }
-        let durable = self.durable_intent();
-        let Some(plan) = &self.plan else {
-            // Reading a revision takes a moment, and the orders that stand are still right unless the spec has changed.
-            let is_seen = self.object.status.observed_generation == self.object.metadata.generation;
-            if !(is_seen && self.lacks_revisions()) {
-                self.links.hold_all();
-            }
-            return;
-        };
-        if let Some(end) = plan.expires {
-            self.expiry.fire_by(
-                Instant::now() + end.duration_since(now).unsigned_abs(),
-                &self.address,
-                ObjectMessage::Step,
-            );
-        }
-        let (stored, brake) = (&self.object.status, &self.shared.config.brake);
-        let is_seen = stored.observed_generation == self.object.metadata.generation && plan.has_content_of(stored);
-        let order_for = |name: &_| plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, brake);
-        let first = if is_seen { Urgency::Resync } else { Urgency::Edit };
-        // The store hears of the orders first, since a cluster asks it before each removal.
-        let changed = self.links.sync(order_for, &Intent::of(stored), &self.fleet, first);
-        let selections = || self.selecting.result.iter().flatten();
-        let is_selected = |id: &_| selections().any(|selection| selection.sources.contains_key(id));
-        let (basis, orders) = (self.basis.clone(), self.links.orders());
-        self.shared.store.lock().freshness.planned(&self.object.id, basis, orders, is_selected, Instant::now());
-        self.links.send(&changed);
+    /// Its outcome, once.
+    pub fn finished(&mut self) -> Option<T> {
+        self.0.as_mut()?.now_or_never().inspect(|_| self.0 = None)
     }
 }

@@ -36,14 +36,6 @@ impl Drop for Urgent {
     }
 }
 
-#[derive(Default)]
-pub enum Turn {
-    #[default]
-    Unasked,
-    Awaited,
-    Granted(OwnedSemaphorePermit),
-}
-
 impl StatusWritePriority {
     pub fn new(concurrency: NonZeroU32) -> Self {
         let turns = Semaphore::new(concurrency.get().div_ceil(2) as usize);
@@ -55,11 +47,11 @@ impl StatusWritePriority {
         Urgent(self.urgent.clone())
     }
 
-    pub async fn turn(&self) -> Turn {
+    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
         let (_first_in_line, mut urgent) = (self.line.lock().await, self.urgent.subscribe());
         let is_clear = |&(count, last): &(usize, Instant)| count == 0 || last.elapsed() > STUCK_AFTER;
         _ = tokio::time::timeout(LONGEST_YIELD, urgent.wait_for(is_clear)).await;
-        self.turns.clone().acquire_owned().await.map_or(Turn::Unasked, Turn::Granted)
+        self.turns.clone().acquire_owned().await.ok()
     }
 }
 
@@ -75,7 +67,7 @@ mod tests {
         assert!(priority.turn().now_or_never().is_some());
         let urgent = priority.urgent();
         assert!(priority.turn().now_or_never().is_none());
-        assert!(matches!(priority.turn().await, Turn::Granted(_)));
+        assert!(priority.turn().await.is_some());
         priority.urgent.send_modify(|(_, last)| *last -= STUCK_AFTER * 2);
         assert!(priority.turn().now_or_never().is_some());
         drop((urgent, priority.urgent()));

@@ -1,9 +1,11 @@
 //! The threads that run the actors, and which actor each is in.
 
 use std::{
+    cell::RefCell,
     io,
     num::NonZeroU32,
     pin::pin,
+    rc::Rc,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -56,7 +58,7 @@ impl Drop for Thread {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum ThreadState {
+pub enum ThreadState {
     Moving,
     /// It is in the same poll as at the last inspection.
     Slow,
@@ -64,30 +66,40 @@ pub(super) enum ThreadState {
     Abandoned(Incarnation),
 }
 
-pub struct Arbiters {
+/// Clones share the threads.
+#[derive(Clone)]
+pub struct Arbiters(Rc<RefCell<Threads>>);
+
+struct Threads {
     threads: Vec<Thread>,
-    last: usize,
+    lives: u64,
 }
 
 impl Arbiters {
     pub fn new(count: NonZeroU32) -> io::Result<Self> {
-        Ok(Self { threads: (0..count.get()).map(|_| Thread::new()).collect::<io::Result<_>>()?, last: 0 })
+        let threads = (0..count.get()).map(|_| Thread::new()).collect::<io::Result<_>>()?;
+        Ok(Self(Rc::new(Threads { threads, lives: 0 }.into())))
     }
 
-    /// Runs what `start` makes on the next thread in turn, and returns that thread's index.
-    pub(super) fn spawn<F>(&mut self, start: impl FnOnce(Arc<Pulse>) -> F + Send + 'static) -> usize
+    pub(super) fn next_incarnation(&self) -> Incarnation {
+        self.0.borrow_mut().lives += 1;
+        Incarnation(self.0.borrow().lives)
+    }
+
+    /// Runs what `start` makes on the thread whose turn that life is, and returns that thread's index.
+    pub(super) fn spawn<F>(&self, life: Incarnation, start: impl FnOnce(Arc<Pulse>) -> F + Send + 'static) -> usize
     where
         F: Future<Output = ()> + 'static,
     {
-        self.last = (self.last + 1) % self.threads.len();
-        let thread = &self.threads[self.last];
-        let pulse = thread.pulse.clone();
-        thread.arbiter.spawn_fn(move || drop(actix::spawn(start(pulse))));
-        self.last
+        let threads = &self.0.borrow().threads;
+        let index = life.0 as usize % threads.len();
+        let pulse = threads[index].pulse.clone();
+        threads[index].arbiter.spawn_fn(move || drop(actix::spawn(start(pulse))));
+        index
     }
 
     /// A blocked thread cannot be interrupted, so it is left to itself and replaced.
-    pub(super) fn inspect(&mut self) -> Vec<ThreadState> {
+    pub fn inspect(&self) -> Vec<ThreadState> {
         let inspect = |thread: &mut Thread| {
             let inside = thread.pulse.inside.load(Relaxed);
             if !thread.stall.is_stuck((inside != 0).then(|| thread.pulse.polls.load(Relaxed))) {
@@ -104,6 +116,6 @@ impl Arbiters {
                 }
             }
         };
-        self.threads.iter_mut().map(inspect).collect()
+        self.0.borrow_mut().threads.iter_mut().map(inspect).collect()
     }
 }

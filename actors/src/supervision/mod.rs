@@ -9,9 +9,9 @@ mod tree;
 
 use actix::{Actor, AsyncContext, Context, Handler};
 
-pub use arbiters::Arbiters;
+pub use arbiters::{Arbiters, ThreadState};
 pub use mailbox::{Address, Inbox, KeyedMessage, Reading, mailbox};
-pub use tree::{Cause, Finding, Tree};
+pub use tree::{Cause, Finding, INSPECTIONS_UNTIL_STUCK, Tree};
 
 /// Runs `actor` on the present arbiter, fed from `inbox`, until it stops.
 pub fn drive<A, M>(actor: A, inbox: Inbox<M>) -> impl Future<Output = ()>

@@ -81,8 +81,10 @@ impl Family {
 
     /// The findings of the first inspection that has any, in order of name.
     fn findings(&mut self) -> Vec<(&'static str, Finding)> {
-        let mut findings =
-            (0..10).map(|_| self.tree.inspect()).find(|findings| !findings.is_empty()).unwrap_or_default();
+        let mut findings = (0..10)
+            .map(|_| self.tree.inspect(&self.tree.arbiters.inspect()))
+            .find(|findings| !findings.is_empty())
+            .unwrap_or_default();
         findings.sort_by_key(|(id, ..)| *id);
         findings.into_iter().map(|(id, _, finding)| (id, finding)).collect()
     }

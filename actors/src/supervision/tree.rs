@@ -1,13 +1,6 @@
 //! The children of a supervisor: starts them, notices how they end, and decides when they may return.
 
-use std::{
-    any::Any,
-    collections::HashMap,
-    hash::Hash,
-    panic::AssertUnwindSafe,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{any::Any, collections::HashMap, hash::Hash, panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
 use actix::{Actor, Context, Handler};
 use fleetsync_model::{
@@ -30,7 +23,7 @@ use super::{
 use crate::metrics::MailboxMeters;
 
 /// Inspections are counted, not timed, so that a paused process does not look like a stuck actor.
-const INSPECTIONS_UNTIL_STUCK: u32 = 4;
+pub const INSPECTIONS_UNTIL_STUCK: u32 = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {
@@ -118,10 +111,9 @@ type OnExit<Id> = Arc<dyn Fn(Id, Incarnation, Cause) + Send + Sync>;
 
 pub struct Tree<Id> {
     children: HashMap<Id, Child>,
-    arbiters: Arbiters,
+    pub(super) arbiters: Arbiters,
     settings: config::Supervisor,
     on_exit: OnExit<Id>,
-    lives: u64,
 }
 
 impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
@@ -131,7 +123,7 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
         settings: config::Supervisor,
         on_exit: impl Fn(Id, Incarnation, Cause) + Send + Sync + 'static,
     ) -> Self {
-        Self { children: HashMap::new(), arbiters, settings, on_exit: Arc::new(on_exit), lives: 0 }
+        Self { children: HashMap::new(), arbiters, settings, on_exit: Arc::new(on_exit) }
     }
 
     /// Builds the child with fresh state and an empty mailbox, ending any earlier life.
@@ -146,12 +138,11 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
         A: Actor<Context = Context<A>> + Handler<M>,
         M: KeyedMessage,
     {
-        self.lives += 1;
-        let incarnation = Incarnation(self.lives);
+        let incarnation = self.arbiters.next_incarnation();
         let (address, inbox) = mailbox(meters.clone());
         let (abort, registration) = AbortHandle::new_pair();
         let (own_address, own_id, on_exit) = (address.clone(), id.clone(), self.on_exit.clone());
-        let thread = self.arbiters.spawn(move |pulse| async move {
+        let thread = self.arbiters.spawn(incarnation, move |pulse| async move {
             let life = futures::future::lazy(move |_| super::drive(build(own_address, incarnation), inbox)).flatten();
             let life = pulse.track(incarnation, AssertUnwindSafe(life.instrument(span)).catch_unwind());
             if let Ok(outcome) = Abortable::new(life, registration).await {
@@ -228,13 +219,8 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
         self.children.values().any(|child| matches!(child.state, State::Running(_)))
     }
 
-    /// How often to call [`Self::inspect`].
-    pub fn inspection_interval(&self) -> Duration {
-        self.settings.stuck_after.0 / INSPECTIONS_UNTIL_STUCK
-    }
-
-    pub fn inspect(&mut self) -> Vec<(Id, Incarnation, Finding)> {
-        let threads = self.arbiters.inspect();
+    /// `threads` is what [`Arbiters::inspect`] has just found.
+    pub fn inspect(&mut self, threads: &[ThreadState]) -> Vec<(Id, Incarnation, Finding)> {
         let findings = self.children.iter_mut().filter_map(|(id, child)| {
             let State::Running(life) = &mut child.state else { return None };
             let finding = match threads[life.thread] {
@@ -259,7 +245,7 @@ impl<Id> Tree<Id> {
     /// Returns once the next thread has finished the polls that were due.
     pub(super) async fn between_polls(&mut self) {
         let (done, finished) = tokio::sync::oneshot::channel::<()>();
-        self.arbiters.spawn(|_| async move { drop(done) });
+        self.arbiters.spawn(self.arbiters.next_incarnation(), |_| async move { drop(done) });
         finished.await.unwrap_err();
     }
 }

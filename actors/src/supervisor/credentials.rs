@@ -14,15 +14,14 @@ use fleetsync_model::{
 };
 use futures::StreamExt;
 
-use super::Supervisor;
+use super::{Federation, FederationAddress, FederationEvent};
 use crate::{
     client::{
+        hub::Hub,
         request::{Path, Request},
         watch::{Event, watch},
     },
-    messages::{ClusterMessage, SupervisorMessage},
-    operator::Shared,
-    supervision::Address,
+    messages::ClusterMessage,
     task::Task,
 };
 
@@ -51,15 +50,20 @@ fn published(settings: &Config) -> Option<CredentialWatch> {
     settings.cluster_profiles.enabled.then(|| CredentialWatch::Profiles(settings.cluster_profiles.namespace.0.clone()))
 }
 
-impl Supervisor {
+impl Federation {
     pub(super) fn watch_credentials(&mut self) {
-        let settings = &self.shared.config;
+        let settings = &self.services.config;
         let sources = self.members.values().filter_map(|entry| Some(source(&entry.record, settings)?.0));
         let needed: HashSet<_> = sources.chain(published(settings)).collect();
         self.credentials.retain(|watched, _| needed.contains(watched));
         for watched in needed {
             let start = |watched: &CredentialWatch| {
-                Task(actix::spawn(follow(self.shared.clone(), watched.clone(), self.address.clone())))
+                Task(actix::spawn(follow(
+                    self.services.hub.clone(),
+                    self.services.config.clone(),
+                    watched.clone(),
+                    self.address.clone(),
+                )))
             };
             self.credentials.entry(watched).or_insert_with_key(start);
         }
@@ -71,10 +75,10 @@ impl Supervisor {
         watched: &CredentialWatch,
         version_of: impl Fn(&str) -> Option<Option<String>>,
     ) {
-        let is_published = published(&self.shared.config).as_ref() == Some(watched);
+        let is_published = published(&self.services.config).as_ref() == Some(watched);
         for (name, entry) in &self.members {
             let Some(handle) = &entry.handle else { continue };
-            let source = source(&entry.record, &self.shared.config).filter(|(its, _)| its == watched);
+            let source = source(&entry.record, &self.services.config).filter(|(its, _)| its == watched);
             if let Some(version) = source.and_then(|(_, name)| version_of(name)) {
                 handle.address.send(ClusterMessage::SourceChanged(version));
             }
@@ -85,18 +89,18 @@ impl Supervisor {
     }
 }
 
-async fn locate(shared: &Shared, watched: &CredentialWatch) -> Result<Path, String> {
+async fn locate(hub: &Hub, watched: &CredentialWatch) -> Result<Path, String> {
     match watched {
         CredentialWatch::Secrets(namespace) => Ok(Path::collection("", "v1", Some(namespace), "secrets")),
         CredentialWatch::Profiles(namespace) => {
-            let profiles = shared.hub.profiles(namespace).await.map_err(|error| error.to_string())?;
+            let profiles = hub.profiles(namespace).await.map_err(|error| error.to_string())?;
             Ok(profiles.ok_or(profile::MISSING_CRD)?.path)
         }
     }
 }
 
-async fn follow(shared: Arc<Shared>, watched: CredentialWatch, to: Address<SupervisorMessage>) {
-    let (retry, mut last_problem) = (&shared.config.retry, None);
+async fn follow(hub: Hub, config: Arc<Config>, watched: CredentialWatch, to: FederationAddress) {
+    let (retry, mut last_problem) = (&config.retry, None);
     // Without this watch a change is only noticed later, so a lasting problem is said once.
     let mut complain = |problem: String| {
         if last_problem.replace(problem.clone()).as_ref() != Some(&problem) {
@@ -104,17 +108,17 @@ async fn follow(shared: Arc<Shared>, watched: CredentialWatch, to: Address<Super
         }
     };
     loop {
-        if let Ok(path) = locate(&shared, &watched).await.map_err(&mut complain) {
+        if let Ok(path) = locate(&hub, &watched).await.map_err(&mut complain) {
             let request = Request::get(path).metadata_only();
-            let mut events = Box::pin(watch(shared.hub.connection.clone(), request, retry.clone(), Metadata::decode));
+            let mut events = Box::pin(watch(hub.connection.clone(), request, retry.clone(), Metadata::decode));
             while let Some(event) = events.next().await {
                 let changed =
-                    |name, version| to.send(SupervisorMessage::CredentialChanged(watched.clone(), name, version));
+                    |name, version| to.send(FederationEvent::CredentialChanged(watched.clone(), name, version));
                 match event {
                     Event::Listed { items, .. } => {
                         let versions: HashMap<_, _> =
                             items.into_iter().map(|item| (item.name, item.resource_version)).collect();
-                        to.send(SupervisorMessage::CredentialsListed(watched.clone(), versions));
+                        to.send(FederationEvent::CredentialsListed(watched.clone(), versions));
                     }
                     Event::Applied(item) => changed(item.name, Some(item.resource_version)),
                     Event::Deleted(item) => changed(item.name, None),
@@ -125,6 +129,6 @@ async fn follow(shared: Arc<Shared>, watched: CredentialWatch, to: Address<Super
                 }
             }
         }
-        tokio::time::sleep(shared.config.health.interval.0).await;
+        tokio::time::sleep(config.health.interval.0).await;
     }
 }

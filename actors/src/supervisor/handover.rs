@@ -6,16 +6,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fleetsync_model::{config::Shard, hub::HubObject, identity::ObjectId, lease::LeaseObserver, shard::Duty};
+use fleetsync_model::{
+    config::{Config, Shard},
+    dialect::HubWrite,
+    hub::HubObject,
+    identity::ObjectId,
+    lease::LeaseObserver,
+    shard::Duty,
+};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
 use tokio::sync::watch;
 
 use crate::{
-    client::{ApiError, hub::object_path, request::Request},
+    client::{ApiError, hub::Hub},
     election,
-    operator::Shared,
     task::Task,
 };
 
@@ -30,9 +36,9 @@ pub struct Handovers {
 }
 
 impl Handovers {
-    pub fn start(shared: Arc<Shared>) -> Self {
+    pub fn start(hub: Hub, config: Arc<Config>) -> Self {
         let (pending, changes) = watch::channel(Pending::new());
-        Self { pending, _task: Task(actix::spawn(sync(shared, changes))) }
+        Self { pending, _task: Task(actix::spawn(sync(hub, config, changes))) }
     }
 
     /// Its actor must have been stopped.
@@ -45,14 +51,19 @@ impl Handovers {
     }
 }
 
-async fn has_no_leader(shared: &Shared, shard: &Shard, observer: &mut LeaseObserver) -> Result<bool, ApiError> {
-    let found = shared.hub.find(election::leases(&shared.config.hub.namespace.0), &shard.lease()).await?;
+async fn has_no_leader(
+    hub: &Hub,
+    config: &Config,
+    shard: &Shard,
+    observer: &mut LeaseObserver,
+) -> Result<bool, ApiError> {
+    let found = hub.find(election::leases(&config.hub.namespace.0), &shard.lease()).await?;
     let (lease, now) = (found.map(serde_json::from_value::<Lease>).transpose()?, Instant::now());
     Ok(observer.free_at("", lease.as_ref(), now) <= now)
 }
 
-async fn sync(shared: Arc<Shared>, mut changes: watch::Receiver<Pending>) {
-    let (own, mut observers) = (&shared.config.hub.shard, BTreeMap::<Shard, LeaseObserver>::new());
+async fn sync(hub: Hub, config: Arc<Config>, mut changes: watch::Receiver<Pending>) {
+    let (own, mut observers) = (&config.hub.shard, BTreeMap::<Shard, LeaseObserver>::new());
     while let Ok(pending) = changes.wait_for(|pending| !pending.is_empty()).await.map(|pending| pending.clone()) {
         let awaited =
             |object: &Arc<HubObject>| if let Duty::Await(other) = own.duty(object) { Some(other) } else { None };
@@ -61,7 +72,7 @@ async fn sync(shared: Arc<Shared>, mut changes: watch::Receiver<Pending>) {
         observers.retain(|other, _| awaited.contains(other));
         // Read after the objects were: whoever leads that shard next will see their labels.
         for other in awaited {
-            match has_no_leader(&shared, &other, observers.entry(other.clone()).or_default()).await {
+            match has_no_leader(&hub, &config, &other, observers.entry(other.clone()).or_default()).await {
                 Ok(is_absent) => restarting.extend(is_absent.then_some(other)),
                 Err(error) => tracing::warn!(%error, "cannot read the Lease of {other}; trying again"),
             }
@@ -72,9 +83,7 @@ async fn sync(shared: Arc<Shared>, mut changes: watch::Receiver<Pending>) {
                 Duty::Await(other) if restarting.contains(&other) => own.clone(),
                 _ => return,
             };
-            let patch = json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "status": {"shard": next.name()}});
-            match shared.hub.connection.call(Request::merge_patch(object_path(&object.id).join("status"), &patch)).await
-            {
+            match hub.write(&object, HubWrite::PatchStatus(json!({"shard": next.name()}))).await {
                 Ok(_) => tracing::info!(object = %object.id, "passed to {next}"),
                 Err(error) if matches!(error.code(), Some(404 | 409)) => {}
                 Err(error) => tracing::warn!(object = %object.id, %error, "cannot pass it to {next}; trying again"),

@@ -17,10 +17,10 @@ use fleetsync_model::{
 use k8s_openapi::jiff::Timestamp;
 use tracing::Instrument;
 
-use super::{PARKED, Supervisor};
+use super::{ChildId, Federation, FederationEvent, federation::PARKED};
 use crate::{
     cluster::ClusterActor,
-    messages::{ChildId, ClusterHandle, ClusterMessage, FleetView, ObjectMessage, SupervisorMessage},
+    messages::{ClusterHandle, ClusterMessage, FleetView, ObjectEvent, ObjectMessage},
     metrics::ActorKind,
     task::Task,
 };
@@ -42,7 +42,7 @@ fn parked(record: &MemberRecord) -> MemberVerdict {
     MemberVerdict::new(&record.status.conditions, MemberReason::ActorParked, PARKED, Timestamp::now())
 }
 
-impl Supervisor {
+impl Federation {
     pub(super) fn members_listed(&mut self, records: Vec<MemberRecord>) {
         let listed: BTreeSet<_> = records.iter().map(|record| record.metadata.name.as_str()).collect();
         let left: Vec<_> = self.members.keys().filter(|name| !listed.contains(name.as_str())).cloned().collect();
@@ -61,13 +61,16 @@ impl Supervisor {
     fn pin(&self, record: &MemberRecord) {
         if let Some(cluster_id) = &record.status.cluster_id {
             // The loser's own probe tells it so.
-            _ = self.shared.store.lock().pin_identity(cluster_id, &record.metadata.name.as_str().into());
+            _ = self.services.store.lock().pin_identity(cluster_id, &record.metadata.name.as_str().into());
         }
     }
 
     fn facts(&self, record: &MemberRecord) -> Arc<Facts> {
-        let facts =
-            tenancy::facts(record, &self.shared.config.tenancy, self.namespaces.as_ref().unwrap_or(&Namespaces::new()));
+        let facts = tenancy::facts(
+            record,
+            &self.services.config.tenancy,
+            self.namespaces.as_ref().unwrap_or(&Namespaces::new()),
+        );
         let entry = self.members.get(&facts.name).filter(|entry| entry.record.metadata.uid == record.metadata.uid);
         Facts { leaving: facts.leaving && entry.is_some_and(|entry| entry.is_leaving), ..facts }.into()
     }
@@ -107,7 +110,7 @@ impl Supervisor {
         }
         let Some(entry) = self.members.get_mut(&name) else {
             self.pin(&record);
-            self.shared.metrics.hold_member(&name);
+            self.metrics.hold_member(&name);
             let entry = Entry { record, facts, contact: Contact::NotProbed, is_leaving: false, handle: None };
             self.members.insert(name.clone(), entry);
             self.fleet_changed();
@@ -135,39 +138,41 @@ impl Supervisor {
     pub(super) fn member_deleted(&mut self, name: &ClusterName) {
         self.remove(&ChildId::Cluster(name.clone()));
         if self.members.remove(name).is_some() {
-            self.shared.metrics.forget_member(name);
+            self.metrics.forget_member(name);
         }
-        self.shared.store.lock().release_identity(name);
+        self.services.store.lock().release_identity(name);
         self.fleet_changed();
     }
 
     /// From now on, no plan that was made before permits a removal.
     pub(super) fn fleet_changed(&self) {
-        self.shared.store.lock().freshness.fleet_changed();
-        self.address.send(SupervisorMessage::PublishFleet);
+        self.services.store.lock().freshness.fleet_changed();
+        self.address.send(FederationEvent::PublishFleet);
     }
 
     pub(super) fn start_member(&mut self, name: &ClusterName) {
         let Some(entry) = self.members.get_mut(name) else { return };
         let id = ChildId::Cluster(name.clone());
-        let (shared, supervisor, record) = (self.shared.clone(), self.address.clone(), entry.record.clone());
+        let (services, to, record, facts) =
+            (self.services.clone(), self.address.clone(), entry.record.clone(), entry.facts.clone());
         let (mailbox_meters, meters) =
-            (shared.metrics.mailbox(ActorKind::Cluster, Some(name)), shared.metrics.member(name));
-        let (span, facts) = (id.span(), entry.facts.clone());
+            (self.metrics.mailbox(ActorKind::Cluster, Some(name)), self.metrics.member(name));
+        let (span, name) = (id.span(), name.clone());
         let (address, incarnation) = self.tree.start(id, mailbox_meters, span, move |address, incarnation| {
-            ClusterActor::new(shared, meters, supervisor, address, incarnation, record, facts)
+            let tell = Arc::new(move |news| to.send(FederationEvent::FromMember(name.clone(), incarnation, news)));
+            ClusterActor::new(services, meters, tell, address, record, facts)
         });
         entry.handle = Some(ClusterHandle { address, incarnation, outages: 0 });
-        self.address.send(SupervisorMessage::PublishFleet);
+        self.address.send(FederationEvent::PublishFleet);
     }
 
     pub(super) fn health_changed(&mut self, name: &ClusterName, from: Incarnation, contact: Contact, outages: u64) {
         if let Some(entry) = self.members.get_mut(name)
             && let Some(handle) = entry.handle.as_mut().filter(|handle| handle.incarnation == from)
         {
-            self.shared.metrics.member(name).ready.set(i64::from(contact == Contact::Ready));
+            self.metrics.member(name).ready.set(i64::from(contact == Contact::Ready));
             (entry.contact, handle.outages) = (contact, outages);
-            self.publication.fire_by(self.next_health_news, &self.address, SupervisorMessage::PublishFleet);
+            self.address.send_by(self.next_health_news, &mut self.publication, FederationEvent::PublishFleet);
         }
     }
 
@@ -179,14 +184,16 @@ impl Supervisor {
         } else if entry.contact == Contact::Ready {
             entry.contact = Contact::NotProbed;
         }
-        self.shared.metrics.member(name).ready.set(0);
-        self.address.send(SupervisorMessage::PublishFleet);
+        self.metrics.member(name).ready.set(0);
+        self.address.send(FederationEvent::PublishFleet);
     }
 
     pub(super) fn announce_parked_member(&self, name: &ClusterName) -> Option<Task<()>> {
-        let (hub, record) = (self.shared.hub.clone(), self.members.get(name)?.record.clone());
-        let status =
-            parked(&record).status_for(&record, &Learned::default()).filter(|_| self.shared.keeps_members())?;
+        let (hub, record) = (self.services.hub.clone(), self.members.get(name)?.record.clone());
+        let status = hub
+            .dialect
+            .member_status(&record, &parked(&record), &Learned::default())
+            .filter(|_| self.services.keeps_members())?;
         let write = async move {
             if let Err(error) = hub.set_member_status(&record, &status).await {
                 tracing::warn!(%error, "cannot write the status");
@@ -196,19 +203,19 @@ impl Supervisor {
     }
 
     pub(super) fn publish_fleet(&mut self) {
-        let mut view = FleetView { unread: self.unread.clone(), ..FleetView::default() };
+        let (unread, version) = (self.unread.clone(), self.services.store.lock().freshness.fleet_version());
+        let mut view = FleetView { members: Default::default(), handles: Default::default(), unread, version };
         self.watch_credentials();
         for (name, entry) in self.members.iter().filter(|(_, entry)| entry.record.departure() != Some(OnLeave::Orphan))
         {
             view.members.insert(name.clone(), Member { facts: entry.facts.clone(), contact: entry.contact.clone() });
             view.handles.extend(entry.handle.clone().map(|handle| (name.clone(), handle)));
         }
-        view.version = self.shared.store.lock().freshness.fleet_version();
         let pairs = u32::try_from(self.objects.len() * self.members.len()).unwrap_or(u32::MAX);
         self.next_health_news = Instant::now() + (PAUSE_PER_PAIR * pairs).min(LONGEST_PAUSE);
         let view = self.fleet.insert(view.into());
         for address in self.objects.values().filter_map(|entry| entry.address.as_ref()) {
-            address.send(ObjectMessage::FleetChanged(view.clone()));
+            address.send(ObjectMessage::Event(ObjectEvent::FleetChanged(view.clone())));
         }
     }
 }

@@ -13,19 +13,19 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     hub::HubObject,
     identity::{ObjectId, is_older},
+    object::{HubWatch, Start},
     shard::Duty,
     staggering::batch_size,
-    status::{self, Event, EventType},
+    status,
 };
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use tracing::Instrument;
 
-use super::{PARKED, Source, Supervisor};
+use super::{ChildId, Federation, FederationEvent, Source, federation::PARKED};
 use crate::{
-    messages::{ChildId, ObjectMessage, SupervisorMessage},
-    metrics::HubWatch,
-    object::{ObjectActor, Start},
+    messages::{ObjectEvent, ObjectMessage},
+    object::ObjectActor,
     supervision::Address,
     task::Task,
 };
@@ -50,7 +50,7 @@ impl Entry {
     }
 }
 
-impl Supervisor {
+impl Federation {
     pub(super) fn objects_listed(&mut self, source: &Source, objects: Vec<HubObject>) {
         let listed: HashSet<_> = objects.iter().map(|object| &object.id).collect();
         let gone: Vec<_> =
@@ -66,29 +66,29 @@ impl Supervisor {
         if let Some(entry) = self.objects.get(&id) {
             Arc::make_mut(&mut object).share_spec_with(&entry.object);
         }
-        let (child, duty) = (ChildId::Object(id.clone()), self.shared.config.hub.shard.duty(&object));
+        let (child, duty) = (ChildId::Object(id.clone()), self.services.config.hub.shard.duty(&object));
         let is_own = duty == Duty::Run;
         let Some(entry) = self.objects.get_mut(&id).filter(|entry| entry.object.metadata.uid == object.metadata.uid)
         else {
             self.object_deleted(&id);
-            self.shared.store.lock().update(&object);
+            self.services.store.lock().update(&object);
             self.tell_dependants(&id);
             self.sync_handover(&object, &duty);
             let entry = Entry { object, address: None, is_own };
-            self.shared.metrics.removals_held.inc_by(entry.held());
+            self.metrics.removals_held.inc_by(entry.held());
             self.objects.insert(id.clone(), entry);
             return self.start_object(&id, Start::Fresh);
         };
         let (held, was_own) = (entry.held(), std::mem::replace(&mut entry.is_own, is_own));
         let before = std::mem::replace(&mut entry.object, object.clone());
-        self.shared.metrics.removals_held.inc_by(entry.held() - held);
+        self.metrics.removals_held.inc_by(entry.held() - held);
         entry.address.take_if(|_| !is_own);
         let address = entry.address.clone();
         if is_own {
-            self.shared.store.lock().update(&object);
+            self.services.store.lock().update(&object);
         } else {
             self.remove(&child);
-            self.shared.store.lock().update_from_other_shard(&object);
+            self.services.store.lock().update_from_other_shard(&object);
         }
         self.tell_dependants(&id);
         self.sync_handover(&object, &duty);
@@ -99,9 +99,9 @@ impl Supervisor {
             Some(_) if !self.tree.is_running(&child) => self.announce_if_parked(&child),
             // Versions go back only when the hub is restored from a backup.
             Some(address) if is_older(&object.metadata.resource_version, &before.metadata.resource_version) => {
-                address.send(ObjectMessage::Reread)
+                address.send(ObjectMessage::Event(ObjectEvent::Reread))
             }
-            Some(address) => address.send(ObjectMessage::ObjectChanged(object)),
+            Some(address) => address.send(ObjectMessage::Event(ObjectEvent::Changed(object))),
             None if !was_own => self.start_object(&id, Start::TakenOver),
             None if before.metadata.resource_version != object.metadata.resource_version => {
                 self.start_object(&id, Start::Fresh)
@@ -121,20 +121,20 @@ impl Supervisor {
         self.handovers.remove(id);
         self.remove(&ChildId::Object(id.clone()));
         if let Some(entry) = self.objects.remove(id) {
-            self.shared.store.lock().remove(id);
+            self.services.store.lock().remove(id);
             self.tell_dependants(id);
-            self.shared.metrics.removals_held.dec_by(entry.held());
+            self.metrics.removals_held.dec_by(entry.held());
         }
     }
 
     fn tell_dependants(&self, id: &ObjectId) {
-        let dependants = self.shared.store.lock().dependants(id).to_vec();
+        let dependants = self.services.store.lock().dependants(id).to_vec();
         dependants.iter().for_each(|dependant| self.replan(dependant));
     }
 
     fn replan(&self, id: &ObjectId) {
-        self.shared.store.lock().freshness.inputs_changed(id);
-        self.tell(id, ObjectMessage::Replan);
+        self.services.store.lock().freshness.inputs_changed(id);
+        self.tell(id, ObjectEvent::InputsChanged);
     }
 
     pub(super) fn replan_namespace(&self, namespace: &str) {
@@ -142,9 +142,9 @@ impl Supervisor {
         inside.for_each(|id| self.replan(id));
     }
 
-    pub(super) fn tell(&self, id: &ObjectId, message: ObjectMessage) {
+    pub(super) fn tell(&self, id: &ObjectId, event: ObjectEvent) {
         if let Some(address) = self.objects.get(id).and_then(|entry| entry.address.as_ref()) {
-            address.send(message);
+            address.send(ObjectMessage::Event(event));
         }
     }
 
@@ -166,7 +166,7 @@ impl Supervisor {
 
     /// Those that probably have nothing to do start in batches, so that an edit does not wait behind them.
     pub(super) fn start_next_batch(&mut self) {
-        let connected = self.shared.pacer.connecting_until();
+        let connected = self.services.limits.pacer.connecting_until();
         let clusters = |id| self.objects.get(id).map_or(0, |entry| entry.object.status.clusters.len());
         let size = batch_size(self.deferred.iter().map(clusters), connected.is_some());
         for id in self.deferred.drain(..size).collect::<Vec<_>>() {
@@ -176,27 +176,28 @@ impl Supervisor {
         }
         if !self.deferred.is_empty() {
             let due = connected.unwrap_or_else(|| Instant::now() + BATCH_INTERVAL);
-            self.shared
+            self.services
                 .store
                 .lock()
                 .evictions
-                .expect_more_until(due + self.shared.config.brake.grace.0.max(TIME_TO_PLAN));
-            self.next_batch.fire_by(due, &self.address, SupervisorMessage::StartNextBatch);
+                .expect_more_until(due + self.services.config.brake.grace.0.max(TIME_TO_PLAN));
+            self.address.send_by(due, &mut self.next_batch, FederationEvent::StartNextBatch);
         }
     }
 
     pub(super) fn start_object(&mut self, id: &ObjectId, start: Start) {
         let fleet = self.fleet.clone().filter(|_| self.is_synced());
         let Some((fleet, entry)) = fleet.zip(self.objects.get_mut(id).filter(|entry| entry.is_own)) else { return };
-        let (shared, object, child) = (self.shared.clone(), entry.object.clone(), ChildId::Object(id.clone()));
+        let (services, object, child) =
+            (self.object_services.clone(), entry.object.clone(), ChildId::Object(id.clone()));
         // Its grace may have run out while nobody was counting what the other objects lose.
-        let is_in_grace = |eviction: &Eviction| eviction.grace_ends(&shared.config.brake).is_some();
+        let is_in_grace = |eviction: &Eviction| eviction.grace_ends(&services.config.brake).is_some();
         if start == Start::Fresh && object.status.evictions.iter().any(is_in_grace) {
-            shared.store.lock().evictions.expect_more_until(Instant::now() + TIME_TO_PLAN);
+            services.store.lock().evictions.expect_more_until(Instant::now() + TIME_TO_PLAN);
         }
         let span = child.span();
         let (address, _) = self.tree.start(child, self.object_meters.clone(), span, move |address, incarnation| {
-            ObjectActor::new(shared, address, incarnation, object, fleet, start)
+            ObjectActor::new(services, (address, incarnation), object, fleet, start)
         });
         entry.address = Some(address);
     }
@@ -235,16 +236,14 @@ impl Supervisor {
         object: &Arc<HubObject>,
         failure: &Failure,
     ) -> Option<impl Future<Output = ()> + use<>> {
-        let (hub, object) = (self.shared.hub.clone(), object.clone());
-        let event = Event::new(EventType::Warning, failure.reason, &failure.message);
+        let (hub, object, failure) = (self.services.hub.clone(), object.clone(), failure.clone());
         let conditions =
-            status::halted(&object.status.conditions, object.metadata.generation, Timestamp::now(), failure);
+            status::halted(&object.status.conditions, object.metadata.generation, Timestamp::now(), &failure);
         if conditions == object.status.conditions {
             return None;
         }
         Some(async move {
-            hub.record(&object, &event).await;
-            if let Err(error) = hub.set_conditions(&object, &conditions).await {
+            if let Err(error) = hub.halt(&object, &conditions, &failure).await {
                 tracing::warn!(%error, "cannot write the status");
             }
         })

@@ -1,14 +1,15 @@
 //! The Supervisor's answers to `/actors` and the web page.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, time::Instant};
 
 use fleetsync_model::{
-    hub::{HubObject, MemberRecord},
+    api::API_VERSION,
+    hub::HubObject,
     view::{self, ActorKind, ActorPage, ActorQuery, ActorRow, ActorState, Cell, CellQuery, Grid, GridQuery},
 };
 
-use super::Supervisor;
-use crate::{messages::ChildId, supervision::Reading};
+use super::{ChildId, Federation, Supervisor};
+use crate::supervision::Reading;
 
 fn row(kind: ActorKind, name: String, reading: Reading, now: Instant) -> ActorRow {
     let Reading { state, restarts, depth, oldest, handled, error } = reading;
@@ -27,61 +28,44 @@ fn row(kind: ActorKind, name: String, reading: Reading, now: Instant) -> ActorRo
     }
 }
 
-/// What the Supervisor of KubeFed's kinds has, to be shown with the native ones.
-#[derive(Default)]
-pub struct Snapshot {
-    actors: Vec<ActorRow>,
-    objects: Vec<Arc<HubObject>>,
-    members: Vec<Arc<MemberRecord>>,
-}
-
-impl Supervisor {
+impl Federation {
     fn children(&self, now: Instant) -> impl Iterator<Item = ActorRow> {
-        let kind = if self.shared.kubefed.is_some() { "KubeFedCluster/" } else { "" };
+        let kind = self.services.hub.dialect.member_kind();
+        let prefix = if kind.api_version == API_VERSION { String::new() } else { format!("{}/", kind.name) };
         let clusters = self
             .members
             .keys()
-            .map(move |name| (ActorKind::Cluster, format!("{kind}{name}"), ChildId::Cluster(name.clone())));
-        let objects = self
-            .objects
-            .iter()
-            .filter(|(_, entry)| entry.is_own)
-            .map(|(id, _)| (ActorKind::Object, id.to_string(), ChildId::Object(id.clone())));
+            .map(move |name| (ActorKind::Cluster, format!("{prefix}{name}"), ChildId::Cluster(name.clone())));
+        let own = self.objects.iter().filter(|(_, entry)| entry.is_own);
+        let objects = own.map(|(id, _)| (ActorKind::Object, id.to_string(), ChildId::Object(id.clone())));
         clusters.chain(objects).map(move |(kind, name, id)| {
             let reading = self.tree.read(&id).unwrap_or(Reading { state: ActorState::Waiting, ..Reading::default() });
             row(kind, name, reading, now)
         })
     }
+}
 
-    pub fn snapshot(&self) -> Snapshot {
+impl Supervisor {
+    fn objects(&self) -> impl Iterator<Item = &HubObject> {
+        self.federations().flat_map(|federation| federation.objects.values()).map(|entry| &*entry.object)
+    }
+
+    pub fn actors(&self, query: &ActorQuery) -> ActorPage {
         let now = Instant::now();
-        let own = row(ActorKind::Supervisor, "kubefed".into(), self.address.read(), now);
-        Snapshot {
-            actors: [own].into_iter().chain(self.children(now)).collect(),
-            objects: self.objects.values().map(|entry| entry.object.clone()).collect(),
-            members: self.members.values().map(|entry| entry.record.clone()).collect(),
-        }
+        let own = row(ActorKind::Supervisor, "supervisor".into(), self.address.read(), now);
+        let children = self.federations().flat_map(|federation| federation.children(now));
+        ActorPage::new(own, self.metrics.watch_ages(), children, query)
     }
 
-    fn objects_with<'a>(&'a self, kubefed: &'a Snapshot) -> impl Iterator<Item = &'a HubObject> {
-        self.objects.values().map(|entry| &entry.object).chain(&kubefed.objects).map(|object| &**object)
+    /// Members of the same name share a column, which shows the native one.
+    pub fn grid(&self, query: &GridQuery) -> Grid {
+        let members = self.federations().rev().flat_map(|federation| federation.members.values());
+        let members: BTreeMap<_, _> = members.map(|entry| (&entry.record.metadata.name, &*entry.record)).collect();
+        view::grid(self.objects(), members.into_values(), query)
     }
 
-    pub fn actors(&self, query: &ActorQuery, kubefed: Snapshot) -> ActorPage {
-        let now = Instant::now();
-        let supervisor = row(ActorKind::Supervisor, "supervisor".into(), self.address.read(), now);
-        ActorPage::new(supervisor, self.shared.metrics.watch_ages(), self.children(now).chain(kubefed.actors), query)
-    }
-
-    /// A MemberCluster and a KubeFedCluster of the same name share a column.
-    pub fn grid(&self, query: &GridQuery, kubefed: &Snapshot) -> Grid {
-        let members = kubefed.members.iter().chain(self.members.values().map(|entry| &entry.record));
-        let members: BTreeMap<_, _> = members.map(|record| (&record.metadata.name, &**record)).collect();
-        view::grid(self.objects_with(kubefed), members.into_values(), query)
-    }
-
-    pub fn cell(&self, query: &CellQuery, kubefed: &Snapshot) -> Option<Cell> {
-        let object = self.objects_with(kubefed).find(|object| object.id.to_string() == query.object)?;
+    pub fn cell(&self, query: &CellQuery) -> Option<Cell> {
+        let object = self.objects().find(|object| object.id.to_string() == query.object)?;
         Some(view::cell(object, &query.cluster.as_str().into()))
     }
 }

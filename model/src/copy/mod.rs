@@ -21,9 +21,11 @@ pub use remedy::{Remedy, may_be_remedied};
 use crate::{
     api::{Adopt, Apply, JobOutcome, Mode},
     failure::{Failure, Reason, name_some},
-    identity::{Digest, ResourceId, split_api_version},
-    kubefed::{self, MANAGED},
-    marks::{Marks, Owner, Ownership},
+    identity::{Digest, HubId, ResourceId, split_api_version},
+    marks::{
+        Marks, Owner, Ownership,
+        kubefed::{LabelOwner, MANAGED, label_owner},
+    },
     render::{Resource, wave_of},
 };
 
@@ -97,6 +99,10 @@ impl Observed {
             && (self.is_idle, self.without_status_since) == (other.is_idle, other.without_status_since)
     }
 
+    pub fn label_owner(&self, hub: &HubId) -> LabelOwner<'_> {
+        label_owner(hub, &self.marks, self.labelled_by.as_deref())
+    }
+
     /// For a Job.
     pub fn outcome(&self) -> JobOutcome {
         match &self.unavailable {
@@ -156,7 +162,7 @@ pub fn apply_step(
         live.applied == wanted.digest || accepted == Some(Accepted { content: wanted.digest, applied: live.applied });
     let same_content = live.marks.content == Some(wanted.digest) || (live.marks.has_unknown_digest && is_as_wanted);
     match live.marks.ownership(owner) {
-        Ownership::Unmarked if policy.adopt == Adopt::KubeFed && kubefed::copy::label_owner(owner.hub, live) == kubefed::copy::LabelOwner::Ours => {
+        Ownership::Unmarked if policy.adopt == Adopt::KubeFed && live.label_owner(owner.hub) == LabelOwner::Ours => {
             ApplyStep::Inherit
         }
         Ownership::OtherHub(hub) => conflict(format!("it belongs to the hub with id {hub}: release it from that hub first")),

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use super::Observed;
 use crate::{
     identity::{Digest, ObjectId, ResourceId},
-    kubefed,
-    marks::{ADOPTED, CONTENT, COPY, HUB_LABEL, OWNERS, Owner, copy_mark},
+    marks::{ADOPTED, CONTENT, COPY, HUB_LABEL, OWNERS, Owner, copy_mark, kubefed},
 };
 
 /// Adds `owner`'s marks to `body`. It can then only create if `live` is absent, and otherwise
@@ -81,7 +80,7 @@ fn without_installers(whole: &Value) -> Value {
     let is_installer = |entry: &&Value| {
         let manager = entry["manager"].as_str().unwrap_or_default();
         entry["subresource"].is_null()
-            && (INSTALLERS.iter().any(|tool| manager.starts_with(tool)) || kubefed::copy::is_control_plane(manager))
+            && (INSTALLERS.iter().any(|tool| manager.starts_with(tool)) || kubefed::is_control_plane(manager))
     };
     let others =
         whole["metadata"]["managedFields"].as_array().into_iter().flatten().filter(|entry| !is_installer(entry));

@@ -10,9 +10,10 @@ use super::{
 };
 use crate::{
     api::{Condition, MemberSpec, MemberStatus},
+    extension::Extension,
     failure::{Failure, one_line},
     fleet::MemberReason,
-    hub::{MemberRecord, Metadata},
+    hub::{Endpoint, MemberRecord, Metadata, Waivers},
     status::{Event, EventType, Learned, MemberVerdict},
 };
 
@@ -28,13 +29,6 @@ const OUTCOMES: [(MemberReason, &[[&str; 3]]); 4] = [
 pub struct Cluster {
     pub spec: ClusterSpec,
     status: ClusterStatus,
-}
-
-/// The checks of a server's certificate that are left out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Waivers {
-    pub subject_name: bool,
-    pub validity_period: bool,
 }
 
 impl ClusterSpec {
@@ -103,7 +97,14 @@ pub fn decode(json: &str) -> serde_json::Result<MemberRecord> {
         conditions: ready.into_iter().collect(),
         ..MemberStatus::default()
     };
-    Ok(MemberRecord { metadata, spec: cluster.spec.check().map(|()| spec), status, kubefed: Some(cluster.into()) })
+    let endpoint = Some(Endpoint { cluster: cluster.spec.endpoint(), waivers: cluster.spec.waivers() }.into());
+    Ok(MemberRecord {
+        metadata,
+        spec: cluster.spec.check().map(|()| spec),
+        status,
+        endpoint,
+        dialect: Extension::new(cluster),
+    })
 }
 
 fn time(written: &Option<String>) -> Timestamp {
@@ -115,6 +116,12 @@ fn outcome(reason: MemberReason) -> MemberReason {
         MemberReason::Connected | MemberReason::Unhealthy => reason,
         MemberReason::CredentialsInvalid | MemberReason::InvalidSpec => MemberReason::CredentialsInvalid,
         _ => MemberReason::Unreachable,
+    }
+}
+
+impl MemberRecord {
+    pub fn kubefed(&self) -> Option<&Cluster> {
+        self.dialect.get()
     }
 }
 

@@ -12,14 +12,14 @@ use super::{
 };
 use crate::{
     copy::Observed,
+    extension::Extension,
     failure::Reason,
     identity::{Digest, HubId, ResourceId, split_api_version},
+    marks::kubefed::{field_manager, is_control_plane},
     order::Disposal,
     removal::{Body, RemovalStep},
     render::{Resource, identify, measure},
 };
-
-const MANAGER_PREFIX: &str = "fleetsync-kubefed:";
 
 /// How an object's copies are treated.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,8 +42,8 @@ pub struct Finding {
     pub replicas: Option<Count>,
     /// The content, and the UID and version of the copy that was last known to hold it.
     pub recorded: Option<(Digest, String, String)>,
-    /// The content and the resource version for which all this stands without a read.
-    pub settled: Option<(Digest, String)>,
+    /// The content, resource version and handling for which all this stands without a read.
+    pub settled: Option<(Digest, String, Handling)>,
 }
 
 /// The values of `status.clusters[].status`.
@@ -89,36 +89,6 @@ impl fmt::Display for PropagationError {
             Self::TimedOut(verb) => write!(f, "{verb:?}TimedOut"),
             other => write!(f, "{other:?}"),
         }
-    }
-}
-
-/// KubeFed's label is a copy's only mark, so the field manager that set it is what tells hubs apart.
-pub fn field_manager(hub: &HubId) -> String {
-    format!("{MANAGER_PREFIX}{}", hub.as_str())
-}
-
-/// Whether this field manager is a control plane, ours or KubeFed's.
-pub fn is_control_plane(manager: &str) -> bool {
-    ["controller-manager", "kubefed-controller-manager", "hyperfed"].contains(&manager)
-        || manager.starts_with(MANAGER_PREFIX)
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum LabelOwner<'a> {
-    Ours,
-    Unlabelled,
-    /// That of the hub with this id.
-    OtherHub(&'a str),
-    /// A native object has it.
-    Native,
-}
-
-pub fn label_owner<'a>(hub: &HubId, live: &'a Observed) -> LabelOwner<'a> {
-    match live.labelled_by.as_deref().map(|manager| manager.strip_prefix(MANAGER_PREFIX)) {
-        Some(Some(other)) if other != hub.as_str() => LabelOwner::OtherHub(other),
-        _ if !live.marks.owners.is_empty() => LabelOwner::Native,
-        Some(_) => LabelOwner::Ours,
-        None => LabelOwner::Unlabelled,
     }
 }
 
@@ -235,7 +205,7 @@ pub fn resource(id: &ResourceId, base: &Value, overrides: &[Operation]) -> Resou
         digest: Digest::of(&json!([base, overrides])),
         wave: 0,
         bytes: 0,
-        overrides: overrides.into(),
+        dialect: if overrides.is_empty() { Extension::default() } else { Extension::new(overrides.to_vec()) },
         hub_additions: Box::default(),
         notes: None,
     }
@@ -253,7 +223,7 @@ pub fn build(
             .map_err(|problem| (PropagationError::FieldRetentionFailed, format!("spec.template: {problem}")))?;
     }
     let failed = |problem: String| (PropagationError::ApplyOverridesFailed, format!("spec.overrides: {problem}"));
-    for operation in &wanted.overrides {
+    for operation in wanted.dialect.get::<Vec<Operation>>().into_iter().flatten() {
         overrides::apply(&mut body, operation).map_err(failed)?;
         if let Some(live) = live.filter(|_| ["/metadata", "/metadata/annotations"].contains(&operation.path.as_str())) {
             keep_the_members_annotations(&mut body, live);

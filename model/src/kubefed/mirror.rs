@@ -37,7 +37,11 @@ fn trouble(report: &Report) -> Option<PropagationError> {
     Some(match failure.reason {
         Reason::WatchFailed => PropagationError::CachedRetrievalFailed,
         Reason::RemovalPending => PropagationError::WaitingForRemoval,
-        _ => report.kubefed.as_ref().and_then(|finding| finding.trouble).unwrap_or(PropagationError::RetrievalFailed),
+        _ => report
+            .dialect
+            .get::<Finding>()
+            .and_then(|finding| finding.trouble)
+            .unwrap_or(PropagationError::RetrievalFailed),
     })
 }
 
@@ -67,7 +71,7 @@ impl<'a> Outcome<'a> {
                     (Some(PropagationError::ApplyOverridesFailed), None)
                 }
                 (Some(Err(_)), Contact::Ready, _) => (Some(PropagationError::ComputeResourceFailed), None),
-                (_, Contact::Ready, Some(Progress::Reported(report))) => (trouble(report), report.kubefed.as_deref()),
+                (_, Contact::Ready, Some(Progress::Reported(report))) => (trouble(report), report.dialect.get()),
                 _ => return None,
             };
             clusters.insert(name, standing);

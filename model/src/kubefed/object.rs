@@ -15,9 +15,10 @@ use super::{
 };
 use crate::{
     api::{ClusterStatus, FederatedSpec, FederatedStatus},
+    extension::Extension,
     failure::Failure,
     hub::{self, HubObject, Metadata},
-    identity::{ClusterName, ObjectId, ObjectKind},
+    identity::{ObjectId, ObjectKind},
 };
 
 /// Stored data: never change its form.
@@ -30,7 +31,7 @@ struct State<S> {
     status: S,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Object {
     pub kind: Arc<FederatedType>,
     /// One that cannot be read does not stand in the way of a deletion.
@@ -41,6 +42,12 @@ pub struct Object {
     pub annotation_bytes: usize,
     /// `None` if the annotation is malformed.
     pub delete_options: Option<DeleteOptions>,
+}
+
+impl HubObject {
+    pub fn kubefed(&self) -> Option<&Object> {
+        self.dialect.get()
+    }
 }
 
 impl Object {
@@ -77,7 +84,7 @@ pub fn decode(kind: &Arc<FederatedType>, json: &str) -> serde_json::Result<HubOb
     let whole: Envelope<'_> = serde_json::from_str(json)?;
     let (metadata, annotations) = (Metadata::deserialize(&whole.metadata)?, &whole.metadata["annotations"]);
     let id = ObjectId {
-        kind: ObjectKind::KubeFed(kind.clone()),
+        kind: kind.object_kind(),
         namespace: metadata.namespace.as_deref().map(Into::into),
         name: metadata.name.as_str().into(),
     };
@@ -103,23 +110,13 @@ pub fn decode(kind: &Arc<FederatedType>, json: &str) -> serde_json::Result<HubOb
         metadata,
         spec: Ok(spec.into()),
         status: FederatedStatus { inventory, ..status },
-        kubefed: Some(object.into()),
+        dialect: Extension::new(object),
     })
 }
 
-/// `stored`, with these clusters in its intent: a copy has been seen there.
-pub fn reaching<'a>(
-    object: &HubObject,
-    stored: &FederatedStatus,
-    clusters: impl Iterator<Item = &'a ClusterName>,
-) -> FederatedStatus {
-    let mut status = stored.clone();
-    for name in clusters {
-        status.clusters.retain(|entry| entry.name != *name);
-        status.clusters.push(ClusterStatus::reached(name.clone()));
-    }
-    status.inventory = Vec::from_iter(object.kubefed.iter().map(|theirs| theirs.kind.resource(&object.id)));
-    status
+/// Reads an object of a native kind too.
+pub fn decode_any(kind: &ObjectKind, json: &str) -> serde_json::Result<HubObject> {
+    FederatedType::of(kind).map_or_else(|| HubObject::decode(kind.clone(), json), |kind| decode(&kind.into(), json))
 }
 
 /// The intent of an object that only KubeFed has looked after.

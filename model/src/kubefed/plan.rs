@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     api::{self, Deletion, DeletionPolicy, Propagation, Target},
+    extension::Extension,
     failure::{Failure, Reason},
     fleet::Fleet,
     hub::HubObject,
@@ -134,9 +135,10 @@ pub fn plan(hub_object: &HubObject, object: &Object, inputs: &PlanInputs<'_>) ->
     // KubeFed keeps no kind by default.
     let deletion = Deletion { policy, also_delete: vec![Target::default()], ..Deletion::default() };
     let mut plan = Plan {
-        policy: Policy { deletion, kubefed: Some(handling), ..Policy::default() }.into(),
+        policy: Policy { deletion, dialect: Extension::new(handling), ..Policy::default() }.into(),
         approvals: hub_object.spec.iter().flat_map(|spec| spec.approvals.clone()).collect(),
         listed: [object.kind.resource(&hub_object.id)].into(),
+        how_to_abandon: "delete the KubeFedCluster, or delete the object with kubefed.io/orphan",
         unbraked: !inputs.settings.own.brake,
         life,
         ..Plan::default()

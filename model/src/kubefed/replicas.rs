@@ -152,7 +152,11 @@ pub fn schedule(
             (Contact::Lost { .. }, ..) => continue,
             (Contact::Ready, Aim::Deliver(_), Some(Progress::Reported(report))) => {
                 let is_sure = report.failures.iter().all(|failure| failure.reason.class() != Class::Transient);
-                report.kubefed.as_ref().and_then(|finding| finding.replicas).or(is_sure.then(Count::default))?
+                report
+                    .dialect
+                    .get::<super::copy::Finding>()
+                    .and_then(|finding| finding.replicas)
+                    .or(is_sure.then(Count::default))?
             }
             (Contact::NotProbed, ..) | (_, Aim::Deliver(_), _) => return None,
             (Contact::Ready, ..) => Count::default(),

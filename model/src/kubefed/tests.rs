@@ -51,8 +51,7 @@ fn placement_is_that_of_the_object_within_that_of_its_namespace() {
         (&all, None, Scope::Namespaced, "abc"),
     ] {
         let object = object("ConfigMap", json!({"placement": own}));
-        let plan =
-            with_surroundings(scope, outer.cloned(), |around| plan(&object, object.kubefed.as_ref().unwrap(), around));
+        let plan = with_surroundings(scope, outer.cloned(), |around| plan(&object, object.kubefed().unwrap(), around));
         assert_eq!(
             String::from_iter(plan.selected.keys().map(ClusterName::as_str)),
             expected,
@@ -64,7 +63,7 @@ fn placement_is_that_of_the_object_within_that_of_its_namespace() {
 #[test]
 fn a_cluster_that_cannot_answer_is_reported_in_kubefeds_words() {
     let object = object("ConfigMap", json!({"placement": {"clusters": [{"name": "a"}]}}));
-    let (theirs, now) = (object.kubefed.as_ref().unwrap(), Timestamp::UNIX_EPOCH);
+    let (theirs, now) = (object.kubefed().unwrap(), Timestamp::UNIX_EPOCH);
     let plan = with_surroundings(Scope::Namespaced, None, |around| plan(&object, theirs, around));
     let lost = |reason| Contact::Lost { reason, since: now };
     for (contact, expected) in [
@@ -144,7 +143,7 @@ fn a_conversion_keeps_a_selector_only_if_it_means_the_same_and_refuses_what_woul
         let object = object("ConfigMap", json!({"placement": {"clusterSelector": {}}, "overrides": overrides}));
         let outer = json!({"clusterSelector": {"matchLabels": {"env": "prod"}}});
         with_surroundings(Scope::Cluster, Some(outer), |around| {
-            convert::convert(&object, object.kubefed.as_ref().unwrap(), around, members)
+            convert::convert(&object, object.kubefed().unwrap(), around, members)
         })
         .map(|conversion| conversion.manifest["spec"]["placement"].clone())
     };
@@ -159,18 +158,19 @@ fn a_conversion_keeps_a_selector_only_if_it_means_the_same_and_refuses_what_woul
 fn a_conversion_forgets_no_copy_and_gives_two_groups_two_names() {
     let converted = |object: &HubObject| {
         with_surroundings(Scope::Namespaced, None, |around| {
-            convert::convert(object, object.kubefed.as_ref().unwrap(), around, &fleet())
+            convert::convert(object, object.kubefed().unwrap(), around, &fleet())
         })
         .map(|conversion| conversion.manifest["metadata"].clone())
     };
     let usual = object("Service", json!({"placement": {"clusters": [{"name": "a"}]}}));
-    let mut other = usual.clone();
-    Arc::make_mut(&mut Arc::make_mut(other.kubefed.as_mut().unwrap()).kind).federated.group =
-        "types.example.com".into();
+    let mut theirs = usual.kubefed().unwrap().clone();
+    Arc::make_mut(&mut theirs.kind).federated.group = "types.example.com".into();
+    let other = HubObject { dialect: crate::extension::Extension::new(theirs), ..usual.clone() };
     let (first, second) = (converted(&usual).unwrap(), converted(&other).unwrap());
     assert!(first["name"] != second["name"] && first["annotations"] != second["annotations"], "{first} {second}");
 
-    let status = reaching(&usual, &usual.status, [&"b".into()].into_iter());
+    let mut status = usual.status.clone();
+    status.clusters.push(crate::api::ClusterStatus::reached("b".into()));
     assert!(converted(&HubObject { status, ..usual }).unwrap_err().starts_with("b may hold a copy"));
 }
 
@@ -182,7 +182,7 @@ fn a_preference_may_be_limited_to_the_workloads_selector() {
         let eligible = with_surroundings(Scope::Namespaced, None, |around| {
             let around =
                 PlanInputs { preference: Some(Arc::new(from_json(preference))), limit: Limit::Missing, ..*around };
-            replicas::eligible(workload.kubefed.as_ref().unwrap(), &around)
+            replicas::eligible(workload.kubefed().unwrap(), &around)
         });
         assert_eq!(String::from_iter(eligible.iter().map(ClusterName::as_str)), expected);
     }
@@ -212,7 +212,7 @@ proptest! {
         template in any_json(), live in any_json(), operations in prop::collection::vec(any_operation(), 0..4), kind in "Service|ServiceAccount|Ingress",
     ) {
         let object = object(&kind, json!({}));
-        let federated = &object.kubefed.as_ref().unwrap().kind;
+        let federated = &object.kubefed().unwrap().kind;
         let id: ResourceId = federated.resource(&object.id);
         let handling = Handling { retains_replicas: true, ..Handling::default() };
         if let Ok(base) = copy::base(federated, &id, Some(&template))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -11,10 +11,10 @@ use super::{
 };
 use crate::{
     hub::Metadata,
-    identity::{ObjectId, ObjectKind, ResourceId, is_dns_label},
+    identity::{ForeignKind, ObjectId, ObjectKind, ResourceId, is_dns_label},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FederatedType {
     pub federated: ApiResource,
     pub target: ApiResource,
@@ -22,7 +22,7 @@ pub struct FederatedType {
 }
 
 /// Where the copies' status goes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Collection {
     Off,
     /// Into `remoteStatus`.
@@ -32,6 +32,18 @@ pub enum Collection {
 }
 
 impl FederatedType {
+    pub fn object_kind(&self) -> ObjectKind {
+        let ApiResource { group, version, kind: name, plural_name: plural, scope } = self.federated.clone();
+        let (is_namespaced, settings) = (scope == Scope::Namespaced, serde_json::json!(self).to_string());
+        let finalizer = super::FINALIZER;
+        ObjectKind::Foreign(ForeignKind { group, version, name, plural, is_namespaced, finalizer, settings }.into())
+    }
+
+    /// `None` for a native kind.
+    pub fn of(kind: &ObjectKind) -> Option<Self> {
+        if let ObjectKind::Foreign(kind) = kind { serde_json::from_str(&kind.settings).ok() } else { None }
+    }
+
     pub fn is_namespace(&self) -> bool {
         (&*self.target.group, &*self.target.kind) == ("", "Namespace")
     }
@@ -43,9 +55,9 @@ impl FederatedType {
     }
 
     /// The reverse.
-    pub fn object(self: &Arc<Self>, copy: &ResourceId) -> ObjectId {
+    pub fn object(&self, copy: &ResourceId) -> ObjectId {
         let namespace = if self.is_namespace() { Some(copy.name.clone()) } else { copy.namespace.clone() };
-        ObjectId { kind: ObjectKind::KubeFed(self.clone()), namespace, name: copy.name.clone() }
+        ObjectId { kind: self.object_kind(), namespace, name: copy.name.clone() }
     }
 }
 

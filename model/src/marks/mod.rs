@@ -1,5 +1,7 @@
 //! The label and annotations that make a copy ours. They are stored data: never change their form.
 
+pub mod kubefed;
+
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};

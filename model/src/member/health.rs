@@ -116,7 +116,7 @@ impl Health {
                 if self.connection != (Connection::Up { cluster_id: cluster_id.clone() }) {
                     self.disconnect(&mut effects);
                 }
-                let is_unpinned = cluster_id.is_none() && record.kubefed.is_none();
+                let is_unpinned = cluster_id.is_none() && record.endpoint.is_none();
                 let advice = "; to pin its identity, let the credential `get` the namespace kube-system";
                 (self.learned.version, self.learned.cluster_id) = (Some(version), cluster_id);
                 effects.push(HealthEffect::Answered);

@@ -7,9 +7,11 @@ use std::{
     time::Instant,
 };
 
+use super::copies::Copies;
 use crate::{
     api::JobRun,
     copy::{Accepted, Difference, Observed},
+    extension::Extension,
     failure::Failure,
     identity::{Digest, ResourceId},
     observation::Reading,
@@ -17,8 +19,6 @@ use crate::{
     pacing::{Backoff, RepairBudget},
     render::Rendered,
 };
-
-use super::copies::Copies;
 
 /// What was asked for when a member said no.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,7 +64,8 @@ pub struct Memory {
     pub abandoned: BTreeSet<ResourceId>,
     /// Whether a write may have reached the member, or a copy has been seen there.
     pub touched: bool,
-    pub kubefed: crate::kubefed::copy::Finding,
+    /// What another dialect has found. It goes into the report too.
+    pub dialect: Extension,
 }
 
 impl Memory {
@@ -82,7 +83,6 @@ impl Memory {
             self.accepted.clear();
             self.readings.clear();
             self.awaiting_permit = None;
-            self.kubefed.settled = None;
         }
         self.policy = order.policy.clone();
         for run in &order.jobs {
@@ -151,7 +151,7 @@ impl From<Memory> for PackedMemory {
             refusals,
             failed_unmarks,
             awaiting_permit,
-            policy,
+            policy: _,
             applied,
             readings,
             jobs,
@@ -162,7 +162,7 @@ impl From<Memory> for PackedMemory {
             kept,
             abandoned,
             touched,
-            kubefed: _,
+            dialect,
         } = &memory;
         let troubles = repairs.len()
             + refusals.len()
@@ -171,7 +171,7 @@ impl From<Memory> for PackedMemory {
             + jobs.len()
             + first_status_due.len();
         let removals = waves.len() + gone.len() + spared.len() + kept.len() + abandoned.len();
-        if troubles + removals > 0 || awaiting_permit.is_some() || !touched || policy.kubefed.is_some() {
+        if troubles + removals > 0 || awaiting_permit.is_some() || !touched || !dialect.is_empty() {
             return Self::Whole(memory.into());
         }
         let accepted = applied.iter().map(|resource| accepted.get(&resource.id).copied()).collect();

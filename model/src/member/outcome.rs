@@ -80,7 +80,7 @@ impl Outcome {
     pub fn conclude(mut self, order: &Order) -> Self {
         let Self { report, memory, .. } = &mut self;
         report.jobs = memory.jobs.values().cloned().collect();
-        report.kubefed = order.policy.kubefed.as_ref().map(|_| memory.kubefed.clone().into());
+        report.dialect = memory.dialect.clone();
         report.gone = memory.gone.clone();
         // A spared copy is what saves its namespace or CRD, so it stays on record until the rest is done.
         if memory.gone.len() < order.remove.len() {

@@ -177,7 +177,7 @@ impl<A> Slots<A> {
             // A field that has drifted is no longer ours, so its next change alters nothing that the cache holds.
             slot.dispatch.as_ref().is_some_and(|Dispatch { order, .. }| {
                 let on_hub = order.sources.id(resource);
-                order.policy.kubefed.is_some()
+                !order.policy.dialect.is_empty()
                     || order.policy.observation.concerns(&on_hub)
                     || differences.any(|found| found.resource == on_hub)
             })

@@ -74,6 +74,8 @@ pub struct Plan {
     pub gates: BTreeMap<ClusterName, Failure>,
     /// Whether resources come from `select`, and so can go with no edit to the object.
     pub selects: bool,
+    /// What `select` has found, whether or not it is rendered.
+    pub found: BTreeSet<ResourceId>,
     /// Selected resources that could not be read, whose copies are neither written nor removed.
     pub retained: Vec<Target>,
     /// Resources whose copies are orphaned when they are no longer wanted, whatever the policy.
@@ -97,9 +99,11 @@ pub struct Plan {
     /// Under a rollout, those of `listed` that the target revision has.
     pub in_target: BTreeSet<ResourceId>,
     pub life: Life,
-    /// Whether removals go ahead without the brake, as those of KubeFed's kinds do by default.
+    /// How a user stops the wait for a member that is down.
+    pub how_to_abandon: &'static str,
+    /// Whether removals go ahead without the brake.
     pub unbraked: bool,
-    /// For those kinds, the versions in the PropagatedVersion.
+    /// The version of each copy that the hub has on record, in a dialect that keeps one.
     pub recorded: BTreeMap<ClusterName, String>,
     /// That of the object.
     pub namespace: Option<Arc<str>>,
@@ -149,6 +153,11 @@ impl Plan {
             }
             Aim::Evacuate | Aim::Deliver(_) => Some(Cause::Displaced),
         }
+    }
+
+    /// Whether `cluster` is served, and without `id`.
+    pub fn leaves_out(&self, cluster: &ClusterName, id: &ResourceId) -> bool {
+        matches!(self.aim(cluster), Aim::Deliver(rendered) if rendered.iter().all(|one| one.id != *id))
     }
 
     fn is_at_target(&self, cluster: &ClusterName) -> bool {

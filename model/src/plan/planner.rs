@@ -153,6 +153,7 @@ impl Planner {
             selects: !self.spec.select.is_empty(),
             staging: if self.spec.rollout.is_some() { Staging::Paused } else { Staging::Off },
             life,
+            how_to_abandon: "set spec.deletion.policy to Orphan",
             ..Plan::default()
         };
         // Deleting needs only the inventory, so a broken manifest does not stand in its way.

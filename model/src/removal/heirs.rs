@@ -33,13 +33,14 @@ fn selectors<'a>(store: &'a Store, removal: &Removal<'_>) -> Option<&'a Selector
 }
 
 pub(super) fn heir(store: &Store, removal: &Removal<'_>, resource: &ResourceId) -> Option<ObjectId> {
-    let selecting = selectors(store, removal).and_then(|all| all.get(resource)).into_iter().flatten();
+    let selecting = selectors(store, removal).and_then(|all| all.get(resource)).map_or(&[][..], Vec::as_slice);
     let inherits = |object: &&Arc<HubObject>| {
-        // Its own plan knows better than its spec, as when a rollout has been undone.
+        // Its own plan knows better than its spec, as when a rollout has been undone, unless its selection is behind.
         let own_order = store.freshness.standing_order(object, &removal.cluster.name);
+        let is_behind = selecting.contains(&object.id) && !store.freshness.is_known_selected(&object.id, resource);
         removal.cluster.lets_inherit(&object.id, removal.owner)
             && wants(object, removal.cluster, resource)
-            && !own_order.is_some_and(|order| order.unwanted_since.contains_key(resource))
+            && (is_behind || !own_order.is_some_and(|order| order.unwanted_since.contains_key(resource)))
     };
     let mut candidates = store.listers(resource).iter().chain(selecting).filter_map(|id| store.get(id));
     candidates.find(inherits).map(|object| object.id.clone())

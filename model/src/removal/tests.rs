@@ -53,7 +53,7 @@ impl World {
 
     fn plan(&mut self, owner: &ObjectId, id: OrderId, second: u64) {
         let (basis, now) = (Basis { resource_version: "5".into(), ..Basis::default() }, self.at(second));
-        self.store.freshness.planned(owner, basis, [(&self.cluster.name, id, &self.order)], |_| false, now);
+        self.store.freshness.planned(owner, (&Default::default(), basis), [(&self.cluster.name, id, &self.order)], now);
     }
 
     fn confirm(&mut self, second: u64, selectors: Selectors) {

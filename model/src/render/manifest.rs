@@ -5,10 +5,9 @@ use serde_json::{Map, Value, json};
 
 use super::{assigned, duplicates::merge_repeated, limits};
 use crate::{
+    extension::Extension,
     identity::{Digest, ResourceId, is_dns_label, split_api_version},
-    kinds,
-    kubefed::api::Operation,
-    marks,
+    kinds, marks,
     packed::Packed,
     pointer,
 };
@@ -26,8 +25,7 @@ pub struct Resource {
     pub digest: Digest,
     pub wave: i32,
     pub bytes: usize,
-    /// KubeFed's, which apply after the live fields have been retained.
-    pub overrides: Vec<Operation>,
+    pub dialect: Extension,
     /// The parts of `body` that the hub has added to a selected resource. They count for the digest, as they did in
     /// every release, and are sent only to a copy that has them already.
     pub hub_additions: Box<[HubAddition]>,
@@ -108,7 +106,7 @@ impl Resource {
             has_replicas,
             wave: 0,
             bytes: 0,
-            overrides: Vec::new(),
+            dialect: Extension::default(),
             hub_additions: Box::default(),
         }
     }
@@ -118,7 +116,7 @@ impl Resource {
         let moved = Self {
             wave: self.wave,
             bytes: self.bytes,
-            overrides: self.overrides.clone(),
+            dialect: self.dialect.clone(),
             ..Self::unchecked(id, self.version.clone(), body)
         };
         moved.with_hub_additions(&self.hub_additions)

@@ -92,11 +92,8 @@ pub fn assess(
         (Aim::Hold(failure), ..) => vec![failure.clone()],
         _ if only_removes && braked.is_some() => Vec::new(),
         (_, Contact::Lost { reason, since }, _) => {
-            let way_out = match inputs.plan.policy.kubefed {
-                _ if selected => "",
-                Some(_) => "; to stop waiting, delete the KubeFedCluster, or delete the object with kubefed.io/orphan",
-                None => "; to stop waiting, set spec.deletion.policy to Orphan",
-            };
+            let way_out =
+                if selected { String::new() } else { format!("; to stop waiting, {}", inputs.plan.how_to_abandon) };
             vec![Failure::new(
                 Reason::Unreachable,
                 format!("the member has not been ready since {since} ({reason:?}){way_out}"),

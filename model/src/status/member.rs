@@ -1,7 +1,6 @@
 //! A `MemberCluster`'s status, which changes with the verdict and not with every probe.
 
 use k8s_openapi::jiff::Timestamp;
-use serde_json::{Value, json};
 
 use crate::{
     api::{Condition, MemberStatus},
@@ -73,15 +72,8 @@ impl MemberVerdict {
         }
     }
 
-    /// The status to write, in the shape of the record's kind. `None` if the record says this already.
-    pub fn status_for(&self, record: &MemberRecord, learned: &Learned) -> Option<Value> {
-        match &record.kubefed {
-            Some(cluster) => cluster.status_for(self, learned).map(|status| json!(status)),
-            None => self.native_status(record, learned).map(|status| json!(status)),
-        }
-    }
-
-    fn native_status(&self, record: &MemberRecord, learned: &Learned) -> Option<MemberStatus> {
+    /// `None` if the record says this already.
+    pub fn status_for(&self, record: &MemberRecord, learned: &Learned) -> Option<MemberStatus> {
         let (generation, stored) = (record.metadata.generation, &record.status);
         let published = match &learned.publication {
             Publication::Unknown => find(&stored.conditions, PUBLISHED).cloned(),

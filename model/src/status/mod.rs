@@ -75,7 +75,7 @@ impl Assessment {
     /// For a new object, the status without what its first results are about to replace. It halves the hub's work for that write.
     pub fn first_intent(&self, object: &HubObject) -> Option<FederatedStatus> {
         let is_new =
-            object.status.observed_generation < 0 && object.status.conditions.is_empty() && object.kubefed.is_none();
+            object.status.observed_generation < 0 && object.status.conditions.is_empty() && object.id.kind.is_native();
         let FederatedStatus { clusters, inventory, shard, .. } = &self.status;
         let is_plain = !self.is_urgent && !self.is_news && self.events.is_empty() && self.status.rollout.is_none();
         (is_new && is_plain && object.status.clusters.is_empty()).then(|| FederatedStatus {

@@ -14,6 +14,7 @@ use crate::{
     identity::{ClusterName, ObjectId, ResourceId, is_older},
     kinds,
     order::{Order, OrderId},
+    plan::Plan,
 };
 
 /// The versions of all that a plan was made from.
@@ -97,19 +98,25 @@ impl Freshness {
     pub fn planned<'a>(
         &mut self,
         id: &ObjectId,
-        basis: Basis,
+        (plan, basis): (&Plan, Basis),
         orders: impl IntoIterator<Item = (&'a ClusterName, OrderId, &'a Order)>,
-        is_selected: impl Fn(&ResourceId) -> bool,
         now: Instant,
     ) {
-        let before = self.removals.remove(id).unwrap_or_default();
+        let mut before = self.removals.remove(id).unwrap_or_default();
         let mut next = Removals { basis, confirmation: before.confirmation, ..Removals::default() };
-        for (cluster, id, order) in orders.into_iter().filter(|(.., order)| order.may_remove()) {
-            let since = |resource| before.orders.get(cluster)?.unwanted_since.get(resource).copied();
-            let unwanted = order.remove.iter().map(|(resource, _)| resource);
-            next.known_selected.extend(unwanted.clone().filter(|resource| is_selected(resource)).cloned());
-            let unwanted_since = unwanted.map(|resource| (resource.clone(), since(resource).unwrap_or(now))).collect();
-            next.orders.insert(cluster.clone(), StandingOrder { id, unwanted_since });
+        for (cluster, id, order) in orders {
+            let mut unwanted_since = before.orders.remove(cluster).map(|last| last.unwanted_since).unwrap_or_default();
+            if order.is_empty() {
+                // Each new resource holds the order back until its intent is stored. That must not restart the wait.
+                unwanted_since.retain(|resource, _| plan.leaves_out(cluster, resource));
+            } else {
+                let since = |resource| unwanted_since.get(resource).copied().unwrap_or(now);
+                unwanted_since = order.remove.iter().map(|(resource, _)| (resource.clone(), since(resource))).collect();
+            }
+            next.known_selected.extend(unwanted_since.keys().filter(|resource| plan.found.contains(resource)).cloned());
+            if order.may_remove() || !unwanted_since.is_empty() {
+                next.orders.insert(cluster.clone(), StandingOrder { id, unwanted_since });
+            }
         }
         if !next.orders.is_empty() {
             self.removals.insert(id.clone(), next);

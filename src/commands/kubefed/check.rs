@@ -1,6 +1,6 @@
 //! `fleetsync kubefed check`: reads the hub, and writes nothing.
 
-use fleetsync_model::kubefed::{self, cluster::Waivers};
+use fleetsync_model::{hub::Waivers, kubefed};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Place, cutover, installation::Installation};
@@ -38,7 +38,7 @@ pub async fn run(place: &Place) -> anyhow::Result<()> {
         let count = found
             .objects
             .iter()
-            .filter(|object| object.kubefed.as_ref().map(|theirs| &*theirs.kind) == config.declared().as_ref())
+            .filter(|object| object.kubefed().map(|theirs| &*theirs.kind) == config.declared().as_ref())
             .count();
         let idle = config.running(settings, knows_namespaces).err().map(|cause| format!("; it would not run: {cause}"));
         [
@@ -49,7 +49,7 @@ pub async fn run(place: &Place) -> anyhow::Result<()> {
     rows.push(["ReplicaSchedulingPreferences".into(), found.preferences.len().to_string()]);
 
     let mut differences = Vec::new();
-    for (record, cluster) in found.clusters.iter().filter_map(|record| Some((record, &record.kubefed.as_ref()?.spec))) {
+    for (record, cluster) in found.clusters.iter().filter_map(|record| Some((record, &record.kubefed()?.spec))) {
         let notes = [
             (cluster.waivers() != Waivers::default() && cluster.ca_bundle.is_empty())
                 .then(|| "its certificate would be checked against the system's roots: give caBundle".into()),
@@ -60,7 +60,7 @@ pub async fn run(place: &Place) -> anyhow::Result<()> {
         differences
             .extend(notes.into_iter().flatten().map(|note| [format!("KubeFedCluster/{}", record.metadata.name), note]));
     }
-    for (object, theirs) in found.objects.iter().filter_map(|object| Some((object, object.kubefed.as_ref()?))) {
+    for (object, theirs) in found.objects.iter().filter_map(|object| Some((object, object.kubefed()?))) {
         let notes = kubefed::differences(object, theirs, &found.inputs(object));
         differences.extend(notes.into_iter().map(|note| [object.id.to_string(), note]));
     }

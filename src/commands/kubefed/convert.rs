@@ -8,11 +8,10 @@ use fleetsync_model::{
     api::API_VERSION,
     failure::one_line,
     fleet::Fleet,
-    hub::{HubObject, MemberRecord},
+    hub::{HubObject, MemberRecord, Waivers},
     identity::ObjectKind,
     kubefed::{
         self, ORPHAN,
-        cluster::Waivers,
         convert::{Conversion, ORIGIN, convert},
     },
 };
@@ -76,7 +75,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
 
     let in_scope = found.objects.iter().filter(|object| options.namespace.is_none() || object.id.namespace.is_some());
     let (namespaces, contents): (Vec<_>, Vec<_>) =
-        in_scope.partition(|object| object.kubefed.as_ref().is_some_and(|theirs| theirs.kind.is_namespace()));
+        in_scope.partition(|object| object.kubefed().is_some_and(|theirs| theirs.kind.is_namespace()));
     let mut work = Work { hub: &hub, options, found: &found, members, left: Vec::new() };
     if options.consent.dry_run {
         let conversions = [work.prepare(&contents), work.prepare(&namespaces)].into_iter().flatten();
@@ -117,7 +116,7 @@ async fn member_for(
     record: &MemberRecord,
     present: &[MemberRecord],
 ) -> anyhow::Result<Option<Joining>> {
-    let (name, spec) = (&record.metadata.name, &record.kubefed.as_ref().context("it cannot be read")?.spec);
+    let (name, spec) = (&record.metadata.name, &record.kubefed().context("it cannot be read")?.spec);
     let read = async |namespace: Option<&str>, secret: &str, key: &str| {
         let found =
             hub.values(collection_in("v1", namespace, "secrets")?, Some(secret)).await?.pop().unwrap_or_default();
@@ -207,7 +206,7 @@ impl<'a> Work<'a> {
     /// Each one's native manifest. A FederatedNamespace that only governs placement needs none.
     fn prepare(&mut self, objects: &[&'a HubObject]) -> Vec<(&'a HubObject, Option<Value>)> {
         let mut prepared = Vec::new();
-        for (object, theirs) in objects.iter().filter_map(|&object| Some((object, object.kubefed.as_ref()?))) {
+        for (object, theirs) in objects.iter().filter_map(|&object| Some((object, object.kubefed()?))) {
             let (id, is_namespace) = (&object.id, theirs.kind.is_namespace());
             if is_namespace && self.left.iter().any(|other| other.id.namespace == id.namespace) {
                 self.leave(object, "something in its namespace does");
@@ -303,5 +302,5 @@ fn holds_every_copy(native: &HubObject, of: &HubObject) -> bool {
             .any(|entry| entry.name.as_str() == name && entry.revision.is_some() && entry.revision == status.revision)
     };
     status.observed_generation == native.metadata.generation
-        && of.kubefed.iter().flat_map(|theirs| &theirs.status.clusters).all(|entry| holds(&entry.name))
+        && of.kubefed().into_iter().flat_map(|theirs| &theirs.status.clusters).all(|entry| holds(&entry.name))
 }

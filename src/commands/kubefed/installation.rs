@@ -9,7 +9,7 @@ use fleetsync_model::{
     hub::{HubObject, MemberRecord},
     identity::ObjectKind,
     kubefed::{
-        self, CORE_GROUP, Limit, PlanInputs, Settings, TypeConfig,
+        self, CORE_GROUP, FederatedType, Limit, PlanInputs, Settings, TypeConfig,
         api::{Preference, Scope},
         lock::{self, LockHolder},
     },
@@ -37,7 +37,7 @@ fn if_visible<T>(listed: anyhow::Result<Vec<T>>) -> anyhow::Result<Vec<T>> {
 
 fn kinds(configs: &[TypeConfig]) -> Vec<ObjectKind> {
     let declared: BTreeSet<_> = configs.iter().filter_map(TypeConfig::declared).collect();
-    declared.into_iter().map(|kind| ObjectKind::KubeFed(kind.into())).collect()
+    declared.into_iter().map(|kind| kind.object_kind()).collect()
 }
 
 impl Hub {
@@ -62,7 +62,7 @@ impl Hub {
     /// The one that a word such as `fdeploy` or `FederatedDeployment` means.
     pub async fn kubefed_kind(&self, word: &str) -> anyhow::Result<Option<ObjectKind>> {
         let is_called = |kind: &ObjectKind| {
-            let ObjectKind::KubeFed(kind) = kind else { return false };
+            let Some(kind) = FederatedType::of(kind) else { return false };
             let names = [&kind.federated.kind, &kind.federated.plural_name, &kind.federated.qualified_name()];
             names.iter().any(|name| name.eq_ignore_ascii_case(word))
                 || kubefed::short_name(&kind.federated) == Some(word)
@@ -72,7 +72,7 @@ impl Hub {
 
     /// The operator's plan for one of KubeFed's objects, and the record of one cluster.
     pub async fn kubefed_plan(&self, object: &HubObject, cluster: &str) -> anyhow::Result<(Plan, MemberRecord)> {
-        let theirs = object.kubefed.as_ref().context("it is not one of KubeFed's")?;
+        let theirs = object.kubefed().context("it is not one of KubeFed's")?;
         let configs = self.type_configs().await?;
         let homes = configs
             .iter()
@@ -144,7 +144,7 @@ impl Installation {
             .objects
             .iter()
             .filter(|other| other.id.namespace == id.namespace && id.namespace.as_ref() == Some(&other.id.name));
-        let namespace = named_so.filter_map(|other| other.kubefed.as_deref()).find(|other| other.kind.is_namespace());
+        let namespace = named_so.filter_map(|other| other.kubefed()).find(|other| other.kind.is_namespace());
         let is_its = |preference: &&Value| {
             (preference["metadata"]["namespace"].as_str(), preference["metadata"]["name"].as_str())
                 == (id.namespace.as_deref(), Some(&id.name))

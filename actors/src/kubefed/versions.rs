@@ -2,9 +2,8 @@
 //!
 //! They are written apart from the object itself, so that a refusal of one holds up nothing else.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, time::Instant};
 
-use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fleetsync_model::{
     hub::HubObject,
     identity::ClusterName,
@@ -18,15 +17,14 @@ use fleetsync_model::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::ObjectActor;
 use crate::{
     client::{
         ApiError,
         hub::{self, Hub},
         request::{Path, Request},
     },
-    messages::ObjectMessage,
-    task::Timer,
+    object::{Host, Job, State},
+    task::now,
 };
 
 /// One record, as it was last read or written.
@@ -37,11 +35,11 @@ struct Record {
     /// Its one field of content.
     field: &'static str,
     content: Value,
-    state: State,
+    state: Presence,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum Presence {
     Missing,
     /// It belongs to an earlier object of this name.
     Left,
@@ -54,10 +52,9 @@ pub struct PropagatedVersions {
     records: Vec<Record>,
     /// The hub refuses to show them, so the copies go ahead without.
     is_unreadable: bool,
-    is_busy: bool,
+    job: Job<Result<Vec<Record>, ApiError>>,
     not_before: Option<Instant>,
     backoff: Backoff,
-    timer: Timer,
     must_reread: bool,
 }
 
@@ -69,6 +66,10 @@ impl PropagatedVersions {
 }
 
 impl Record {
+    fn collection(&self, of: &HubObject) -> Path {
+        Path::collection(&self.kind.group, &self.kind.version, of.id.namespace.as_deref(), &self.kind.plural_name)
+    }
+
     /// Takes the first of `names` that an object of another kind does not own.
     async fn read(
         hub: &Hub,
@@ -77,34 +78,34 @@ impl Record {
         field: &'static str,
         names: Vec<String>,
     ) -> Result<Self, ApiError> {
-        let mut record = Self { kind, name: String::new(), field, content: Value::Null, state: State::Missing };
+        let mut record = Self { kind, name: String::new(), field, content: Value::Null, state: Presence::Missing };
         let group = |owner: &Value| {
             owner["apiVersion"].as_str().and_then(|written| Some(written.split_once('/')?.0.to_owned()))
         };
         for name in names {
-            let found = hub.find(Path::of(&record.kind, object.id.namespace.as_deref()), &name).await?;
+            let found = hub.find(record.collection(object), &name).await?;
             record.name = name;
             let Some(mut found) = found else { break };
             let (owner, own) = (&found["metadata"]["ownerReferences"][0], hub::reference(object));
             if owner["uid"] == own["uid"] {
-                return Ok(Self { content: found[field].take(), state: State::Owned, ..record });
+                return Ok(Self { content: found[field].take(), state: Presence::Owned, ..record });
             }
             if owner.is_null() || (&owner["kind"], group(owner)) == (&own["kind"], group(&own)) {
-                return Ok(Self { state: State::Left, ..record });
+                return Ok(Self { state: Presence::Left, ..record });
             }
         }
         Ok(record)
     }
 
     async fn write(&mut self, hub: &Hub, object: &HubObject, content: Value) -> Result<(), ApiError> {
-        let collection = Path::of(&self.kind, object.id.namespace.as_deref());
+        let collection = self.collection(object);
         let (path, is_status) = (collection.clone().join(&self.name), self.field == "status");
         let metadata = json!({"name": self.name, "ownerReferences": [hub::reference(object)]});
         let whole = json!({"apiVersion": self.kind.api_version(), "kind": self.kind.kind, "metadata": metadata, self.field: content});
         let first = match self.state {
-            State::Missing => Some(Request::create(collection, &whole)),
-            State::Owned if is_status => None,
-            State::Left | State::Owned => Some(Request::merge_patch(path.clone(), &whole)),
+            Presence::Missing => Some(Request::create(collection, &whole)),
+            Presence::Owned if is_status => None,
+            Presence::Left | Presence::Owned => Some(Request::merge_patch(path.clone(), &whole)),
         };
         for request in first
             .into_iter()
@@ -112,7 +113,7 @@ impl Record {
         {
             hub.connection.call(request).await?;
         }
-        (self.content, self.state) = (content, State::Owned);
+        (self.content, self.state) = (content, Presence::Owned);
         Ok(())
     }
 }
@@ -137,61 +138,52 @@ async fn read(hub: &Hub, object: &HubObject, theirs: &kubefed::Object) -> Result
     Ok(records)
 }
 
-impl ObjectActor {
+impl PropagatedVersions {
     /// What each record should hold, where that is known and is not what it holds.
-    fn version_changes(&self, versions: &PropagatedVersions) -> Option<Vec<(usize, Value)>> {
-        let (theirs, outcome) = (self.object.kubefed.as_ref()?, self.outcome()?);
-        let wanted = [
-            json!(outcome.versions(theirs, &self.plan.as_ref()?.recorded)?),
-            json!(outcome.service_entries(&self.fleet.members)),
-        ];
-        let changes = wanted
-            .into_iter()
-            .zip(&versions.records)
-            .enumerate()
-            .filter(|(_, (wanted, record))| *wanted != record.content);
-        Some(changes.map(|(index, (wanted, _))| (index, wanted)).collect())
+    fn changes(&self, state: &State) -> Option<Vec<(usize, Value)>> {
+        let outcome = super::planning::outcome(state)?;
+        let versions = outcome.versions(state.object.kubefed()?, &state.plan.as_ref()?.recorded)?;
+        let wanted = [json!(versions), json!(outcome.service_entries(&state.fleet.members))].into_iter().enumerate();
+        Some(
+            wanted
+                .filter(|(index, wanted)| self.records.get(*index).is_some_and(|record| record.content != *wanted))
+                .collect(),
+        )
     }
 
-    pub(super) fn sync_versions(&mut self, context: &mut Context<Self>) {
-        let Some((mirroring, theirs)) = self.mirroring.as_ref().zip(self.object.kubefed.clone()) else { return };
-        let must_read = mirroring.versions.records.is_empty() || mirroring.versions.must_reread;
-        let changes = self.version_changes(&mirroring.versions).unwrap_or_default();
-        let Some(versions) = self.mirroring.as_mut().map(|mirroring| &mut mirroring.versions) else { return };
-        if versions.is_busy || self.object.is_deleting() || (!must_read && changes.is_empty()) {
+    pub fn sync(&mut self, state: &State, host: &mut Host<'_>) {
+        let (must_read, changes) =
+            (self.records.is_empty() || self.must_reread, self.changes(state).unwrap_or_default());
+        let is_due = !self.job.is_running() && !state.object.is_deleting() && (must_read || !changes.is_empty());
+        if !is_due || host.waits_until(self.not_before) {
             return;
         }
-        if let Some(due) = versions.not_before.filter(|&due| due > Instant::now()) {
-            return versions.timer.fire_by(due, &self.address, ObjectMessage::Step);
-        }
-        versions.is_busy = true;
-        let (hub, object, mut records) = (self.shared.hub.clone(), Arc::clone(&self.object), versions.records.clone());
-        let work = async move {
-            if must_read {
-                return read(&hub, &object, &theirs).await;
+        let (hub, object, mut records) = (host.services.hub.clone(), state.object.clone(), self.records.clone());
+        self.job = host.start(async move {
+            if let Some(theirs) = object.kubefed().filter(|_| must_read) {
+                return read(&hub, &object, theirs).await;
             }
             for (index, content) in changes {
                 records[index].write(&hub, &object, content).await?;
             }
             Ok(records)
-        };
-        context.spawn(work.into_actor(self).map(move |outcome, actor, _| {
-            let Some(versions) = actor.mirroring.as_mut().map(|mirroring| &mut mirroring.versions) else { return };
-            (versions.is_busy, versions.must_reread, actor.plan) = (false, outcome.is_err(), None);
-            match outcome {
-                Ok(records) if must_read => versions.records = records,
-                Ok(records) => (versions.records, versions.backoff) = (records, Backoff::default()),
-                Err(error) => {
-                    let retry = &actor.shared.config.retry;
-                    let due = Instant::now()
-                        + versions.backoff.next(retry.min_backoff.0, retry.max_backoff.0, fastrand::f64());
-                    versions.not_before = Some(due);
-                    versions.is_unreadable |= matches!(error.code(), Some(403 | 404));
-                    tracing::warn!(%error, "cannot read or write its PropagatedVersion or status object; trying again");
-                    actor.address.note_error(&format!("the hub: {error}"), Some(due));
-                }
+        });
+    }
+
+    /// Returns whether a read or a write has ended.
+    pub fn take_outcome(&mut self, host: &Host<'_>) -> bool {
+        let Some(outcome) = self.job.finished() else { return false };
+        let was_reread = std::mem::replace(&mut self.must_reread, outcome.is_err());
+        match outcome {
+            Ok(records) if was_reread => self.records = records,
+            Ok(records) => (self.records, self.backoff) = (records, Backoff::default()),
+            Err(error) => {
+                self.not_before = Some(self.backoff.retry_at(&host.services.config.retry, now()));
+                self.is_unreadable |= matches!(error.code(), Some(403 | 404));
+                tracing::warn!(%error, "cannot read or write its PropagatedVersion or status object; trying again");
+                host.address.note_error(&format!("the hub: {error}"), self.not_before);
             }
-            actor.address.send(ObjectMessage::Step);
-        }));
+        }
+        true
     }
 }

@@ -1,18 +1,22 @@
 //! What an object asks of one cluster, and what it hears back.
 
+mod sources;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
+pub use sources::Sources;
+pub(crate) use sources::renamed;
+
 use crate::{
     api::{Apply, Deletion, DeletionPolicy, JobRun, Target},
     copy::{Difference, Observed},
+    extension::Extension,
     failure::{Failure, Reason},
     identity::{Incarnation, ObjectId, ResourceId},
     kinds,
-    kubefed::copy::{Finding, Handling},
-    mapping::Sources,
     observation::{CopyStatus, Observation},
     render::{Rendered, Resource},
     tenancy::Account,
@@ -28,7 +32,7 @@ pub struct Order {
     /// The runs that the hub has on record. The cluster's own memory of them is newer.
     pub jobs: Vec<JobRun>,
     pub sources: Sources,
-    /// The version of a KubeFed copy that the hub has on record. The same holds for this.
+    /// The version of the copy that the hub has on record, in a dialect that keeps one. The same holds for this.
     pub recorded: Option<String>,
 }
 
@@ -40,8 +44,8 @@ pub struct Policy {
     /// Whom to act as, instead of the member's own credential.
     pub account: Option<Account>,
     pub author: Author,
-    /// Present if the copies follow KubeFed's rules instead.
-    pub kubefed: Option<Handling>,
+    /// For copies that follow another dialect's rules.
+    pub dialect: Extension,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -168,7 +172,7 @@ pub struct Report {
     pub kept: BTreeSet<ResourceId>,
     /// The part of `gone` that was to be orphaned, but whose marks the member would not let go.
     pub abandoned: BTreeSet<ResourceId>,
-    pub kubefed: Option<Box<Finding>>,
+    pub dialect: Extension,
 }
 
 /// Tells one order from all others: the life of the actor that gave it, and a number within that life.

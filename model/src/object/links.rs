@@ -5,7 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use fleetsync_model::{
+use super::{ClusterHandle, Effect, FleetView, Start};
+use crate::{
     fleet::Contact,
     hub::HubObject,
     identity::{ClusterName, Incarnation, ObjectId},
@@ -14,77 +15,58 @@ use fleetsync_model::{
     status::Progress,
 };
 
-use super::Start;
-use crate::{
-    messages::{ClusterHandle, ClusterMessage, FleetView, ObjectMessage},
-    supervision::Address,
-};
-
-struct Link {
-    handle: ClusterHandle,
+struct Link<A> {
+    handle: ClusterHandle<A>,
     dispatch: Dispatch,
     report: Option<Arc<Report>>,
 }
 
-impl Link {
-    fn replace_order(&mut self, order: Arc<Order>, urgency: Urgency, serials: &mut u64) {
-        *serials += 1;
-        (self.dispatch.order, self.dispatch.urgency, self.dispatch.id.serial) = (order, urgency, *serials);
-        self.report = None;
-    }
-
-    fn send(&self, reply_to: &Address<ObjectMessage>) {
-        self.handle.address.send(ClusterMessage::Dispatch(self.dispatch.clone(), reply_to.clone()));
+impl<A: Clone> Link<A> {
+    fn give(&mut self, order: Arc<Order>, urgency: Urgency, last: &mut OrderId) -> Effect<A> {
+        last.serial += 1;
+        (self.dispatch.order, self.dispatch.urgency, self.dispatch.id, self.report) = (order, urgency, *last, None);
+        Effect::Dispatch(self.handle.address.clone(), self.dispatch.clone())
     }
 }
 
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.handle.address.send(ClusterMessage::Withdraw(self.dispatch.object.clone(), self.dispatch.id.incarnation));
-    }
-}
-
-pub struct Links {
+pub struct Links<A> {
     object: ObjectId,
-    incarnation: Incarnation,
-    address: Address<ObjectMessage>,
-    links: BTreeMap<ClusterName, Box<Link>>,
+    links: BTreeMap<ClusterName, Box<Link<A>>>,
     /// The clusters that have had an order from anyone, in this life or an earlier one.
     ordered: BTreeSet<ClusterName>,
     /// What is known of those.
     past: History,
-    serials: u64,
+    last: OrderId,
 }
 
-impl Links {
-    pub fn new(object: &HubObject, incarnation: Incarnation, address: Address<ObjectMessage>, start: Start) -> Self {
-        let ordered = Intent::of(&object.status).clusters;
+impl<A: Clone> Links<A> {
+    pub fn new(object: &HubObject, incarnation: Incarnation, start: Start) -> Self {
         Self {
             object: object.id.clone(),
-            incarnation,
-            address,
             links: BTreeMap::new(),
-            ordered,
+            ordered: Intent::of(&object.status).clusters,
             past: if start == Start::TakenOver { History::JustWritten } else { History::MayHoldCopies },
-            serials: 0,
+            last: OrderId { incarnation, serial: 0 },
         }
     }
 
-    /// Works out the order of each cluster in the `stored` intent, and returns the clusters whose order is to be sent.
+    /// Works out the order of each cluster in the `stored` intent, and sends those that have changed.
     /// `first` is the urgency of an order that replaces none.
     pub fn sync(
         &mut self,
         order_for: impl Fn(&ClusterName) -> Option<Order>,
         stored: &Intent,
-        fleet: &FleetView,
+        fleet: &FleetView<A>,
         first: Urgency,
-    ) -> Vec<ClusterName> {
-        let (reached, mut changed) = (&stored.clusters, Vec::new());
+    ) -> Vec<Effect<A>> {
+        let reached = &stored.clusters;
         self.ordered.retain(|name| reached.contains(name));
-        self.links.retain(|name, link| {
-            reached.contains(name)
-                && fleet.handles.get(name).is_some_and(|handle| handle.incarnation == link.handle.incarnation)
-        });
+        let is_over = |name: &ClusterName, link: &mut Box<Link<A>>| {
+            !reached.contains(name)
+                || fleet.handles.get(name).is_none_or(|now| now.incarnation != link.handle.incarnation)
+        };
+        let mut effects: Vec<_> =
+            self.links.extract_if(.., is_over).map(|(_, link)| Effect::Withdraw(link.handle.address)).collect();
         let mut last = Arc::<Order>::default();
         for (name, handle) in reached.iter().filter_map(|name| fleet.handles.get_key_value(name)) {
             let order = order_for(name).unwrap_or_default();
@@ -97,8 +79,11 @@ impl Links {
                 let after_outage = std::mem::replace(&mut link.handle.outages, handle.outages) != handle.outages;
                 let is_same = link.dispatch.order.covers(&order, &stored.resources);
                 if !is_same || after_outage {
-                    link.replace_order(order, if is_same { Urgency::Resync } else { Urgency::Edit }, &mut self.serials);
-                    changed.push(name.clone());
+                    effects.push(link.give(
+                        order,
+                        if is_same { Urgency::Resync } else { Urgency::Edit },
+                        &mut self.last,
+                    ));
                 }
                 continue;
             }
@@ -106,23 +91,19 @@ impl Links {
             let is_untouched = self.ordered.insert(name.clone()) && !order.apply.is_empty();
             let (history, urgency) =
                 if is_untouched { (History::Untouched, Urgency::Edit) } else { (self.past, first) };
-            let dispatch = Dispatch {
-                object: self.object.clone(),
-                id: OrderId { incarnation: self.incarnation, serial: 0 },
-                order: order.clone(),
-                urgency,
-                history,
-            };
-            let mut link = Link { handle: handle.clone(), dispatch, report: None };
-            link.replace_order(order, urgency, &mut self.serials);
-            self.links.insert(name.clone(), link.into());
-            changed.push(name.clone());
+            let dispatch =
+                Dispatch { object: self.object.clone(), id: self.last, order: order.clone(), urgency, history };
+            let link = self
+                .links
+                .entry(name.clone())
+                .or_insert(Link { handle: handle.clone(), dispatch, report: None }.into());
+            effects.push(link.give(order, urgency, &mut self.last));
         }
-        changed
+        effects
     }
 
-    pub fn send(&self, clusters: &[ClusterName]) {
-        clusters.iter().filter_map(|name| self.links.get(name)).for_each(|link| link.send(&self.address));
+    pub fn addresses(&self) -> impl Iterator<Item = &A> {
+        self.links.values().map(|link| &link.handle.address)
     }
 
     pub fn orders(&self) -> impl Iterator<Item = (&ClusterName, OrderId, &Order)> {
@@ -130,11 +111,9 @@ impl Links {
     }
 
     /// Stops every order, and keeps what each cluster has learned.
-    pub fn hold_all(&mut self) {
-        for link in self.links.values_mut().filter(|link| !link.dispatch.order.is_empty()) {
-            link.replace_order(Arc::default(), Urgency::Edit, &mut self.serials);
-            link.send(&self.address);
-        }
+    pub fn hold_all(&mut self) -> Vec<Effect<A>> {
+        let at_work = self.links.values_mut().filter(|link| !link.dispatch.order.is_empty());
+        at_work.map(|link| link.give(Arc::default(), Urgency::Edit, &mut self.last)).collect()
     }
 
     /// Returns whether this is the first answer to a resync, and found nothing to tell.
@@ -147,9 +126,10 @@ impl Links {
     }
 
     /// A member that is known to be down is not waited for.
-    pub fn any_unanswered(&self, urgency: Urgency, fleet: &FleetView) -> bool {
-        let is_open =
-            |link: &Link| link.report.is_none() && link.dispatch.urgency == urgency && !link.dispatch.order.is_empty();
+    pub fn any_unanswered(&self, urgency: Urgency, fleet: &FleetView<A>) -> bool {
+        let is_open = |link: &Link<A>| {
+            link.report.is_none() && link.dispatch.urgency == urgency && !link.dispatch.order.is_empty()
+        };
         let is_lost = |name| matches!(fleet.health_of(name).0, Some(Contact::Lost { .. }));
         self.links.iter().any(|(name, link)| is_open(link) && !is_lost(name))
     }

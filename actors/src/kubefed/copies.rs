@@ -1,16 +1,18 @@
 //! A pass under KubeFed's rules: whole-object writes, with its label as the only mark.
 
-use std::{rc::Rc, time::Instant};
+use std::{rc::Rc, sync::Arc, time::Instant};
 
 use fleetsync_model::{
     api::Selector,
     copy::Observed,
+    extension::Extension,
     failure::{Failure, Reason},
     identity::ResourceId,
     kubefed::{
-        copy::{self, Finding, Handling, LabelOwner, PropagationError, Verb},
+        copy::{self, Finding, Handling, PropagationError, Verb},
         replicas::Count,
     },
+    marks::kubefed::{LabelOwner, field_manager},
     member::{Attempt, ReconcileError},
     order::Disposal,
     refusal,
@@ -18,35 +20,72 @@ use fleetsync_model::{
     render::Resource,
     status::{Event, EventType},
 };
+use futures::future::LocalBoxFuture;
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{
-    cache::Lookup,
-    pass::{ATTEMPTS, Pass},
-};
+use super::KubeFedState;
 use crate::{
     client::{
         ApiError,
         discovery::Kind,
+        hub,
         request::{Path, Request},
     },
+    cluster::{ATTEMPTS, Attempted, Lookup, Pass, Propagation, Sweep},
     task::now,
 };
 
-impl Pass {
+impl Propagation for Arc<KubeFedState> {
+    fn apply<'a>(&self, pass: &'a mut Pass, wanted: &'a Resource, _: Option<&'a ResourceId>) -> Attempted<'a> {
+        Box::pin(KubeFedPass::run(pass, async |pass, handling| pass.propagate(wanted, handling).await))
+    }
+
+    fn remove<'a>(
+        &self,
+        pass: &'a mut Pass,
+        id: &'a ResourceId,
+        disposal: Disposal,
+        wait: Option<Failure>,
+    ) -> Attempted<'a> {
+        Box::pin(KubeFedPass::run(pass, async move |pass, handling| pass.retract(id, disposal, handling, wait).await))
+    }
+
+    fn swept_kinds(&self) -> Option<Vec<(String, String)>> {
+        Some(self.types.lock().iter().map(|kind| (kind.target.group.clone(), kind.target.kind.clone())).collect())
+    }
+
+    fn sweep(&self, sweep: Sweep) -> LocalBoxFuture<'static, ()> {
+        Box::pin(super::sweep::run(sweep, self.clone()))
+    }
+}
+
+struct KubeFedPass<'a> {
+    pass: &'a mut Pass,
+    finding: Finding,
+}
+
+impl<'a> KubeFedPass<'a> {
+    /// Takes what earlier passes have found out of the memory, and puts it back afterwards.
+    async fn run<T>(pass: &'a mut Pass, work: impl AsyncFnOnce(&mut Self, &Handling) -> T) -> T {
+        let handling = pass.order.policy.dialect.get().cloned().unwrap_or_default();
+        let mut this = Self { finding: pass.outcome.memory.dialect.get().cloned().unwrap_or_default(), pass };
+        let outcome = work(&mut this, &handling).await;
+        this.pass.outcome.memory.dialect = Extension::new(this.finding);
+        outcome
+    }
+
     fn tell(&self, type_: EventType, reason: &str, message: &str) {
-        let object = self.shared.store.lock().get(&self.object).cloned();
-        if let Some((state, object)) = self.shared.kubefed.as_ref().zip(object)
-            && (type_ == EventType::Warning || !object.is_deleting())
-        {
-            state.record(&object, Event::new(type_, reason, &format!("{}: {message}", self.facts.name)));
+        let object = self.pass.services.store.lock().get(&self.pass.object).cloned();
+        if let Some(object) = object.filter(|object| type_ == EventType::Warning || !object.is_deleting()) {
+            let event = Event::new(type_, reason, &format!("{}: {message}", self.pass.facts.name));
+            self.pass.services.hub.record_soon(hub::reference(&object), &object.metadata, event);
         }
     }
 
     fn trouble(&mut self, trouble: PropagationError) {
-        self.outcome.memory.kubefed.trouble = Some(trouble);
+        self.finding.trouble = Some(trouble);
     }
 
     fn stopped(&mut self, id: &ResourceId, trouble: PropagationError, reason: Reason, message: &str) -> ReconcileError {
@@ -64,7 +103,7 @@ impl Pass {
         rejected: Reason,
     ) -> Result<Option<Value>, ReconcileError> {
         self.trouble(PropagationError::RetrievalFailed);
-        self.read(kind, id).await.map_err(|error| error.about(id, rejected))
+        self.pass.read(kind, id).await.map_err(|error| error.about(id, rejected))
     }
 
     /// `None` when the copy has changed since it was read.
@@ -74,8 +113,8 @@ impl Pass {
         id: &ResourceId,
         request: Request,
     ) -> Result<Option<Value>, ReconcileError> {
-        self.outcome.memory.touched = true;
-        let error = match self.call(request).await {
+        self.pass.outcome.memory.touched = true;
+        let error = match self.pass.call(request).await {
             Ok(written) => return Ok(Some(written)),
             Err(ApiError::PermitLapsed) => return Ok(None),
             Err(ApiError::Refused(status))
@@ -86,7 +125,7 @@ impl Pass {
             }
             Err(error) => error,
         };
-        self.outcome.unanswered_create |= verb == Verb::Creation && error.is_ambiguous();
+        self.pass.outcome.unanswered_create |= verb == Verb::Creation && error.is_ambiguous();
         let rejected =
             if matches!(verb, Verb::Creation | Verb::Update) { Reason::ApplyRejected } else { Reason::RemovalRejected };
         let failed = error.about(id, rejected);
@@ -97,7 +136,7 @@ impl Pass {
             _ => (PropagationError::Failed(verb), format!("{}Failed", verb.event_reason())),
         };
         self.trouble(trouble);
-        if !self.superseded.get() {
+        if !self.pass.superseded.get() {
             self.tell(EventType::Warning, &reason, &failure.to_string());
         }
         Err(failed)
@@ -113,27 +152,27 @@ impl Pass {
         if !live.id.is_namespace() {
             return Ok(false);
         }
-        let found = self.shared.hub.find(Path::collection("", "v1", None, "namespaces"), &live.id.name).await;
+        let found = self.pass.services.hub.find(Path::collection("", "v1", None, "namespaces"), &live.id.name).await;
         let unknown = |error| {
             Failure::of(&live.id, Reason::MemberError, format!("cannot tell whether it is the hub's own: {error}"))
         };
         Ok(found.map_err(unknown)?.is_some_and(|own| own["metadata"]["uid"] == live.uid))
     }
 
-    pub(super) async fn propagate(&mut self, wanted: &Resource, handling: &Handling) -> Result<(), ReconcileError> {
+    async fn propagate(&mut self, wanted: &Resource, handling: &Handling) -> Result<(), ReconcileError> {
         let id = &wanted.id;
         self.trouble(PropagationError::Failed(Verb::Creation));
-        let kind = self.kind_for(wanted).await?;
-        let mut is_absent = match self.cached(&kind, id) {
+        let kind = self.pass.kind_for(wanted).await?;
+        let mut is_absent = match self.pass.cached(&kind, id) {
             Lookup::Known(Some(seen))
-                if self.outcome.memory.kubefed.settled == Some((wanted.digest, seen.resource_version.clone())) =>
+                if self.finding.settled == Some((wanted.digest, seen.resource_version.clone(), handling.clone())) =>
             {
                 return self.settled(&seen);
             }
-            Lookup::Known(seen) => seen.is_none() && self.outcome.memory.kubefed.recorded.is_none(),
+            Lookup::Known(seen) => seen.is_none() && self.finding.recorded.is_none(),
             Lookup::Unsynced(_) => false,
         };
-        let memory = &mut self.outcome.memory.kubefed;
+        let memory = &mut self.finding;
         // The last count stands until there is a better one: 0 would move replicas.
         *memory = Finding { replicas: memory.replicas, recorded: memory.recorded.take(), ..Finding::default() };
         for _ in 0..ATTEMPTS {
@@ -144,7 +183,7 @@ impl Pass {
             };
             if let Some(copy) = self.bring_about(&kind, wanted, handling, live).await? {
                 let seen = Rc::new(Observed::new(&copy));
-                self.session.cache.borrow_mut().record_write(&kind, seen.clone());
+                self.pass.session.cache.borrow_mut().record_write(&kind, seen.clone());
                 self.take_note(wanted, handling, &copy, &seen).await?;
                 return self.settled(&seen);
             }
@@ -153,7 +192,7 @@ impl Pass {
     }
 
     fn settled(&mut self, seen: &Observed) -> Result<(), ReconcileError> {
-        self.outcome.memory.kubefed.trouble = None;
+        self.finding.trouble = None;
         seen.unavailable.clone().map_or(Ok(()), |failure| Err((*failure).into()))
     }
 
@@ -165,18 +204,16 @@ impl Pass {
         handling: &Handling,
         live: Option<Value>,
     ) -> Result<Option<Value>, ReconcileError> {
-        let (id, manager) = (&wanted.id, copy::field_manager(&self.shared.hub_id));
-        let (mut recorded, mut is_repair) = (
-            None,
-            self.outcome.memory.kubefed.recorded.as_ref().is_some_and(|(content, ..)| *content == wanted.digest),
-        );
+        let (id, manager) = (&wanted.id, field_manager(&self.pass.services.hub_id));
+        let (mut recorded, mut is_repair) =
+            (None, self.finding.recorded.as_ref().is_some_and(|(content, ..)| *content == wanted.digest));
         if let Some((whole, seen)) = live.as_ref().map(|whole| (whole, Observed::new(whole))) {
-            let refusal = match copy::label_owner(&self.shared.hub_id, &seen) {
+            let refusal = match seen.label_owner(&self.pass.services.hub_id) {
                 LabelOwner::Ours => {
-                    self.outcome.memory.touched = true;
-                    recorded = match &self.outcome.memory.kubefed.recorded {
+                    self.pass.outcome.memory.touched = true;
+                    recorded = match &self.finding.recorded {
                         Some((_, uid, version)) => (is_repair && *uid == seen.uid).then(|| version.clone()),
-                        None => self.order.recorded.clone(),
+                        None => self.pass.order.recorded.clone(),
                     };
                     None
                 }
@@ -201,6 +238,7 @@ impl Pass {
             None => (Verb::Creation, Request::create_as(&manager, kind.collection(id), &desired)),
         };
         if let Some(until) = self
+            .pass
             .outcome
             .memory
             .repairs
@@ -208,7 +246,7 @@ impl Pass {
             .filter(|_| is_repair)
             .and_then(|budget| budget.blocked_until(Instant::now()))
         {
-            self.outcome.retries.push(until);
+            self.pass.outcome.retries.push(until);
             self.trouble(PropagationError::Failed(verb));
             return Err(Failure::of(
                 id,
@@ -226,7 +264,7 @@ impl Pass {
             self.done(verb, id);
         }
         if is_repair {
-            self.outcome.repaired(id, &self.shared.config.retry, now());
+            self.pass.outcome.repaired(id, &self.pass.services.config.retry, now());
         }
         Ok(Some(written))
     }
@@ -238,7 +276,7 @@ impl Pass {
         copy: &Value,
         seen: &Observed,
     ) -> Result<(), ReconcileError> {
-        let (memory, version) = (&mut self.outcome.memory.kubefed, copy::version(copy));
+        let (memory, version) = (&mut self.finding, copy::version(copy));
         *memory = Finding {
             recorded: Some((wanted.digest, seen.uid.clone(), version.clone())),
             settled: None,
@@ -251,50 +289,50 @@ impl Pass {
             replicas: Count::of_workload(copy).filter(|_| handling.counts_replicas),
         };
         if !handling.counts_replicas || memory.replicas.is_some() {
-            memory.settled = Some((wanted.digest, seen.resource_version.clone()));
+            memory.settled = Some((wanted.digest, seen.resource_version.clone(), handling.clone()));
             return Ok(());
         }
         // No watch shows that a pod has been unschedulable for long enough.
-        self.outcome.retries.push(Instant::now() + self.shared.config.health.interval.0);
+        self.pass.outcome.retries.push(Instant::now() + self.pass.services.config.health.interval.0);
         let selector =
             Selector::deserialize(json!({"matchLabels": copy["spec"]["selector"]["matchLabels"]})).unwrap_or_default();
         let request = Request::get(Path::collection("", "v1", seen.id.namespace.as_deref(), "pods"))
             .with("labelSelector", selector.to_query());
         let unread = |error| Failure::of(&seen.id, Reason::MemberError, format!("cannot count its pods: {error}"));
-        let pods = self.call(request).await.map_err(unread)?;
+        let pods = self.pass.call(request).await.map_err(unread)?;
         let pods = pods["items"].as_array().map_or(&[][..], Vec::as_slice);
-        self.outcome.memory.kubefed.replicas = Some(Count::of_pods(copy, pods, Timestamp::now()));
+        self.finding.replicas = Some(Count::of_pods(copy, pods, Timestamp::now()));
         Ok(())
     }
 
     /// Succeeds once a read shows no copy of ours.
-    pub(super) async fn retract(
+    async fn retract(
         &mut self,
         id: &ResourceId,
         disposal: Disposal,
         handling: &Handling,
         wait: Option<Failure>,
     ) -> Result<(), ReconcileError> {
-        self.outcome.memory.kubefed = Finding::default();
-        let kind = self.stored_kind(id).await.map_err(|error| error.about(id, Reason::RemovalRejected))?;
+        self.finding = Finding::default();
+        let kind = self.pass.stored_kind(id).await.map_err(|error| error.about(id, Reason::RemovalRejected))?;
         let (Some(kind), attempt) = (kind, Attempt::Remove(disposal)) else { return Ok(()) };
         for _ in 0..=ATTEMPTS {
-            let live = match self.outcome.memory.take_awaiting_permit(id, attempt) {
+            let live = match self.pass.outcome.memory.take_awaiting_permit(id, attempt) {
                 None => {
                     self.retrieve(&kind, id, Reason::RemovalRejected).await?.map(|live| Observed::new(&live).into())
                 }
                 known => known,
             };
-            let Some(live) = live.filter(|live| copy::label_owner(&self.shared.hub_id, live) == LabelOwner::Ours)
+            let Some(live) = live.filter(|live| live.label_owner(&self.pass.services.hub_id) == LabelOwner::Ours)
             else {
                 return Ok(());
             };
             let is_host_namespace = disposal.deletes() && self.is_host_namespace(&live).await?;
             let decide = |disposal, _| copy::removal_step(handling, &live, disposal, is_host_namespace);
-            let Some(permit) = self.permit(&live, attempt, wait.as_ref(), decide).await? else { return Ok(()) };
+            let Some(permit) = self.pass.permit(&live, attempt, wait.as_ref(), decide).await? else { return Ok(()) };
             let verb =
                 if matches!(permit.step(), RemovalStep::Delete(_)) { Verb::Deletion } else { Verb::LabelRemoval };
-            if self.attempt(verb, id, self.removal_request(&kind, id, permit)).await?.is_some() {
+            if self.attempt(verb, id, self.pass.removal_request(&kind, id, permit)).await?.is_some() {
                 self.done(verb, id);
             }
         }

@@ -1,0 +1,129 @@
+//! Plans for a `FederatedObject` or a `ClusterFederatedObject`, from its spec, its selection and its revisions.
+
+mod revisions;
+mod selection;
+mod status_back;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use fleetsync_model::{
+    api::{FederatedSpec, StatusBack},
+    object::{Leftovers, Planned},
+    plan::{Life, Plan, Planner, Situation, await_dependencies},
+    rollout::Revision,
+};
+use k8s_openapi::jiff::Timestamp;
+
+use revisions::Revisions;
+use selection::SelectionFollower;
+use status_back::StatusBackWriter;
+
+use super::{Host, Job, Planning, State};
+use crate::{sources::HubResources, workers::Workers};
+
+pub struct NativePlanning {
+    hub_resources: Arc<HubResources>,
+    workers: Arc<Workers>,
+    spec: Option<Arc<FederatedSpec>>,
+    /// For that spec and the present selection. It is away while `rendering` runs.
+    planner: Option<Box<Planner>>,
+    rendering: Job<Box<Planner>>,
+    selection: SelectionFollower,
+    revisions: Revisions,
+    status_back: StatusBackWriter,
+}
+
+impl NativePlanning {
+    pub fn new(hub_resources: Arc<HubResources>, workers: Arc<Workers>) -> Self {
+        let (spec, planner, rendering, selection, revisions, status_back) = Default::default();
+        Self { hub_resources, workers, spec, planner, rendering, selection, revisions, status_back }
+    }
+
+    /// The spec's own revision, under a rollout.
+    fn newest(&self, state: &State) -> Option<(String, Arc<Revision>)> {
+        let (id, revision) = self.planner.as_ref().filter(|_| !state.object.is_deleting())?.newest()?;
+        Some((id.clone(), revision.clone()))
+    }
+
+    /// Renders on a worker thread. The planner keeps the results, so the next try needs little.
+    fn render_elsewhere(&mut self, mut planner: Box<Planner>, state: &State, host: &mut Host<'_>) {
+        let (workers, id) = (self.workers.clone(), state.object.id.clone());
+        let (object, fleet) = (state.object.clone(), state.fleet.clone());
+        let render = move || {
+            let (fleet, stored, now) = (&fleet.members, &object.status, Timestamp::now());
+            planner.plan_within(Situation { fleet, life: Life::Living, stored, now }, Planner::LONG_BUDGET);
+            planner
+        };
+        self.rendering = host.start(async move { workers.run(&id, render).await });
+    }
+
+    /// Adds what the plan needs to know of other objects, and tells them what this one lists.
+    fn relate(plan: &mut Plan, spec: &FederatedSpec, state: &State, host: &Host<'_>) {
+        let (object, store) = (&state.object, &host.services.store);
+        plan.unread = state.fleet.unread.concerning(&object.id).cloned();
+        if plan.life == Life::Living && (plan.selects || spec.rollout.is_some()) && plan.defect().is_none() {
+            let retained = object.status.inventory.iter().filter(|id| plan.retains(id));
+            let listed = plan.listed.iter().chain(retained).cloned().collect();
+            store.lock().set_listed(&object.id, object.metadata.generation, &listed);
+        }
+        await_dependencies(plan, object, |id| store.lock().get(id).cloned());
+    }
+}
+
+impl Planning for NativePlanning {
+    fn prepare(&mut self, state: &mut State, host: &mut Host<'_>) {
+        let spec = state.object.spec.clone().ok();
+        let is_edited = std::mem::replace(&mut self.spec, spec) != self.spec;
+        if self.selection.follow(&self.hub_resources, &state.object, host) || is_edited {
+            (self.planner, self.rendering, state.plan) = Default::default();
+        }
+        if let Some(planner) = self.rendering.finished() {
+            self.planner = Some(planner);
+        }
+        if self.revisions.take_outcome(host) {
+            state.plan = None;
+        }
+    }
+
+    fn plan(&mut self, state: &State, host: &mut Host<'_>) -> Planned {
+        let (object, nothing) = (&state.object, Ok(Arc::default()));
+        // Deleting needs only the inventory.
+        let (life, selection) = match object.is_deleting() {
+            true => (Life::Deleting, Some(nothing)),
+            false if self.rendering.is_running() => return Planned::Soon,
+            false => (Life::Living, self.selection.result.clone()),
+        };
+        let (Ok(spec), Some(selection)) = (&object.spec, selection) else { return Planned::Unknown };
+        let selected = selection.as_ref().map(|selection| &selection.selected);
+        self.planner.get_or_insert_with(|| Planner::staged(&object.id, spec.clone(), selected).into());
+        if self.revisions.lacks_any(object, self.newest(state).as_ref()) {
+            return Planned::Soon;
+        }
+        if let (Life::Living, Ok(selected)) = (life, selected) {
+            let revisions = self.revisions.known.values().flatten();
+            let needed: BTreeSet<_> = revisions.flat_map(|revision| revision.unselected_secrets(selected)).collect();
+            if needed.iter().any(|id| !selected.earlier_secrets.contains_key(id)) {
+                self.selection.read_too(needed, host);
+                return Planned::Unknown;
+            }
+        }
+        let Some(mut planner) = self.planner.take() else { return Planned::Unknown };
+        self.revisions.known.iter().for_each(|(id, revision)| planner.learn(id, revision.as_ref()));
+        let situation = Situation { fleet: &state.fleet.members, life, stored: &object.status, now: Timestamp::now() };
+        let Some(mut plan) = planner.plan_within(situation, Planner::SHORT_BUDGET) else {
+            self.render_elsewhere(planner, state, host);
+            return Planned::Soon;
+        };
+        self.planner = Some(planner);
+        plan.found = self.selection.found().cloned().collect();
+        Self::relate(&mut plan, spec, state, host);
+        Planned::Ready(plan.into())
+    }
+
+    fn follow_up(&mut self, state: &mut State, host: &mut Host<'_>) -> Leftovers {
+        let revisions = self.revisions.sync(state, self.newest(state), host);
+        let is_writing = self.status_back.write(state, self.selection.result.as_ref(), host);
+        let uses_status_back = self.spec.as_ref().is_some_and(|spec| spec.status_back != StatusBack::None);
+        Leftovers { revisions, returned_statuses: is_writing && uses_status_back }
+    }
+}

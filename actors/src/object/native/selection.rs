@@ -1,0 +1,96 @@
+//! Keeps an object's view of what it selects up to date.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use fleetsync_model::{api::FederatedSpec, failure::Failure, hub::HubObject, identity::ResourceId, pacing::Backoff};
+
+use crate::{
+    messages::ObjectMessage,
+    object::{Host, Job},
+    sources::{HubResources, Reader, SelectError, Selection},
+    task::now,
+};
+
+/// A tool that changes many resources is given this long, so that they are read together.
+const GATHERING: Duration = Duration::from_millis(100);
+
+pub type Selected = Result<Arc<Selection>, Failure>;
+
+#[derive(Default)]
+pub struct SelectionFollower {
+    /// `None` until it has been read.
+    pub result: Option<Selected>,
+    /// The spec and the earlier Secrets that it is read for.
+    followed: Option<(Arc<FederatedSpec>, BTreeSet<ResourceId>)>,
+    /// Secrets that revisions in use name, and that the spec no longer selects.
+    earlier_secrets: BTreeSet<ResourceId>,
+    next_read: Job<(Box<Reader>, Selected)>,
+}
+
+fn reads_alike(a: &FederatedSpec, b: &FederatedSpec) -> bool {
+    (&a.select, &a.apply.service_account_name) == (&b.select, &b.apply.service_account_name)
+}
+
+impl SelectionFollower {
+    pub fn found(&self) -> impl Iterator<Item = &ResourceId> {
+        self.result.iter().flatten().flat_map(|selection| selection.sources.keys())
+    }
+
+    pub fn read_too(&mut self, earlier_secrets: BTreeSet<ResourceId>, host: &Host<'_>) {
+        if std::mem::replace(&mut self.earlier_secrets, earlier_secrets) != self.earlier_secrets {
+            host.address.send(ObjectMessage::Step);
+        }
+    }
+
+    /// Follows the hub as the spec asks. Returns whether the content has changed.
+    pub fn follow(&mut self, hub: &Arc<HubResources>, object: &HubObject, host: &mut Host<'_>) -> bool {
+        let Ok(spec) = &object.spec else { return false };
+        let is_followed = |(old, secrets): &(Arc<_>, _)| reads_alike(old, spec) && *secrets == self.earlier_secrets;
+        if !self.followed.as_ref().is_some_and(is_followed) {
+            self.followed = Some((spec.clone(), self.earlier_secrets.clone()));
+            (self.result, self.next_read) = if spec.select.is_empty() && self.earlier_secrets.is_empty() {
+                (Some(Ok(Arc::default())), Job::default())
+            } else {
+                let reader = Reader::once(hub.clone(), object.id.clone(), spec.clone(), &object.status.inventory);
+                (None, read(reader.with_earlier_secrets(self.earlier_secrets.clone()).following().into(), false, host))
+            };
+            return true;
+        }
+        // The old spec would otherwise stay in memory.
+        self.followed.iter_mut().for_each(|(old, _)| old.clone_from(spec));
+        let Some((reader, result)) = self.next_read.finished() else { return false };
+        self.next_read = read(reader, true, host);
+        let content = |result: &Selected| result.clone().map(|selection| selection.selected.clone());
+        let has_changed = self.result.as_ref().map(content) != Some(content(&result));
+        self.result = Some(result);
+        if has_changed {
+            // At once, since another object may be about to drop what this one has just gained.
+            let listed = object.presumably_listed().into_iter().chain(self.found().cloned()).collect();
+            host.services.store.lock().set_listed(&object.id, object.metadata.generation, &listed);
+        }
+        has_changed
+    }
+}
+
+fn read(mut reader: Box<Reader>, after_a_change: bool, host: &mut Host<'_>) -> Job<(Box<Reader>, Selected)> {
+    let (config, address) = (host.services.config.clone(), host.address.clone());
+    host.start(async move {
+        if after_a_change {
+            reader.until_outdated().await;
+            tokio::time::sleep(GATHERING).await;
+        }
+        let mut backoff = Backoff::default();
+        loop {
+            match reader.read().await {
+                Ok(selection) => return (reader, Ok(selection.into())),
+                Err(SelectError::Failed(failure)) => return (reader, Err(failure)),
+                Err(SelectError::Unanswered(error)) => {
+                    let due = backoff.retry_at(&config.retry, now());
+                    tracing::warn!(%error, "cannot read what it selects; trying again");
+                    address.note_error(&format!("the hub: {error}"), Some(due));
+                    tokio::time::sleep_until(due.into()).await;
+                }
+            }
+        }
+    })
+}

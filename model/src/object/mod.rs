@@ -1,0 +1,271 @@
+//! One federated object's state machine. Events come in, and effects go out.
+//!
+//! A step has two halves: [`State::give_orders`] to the clusters, and then [`State::write_hub`]. A cluster gets an
+//! order only when the finalizer, and an intent that covers the order, are sure to be on the hub.
+
+mod hub_writes;
+mod links;
+mod reporting;
+mod status_back;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+
+use hub_writes::{Finalization, HubRequest};
+pub use hub_writes::{Leftovers, Write, WriteError};
+use links::Links;
+use reporting::{Reporting, Turn};
+pub use view::{ClusterHandle, FleetView, HubWatch, Unread};
+
+use crate::{
+    config::Config,
+    dialect::Dialect,
+    fleet::Contact,
+    hub::HubObject,
+    identity::{ClusterName, Incarnation, is_older},
+    intent::Intent,
+    order::{Dispatch, Report, Urgency},
+    pacing::{Backoff, Now},
+    plan::Plan,
+    status::Progress,
+    store::{Basis, Store},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Fresh,
+    /// The last life may have written something that the watch has yet to show.
+    Rebuilt,
+    /// Another shard has had it, and may still have a write in flight.
+    TakenOver,
+}
+
+pub enum Event<A> {
+    Changed(Arc<HubObject>),
+    /// What the actor holds may not be what the hub holds.
+    Reread,
+    FleetChanged(Arc<FleetView<A>>),
+    /// Something else that its plan reads has changed, such as an object that it depends on.
+    InputsChanged,
+    /// The cluster holds a copy that no order accounts for.
+    CopySeen(ClusterName),
+    /// With the serial number of the order that it answers.
+    Reported(ClusterName, u64, Arc<Report>),
+    TurnGranted,
+    Written(Result<Arc<HubObject>, WriteError>),
+    /// Whether the object's CRD is being deleted.
+    DefinitionRead(Result<bool, WriteError>),
+}
+
+pub enum Effect<A> {
+    Dispatch(A, Dispatch),
+    /// Drop the order, and leave the copies as they are.
+    Withdraw(A),
+    Write(Write),
+    ReadDefinition,
+    /// A write that only reports waits until the hub has room.
+    AskForTurn,
+    Step,
+    StepAt(Instant),
+    /// A request to the hub has failed, and is made again at that time.
+    Retrying(WriteError, Instant),
+}
+
+/// What a decision reads besides the object's own state.
+pub struct Context<'a> {
+    pub config: &'a Config,
+    pub dialect: &'a dyn Dialect,
+    pub store: &'a Mutex<Store>,
+    /// Whether members are still being connected, as after a restart.
+    pub is_connecting: bool,
+    pub now: Now,
+}
+
+pub enum Planned {
+    Ready(Box<Plan>),
+    /// It takes a moment. The orders that stand are still right, unless the spec has changed.
+    Soon,
+    /// What the object wants is not known, so no order may stand.
+    Unknown,
+}
+
+/// `A` is the address of a cluster's actor.
+pub struct State<A> {
+    pub object: Arc<HubObject>,
+    pub fleet: Arc<FleetView<A>>,
+    /// `None` when what it was made from has changed, and at rest.
+    pub plan: Option<Box<Plan>>,
+    basis: Basis,
+    /// All is well and on record, so the status says all that the plan would.
+    is_at_rest: bool,
+    links: Links<A>,
+    copies_seen: BTreeSet<ClusterName>,
+    /// Until the object has been read again, nothing is decided from it.
+    must_reread: bool,
+    finalization: Finalization,
+    request: HubRequest,
+    /// The intent of a status write whose outcome is not known yet.
+    unsure_intent: Option<Intent>,
+    backoff: Backoff,
+    reporting: Reporting,
+}
+
+impl<A: Clone> State<A> {
+    pub fn new(object: Arc<HubObject>, fleet: Arc<FleetView<A>>, incarnation: Incarnation, start: Start) -> Self {
+        Self {
+            links: Links::new(&object, incarnation, start),
+            object,
+            fleet,
+            plan: None,
+            basis: Basis::default(),
+            is_at_rest: false,
+            copies_seen: BTreeSet::new(),
+            must_reread: start == Start::Rebuilt,
+            finalization: Finalization::Unchecked,
+            request: HubRequest::Idle,
+            unsure_intent: None,
+            backoff: Backoff::default(),
+            reporting: Reporting::default(),
+        }
+    }
+
+    /// Takes note of an event. Most lead to a step, which comes after whatever else is waiting.
+    pub fn handle(&mut self, event: Event<A>, context: &Context<'_>) -> Vec<Effect<A>> {
+        let mut effects = Vec::new();
+        match event {
+            Event::Changed(object) => self.accept_if_newer(object),
+            Event::Reread => self.must_reread = true,
+            Event::InputsChanged => self.plan = None,
+            Event::CopySeen(cluster) => _ = self.copies_seen.insert(cluster),
+            Event::FleetChanged(fleet) => {
+                let before = std::mem::replace(&mut self.fleet, fleet);
+                if !self.is_concerned_by_change_from(&before) {
+                    return effects;
+                }
+                self.plan = None;
+            }
+            Event::Reported(cluster, serial, report) => {
+                return Vec::from_iter(self.reported(&cluster, serial, report, context));
+            }
+            Event::TurnGranted => self.reporting.turn = Turn::Granted,
+            Event::Written(outcome) => effects.extend(self.written(outcome, context)),
+            Event::DefinitionRead(outcome) => effects.extend(self.definition_read(outcome, context)),
+        }
+        effects.push(Effect::Step);
+        effects
+    }
+
+    /// The first half of a step. `plan` is called if there is no current plan.
+    pub fn give_orders(&mut self, plan: impl FnOnce(&Self) -> Planned, context: &Context<'_>) -> Vec<Effect<A>> {
+        self.is_at_rest = false;
+        if self.must_reread {
+            return Vec::new();
+        }
+        if self.object.is_deleting() && !self.is_deleted_by_user() {
+            return self.links.hold_all();
+        }
+        let is_seen = self.object.status.observed_generation == self.object.metadata.generation;
+        self.plan.take_if(|plan| plan.expires.is_some_and(|end| end <= context.now.wall));
+        let plan = match self.plan.take() {
+            Some(plan) => plan,
+            None => {
+                self.basis = Basis {
+                    resource_version: self.object.metadata.resource_version.clone(),
+                    fleet_version: self.fleet.version,
+                    inputs_version: context.store.lock().freshness.inputs_version(&self.object.id),
+                };
+                match plan(self) {
+                    Planned::Ready(plan) => plan,
+                    Planned::Soon if is_seen => return Vec::new(),
+                    Planned::Soon | Planned::Unknown => return self.links.hold_all(),
+                }
+            }
+        };
+        let (stored, durable) = (&self.object.status, self.durable_intent());
+        let order_for =
+            |name: &_| plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, &context.config.brake);
+        let first = if is_seen && plan.has_content_of(stored) { Urgency::Resync } else { Urgency::Edit };
+        let mut effects = self.links.sync(order_for, &Intent::of(stored), &self.fleet, first);
+        // The store hears of the orders before the clusters do, since they ask it before each removal.
+        let (basis, orders) = (self.basis.clone(), self.links.orders());
+        context.store.lock().freshness.planned(&self.object.id, (&plan, basis), orders, context.now.instant);
+        effects.extend(plan.expires.map(|end| Effect::StepAt(context.now.instant_of(end))));
+        self.plan = Some(plan);
+        effects
+    }
+
+    /// What is known of each cluster's order.
+    pub fn progress(&self) -> BTreeMap<ClusterName, Progress<'_>> {
+        self.links.progress()
+    }
+
+    /// The actors that hold an order, which has to be withdrawn when this one ends.
+    pub fn clusters(&self) -> impl Iterator<Item = &A> {
+        self.links.addresses()
+    }
+
+    /// Whether it is living, has its finalizer, and is as the hub has it.
+    pub fn is_established(&self) -> bool {
+        self.object.has_finalizer() && !self.object.is_deleting() && !self.must_reread
+    }
+
+    /// Ignores the echo of a version that one of our own writes has already replaced.
+    fn accept_if_newer(&mut self, object: Arc<HubObject>) {
+        if !is_older(&object.metadata.resource_version, &self.object.metadata.resource_version) {
+            self.accept(object);
+        }
+    }
+
+    fn accept(&mut self, object: Arc<HubObject>) {
+        let (old, new) = (&self.object.metadata, &object.metadata);
+        if old.resource_version != new.resource_version {
+            // A write names its version, so one whose outcome is unknown has landed by now or never will.
+            (self.unsure_intent, self.plan) = (None, None);
+        }
+        if old.generation != new.generation {
+            self.reporting.start_over();
+            if matches!(self.request, HubRequest::BackingOff(_)) {
+                self.request = HubRequest::Idle;
+            }
+        }
+        self.object = object;
+    }
+
+    /// The intent that is sure to be on the hub.
+    fn durable_intent(&self) -> Intent {
+        if !self.object.has_finalizer() {
+            return Intent::default();
+        }
+        let mut intent = Intent::of(&self.object.status);
+        self.unsure_intent.iter().for_each(|next| intent.narrow_to(next));
+        intent
+    }
+
+    /// The health of a member that it is not on matters only to an object that could be moved there.
+    fn is_concerned_by_change_from(&self, before: &FleetView<A>) -> bool {
+        let is_fixed = self.object.id.kind.is_native()
+            && self.object.spec.as_ref().is_ok_and(|spec| spec.placement.pick.is_none());
+        if !is_fixed || before.version != self.fleet.version || (self.plan.is_none() && !self.is_at_rest) {
+            return true;
+        }
+        let mut own = self
+            .plan
+            .iter()
+            .flat_map(|plan| plan.selected.keys())
+            .chain(self.object.status.clusters.iter().map(|entry| &entry.name));
+        // After a restart, a member's first answer only confirms a status that says all is well.
+        let is_well = self.object.is_ready();
+        own.any(|name| match (before.health_of(name), self.fleet.health_of(name)) {
+            ((Some(Contact::NotProbed), was), (Some(Contact::Ready), is)) if is_well => was != is,
+            (was, is) => was != is,
+        })
+    }
+}

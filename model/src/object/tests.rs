@@ -1,0 +1,152 @@
+use serde_json::json;
+
+use super::*;
+use crate::{
+    api::FINALIZER,
+    dialect::Native,
+    identity::ObjectKind,
+    plan::{Life, Planner, Situation},
+    testing::{at, config_map, fleet},
+};
+
+/// An object for the cluster `a`, with a hub that does as it is told when the test says so.
+struct Scene {
+    state: State<()>,
+    store: Mutex<Store>,
+    second: u64,
+    leftovers: Leftovers,
+    write: Option<Write>,
+    order: Option<Dispatch>,
+}
+
+impl Scene {
+    fn new(start: Start) -> Self {
+        let spec = json!({"placement": {"clusters": ["a"]}, "manifests": [config_map("x")]});
+        let metadata = json!({"name": "web", "namespace": "shop", "generation": 1, "resourceVersion": "1"});
+        let object =
+            HubObject::decode(ObjectKind::Namespaced, &json!({"metadata": metadata, "spec": spec}).to_string());
+        let handles = [("a".into(), ClusterHandle { address: (), incarnation: Incarnation(1), outages: 0 })].into();
+        let fleet = FleetView { members: fleet(), handles, unread: Unread::default(), version: 0 };
+        let state = State::new(object.unwrap().into(), fleet.into(), Incarnation(2), start);
+        Self { state, store: Mutex::default(), second: 0, leftovers: Leftovers::default(), write: None, order: None }
+    }
+
+    /// Handles the event a minute after the last, and steps. Says what was sent.
+    fn after(&mut self, event: Event<()>) -> String {
+        self.second += 60;
+        let mut config = Config::default();
+        config.retry.rejected.0 *= 60;
+        let (store, now) = (&self.store, at(self.second));
+        let context = Context { config: &config, dialect: &Native, store, is_connecting: false, now };
+        let plan = |state: &State<()>| {
+            let (object, life) =
+                (&state.object, if state.object.is_deleting() { Life::Deleting } else { Life::Living });
+            let situation = Situation { fleet: &state.fleet.members, life, stored: &object.status, now: now.wall };
+            let mut planner = Planner::new(&object.id, object.spec.clone().unwrap(), Ok(&Default::default()));
+            Planned::Ready(planner.plan(situation).into())
+        };
+        let mut effects = self.state.handle(event, &context);
+        effects.extend(self.state.give_orders(plan, &context));
+        effects.extend(self.state.write_hub(self.leftovers, |_| None, &context));
+        let mut describe = |effect| match effect {
+            Effect::Dispatch((), dispatch) => {
+                let order = &self.order.insert(dispatch).order;
+                Some(format!("+{}-{}", order.apply.len(), order.remove.len()))
+            }
+            Effect::Write(write) => {
+                Some(format!("{:?}", self.write.insert(write)).split('(').next().unwrap().to_owned())
+            }
+            Effect::Withdraw(()) => Some("Withdraw".into()),
+            Effect::ReadDefinition => Some("ReadDefinition".into()),
+            Effect::AskForTurn => Some("AskForTurn".into()),
+            Effect::Step | Effect::StepAt(_) | Effect::Retrying(..) => None,
+        };
+        Vec::from_iter(effects.into_iter().filter_map(&mut describe)).join(" ")
+    }
+
+    fn next_version(&self, change: impl FnOnce(&mut HubObject)) -> Arc<HubObject> {
+        let mut object = HubObject::clone(&self.state.object);
+        object.metadata.resource_version = self.second.to_string();
+        change(&mut object);
+        object.into()
+    }
+
+    fn hub_accepts(&mut self) -> String {
+        let write = self.write.take().unwrap();
+        let object = self.next_version(|object| match write {
+            Write::AddFinalizer => object.metadata.finalizers.push(FINALIZER.into()),
+            Write::Status(status, _) | Write::Report(status, _) => object.status = *status,
+            Write::Halt(conditions, _) => object.status.conditions = conditions,
+            Write::Reread | Write::RemoveFinalizer(_) | Write::Dialect(_) => {}
+        });
+        self.after(Event::Written(Ok(object)))
+    }
+
+    fn member_obeys(&mut self) -> String {
+        let Dispatch { id, order, .. } = self.order.clone().unwrap();
+        let report = Report { gone: order.remove.iter().map(|(id, _)| id.clone()).collect(), ..Report::default() };
+        self.after(Event::Reported("a".into(), id.serial, report.into()))
+    }
+
+    /// Ready, and then deleted.
+    fn deleted() -> Self {
+        let mut scene = Self::new(Start::Fresh);
+        assert_eq!(scene.after(Event::InputsChanged), "AddFinalizer");
+        assert_eq!(scene.hub_accepts(), "Status");
+        assert_eq!(scene.hub_accepts(), "+1-0");
+        assert_eq!(scene.member_obeys(), "AskForTurn");
+        assert_eq!(scene.after(Event::TurnGranted), "Report");
+        assert_eq!(scene.hub_accepts(), "");
+        assert!(scene.state.object.is_ready() && scene.state.plan.is_none());
+        let deleted = scene.next_version(|object| {
+            (object.metadata.deletion_timestamp, object.metadata.generation) = (Some("now".into()), 2);
+            object.metadata.resource_version += "0";
+        });
+        scene.second *= 10;
+        assert_eq!(scene.after(Event::Changed(deleted)), "+0-0 ReadDefinition");
+        scene
+    }
+}
+
+fn refusal(code: u16) -> WriteError {
+    WriteError { code: Some(code), message: String::new() }
+}
+
+#[test]
+fn the_finalizer_goes_only_after_the_copies_and_the_leftovers() {
+    let mut scene = Scene::deleted();
+    assert_eq!(scene.after(Event::DefinitionRead(Ok(false))), "+0-1");
+    scene.leftovers.returned_statuses = true;
+    assert_eq!(scene.member_obeys(), "");
+    scene.leftovers = Leftovers::default();
+    assert_eq!(scene.after(Event::InputsChanged), "RemoveFinalizer");
+    assert_eq!(scene.hub_accepts(), "");
+}
+
+#[test]
+fn nothing_is_removed_unless_the_crd_is_known_to_stay() {
+    for (answer, expected) in
+        [(Ok(true), "RemoveFinalizer"), (Err(refusal(403)), "Halt"), (Err(refusal(500)), "ReadDefinition")]
+    {
+        let mut scene = Scene::deleted();
+        let sent = scene.after(Event::DefinitionRead(answer)) + &scene.after(Event::InputsChanged);
+        assert_eq!(sent, expected);
+    }
+}
+
+#[test]
+fn no_order_goes_out_while_its_intent_may_not_be_stored() {
+    let mut scene = Scene::new(Start::Fresh);
+    scene.after(Event::InputsChanged);
+    assert_eq!(scene.hub_accepts(), "Status");
+    assert_eq!(scene.after(Event::Written(Err(refusal(504)))), "");
+    assert_eq!(scene.after(Event::InputsChanged), "Status");
+    assert_eq!(scene.hub_accepts(), "+1-0");
+}
+
+#[test]
+fn a_rebuilt_actor_reads_its_object_before_anything_else() {
+    let mut scene = Scene::new(Start::Rebuilt);
+    assert_eq!(scene.after(Event::InputsChanged), "Reread");
+    assert_eq!(scene.hub_accepts(), "AddFinalizer");
+}
