@@ -71,6 +71,8 @@ fn cure(actor: &str) {
 
 struct InProcess {
     observer: Arc<Observer>,
+    /// The thread of the Supervisor and of the hub's connections.
+    main_thread: actix::ArbiterHandle,
     _stop: oneshot::Sender<()>,
 }
 
@@ -88,13 +90,14 @@ impl InProcess {
         let mut hub = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
         hub.proxy_url = None;
         let (observer, (_stop, stopped)) = (Arc::new(Observer::default()), oneshot::channel());
-        let shared = observer.clone();
+        let (shared, (tell, main_thread)) = (observer.clone(), oneshot::channel());
         std::thread::spawn(move || {
-            actix::System::new()
-                .block_on(fleetsync_actors::run(config, hub, shared, async { drop(stopped.await) }))
-                .unwrap()
+            actix::System::new().block_on(async {
+                tell.send(actix::Arbiter::current()).unwrap();
+                fleetsync_actors::run(config, hub, shared, async { drop(stopped.await) }).await.unwrap()
+            })
         });
-        Self { observer, _stop }
+        Self { observer, main_thread: main_thread.await.unwrap(), _stop }
     }
 
     fn metric(&self, prefix: &str) -> f64 {
@@ -195,5 +198,27 @@ fn an_actor_that_blocks_the_only_thread_is_replaced_and_blamed_alone() {
         edit_arrives(&stage, &victim, "a", "2").await;
         edit_arrives(&stage, &sibling, "a", "2").await;
         assert_eq!((operator.metric("actor_restarts_total"), operator.metric("actors{")), (1.0, 4.0));
+    });
+}
+
+#[test]
+fn the_lease_is_renewed_while_the_supervisors_thread_is_blocked() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let operator = InProcess::start(&stage, "leader_election = {enabled = true, lease_duration = '15s'}").await;
+        until("a leader", async || operator.metric("leader"), |&leader| leader == 1.0).await;
+        let ((entered, is_blocked), (_release, released)) = (oneshot::channel(), std::sync::mpsc::channel::<()>());
+        operator.main_thread.spawn_fn(move || {
+            entered.send(()).unwrap();
+            released.recv().unwrap_err();
+        });
+        is_blocked.await.unwrap();
+
+        let metadata = json!({"metadata": {"namespace": "fleetsync-system"}});
+        let lease = resource("coordination.k8s.io/v1", "Lease", "fleetsync", metadata);
+        let mut last = stage.hub().get(&lease).await;
+        for _ in 0..2 {
+            last = stage.hub().until(&lease, |live| live["spec"]["renewTime"] != last["spec"]["renewTime"]).await;
+        }
     });
 }
