@@ -52,4 +52,5 @@ mod status_back;
 mod supervision;
 mod support;
 mod tenants;
+mod upgrade;
 mod yaml_oracle;

@@ -79,7 +79,7 @@ async fn join_as(stage: &Stage, name: &str, of: &str, more: Value) -> Value {
     record
 }
 
-async fn join(stage: &Stage, name: &str) -> Value {
+pub async fn join(stage: &Stage, name: &str) -> Value {
     join_as(stage, name, name, Value::Null).await
 }
 
@@ -94,7 +94,7 @@ fn placed_on(clusters: &[&str]) -> Value {
 }
 
 /// The federated form of a manifest, as `kubefedctl federate` makes it.
-fn federated(stage: &Stage, manifest: &Value, clusters: &[&str]) -> Value {
+pub fn federated(stage: &Stage, manifest: &Value, clusters: &[&str]) -> Value {
     let (kind, name) = (manifest["kind"].as_str().unwrap(), manifest["metadata"]["name"].as_str().unwrap());
     let mut spec = placed_on(clusters);
     spec["template"] = manifest.clone();
