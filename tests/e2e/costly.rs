@@ -43,7 +43,7 @@ fn a_thousand_overrides_on_a_hundred_members_are_rendered_or_refused() {
         edits_arrive_and_no_actor_was_stuck(&stage, &operator).await;
 
         let live = stage.hub().until(&shared, |live| live["status"]["summary"]["selected"] == 100).await;
-        assert_eq!(verdict(&live, "Overridden"), "True/Overridden");
+        assert_eq!(verdict(&live, "Overridden"), "True/Rendered");
         let live = stage.until_verdict(&refused, "False/TooLarge").await;
         assert_contains(&condition(&live, "Ready")["message"], "the limit for 100 different results");
         assert_eq!(operator.metric("actor_restarts").await, 0.0);

@@ -215,6 +215,9 @@ impl Hub {
                 path.join("status"),
                 &json!({"metadata": {"resourceVersion": version}, "status": status}),
             ),
+            HubWrite::ReplaceStatus(status) if !object.id.kind.is_native() => {
+                status_request(path, &object.metadata, status)
+            }
             // The API server does less for this than for a patch, and takes nothing from it but the status.
             HubWrite::ReplaceStatus(status) => {
                 let (mut body, subject) =
