@@ -16,7 +16,7 @@ use fleetsync_model::{
     object::HubWatch,
     pacing::Backoff,
     select,
-    store::{Backlog, Confirmation, Selectors, Store, WatchProgress},
+    store::{Backlog, Confirmation, SelectedBy, Store, WatchProgress},
 };
 use futures::{StreamExt, future, stream};
 use parking_lot::Mutex;
@@ -99,14 +99,17 @@ impl Confirmer {
         loop {
             self.asked.notified().await;
             let (read_at, waiting) = (Instant::now(), std::mem::take(&mut *self.waiting.lock()));
+            if waiting.is_empty() {
+                continue;
+            }
             let objects: Vec<_> = waiting.keys().collect();
             let mut errors = self.check_watches(hub, &objects).await;
             flush().await;
-            let selectors = Arc::new(read_selections(hub_resources, store, &objects, &mut errors).await);
+            let selected_by = Arc::new(read_selections(hub_resources, store, &objects, &mut errors).await);
 
             let took = read_at.elapsed();
             let confirmation =
-                Confirmation { read_at, expires: Instant::now() + VALIDITY + queueing + took, selectors };
+                Confirmation { read_at, expires: Instant::now() + VALIDITY + queueing + took, selected_by };
             let pause = if errors.len() < waiting.len() {
                 backoff = Backoff::default();
                 // On a large hub, the lists take at most half of the time.
@@ -178,10 +181,12 @@ async fn read_selections(
     store: &Mutex<Store>,
     objects: &[&ObjectId],
     errors: &mut HashMap<ObjectId, String>,
-) -> Selectors {
+) -> SelectedBy {
     let (unwanted, mut candidates): (BTreeMap<_, BTreeSet<_>>, Vec<_>) = {
         let store = store.lock();
-        let unwanted = objects.iter().map(|&id| (id, store.freshness.unwanted(id).cloned().collect()));
+        let unwanted = objects
+            .iter()
+            .map(|&id| (id, store.freshness.unwanted(id).map(|(_, resource)| resource.clone()).collect()));
         (unwanted.collect(), store.objects().filter(|object| object.selects()).cloned().collect())
     };
     let may_find_any =
@@ -192,13 +197,14 @@ async fn read_selections(
         let mut reader = Reader::once(hub_resources.clone(), candidate.id.clone(), spec, &candidate.status.inventory);
         Some(async move { (candidate, reader.read().await) })
     });
-    let (mut reads, mut selectors) = (stream::iter(reads).buffered(SELECTIONS_AT_ONCE), Selectors::new());
+    let (mut reads, mut selected_by) = (stream::iter(reads).buffered(SELECTIONS_AT_ONCE), SelectedBy::new());
     while let Some((candidate, selection)) = reads.next().await {
         let explain = |cause: &dyn std::fmt::Display| format!("what {} selects: {cause}", candidate.id);
         match selection {
-            Ok(selection) => {
-                selection.sources.into_keys().for_each(|id| selectors.entry(id).or_default().push(candidate.id.clone()))
-            }
+            Ok(selection) => selection
+                .sources
+                .into_keys()
+                .for_each(|id| selected_by.entry(id).or_default().push(candidate.id.clone())),
             // That stops the object itself, and so it takes nothing over from another.
             Err(SelectError::Failed(failure)) => {
                 errors.extend(unwanted.contains_key(&candidate.id).then(|| (candidate.id.clone(), explain(&failure))))
@@ -209,5 +215,5 @@ async fn read_selections(
             }
         }
     }
-    selectors
+    selected_by
 }

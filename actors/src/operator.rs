@@ -16,7 +16,7 @@ use crate::{
     observer::Observer,
     sources::HubResources,
     supervision,
-    supervisor::{FederationAddress, Setup, Source, Supervisor, SupervisorMessage},
+    supervisor::{FederationAddress, ObjectList, Setup, Supervisor, SupervisorMessage},
     workers::Workers,
 };
 
@@ -88,7 +88,7 @@ fn native(config: &Config, hub: &Hub, hub_resources: Arc<HubResources>, workers:
         hub: hub.clone(),
         new_planning: Box::new(move || Box::new(NativePlanning::new(hub_resources.clone(), workers.clone()))),
         propagation: Box::new(NativePropagation),
-        awaited_lists: Source::all(&config.hub),
+        awaited_lists: ObjectList::all(&config.hub),
         watch: Box::new(|watcher| watcher.follow_native_kinds().boxed_local()),
     }
 }

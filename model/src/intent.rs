@@ -25,7 +25,7 @@ impl Intent {
         self.clusters.is_subset(&other.clusters) && self.resources.is_subset(&other.resources)
     }
 
-    /// Keeps what `other` holds too. While a write is in doubt, only that much is sure to be stored.
+    /// Keeps what `other` holds too. While a write's outcome is unknown, only that much is sure to be stored.
     pub fn narrow_to(&mut self, other: &Self) {
         self.clusters.retain(|cluster| other.clusters.contains(cluster));
         self.resources.retain(|resource| other.resources.contains(resource));

@@ -1,4 +1,4 @@
-//! When to try again, and when to stop believing in something.
+//! When to try again, and when to give up.
 
 use std::{
     collections::VecDeque,
@@ -106,7 +106,7 @@ impl RepairBudget {
     }
 }
 
-/// Turns probe results into a belief that changes only after several results against it.
+/// Turns probe results into a verdict that changes only after several results against it.
 #[derive(Debug, Default)]
 pub struct Thresholds {
     healthy: Option<bool>,
@@ -114,7 +114,7 @@ pub struct Thresholds {
 }
 
 impl Thresholds {
-    /// Records a result, and returns whether the belief now agrees with it. The first is believed at once.
+    /// Records a result, and returns whether the verdict now agrees with it. The first counts at once.
     pub fn accepts(&mut self, settings: &config::Health, healthy: bool) -> bool {
         let needed = if healthy { settings.success_threshold } else { settings.failure_threshold };
         self.against += 1;

@@ -99,7 +99,14 @@ pub async fn list<T>(
     request: Request,
     decode: impl Fn(&str) -> serde_json::Result<T>,
 ) -> Result<(Vec<T>, String), ApiError> {
-    list_pages(connection, &request, PAGE_SIZE, Some(decode)).await
+    let mut page_size = PAGE_SIZE;
+    loop {
+        match list_pages(connection, &request, page_size, Some(&decode)).await {
+            // A page of large resources may not fit in the deadline.
+            Err(ApiError::Timeout(_)) if page_size > MIN_PAGE_SIZE => page_size /= 10,
+            listed => return listed,
+        }
+    }
 }
 
 /// With no `decode`, it reads only the version.

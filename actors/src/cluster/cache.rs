@@ -27,100 +27,100 @@ enum Sync {
     Failed(Failure),
 }
 
-struct Store {
+struct KindCache {
     sync: Sync,
     copies: Copies,
 }
 
 pub struct Cache {
-    stores: HashMap<Arc<Kind>, Store>,
+    kinds: HashMap<Arc<Kind>, KindCache>,
     interner: Interner,
 }
 
 impl Cache {
     pub fn new(interner: Interner) -> Self {
-        Self { stores: HashMap::new(), interner }
+        Self { kinds: HashMap::new(), interner }
     }
 
-    fn store(&mut self, kind: &Arc<Kind>) -> &mut Store {
-        self.stores.entry(kind.clone()).or_insert_with(|| Store { sync: Sync::Starting, copies: Copies::default() })
+    fn of_kind(&mut self, kind: &Arc<Kind>) -> &mut KindCache {
+        self.kinds.entry(kind.clone()).or_insert_with(|| KindCache { sync: Sync::Starting, copies: Copies::default() })
     }
 
     pub fn look_up(&self, kind: &Kind, id: &ResourceId) -> Lookup {
-        match self.stores.get(kind) {
-            Some(Store { sync: Sync::At(_), copies }) => Lookup::Known(copies.get(id).cloned()),
-            Some(Store { sync: Sync::Failed(failure), .. }) => Lookup::Unsynced(Some(failure.clone())),
+        match self.kinds.get(kind) {
+            Some(KindCache { sync: Sync::At(_), copies }) => Lookup::Known(copies.get(id).cloned()),
+            Some(KindCache { sync: Sync::Failed(failure), .. }) => Lookup::Unsynced(Some(failure.clone())),
             _ => Lookup::Unsynced(None),
         }
     }
 
     /// Whether its first list has neither arrived nor been refused.
     pub fn is_starting(&self, kind: &Kind) -> bool {
-        self.stores.get(kind).is_none_or(|store| matches!(store.sync, Sync::Starting))
+        self.kinds.get(kind).is_none_or(|of_kind| matches!(of_kind.sync, Sync::Starting))
     }
 
     pub fn copies(&self, kind: &Kind) -> Vec<Rc<Observed>> {
-        self.stores.get(kind).into_iter().flat_map(|store| store.copies.iter().cloned()).collect()
+        self.kinds.get(kind).into_iter().flat_map(|of_kind| of_kind.copies.iter().cloned()).collect()
     }
 
     pub fn record_write(&mut self, kind: &Arc<Kind>, written: Rc<Observed>) {
         let written = Rc::new(self.interner.share(Rc::unwrap_or_clone(written)));
-        let store = self.store(kind);
+        let of_kind = self.of_kind(kind);
         // A watch that is past this write knows better: the copy may be gone again already.
-        let is_news = match &store.sync {
+        let is_news = match &of_kind.sync {
             Sync::At(version) => is_older(version, &written.resource_version),
             Sync::Starting => true,
             Sync::Failed(_) => false,
         };
         if is_news {
-            store.copies.insert(written);
+            of_kind.copies.insert(written);
         }
     }
 
     pub fn evict(&mut self, id: &ResourceId) {
-        self.stores.values_mut().for_each(|store| store.copies.remove(id));
+        self.kinds.values_mut().for_each(|of_kind| of_kind.copies.remove(id));
     }
 
     pub fn listed(&mut self, kind: &Arc<Kind>, items: impl Iterator<Item = Observed>, version: String) {
-        let store = self.store(kind);
-        let written = std::mem::replace(&mut store.copies, items.collect());
+        let of_kind = self.of_kind(kind);
+        let written = std::mem::replace(&mut of_kind.copies, items.collect());
         // Writes may have overtaken the first list. A later one may come from a restored server, and stands alone.
-        if matches!(store.sync, Sync::Starting) {
+        if matches!(of_kind.sync, Sync::Starting) {
             let ahead = written.iter().filter(|copy| is_older(&version, &copy.resource_version));
-            ahead.for_each(|copy| _ = store.copies.insert(copy.clone()));
+            ahead.for_each(|copy| _ = of_kind.copies.insert(copy.clone()));
         }
-        store.sync = Sync::At(version);
+        of_kind.sync = Sync::At(version);
     }
 
     /// Returns whether any decision could come out differently now.
     pub fn applied(&mut self, kind: &Arc<Kind>, copy: Rc<Observed>) -> bool {
-        let Some(store) = self.advance(kind, &copy) else { return false };
-        store.copies.insert(copy.clone()).is_none_or(|before| !before.is_equivalent(&copy))
+        let Some(of_kind) = self.advance(kind, &copy) else { return false };
+        of_kind.copies.insert(copy.clone()).is_none_or(|before| !before.is_equivalent(&copy))
     }
 
     pub fn deleted(&mut self, kind: &Arc<Kind>, copy: &Observed) {
-        if let Some(store) = self.advance(kind, copy) {
-            store.copies.remove(&copy.id);
+        if let Some(of_kind) = self.advance(kind, copy) {
+            of_kind.copies.remove(&copy.id);
         }
     }
 
     /// `None` if one of our writes is ahead of this event.
-    fn advance(&mut self, kind: &Arc<Kind>, event: &Observed) -> Option<&mut Store> {
-        let store = self.store(kind);
-        store.sync = Sync::At(event.resource_version.clone());
+    fn advance(&mut self, kind: &Arc<Kind>, event: &Observed) -> Option<&mut KindCache> {
+        let of_kind = self.of_kind(kind);
+        of_kind.sync = Sync::At(event.resource_version.clone());
         let overtaken =
-            store.copies.get(&event.id).is_some_and(|held| is_older(&event.resource_version, &held.resource_version));
-        (!overtaken).then_some(store)
+            of_kind.copies.get(&event.id).is_some_and(|held| is_older(&event.resource_version, &held.resource_version));
+        (!overtaken).then_some(of_kind)
     }
 
     /// Returns whether this is news.
     pub fn failed(&mut self, kind: &Arc<Kind>, failure: Failure) -> bool {
-        let store = self.store(kind);
-        store.copies = Copies::default();
-        !matches!(std::mem::replace(&mut store.sync, Sync::Failed(failure)), Sync::Failed(_))
+        let of_kind = self.of_kind(kind);
+        of_kind.copies = Copies::default();
+        !matches!(std::mem::replace(&mut of_kind.sync, Sync::Failed(failure)), Sync::Failed(_))
     }
 
     pub fn forget(&mut self, kind: &Kind) {
-        self.stores.remove(kind);
+        self.kinds.remove(kind);
     }
 }

@@ -38,6 +38,8 @@ pub struct Pass {
     pub order_id: OrderId,
     pub superseded: Rc<Cell<bool>>,
     pub absence_is_proof: bool,
+    /// The pass before it stopped for a read of the hub.
+    pub is_resumed: bool,
     pub lookups: Lookups,
     pub checked_namespaces: HashSet<Arc<str>>,
     pub outcome: Outcome,

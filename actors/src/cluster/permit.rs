@@ -11,6 +11,7 @@ use fleetsync_model::{
     order::Disposal,
     removal::{self, Denial, Removal, RemovalPermit, RemovalStep},
 };
+use tokio::sync::oneshot;
 
 use super::pass::Pass;
 use crate::{
@@ -43,16 +44,26 @@ impl Pass {
         live: &Rc<Observed>,
         attempt: Attempt,
         waits_for: Option<&Failure>,
-        decide: impl FnOnce(Disposal, Option<ObjectId>) -> RemovalStep,
+        decide: impl Fn(Disposal, Option<ObjectId>) -> RemovalStep,
     ) -> Result<Option<RemovalPermit>, ReconcileError> {
         let (id, settle) = (&live.id, self.services.config.brake.settle.0);
-        let answer = removal::permit(
-            &self.services.store.lock(),
-            &self.removal(id, attempt, waits_for),
-            decide,
-            settle,
-            Instant::now(),
-        );
+        let ask = |pass: &Self| {
+            removal::permit(
+                &pass.services.store.lock(),
+                &pass.removal(id, attempt, waits_for),
+                &decide,
+                settle,
+                Instant::now(),
+            )
+        };
+        let mut answer = ask(self);
+        // A pass usually ends here, and leaves its place to others. One that is too slow to come back in time has to stay.
+        if self.is_resumed && matches!(answer, Err(Denial::Unconfirmed(None))) {
+            let (wake, woken) = oneshot::channel();
+            self.services.confirmer.ask(&self.object, &self.facts.name, move || _ = wake.send(()));
+            _ = woken.await;
+            answer = ask(self);
+        }
         let pending = |message: String| Failure::of(id, Reason::RemovalPending, message);
         Err(match answer {
             Ok(permit) => return Ok(Some(permit)),
@@ -63,10 +74,13 @@ impl Pass {
                 let (cluster, object) = (self.cluster.clone(), self.object.clone());
                 let wake = move || cluster.send(ClusterMessage::Confirmed(object));
                 self.services.confirmer.ask(&self.object, &self.facts.name, wake);
-                self.outcome.memory.awaiting_permit = Some((attempt, live.clone()));
                 self.outcome.awaits_hub = last_error.is_none();
+                self.outcome.memory.awaiting_permit = self.outcome.awaits_hub.then(|| (attempt, live.clone()));
                 let cause = last_error.map(|error| format!(": {error}")).unwrap_or_default();
-                ReconcileError::Pass(pending(format!("it stays until the hub's state is known to be current{cause}")))
+                let failure = pending(format!("it stays until the hub's state is known to be current{cause}"));
+                // While the hub is away, a replacement must not hold up the resources after it.
+                let goes_on = !self.outcome.awaits_hub && matches!(attempt, Attempt::Apply(_));
+                if goes_on { failure.into() } else { ReconcileError::Pass(failure) }
             }
             Err(Denial::HeirUnrecorded(heir)) => {
                 let cause = self.record_handover(&heir, id).await.err().map(|error| format!(": {error}"));
@@ -100,7 +114,8 @@ impl Pass {
         if !heir.has_finalizer() {
             heir = hub.add_finalizer(&heir).await?;
         }
-        let status = removal::record_handover(&heir, &self.facts.name, &self.order.sources.id(id));
+        let status =
+            removal::record_handover(&self.services.store.lock(), &self.object, &heir, &self.order.sources.id(id));
         hub.set_status(&heir, &status).await.map(drop)
     }
 
@@ -108,7 +123,6 @@ impl Pass {
         if let Some(heir) = permit.step().heir() {
             self.cluster.send(ClusterMessage::HandingOver(heir.clone()));
         }
-        self.session.cache.borrow_mut().evict(id);
         Request::remove(kind.path(id), permit, self.services.store.clone())
     }
 }

@@ -34,12 +34,13 @@ impl Pass {
     ) -> Result<(), ReconcileError> {
         let (attempt, step) =
             (Attempt::Apply(subject.wanted.resource.digest), delete_step(&self.order.policy.deletion, &live));
-        let permit = self.permit(&live, attempt, None, |_, _| step).await.map_err(|mut error| {
+        let permit = self.permit(&live, attempt, None, |_, _| step.clone()).await.map_err(|mut error| {
             // A pending removal would let the cluster count as applied.
             error.failure_mut().reason = Reason::Terminating;
             error
         });
         let Some(permit) = permit? else { return Ok(()) };
+        self.session.cache.borrow_mut().evict(&live.id);
         match self.call(self.removal_request(&subject.kind, &live.id, permit)).await {
             Err(ApiError::PermitLapsed) => {}
             Ok(_) => tracing::info!(resource = %live.id, "deleted, to be created again"),

@@ -45,7 +45,7 @@ impl Pass {
         if self.absence_is_proof && !self.outcome.unanswered_create {
             self.outcome.memory.gone.insert(id.clone());
         } else {
-            self.outcome.unconfirmed = true;
+            self.outcome.absence_unproven = true;
         }
         Ok(())
     }
@@ -103,6 +103,7 @@ impl Pass {
                 RemovalStep::Leave(_) => ("left in place", true),
                 _ => ("handed over", false),
             };
+            self.session.cache.borrow_mut().evict(id);
             match self.call(self.removal_request(&kind, id, permit)).await {
                 Ok(_) => {
                     tracing::info!(resource = %id, "{what}");

@@ -72,6 +72,7 @@ impl ClusterActor {
             order_id: dispatch.id,
             superseded,
             absence_is_proof,
+            is_resumed: memory.awaiting_permit.is_some(),
             lookups: Default::default(),
             checked_namespaces: Default::default(),
             outcome: Outcome { memory, ..Outcome::default() },

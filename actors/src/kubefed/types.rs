@@ -26,7 +26,7 @@ use crate::{
         watch::{Event, list},
     },
     confirmer::Concerns,
-    supervisor::{FederationEvent, Source},
+    supervisor::{FederationEvent, ObjectList},
     task::Task,
 };
 
@@ -143,8 +143,8 @@ impl Follower {
         }
     }
 
-    fn source(&self, kind: &Arc<FederatedType>) -> Source {
-        Source { kind: kind.object_kind(), namespace: self.state.settings.confined_to().map(Into::into) }
+    fn source(&self, kind: &Arc<FederatedType>) -> ObjectList {
+        ObjectList { kind: kind.object_kind(), namespace: self.state.settings.confined_to().map(Into::into) }
     }
 
     /// The objects of a kind that stops lose their actors, and keep their copies.
@@ -234,7 +234,7 @@ impl Follower {
     /// Nothing will look after these objects any more, so their finalizer would never go.
     async fn release_objects(&self, config: &TypeConfig) -> Result<(), ApiError> {
         let Some(kind) = config.declared() else { return Ok(()) };
-        let (connection, Source { kind, namespace }) = (&self.watcher.hub.connection, self.source(&kind.into()));
+        let (connection, ObjectList { kind, namespace }) = (&self.watcher.hub.connection, self.source(&kind.into()));
         let request = Request::get(hub::objects(&kind, namespace.as_deref())).metadata_only();
         let objects = match list(connection, request, Metadata::decode).await {
             Err(error) if error.code() == Some(404) => Vec::new(),

@@ -14,7 +14,7 @@ use fleetsync_model::{
 };
 
 use super::{
-    ChildId, CredentialWatch, FederationAddress, FederationEvent, Source, Supervisor, handover, members, objects,
+    ChildId, CredentialWatch, FederationAddress, FederationEvent, ObjectList, Supervisor, handover, members, objects,
 };
 use crate::{
     cluster,
@@ -50,7 +50,7 @@ pub struct Federation {
     pub next_batch: Timer,
     /// `None` until the members have been listed.
     pub fleet: Option<Arc<FleetView>>,
-    pub unlisted: Vec<Source>,
+    pub unlisted: Vec<ObjectList>,
     /// `None` until they have been listed, if tenancy needs them.
     pub namespaces: Option<Namespaces>,
     pub credentials: HashMap<CredentialWatch, Task<()>>,
@@ -67,7 +67,7 @@ impl Federation {
         address: FederationAddress,
         services: Arc<cluster::Services>,
         object_services: Arc<object::Services>,
-        unlisted: Vec<Source>,
+        unlisted: Vec<ObjectList>,
         supervisor: &Supervisor,
     ) -> Self {
         let exits = address.clone();

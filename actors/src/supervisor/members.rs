@@ -108,6 +108,7 @@ impl Federation {
         if self.members.get(&name).is_some_and(|entry| entry.record.metadata.uid != record.metadata.uid) {
             self.member_deleted(&name);
         }
+        self.services.store.lock().members.insert(name.clone(), facts.clone());
         let Some(entry) = self.members.get_mut(&name) else {
             self.pin(&record);
             self.metrics.hold_member(&name);
@@ -140,7 +141,7 @@ impl Federation {
         if self.members.remove(name).is_some() {
             self.metrics.forget_member(name);
         }
-        self.services.store.lock().release_identity(name);
+        self.services.store.lock().forget_member(name);
         self.fleet_changed();
     }
 

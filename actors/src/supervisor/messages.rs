@@ -18,7 +18,7 @@ use fleetsync_model::{
     tenancy::Namespaces,
 };
 
-use super::{CredentialWatch, Setup, Source, Supervisor};
+use super::{CredentialWatch, ObjectList, Setup, Supervisor};
 use crate::{
     messages::MemberNews,
     supervision::{Address, Cause, KeyedMessage},
@@ -49,7 +49,7 @@ pub enum FederationEvent {
     MembersListed(Vec<MemberRecord>),
     MemberChanged(Arc<MemberRecord>),
     MemberDeleted(ClusterName),
-    ObjectsListed(Source, Vec<HubObject>),
+    ObjectsListed(ObjectList, Vec<HubObject>),
     ObjectChanged(Arc<HubObject>),
     ObjectDeleted(ObjectId),
     /// The named list keeps being refused, or with `None` works again.
@@ -77,7 +77,7 @@ pub enum SupervisorKey {
 pub enum Subject {
     /// There is only one of this kind.
     Sole(Discriminant<FederationEvent>),
-    Objects(Source),
+    Objects(ObjectList),
     Record(ChildId),
     Readability(HubWatch),
     Namespace(Arc<str>),

@@ -24,7 +24,7 @@ use credentials::CredentialWatch;
 use federation::Federation;
 use messages::{ChildId, FederationId};
 pub use messages::{FederationAddress, FederationEvent, SupervisorMessage};
-pub use watches::{HubWatcher, Source};
+pub use watches::{HubWatcher, ObjectList};
 
 use crate::{
     client::hub::Hub,
@@ -43,7 +43,7 @@ pub struct Setup {
     pub new_planning: NewPlanning,
     pub propagation: Box<dyn Propagation>,
     /// No object starts before these and the members are listed: it would decide on half a view.
-    pub awaited_lists: Vec<Source>,
+    pub awaited_lists: Vec<ObjectList>,
     /// Follows the dialect's kinds on the hub, for ever.
     pub watch: Box<dyn FnOnce(HubWatcher) -> LocalBoxFuture<'static, ()> + Send>,
 }

@@ -22,7 +22,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use tracing::Instrument;
 
-use super::{ChildId, Federation, FederationEvent, Source, federation::PARKED};
+use super::{ChildId, Federation, FederationEvent, ObjectList, federation::PARKED};
 use crate::{
     messages::{ObjectEvent, ObjectMessage},
     object::ObjectActor,
@@ -51,7 +51,7 @@ impl Entry {
 }
 
 impl Federation {
-    pub(super) fn objects_listed(&mut self, source: &Source, objects: Vec<HubObject>) {
+    pub(super) fn objects_listed(&mut self, source: &ObjectList, objects: Vec<HubObject>) {
         let listed: HashSet<_> = objects.iter().map(|object| &object.id).collect();
         let gone: Vec<_> =
             self.objects.keys().filter(|id| source.covers(id) && !listed.contains(id)).cloned().collect();
@@ -99,7 +99,8 @@ impl Federation {
             Some(_) if !self.tree.is_running(&child) => self.announce_if_parked(&child),
             // Versions go back only when the hub is restored from a backup.
             Some(address) if is_older(&object.metadata.resource_version, &before.metadata.resource_version) => {
-                address.send(ObjectMessage::Event(ObjectEvent::Reread))
+                address.send(ObjectMessage::Event(ObjectEvent::Reread));
+                self.services.store.lock().freshness.inputs_changed(&id);
             }
             Some(address) => address.send(ObjectMessage::Event(ObjectEvent::Changed(object))),
             None if !was_own => self.start_object(&id, Start::TakenOver),

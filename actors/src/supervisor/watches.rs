@@ -29,13 +29,13 @@ const REFUSALS_UNTIL_REPORTED: u32 = 3;
 
 /// One list of federated objects.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Source {
+pub struct ObjectList {
     pub kind: ObjectKind,
     /// `None` is every namespace.
     pub namespace: Option<String>,
 }
 
-impl Source {
+impl ObjectList {
     /// A `ClusterFederatedObject` reaches any namespace, so an operator that is limited to some has none.
     pub fn all(settings: &config::Hub) -> Vec<Self> {
         if settings.watch_namespaces.is_empty() {
@@ -64,7 +64,7 @@ pub struct HubWatcher {
 
 impl HubWatcher {
     pub async fn follow_native_kinds(self) {
-        let objects = Source::all(&self.config.hub).into_iter().map(|source| {
+        let objects = ObjectList::all(&self.config.hub).into_iter().map(|source| {
             let concerns = if source.kind.is_namespaced() { Concerns::SameNamespace } else { Concerns::EveryObject };
             let kind = source.kind.clone();
             self.follow_objects(source, concerns, move |json| HubObject::decode(kind.clone(), json), |_| {})
@@ -88,12 +88,12 @@ impl HubWatcher {
     /// `screen` sees each event first, and may change it.
     pub async fn follow_objects(
         &self,
-        source: Source,
+        source: ObjectList,
         concerns: Concerns,
         decode: impl Fn(&str) -> serde_json::Result<HubObject>,
         mut screen: impl FnMut(&mut Event<HubObject>),
     ) {
-        let (to, Source { kind, namespace }) = (&self.to, &source);
+        let (to, ObjectList { kind, namespace }) = (&self.to, &source);
         let list = HubWatch { kind: kind.name().into(), namespace: namespace.clone() };
         let deliver = |mut event| {
             screen(&mut event);
@@ -140,15 +140,17 @@ impl HubWatcher {
         let start = || {
             Box::pin(watch(self.hub.connection.clone(), Request::get(path.clone()), self.config.retry.clone(), &decode))
         };
-        let (mut events, mut refusals) = (start(), 0);
+        let (mut events, mut refusals, mut is_open) = (start(), 0, false);
         loop {
             let event = tokio::select! {
                 Some(event) = events.next() => event,
-                () = tracked.restart.notified() => {
-                    events = start();
+                // A list delivers nothing until it is whole, and would never be if it had to start over.
+                () = tracked.restart.notified(), if is_open => {
+                    (events, is_open) = (start(), false);
                     continue;
                 }
             };
+            is_open = !matches!(event, Event::Failed(_));
             tracked.progress.send_if_modified(|progress| note_progress(progress, &event));
             let news = match &event {
                 Event::Failed(error) if error.code() == Some(410) => {

@@ -18,7 +18,7 @@ pub struct Outcome {
     pub memory: Memory,
     pub unanswered_create: bool,
     /// A resource was absent, but it is too early to be sure.
-    pub unconfirmed: bool,
+    pub absence_unproven: bool,
     /// Nothing was done, since the lists that are on their way will answer what would take a read for each copy.
     pub awaits_list: bool,
     /// It stopped at a removal, and goes on as soon as the hub has been read.

@@ -161,7 +161,7 @@ fn after_a_restart_absence_counts_only_once_an_earlier_create_cannot_land() {
     let (mut work, retry) = (removing(History::MayHoldCopies), Config::default().retry);
     work.member_answered(at(1).instant, at(1).instant);
     assert!(work.answers.is_empty() && !start(&mut work, 2).unwrap().absence_is_proof);
-    let ended = work.pass_ended(&web(), Outcome { unconfirmed: true, ..Outcome::default() }, &retry, at(2));
+    let ended = work.pass_ended(&web(), Outcome { absence_unproven: true, ..Outcome::default() }, &retry, at(2));
     assert_eq!(ended, Some((Vec::new(), Some(at(16).instant))));
     assert!(start(&mut work, 15).is_none());
     assert!(start(&mut work, 16).unwrap().absence_is_proof);

@@ -221,7 +221,7 @@ impl<A: Clone> Work<A> {
         }
         slot.not_before = poll.filter(|_| reasons().any(|reason| reason == Reason::MemberError));
         let proof = match slot.pending_create {
-            PendingCreate::Until(end) if outcome.unconfirmed => Some(end),
+            PendingCreate::Until(end) if outcome.absence_unproven => Some(end),
             _ => None,
         };
         let retry_at = outcome.retries.into_iter().chain(poll).chain(proof).min();

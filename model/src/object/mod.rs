@@ -166,10 +166,7 @@ impl<A: Clone> State<A> {
     /// The first half of a step. `plan` is called if there is no current plan.
     pub fn give_orders(&mut self, plan: impl FnOnce(&Self) -> Planned, context: &Context<'_>) -> Vec<Effect<A>> {
         self.is_at_rest = false;
-        if self.must_reread {
-            return Vec::new();
-        }
-        if self.object.is_deleting() && !self.is_deleted_by_user() {
+        if self.must_reread || (self.object.is_deleting() && !self.is_deleted_by_user()) {
             return self.links.hold_all();
         }
         let is_seen = self.object.status.observed_generation == self.object.metadata.generation;

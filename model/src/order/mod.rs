@@ -32,7 +32,7 @@ pub struct Order {
     /// The runs that the hub has on record. The cluster's own memory of them is newer.
     pub jobs: Vec<JobRun>,
     pub sources: Sources,
-    /// The version of the copy that the hub has on record, in a dialect that keeps one. The same holds for this.
+    /// The version of the copy that the hub has on record, in a dialect that keeps one.
     pub recorded: Option<String>,
 }
 

@@ -10,7 +10,7 @@ use crate::{
     hub::HubObject,
     identity::{ClusterName, ObjectId, ResourceId},
     kinds, plan, render,
-    store::{Selectors, Store},
+    store::{SelectedBy, Store},
 };
 
 /// Whether `object`, which lists or selects `resource`, puts it on that cluster.
@@ -28,12 +28,12 @@ pub fn wants(object: &HubObject, cluster: &Arc<Facts>, resource: &ResourceId) ->
 }
 
 /// What the last read of the hub has found the objects to select.
-fn selectors<'a>(store: &'a Store, removal: &Removal<'_>) -> Option<&'a Selectors> {
-    Some(&store.freshness.confirmation(removal.owner)?.as_ref().ok()?.selectors)
+fn selected_by<'a>(store: &'a Store, removal: &Removal<'_>) -> Option<&'a SelectedBy> {
+    Some(&store.freshness.confirmation(removal.owner)?.as_ref().ok()?.selected_by)
 }
 
 pub(super) fn heir(store: &Store, removal: &Removal<'_>, resource: &ResourceId) -> Option<ObjectId> {
-    let selecting = selectors(store, removal).and_then(|all| all.get(resource)).map_or(&[][..], Vec::as_slice);
+    let selecting = selected_by(store, removal).and_then(|all| all.get(resource)).map_or(&[][..], Vec::as_slice);
     let inherits = |object: &&Arc<HubObject>| {
         // Its own plan knows better than its spec, as when a rollout has been undone, unless its selection is behind.
         let own_order = store.freshness.standing_order(object, &removal.cluster.name);
@@ -48,7 +48,7 @@ pub(super) fn heir(store: &Store, removal: &Removal<'_>, resource: &ResourceId) 
 
 /// Whether `container` is a namespace or a CRD with something in it that another object wants there.
 pub(super) fn holds_anothers(store: &Store, removal: &Removal<'_>, container: &ResourceId) -> bool {
-    let selected = selectors(store, removal).into_iter().flat_map(|all| all.keys());
+    let selected = selected_by(store, removal).into_iter().flat_map(|all| all.keys());
     kinds::is_container(container)
         && (store.listed_resources().chain(selected))
             .any(|inner| kinds::may_contain(container, inner) && heir(store, removal, inner).is_some())
@@ -61,19 +61,27 @@ pub(super) fn is_recorded(heir: &HubObject, cluster: &ClusterName, resource: &Re
         && heir.status.clusters.iter().any(|entry| entry.reached && entry.name == *cluster)
 }
 
-/// The heir's status, with the copy in its intent.
-pub fn record_handover(heir: &HubObject, cluster: &ClusterName, resource: &ResourceId) -> FederatedStatus {
+/// The heir's status, with `resource` in its intent. To save writes, it also has the rest that it gets from `owner`.
+pub fn record_handover(store: &Store, owner: &ObjectId, heir: &HubObject, resource: &ResourceId) -> FederatedStatus {
     let mut status = heir.status.clone();
     if !status.clusters.iter().any(|entry| entry.reached) {
         status.shard = Shard::of(heir).name();
     }
-    match status.clusters.iter_mut().find(|entry| entry.name == *cluster) {
-        Some(entry) if entry.reached => {}
-        Some(entry) => (entry.reached, entry.inherited) = (true, true),
-        None => status.clusters.push(ClusterStatus { inherited: true, ..ClusterStatus::reached(cluster.clone()) }),
-    }
-    if let Err(place) = status.inventory.binary_search(resource) {
-        status.inventory.insert(place, resource.clone());
+    for (cluster, id) in store.freshness.unwanted(owner) {
+        let inherits = |facts: &Arc<Facts>| facts.lets_inherit(&heir.id, owner) && wants(heir, facts, id);
+        if !(id == resource || store.listers(id).contains(&heir.id))
+            || !store.members.get(cluster).is_some_and(inherits)
+        {
+            continue;
+        }
+        match status.clusters.iter_mut().find(|entry| entry.name == *cluster) {
+            Some(entry) if entry.reached => {}
+            Some(entry) => (entry.reached, entry.inherited) = (true, true),
+            None => status.clusters.push(ClusterStatus { inherited: true, ..ClusterStatus::reached(cluster.clone()) }),
+        }
+        if let Err(place) = status.inventory.binary_search(id) {
+            status.inventory.insert(place, id.clone());
+        }
     }
     status
 }

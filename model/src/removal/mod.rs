@@ -65,6 +65,9 @@ pub struct RemovalPermit {
     resource: ResourceId,
     /// The objects that listed the resource, with their generations.
     listers: Vec<(ObjectId, i64)>,
+    /// For a namespace or a CRD, since any object may come to list something in it.
+    listings_version: Option<u64>,
+    fleet_version: u64,
     expires: Instant,
 }
 
@@ -83,6 +86,7 @@ pub fn permit(
     removal.check_step(&step)?;
 
     let order = standing_order(store, removal.owner, &removal.cluster.name, removal.order_id)
+        .filter(|_| store.members.get(&removal.cluster.name) == Some(removal.cluster))
         .ok_or_else(|| removal.waits("the hub has changed, and its removal is being planned again"))?;
     // A copy that is being replaced is still wanted, so it has no such time.
     let settled_at = order.settled_at(&resource, settle);
@@ -90,7 +94,7 @@ pub fn permit(
         return Err(Denial::Settling(end));
     }
     if settled_at.is_some() {
-        removal.check_brake(store)?;
+        removal.check_brake(store, &step)?;
     }
     let confirmation = match store.freshness.confirmation(removal.owner) {
         Some(Ok(fresh)) if Some(fresh.read_at) >= settled_at && fresh.expires > now => fresh,
@@ -110,6 +114,8 @@ pub fn permit(
         cluster: removal.cluster.name.clone(),
         order_id: removal.order_id,
         listers: listers(store, &resource),
+        listings_version: kinds::is_container(&resource).then_some(store.listings_version),
+        fleet_version: store.freshness.fleet_version(),
         resource,
         expires: confirmation.expires,
     })
@@ -146,6 +152,8 @@ impl RemovalPermit {
         now < self.expires
             && standing_order(store, &self.owner, &self.cluster, self.order_id).is_some()
             && listers(store, &self.resource) == self.listers
+            && self.listings_version.is_none_or(|version| version == store.listings_version)
+            && self.fleet_version == store.freshness.fleet_version()
     }
 }
 
@@ -182,7 +190,7 @@ impl Removal<'_> {
         }
     }
 
-    fn check_brake(&self, store: &Store) -> Result<(), Denial> {
+    fn check_brake(&self, store: &Store, step: &RemovalStep) -> Result<(), Denial> {
         let (cluster, resource) = (&self.cluster.name, self.on_hub());
         if store.evictions.is_braked(self.owner, cluster) {
             return Err(self.waits("the brake has not released its removal"));
@@ -191,7 +199,7 @@ impl Removal<'_> {
             store.evictions.is_braked(&object.id, cluster)
                 && object.status.inventory.iter().any(|inner| kinds::may_contain(&resource, inner))
         };
-        let deletes_contents = kinds::is_container(&resource) && self.disposal(store).deletes();
+        let deletes_contents = kinds::is_container(&resource) && matches!(step, RemovalStep::Delete(_));
         match deletes_contents.then(|| store.objects().filter(is_braked_inside).map(|object| &object.id).min()) {
             Some(Some(inner)) => {
                 Err(self.waits(format!("it holds a copy of {inner}, whose removal the brake has not released")))
@@ -203,7 +211,7 @@ impl Removal<'_> {
     /// The watch of a selected kind may have missed that the resource is back.
     fn check_not_selected_again(&self, store: &Store, confirmation: &Confirmation) -> Result<(), Denial> {
         let resource = self.on_hub();
-        let is_selected = confirmation.selectors.get(&resource).is_some_and(|objects| objects.contains(self.owner));
+        let is_selected = confirmation.selected_by.get(&resource).is_some_and(|objects| objects.contains(self.owner));
         if is_selected && !store.freshness.is_known_selected(self.owner, &resource) {
             return Err(self.waits("spec.select finds it again, which the hub's watch has yet to show"));
         }

@@ -6,7 +6,7 @@ use crate::{
     fleet::Contact,
     identity::{HubId, ObjectKind},
     marks::Owner,
-    store::{Basis, Selectors},
+    store::{Basis, SelectedBy},
     testing::{config_map, member, web},
 };
 
@@ -41,9 +41,10 @@ impl World {
         let order = Order { remove: vec![(x(), Disposal::Delete)], ..Order::default() };
         let cluster = member("a", None, Contact::Ready).1.facts;
         let mut world = Self { store: Store::default(), start: Instant::now(), now: 3, cluster, order };
+        world.store.members.insert("a".into(), world.cluster.clone());
         world.store.update(&object("web", json!({})));
         world.plan(&web(), ORDER, 0);
-        world.confirm(3, Selectors::new());
+        world.confirm(3, SelectedBy::new());
         world
     }
 
@@ -56,9 +57,9 @@ impl World {
         self.store.freshness.planned(owner, (&Default::default(), basis), [(&self.cluster.name, id, &self.order)], now);
     }
 
-    fn confirm(&mut self, second: u64, selectors: Selectors) {
+    fn confirm(&mut self, second: u64, selected_by: SelectedBy) {
         let (read_at, expires) = (self.at(second), self.at(second + 5));
-        self.store.freshness.confirm(&web(), Ok(Confirmation { read_at, expires, selectors: selectors.into() }));
+        self.store.freshness.confirm(&web(), Ok(Confirmation { read_at, expires, selected_by: selected_by.into() }));
     }
 
     /// Adds the object `heir`, which lists `x`.
@@ -99,14 +100,19 @@ type Change = fn(&mut World);
 
 #[test]
 fn a_delete_needs_a_current_plan_a_settled_removal_and_a_fresh_read_of_the_hub() {
-    let cases: [(&str, Change, &str); 10] = [
+    let cases: [(&str, Change, &str); 11] = [
         ("all is well", |_| {}, "Delete"),
         ("it has just been dropped", |world| world.now = 1, "Settling"),
-        ("the hub was read before it had settled", |world| world.confirm(1, Selectors::new()), "Unconfirmed"),
+        ("the hub was read before it had settled", |world| world.confirm(1, SelectedBy::new()), "Unconfirmed"),
         ("the hub was read long ago", |world| world.now = 8, "Unconfirmed"),
         ("the hub cannot be read", |world| world.store.freshness.confirm(&web(), Err("403".into())), "Unconfirmed"),
         ("a member has changed", |world| world.store.freshness.fleet_changed(), "Blocked"),
         ("what the plan reads has changed", |world| world.store.freshness.inputs_changed(&web()), "Blocked"),
+        (
+            "the member has been relabelled since the pass began",
+            |world| world.cluster = member("a", Some("old"), Contact::Ready).1.facts,
+            "Blocked",
+        ),
         ("there is a newer order", |world| world.plan(&web(), OrderId { serial: 2, ..ORDER }, 3), "Blocked"),
         ("planning again does not restart the wait", |world| world.plan(&web(), ORDER, 3), "Delete"),
         ("it is selected again", |world| world.confirm(3, [(x(), vec![web()])].into()), "Blocked"),
@@ -150,7 +156,7 @@ fn a_copy_goes_to_an_object_that_wants_it_there_once_that_has_it_on_record() {
 
     let mut world = World::new();
     let heir = world.add_heir(json!({"status": null}));
-    let status = record_handover(&heir, &world.cluster.name, &x());
+    let status = record_handover(&world.store, &web(), &heir, &x());
     world.store.update(&HubObject { status, ..HubObject::clone(&heir) }.into());
     assert_eq!(world.ask().unwrap().step.heir(), Some(&heir.id));
     world.plan(&heir.id, ORDER, 3);

@@ -141,15 +141,56 @@ pub fn freshness(object: &HubObject, now: &Selected) -> Freshness {
 
 /// Whether the `select` of `object` could find `id`, or something that `id` holds. Only a read of the hub can tell.
 pub fn may_find(object: &HubObject, id: &ResourceId) -> bool {
-    let namespace = if id.is_namespace() { Some(&id.name) } else { id.namespace.as_ref() };
-    let is_within_reach = |own| Some(own) == namespace || (kinds::is_container(id) && !id.is_namespace());
-    let may_find = |entry: &Select| {
-        kinds::is_container(id)
-            || (entry.with_dependencies && id.group.is_empty())
-            || (entry.kind.as_deref().is_none_or(|kind| *kind == *id.kind)
-                && entry.name.as_deref().is_none_or(|name| *name == *id.name))
+    let is_crd = kinds::is_container(id) && !id.is_namespace();
+    let namespace = if id.is_namespace() { Some(&*id.name) } else { id.namespace.as_deref() };
+    let may_find = |(index, entry): (usize, &Select)| {
+        let (kind, name) = match request(&object.id, index, entry) {
+            Ok(Request::Named(kind, name)) => (kind, Some(name)),
+            Ok(Request::Labelled(kind, _)) => (kind, None),
+            Ok(Request::ContentsOf(contents)) => return is_crd || namespace == Some(contents),
+            Err(_) => return false,
+        };
+        let is_near = kind.namespace.is_none() || kind.namespace == namespace;
+        let is_it = id.group_kind() == (kind.group, kind.name) && name.is_none_or(|name| name == &*id.name);
+        let defines_it = is_crd && id.name.split_once('.').is_some_and(|(_, group)| group == kind.group);
+        // A cluster-scoped kind is found whatever namespace the entry gives.
+        (is_it && (is_near || id.namespace.is_none()))
+            || (is_near && (id.is_namespace() || (entry.with_dependencies && id.group.is_empty())))
+            || defines_it
     };
-    !object.is_deleting()
-        && object.id.namespace.as_ref().is_none_or(is_within_reach)
-        && object.spec.iter().flat_map(|spec| &spec.select).any(may_find)
+    !object.is_deleting() && object.spec.iter().flat_map(|spec| spec.select.iter().enumerate()).any(may_find)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_removal_reads_only_the_selections_that_could_find_its_copy() {
+        let named = json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "a", "name": "web"});
+        let with_dependencies = json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "a", "name": "web", "withDependencies": true});
+        let widgets =
+            json!({"apiVersion": "example.com/v1", "kind": "Widget", "selector": {"matchLabels": {"a": "b"}}});
+        let ids = [
+            ResourceId::new("apps", "Deployment", Some("a"), "web"),
+            ResourceId::new("apps", "Deployment", Some("b"), "web"),
+            ResourceId::new("", "Secret", Some("a"), "login"),
+            ResourceId::new("", "Namespace", None, "a"),
+            ResourceId::new("", "Namespace", None, "b"),
+            ResourceId::new("apiextensions.k8s.io", "CustomResourceDefinition", None, "widgets.example.com"),
+        ];
+        for (entry, expected) in [
+            (named, "x..x.."),
+            (with_dependencies, "x.xx.."),
+            (json!({"contentsOf": "a"}), "x.xx.x"),
+            (widgets, "...xxx"),
+        ] {
+            let object = json!({"metadata": {}, "spec": {"placement": {"all": true}, "select": [entry]}});
+            let object = HubObject::decode(crate::identity::ObjectKind::Cluster, &object.to_string()).unwrap();
+            let found = String::from_iter(ids.iter().map(|id| if may_find(&object, id) { 'x' } else { '.' }));
+            assert_eq!(found, expected, "{entry}");
+        }
+    }
 }

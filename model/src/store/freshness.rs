@@ -46,7 +46,7 @@ impl StandingOrder {
 }
 
 /// The objects whose `select` finds each resource.
-pub type Selectors = BTreeMap<ResourceId, Vec<ObjectId>>;
+pub type SelectedBy = BTreeMap<ResourceId, Vec<ObjectId>>;
 
 /// Proof that the store has seen all that one object's removals rest on, as the hub held it at `read_at`.
 #[derive(Clone, Debug)]
@@ -54,7 +54,7 @@ pub struct Confirmation {
     pub read_at: Instant,
     pub expires: Instant,
     /// Read at the same time, for the objects that could select what is to be removed.
-    pub selectors: Arc<Selectors>,
+    pub selected_by: Arc<SelectedBy>,
 }
 
 #[derive(Default)]
@@ -143,10 +143,10 @@ impl Freshness {
         self.removals.get(id)?.orders.get(cluster)
     }
 
-    /// All that the object's orders remove, on any cluster.
-    pub fn unwanted(&self, id: &ObjectId) -> impl Iterator<Item = &ResourceId> {
-        let orders = self.removals.get(id).into_iter().flat_map(|removals| removals.orders.values());
-        orders.flat_map(|order| order.unwanted_since.keys())
+    /// All that the object's orders remove, and where.
+    pub fn unwanted(&self, id: &ObjectId) -> impl Iterator<Item = (&ClusterName, &ResourceId)> {
+        let orders = self.removals.get(id).into_iter().flat_map(|removals| &removals.orders);
+        orders.flat_map(|(cluster, order)| order.unwanted_since.keys().map(move |resource| (cluster, resource)))
     }
 
     pub fn is_known_selected(&self, id: &ObjectId, resource: &ResourceId) -> bool {

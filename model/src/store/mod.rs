@@ -11,11 +11,12 @@ use std::{
 };
 
 pub use evictions::Evictions;
-pub use freshness::{Basis, Confirmation, Freshness, Selectors, StandingOrder};
+pub use freshness::{Basis, Confirmation, Freshness, SelectedBy, StandingOrder};
 pub use watch_progress::{Backlog, WatchProgress};
 
 use crate::{
     dependencies,
+    fleet::Facts,
     hub::HubObject,
     identity::{ClusterName, ObjectId, ResourceId},
 };
@@ -57,6 +58,10 @@ pub struct Store {
     dependants: Index<ObjectId>,
     /// The member that stands for each `clusterID`.
     identities: HashMap<String, ClusterName>,
+    /// As the Supervisor last saw them. A pass may have begun with older facts.
+    pub members: HashMap<ClusterName, Arc<Facts>>,
+    /// Rises whenever what an object lists may have changed.
+    pub listings_version: u64,
     pub evictions: Evictions,
     pub freshness: Freshness,
 }
@@ -74,6 +79,7 @@ impl Store {
                 if before.is_none() {
                     self.evictions.record(id, &object.status);
                 }
+                self.listings_version += 1;
                 let listed_before = before.into_iter().flat_map(|before| before.listed);
                 reindex(&mut self.listers, id, listed_before, listed.iter().cloned());
                 listed
@@ -96,6 +102,7 @@ impl Store {
             |entry: &&mut Entry| entry.object.metadata.generation == generation && !entry.listed.iter().eq(now);
         if let Some(entry) = self.objects.get_mut(id).filter(is_news) {
             let before = std::mem::replace(&mut entry.listed, now.iter().cloned().collect());
+            self.listings_version += 1;
             reindex(&mut self.listers, id, before, now.iter().cloned());
         }
     }
@@ -135,12 +142,13 @@ impl Store {
         if let Some(holder) = self.identities.get(cluster_id) {
             return if holder == member { Ok(()) } else { Err(holder.clone()) };
         }
-        self.release_identity(member);
+        self.identities.retain(|_, holder| holder != member);
         self.identities.insert(cluster_id.into(), member.clone());
         Ok(())
     }
 
-    pub fn release_identity(&mut self, member: &ClusterName) {
+    pub fn forget_member(&mut self, member: &ClusterName) {
+        self.members.remove(member);
         self.identities.retain(|_, holder| holder != member);
     }
 }

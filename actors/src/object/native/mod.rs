@@ -19,7 +19,7 @@ use selection::SelectionFollower;
 use status_back::StatusBackWriter;
 
 use super::{Host, Job, Planning, State};
-use crate::{sources::HubResources, workers::Workers};
+use crate::{messages::ObjectMessage, sources::HubResources, workers::Workers};
 
 pub struct NativePlanning {
     hub_resources: Arc<HubResources>,
@@ -74,11 +74,14 @@ impl Planning for NativePlanning {
     fn prepare(&mut self, state: &mut State, host: &mut Host<'_>) {
         let spec = state.object.spec.clone().ok();
         let is_edited = std::mem::replace(&mut self.spec, spec) != self.spec;
-        if self.selection.follow(&self.hub_resources, &state.object, host) || is_edited {
+        // A rendering is finished and used first, or a selection that keeps changing would never get a plan.
+        let may_follow = is_edited || !self.rendering.is_running();
+        if (may_follow && self.selection.follow(&self.hub_resources, &state.object, host)) || is_edited {
             (self.planner, self.rendering, state.plan) = Default::default();
         }
         if let Some(planner) = self.rendering.finished() {
             self.planner = Some(planner);
+            host.address.send(ObjectMessage::Step);
         }
         if self.revisions.take_outcome(host) {
             state.plan = None;

@@ -14,17 +14,17 @@ use crate::{
 /// A tool that changes many resources is given this long, so that they are read together.
 const GATHERING: Duration = Duration::from_millis(100);
 
-pub type Selected = Result<Arc<Selection>, Failure>;
+pub type SelectionResult = Result<Arc<Selection>, Failure>;
 
 #[derive(Default)]
 pub struct SelectionFollower {
     /// `None` until it has been read.
-    pub result: Option<Selected>,
+    pub result: Option<SelectionResult>,
     /// The spec and the earlier Secrets that it is read for.
     followed: Option<(Arc<FederatedSpec>, BTreeSet<ResourceId>)>,
     /// Secrets that revisions in use name, and that the spec no longer selects.
     earlier_secrets: BTreeSet<ResourceId>,
-    next_read: Job<(Box<Reader>, Selected)>,
+    next_read: Job<(Box<Reader>, SelectionResult)>,
 }
 
 fn reads_alike(a: &FederatedSpec, b: &FederatedSpec) -> bool {
@@ -60,7 +60,7 @@ impl SelectionFollower {
         self.followed.iter_mut().for_each(|(old, _)| old.clone_from(spec));
         let Some((reader, result)) = self.next_read.finished() else { return false };
         self.next_read = read(reader, true, host);
-        let content = |result: &Selected| result.clone().map(|selection| selection.selected.clone());
+        let content = |result: &SelectionResult| result.clone().map(|selection| selection.selected.clone());
         let has_changed = self.result.as_ref().map(content) != Some(content(&result));
         self.result = Some(result);
         if has_changed {
@@ -72,7 +72,7 @@ impl SelectionFollower {
     }
 }
 
-fn read(mut reader: Box<Reader>, after_a_change: bool, host: &mut Host<'_>) -> Job<(Box<Reader>, Selected)> {
+fn read(mut reader: Box<Reader>, after_a_change: bool, host: &mut Host<'_>) -> Job<(Box<Reader>, SelectionResult)> {
     let (config, address) = (host.services.config.clone(), host.address.clone());
     host.start(async move {
         if after_a_change {

@@ -17,7 +17,7 @@ use fleetsync_model::{
 };
 use serde_json::{Value, json};
 
-use super::selection::Selected;
+use super::selection::SelectionResult;
 use crate::{
     client::{ApiError, request::Request},
     object::{Host, Job, State},
@@ -44,7 +44,7 @@ type Outcome = (ResourceId, Source, Change, Result<Original, ApiError>);
 
 impl StatusBackWriter {
     /// Starts the writes that are due, and notes in the plan what hinders the others. Returns whether more may follow.
-    pub fn write(&mut self, state: &mut State, selection: Option<&Selected>, host: &mut Host<'_>) -> bool {
+    pub fn write(&mut self, state: &mut State, selection: Option<&SelectionResult>, host: &mut Host<'_>) -> bool {
         self.take_outcomes(selection, &host.services.config);
         let (nothing, mode) = (Selection::default(), state.status_back());
         let (plan, selection) = match (&state.plan, selection) {
@@ -105,7 +105,7 @@ impl StatusBackWriter {
         });
     }
 
-    fn take_outcomes(&mut self, selection: Option<&Selected>, config: &Config) {
+    fn take_outcomes(&mut self, selection: Option<&SelectionResult>, config: &Config) {
         let Some(outcomes) = self.job.finished() else { return };
         self.refusal = None;
         for (id, source, change, outcome) in outcomes {
