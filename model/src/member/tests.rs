@@ -51,7 +51,9 @@ fn actions(apply: Value, change: Option<Value>) -> String {
 
 #[test]
 fn each_mode_reads_no_more_than_it_needs_and_writes_only_what_it_may() {
-    let (same, drifted) = (json!({}), json!({"data": {"a": "2"}}));
+    // Whoever changes a field takes it over.
+    let rival = json!([{"manager": "kubectl", "operation": "Update", "fieldsV1": {"f:data": {"f:a": {}}}}]);
+    let (same, drifted) = (json!({}), json!({"metadata": {"managedFields": rival}, "data": {"a": "2"}}));
     let outdated = json!({"metadata": {"annotations": {"fleetsync.dev/content": "0".repeat(32)}}, "data": {"a": "0"}});
     let foreign = json!({"metadata": {"labels": null, "annotations": null}});
     let foreign_and_different = json!({"metadata": {"labels": null, "annotations": null}, "data": {"a": "2"}});
@@ -59,7 +61,7 @@ fn each_mode_reads_no_more_than_it_needs_and_writes_only_what_it_may() {
         (json!({}), None, "Apply"),
         (json!({}), Some(&same), "InSync"),
         (json!({}), Some(&outdated), "Apply"),
-        (json!({}), Some(&drifted), "Read DryRun Repair"),
+        (json!({}), Some(&drifted), "Read Repair"),
         (json!({}), Some(&foreign), "Fail"),
         (json!({"ignore": [{"paths": ["/data/b"]}]}), Some(&outdated), "Read Apply"),
         (json!({"adopt": "Always"}), Some(&foreign_and_different), "Read Join"),
