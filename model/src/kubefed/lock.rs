@@ -88,11 +88,11 @@ mod tests {
             &[(0, "k", "11:59:00", true), (14, "k", "11:59:00", true), (15, "k", "11:59:00", false)],
             &[(0, "k", "12:10:00", true), (60, "k", "12:10:00", true), (61, "", "12:10:00", false)],
         ] {
-            let mut vigil = LockObserver::default();
+            let mut observer = LockObserver::default();
             for &(second, holder, renewed, is_live) in looks {
                 let passed = Duration::from_secs(second);
                 assert_eq!(
-                    vigil.holder(claim(holder, renewed), start + passed, noon + passed).is_some(),
+                    observer.holder(claim(holder, renewed), start + passed, noon + passed).is_some(),
                     is_live,
                     "{looks:?} at {second}"
                 );

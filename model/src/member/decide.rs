@@ -1,4 +1,4 @@
-//! What one wanted resource calls for. The operator and `diff` both attempt [`Wanted::decide`].
+//! What one wanted resource calls for. The operator and `diff` both ask [`Wanted::decide`].
 
 use std::rc::Rc;
 

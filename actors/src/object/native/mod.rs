@@ -73,7 +73,8 @@ impl NativePlanning {
 impl Planning for NativePlanning {
     fn prepare(&mut self, state: &mut State, host: &mut Host<'_>) {
         let spec = state.object.spec.clone().ok();
-        let is_edited = std::mem::replace(&mut self.spec, spec) != self.spec;
+        let before = std::mem::replace(&mut self.spec, spec);
+        let is_edited = before.as_ref().map(Arc::as_ptr) != self.spec.as_ref().map(Arc::as_ptr) && before != self.spec;
         // A rendering is finished and used first, or a selection that keeps changing would never get a plan.
         let may_follow = is_edited || !self.rendering.is_running();
         if (may_follow && self.selection.follow(&self.hub_resources, &state.object, host)) || is_edited {
