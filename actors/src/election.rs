@@ -25,7 +25,7 @@ use crate::{
         ApiError, Fence, Moment,
         hub::Hub,
         request::{Path, Request},
-        watch::watch,
+        watch::{Listing, watch},
     },
     task::Task,
 };
@@ -109,7 +109,8 @@ impl Election {
     async fn acquire(&self, fence: &Fence, on_holder: impl Fn(&str)) {
         // The watch only prompts a read, so one that goes deaf delays a takeover and does no more.
         let request = Request::get(self.leases()).with("fieldSelector", format!("metadata.name={}", self.name));
-        let mut changes = Box::pin(watch(self.hub.connection.clone(), request, self.retry.clone(), |_| Ok(())));
+        let mut changes =
+            Box::pin(watch(self.hub.connection.clone(), request, self.retry.clone(), Listing::AtOnce, |_| Ok(())));
         let mut observer = LeaseObserver::default();
         loop {
             let soon = || Instant::now() + lease::renewal_interval(self.duration);

@@ -4,7 +4,9 @@
 //! This crate has no supported items. The hidden ones serve the `fleetsync` program of the same version.
 
 mod access;
-mod client;
+#[doc(hidden)]
+pub mod client;
+mod clock;
 mod cluster;
 mod confirmer;
 mod election;
@@ -23,7 +25,6 @@ mod workers;
 
 #[doc(hidden)]
 pub use {
-    client::command_client,
     cluster::{Change, Inspector, MemberView},
     metrics::Metrics,
     observer::{Absent, Observer},

@@ -1,187 +1,105 @@
 //! The Prometheus metrics. Their names and labels are public API, and no label holds an object's name.
+//!
+//! A member's or a watch's series last for as long as someone holds its meters.
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    fmt,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
     time::Instant,
 };
 
 use fleetsync_model::{identity::ClusterName, object::HubWatch};
 use parking_lot::Mutex;
 use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric, text},
     metrics::{
+        TypedMetric,
         counter::Counter,
-        family::Family,
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::{Metric, Registry},
+    registry::Registry,
 };
 
-pub use fleetsync_model::view::ActorKind;
-
-type Labels = Vec<(&'static str, String)>;
-type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
-type Seconds = Counter<f64, AtomicU64>;
-
-const OUTCOMES: [&str; 3] = ["done", "waiting", "failed"];
-const VERBS: [&str; 2] = ["read", "write"];
-
+#[derive(Debug, Default)]
 pub struct Metrics {
-    registry: Registry,
     ready: AtomicBool,
-    heard: Mutex<BTreeMap<HubWatch, Instant>>,
-    holders: Mutex<BTreeMap<ClusterName, usize>>,
     pub(crate) leader: Gauge,
     pub(crate) removals_held: Gauge,
-    watch_age: Family<Labels, Gauge<f64, AtomicU64>>,
-    actors: Family<Labels, Gauge>,
-    parked: Family<Labels, Gauge>,
-    restarts: Family<Labels, Counter>,
-    depth: Family<Labels, Gauge>,
-    wait: Histograms,
-    messages: Family<Labels, Counter>,
-    merged: Family<Labels, Counter>,
-    member_ready: Family<Labels, Gauge>,
-    probe_failures: Family<Labels, Counter>,
-    queue_depth: Family<Labels, Gauge>,
-    dispatches: Family<Labels, Counter>,
-    dispatch_time: Histograms,
-    retries: Family<Labels, Counter>,
-    repairs: Family<Labels, Counter>,
-    member_requests: Family<Labels, Counter>,
-    member_throttled: Family<Labels, Seconds>,
-    hub_requests: Family<Labels, Counter>,
-    hub_throttled: Seconds,
+    pub(crate) hub: RequestMeters,
     pub(crate) hub_retries: Counter,
+    pub(crate) supervisor: MailboxMeters,
+    pub(crate) objects: MailboxMeters,
+    members: Mutex<BTreeMap<ClusterName, Weak<MemberMeters>>>,
+    /// When each hub watch last gave a sign of life.
+    watches: Mutex<BTreeMap<HubWatch, Weak<Mutex<Instant>>>>,
 }
 
-#[derive(Clone)]
-pub(crate) struct MailboxMeters {
+#[derive(Clone, Debug, derive_more::Deref)]
+pub struct Durations(Histogram);
+
+impl Default for Durations {
+    fn default() -> Self {
+        Self(Histogram::new(exponential_buckets(0.001, 4.0, 9)))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct MailboxMeters {
     pub actors: Gauge,
     pub depth: Gauge,
-    pub wait: Histogram,
+    pub wait: Durations,
     pub messages: Counter,
     pub merged: Counter,
     pub restarts: Counter,
     pub parked: Gauge,
 }
 
-#[derive(Clone)]
-pub(crate) struct RequestMeters {
+#[derive(Clone, Debug, Default)]
+pub struct RequestMeters {
     pub reads: Counter,
     pub writes: Counter,
-    pub throttled: Seconds,
+    pub throttled: Counter<f64, AtomicU64>,
 }
 
-#[derive(Clone)]
-pub(crate) struct MemberMeters {
+#[derive(Debug, Default)]
+pub struct MemberMeters {
     pub ready: Gauge,
     pub probe_failures: Counter,
     pub queue_depth: Gauge,
     pub done: Counter,
     pub waiting: Counter,
     pub failed: Counter,
-    pub dispatch_time: Histogram,
+    pub dispatch_time: Durations,
     pub retries: Counter,
     pub repairs: Counter,
     pub requests: RequestMeters,
+    pub mailbox: MailboxMeters,
 }
 
-fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-    registry.register(name, help, metric.clone());
-    metric
+/// What `key` stands for in `held`, or else what `make` gives.
+fn hold<K: Ord + Clone, V>(held: &mut BTreeMap<K, Weak<V>>, key: &K, make: fn() -> V) -> Arc<V> {
+    let value = held.get(key).and_then(Weak::upgrade).unwrap_or_else(|| make().into());
+    held.insert(key.clone(), Arc::downgrade(&value));
+    value
 }
 
-fn histograms() -> Histograms {
-    Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9)))
-}
-
-fn actor_labels(kind: ActorKind, cluster: Option<&ClusterName>) -> Labels {
-    let actor = ("actor", format!("{kind:?}").to_lowercase());
-    [actor].into_iter().chain(cluster.map(|name| ("cluster", name.to_string()))).collect()
-}
-
-fn cluster_labels(name: &ClusterName, extra: Option<(&'static str, &str)>) -> Labels {
-    [("cluster", name.as_str())].into_iter().chain(extra).map(|(key, value)| (key, value.to_owned())).collect()
-}
-
-impl Default for Metrics {
-    fn default() -> Self {
-        let mut registry = Registry::with_prefix("fleetsync");
-        let r = &mut registry;
-        Self {
-            ready: AtomicBool::new(false),
-            heard: Mutex::default(),
-            holders: Mutex::default(),
-            leader: register(r, "leader", "1 while this operator leads", Gauge::default()),
-            removals_held: register(
-                r,
-                "removals_held",
-                "Objects with a removal that the brake holds",
-                Gauge::default(),
-            ),
-            watch_age: register(
-                r,
-                "hub_watch_age_seconds",
-                "Time since a hub watch last gave a sign of life",
-                Family::default(),
-            ),
-            actors: register(r, "actors", "Running actors", Family::default()),
-            parked: register(r, "actors_parked", "Actors that have used up their restart budget", Family::default()),
-            restarts: register(r, "actor_restarts", "Actors rebuilt after a failure", Family::default()),
-            depth: register(r, "mailbox_depth", "Messages waiting", Family::default()),
-            wait: register(r, "mailbox_wait_seconds", "Time that a message waited", histograms()),
-            messages: register(r, "messages", "Messages handled", Family::default()),
-            merged: register(r, "messages_merged", "Waiting messages replaced by a newer one", Family::default()),
-            member_ready: register(r, "member_ready", "1 while the member is ready", Family::default()),
-            probe_failures: register(r, "member_probe_failures", "Failed health probes", Family::default()),
-            queue_depth: register(
-                r,
-                "dispatch_queue_depth",
-                "Objects waiting for their turn on the member",
-                Family::default(),
-            ),
-            dispatches: register(r, "dispatches", "Passes over one object on the member", Family::default()),
-            dispatch_time: register(r, "dispatch_duration_seconds", "Time that a pass took", histograms()),
-            retries: register(r, "retries", "Passes started by a retry timer", Family::default()),
-            repairs: register(r, "drift_repairs", "Copies written again after they drifted", Family::default()),
-            member_requests: register(r, "member_requests", "Requests sent to the member", Family::default()),
-            member_throttled: register(
-                r,
-                "member_throttled_seconds",
-                "Time spent waiting for the member's rate limit",
-                Family::default(),
-            ),
-            hub_requests: register(r, "hub_requests", "Requests sent to the hub", Family::default()),
-            hub_throttled: register(
-                r,
-                "hub_throttled_seconds",
-                "Time spent waiting for the hub's rate limit",
-                Seconds::default(),
-            ),
-            hub_retries: register(
-                r,
-                "hub_retries",
-                "Hub requests for an object that failed and are tried again",
-                Counter::default(),
-            ),
-            registry,
-        }
-    }
+fn living<K: Ord + Clone, V>(held: &mut BTreeMap<K, Weak<V>>) -> Vec<(K, Arc<V>)> {
+    held.retain(|_, value| value.strong_count() > 0);
+    held.iter().filter_map(|(key, value)| Some((key.clone(), value.upgrade()?))).collect()
 }
 
 impl Metrics {
     /// The metrics in the OpenMetrics text format.
-    pub fn encode(&self) -> Result<String, std::fmt::Error> {
-        self.watch_age.clear();
-        for (watch, heard) in self.heard.lock().iter() {
-            let oldest = self.watch_age.get_or_create(&vec![("kind", watch.kind.clone())]);
-            oldest.set(oldest.get().max(heard.elapsed().as_secs_f64()));
-        }
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry)?;
-        Ok(text)
+    pub fn encode(self: &Arc<Self>) -> Result<String, fmt::Error> {
+        let (mut registry, mut encoded) = (Registry::with_prefix("fleetsync"), String::new());
+        registry.register_collector(Box::new(self.clone()));
+        text::encode(&mut encoded, &registry).map(|()| encoded)
     }
 
     /// Whether it stands by, or has listed the hub and is not draining.
@@ -193,87 +111,90 @@ impl Metrics {
         self.ready.store(ready, Ordering::Relaxed);
     }
 
-    pub(crate) fn heard_from_hub(&self, watch: &HubWatch) {
-        self.heard.lock().insert(watch.clone(), Instant::now());
-    }
-
-    /// The seconds since each hub watch gave a sign of life.
-    pub(crate) fn watch_ages(&self) -> BTreeMap<String, f64> {
-        self.heard.lock().iter().map(|(watch, heard)| (watch.to_string(), heard.elapsed().as_secs_f64())).collect()
-    }
-
-    pub(crate) fn forget_watch(&self, watch: &HubWatch) {
-        self.heard.lock().remove(watch);
-    }
-
     /// Members of the same name in two dialects share their series.
-    pub(crate) fn hold_member(&self, name: &ClusterName) {
-        *self.holders.lock().entry(name.clone()).or_default() += 1;
+    pub(crate) fn member(&self, name: &ClusterName) -> Arc<MemberMeters> {
+        hold(&mut self.members.lock(), name, MemberMeters::default)
     }
 
-    pub(crate) fn mailbox(&self, kind: ActorKind, cluster: Option<&ClusterName>) -> MailboxMeters {
-        let labels = actor_labels(kind, cluster);
-        MailboxMeters {
-            actors: self.actors.get_or_create_owned(&labels),
-            depth: self.depth.get_or_create_owned(&labels),
-            wait: self.wait.get_or_create_owned(&labels),
-            messages: self.messages.get_or_create_owned(&labels),
-            merged: self.merged.get_or_create_owned(&labels),
-            restarts: self.restarts.get_or_create_owned(&labels),
-            parked: self.parked.get_or_create_owned(&labels),
-        }
+    pub(crate) fn last_heard(&self, watch: &HubWatch) -> Arc<Mutex<Instant>> {
+        hold(&mut self.watches.lock(), watch, || Instant::now().into())
     }
 
-    pub(crate) fn hub(&self) -> RequestMeters {
-        let [reads, writes] = VERBS.map(|verb| self.hub_requests.get_or_create_owned(&vec![("verb", verb.to_owned())]));
-        RequestMeters { reads, writes, throttled: self.hub_throttled.clone() }
+    /// In seconds.
+    pub fn watch_ages(&self) -> impl Iterator<Item = (HubWatch, f64)> {
+        living(&mut self.watches.lock()).into_iter().map(|(watch, heard)| (watch, heard.lock().elapsed().as_secs_f64()))
     }
+}
 
-    pub(crate) fn member(&self, name: &ClusterName) -> MemberMeters {
-        let labels = cluster_labels(name, None);
-        let [done, waiting, failed] = OUTCOMES
-            .map(|outcome| self.dispatches.get_or_create_owned(&cluster_labels(name, Some(("outcome", outcome)))));
-        let [reads, writes] =
-            VERBS.map(|verb| self.member_requests.get_or_create_owned(&cluster_labels(name, Some(("verb", verb)))));
-        MemberMeters {
-            ready: self.member_ready.get_or_create_owned(&labels),
-            probe_failures: self.probe_failures.get_or_create_owned(&labels),
-            queue_depth: self.queue_depth.get_or_create_owned(&labels),
-            done,
-            waiting,
-            failed,
-            dispatch_time: self.dispatch_time.get_or_create_owned(&labels),
-            retries: self.retries.get_or_create_owned(&labels),
-            repairs: self.repairs.get_or_create_owned(&labels),
-            requests: RequestMeters { reads, writes, throttled: self.member_throttled.get_or_create_owned(&labels) },
-        }
+/// The series of some metrics: the labels of each, and where its values are.
+type Series<'a, T> = [(Vec<(&'static str, &'a str)>, &'a T)];
+
+struct Encoder<'a>(DescriptorEncoder<'a>);
+
+impl Encoder<'_> {
+    fn add<T, M>(&mut self, series: &Series<'_, T>, name: &str, pick: fn(&T) -> &M, help: &str) -> fmt::Result
+    where
+        M: EncodeMetric + TypedMetric,
+    {
+        let mut family = self.0.encode_descriptor(name, help, None, M::TYPE)?;
+        series.iter().try_for_each(|(labels, meters)| pick(meters).encode(family.encode_family(labels)?))
     }
+}
 
-    /// Drops the series of a member that has left.
-    pub(crate) fn forget_member(&self, name: &ClusterName) {
-        let mut holders = self.holders.lock();
-        if let Some(others @ 1..) = holders.remove(name).map(|count| count - 1) {
-            holders.insert(name.clone(), others);
-            return;
+/// Each series once for each value of one more label.
+fn split<'a, T, const N: usize>(
+    series: &Series<'a, T>,
+    label: &'static str,
+    parts: fn(&T) -> [(&'static str, &Counter); N],
+) -> Vec<(Vec<(&'static str, &'a str)>, &'a Counter)> {
+    let with = |labels: &[_], (value, counter)| ([labels, &[(label, value)]].concat(), counter);
+    series.iter().flat_map(|(labels, meters)| parts(meters).map(|part| with(labels, part))).collect()
+}
+
+impl Collector for Metrics {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let (mut out, own) = (Encoder(encoder), &[(Vec::new(), self)]);
+        out.add(own, "leader", |m| &m.leader, "1 while this operator leads.")?;
+        out.add(own, "removals_held", |m| &m.removals_held, "Objects with a removal that the brake holds.")?;
+        out.add(own, "hub_retries", |m| &m.hub_retries, "Hub requests for an object that failed and are tried again.")?;
+        out.add(own, "hub_throttled_seconds", |m| &m.hub.throttled, "Time spent waiting for the hub's rate limit.")?;
+        let requests = split(own, "verb", |m| [("read", &m.hub.reads), ("write", &m.hub.writes)]);
+        out.add(&requests, "hub_requests", |m| m, "Requests sent to the hub.")?;
+
+        let mut ages = BTreeMap::<_, Gauge<f64, AtomicU64>>::new();
+        for (watch, age) in self.watch_ages() {
+            let oldest = ages.entry(watch.kind).or_default();
+            oldest.set(oldest.get().max(age));
         }
-        for labels in [actor_labels(ActorKind::Cluster, Some(name)), cluster_labels(name, None)] {
-            for gauges in [&self.actors, &self.parked, &self.depth, &self.member_ready, &self.queue_depth] {
-                gauges.remove(&labels);
-            }
-            for counters in
-                [&self.restarts, &self.messages, &self.merged, &self.probe_failures, &self.retries, &self.repairs]
-            {
-                counters.remove(&labels);
-            }
-            self.wait.remove(&labels);
-            self.dispatch_time.remove(&labels);
-            self.member_throttled.remove(&labels);
-        }
-        for outcome in OUTCOMES {
-            self.dispatches.remove(&cluster_labels(name, Some(("outcome", outcome))));
-        }
-        for verb in VERBS {
-            self.member_requests.remove(&cluster_labels(name, Some(("verb", verb))));
-        }
+        let ages: Vec<_> = ages.iter().map(|(kind, age)| (vec![("kind", kind.as_str())], age)).collect();
+        out.add(&ages, "hub_watch_age_seconds", |m| m, "Time since a hub watch last gave a sign of life.")?;
+
+        let members = living(&mut self.members.lock());
+        let actors =
+            &mut vec![(vec![("actor", "supervisor")], &self.supervisor), (vec![("actor", "object")], &self.objects)];
+        actors.extend(
+            members.iter().map(|(name, m)| (vec![("actor", "cluster"), ("cluster", name.as_str())], &m.mailbox)),
+        );
+        out.add(actors, "actors", |m| &m.actors, "Running actors.")?;
+        out.add(actors, "actors_parked", |m| &m.parked, "Actors that have used up their restart budget.")?;
+        out.add(actors, "actor_restarts", |m| &m.restarts, "Actors rebuilt after a failure.")?;
+        out.add(actors, "mailbox_depth", |m| &m.depth, "Messages waiting.")?;
+        out.add(actors, "mailbox_wait_seconds", |m| &*m.wait, "Time that a message waited.")?;
+        out.add(actors, "messages", |m| &m.messages, "Messages handled.")?;
+        out.add(actors, "messages_merged", |m| &m.merged, "Waiting messages replaced by a newer one.")?;
+
+        let members = &Vec::from_iter(members.iter().map(|(name, m)| (vec![("cluster", name.as_str())], &**m)));
+        out.add(members, "member_ready", |m| &m.ready, "1 while the member is ready.")?;
+        out.add(members, "member_probe_failures", |m| &m.probe_failures, "Failed health probes.")?;
+        out.add(members, "dispatch_queue_depth", |m| &m.queue_depth, "Objects waiting for their turn on the member.")?;
+        out.add(members, "dispatch_duration_seconds", |m| &*m.dispatch_time, "Time that a pass took.")?;
+        out.add(members, "retries", |m| &m.retries, "Passes started by a retry timer.")?;
+        out.add(members, "drift_repairs", |m| &m.repairs, "Copies written again after they drifted.")?;
+        let passes = split(members, "outcome", |m| [("done", &m.done), ("waiting", &m.waiting), ("failed", &m.failed)]);
+        out.add(&passes, "dispatches", |m| m, "Passes over one object on the member.")?;
+        let requests = split(members, "verb", |m| [("read", &m.requests.reads), ("write", &m.requests.writes)]);
+        out.add(&requests, "member_requests", |m| m, "Requests sent to the member.")?;
+        let help = "Time spent waiting for the member's rate limit.";
+        out.add(members, "member_throttled_seconds", |m| &m.requests.throttled, help)
     }
 }

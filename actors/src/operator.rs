@@ -11,7 +11,6 @@ use crate::{
     cluster::{FleetLimits, NativePropagation},
     election::{Election, Term},
     kubefed,
-    metrics::ActorKind,
     object::NativePlanning,
     observer::Observer,
     sources::HubResources,
@@ -45,10 +44,10 @@ pub async fn run(
     observer: Arc<Observer>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let (mut shutdown, metrics) = (pin!(shutdown), &observer.metrics);
+    let mut shutdown = pin!(shutdown);
     let connect = {
-        let (config, metrics) = (config.clone(), metrics.clone());
-        move || Hub::connect(access.clone(), &config, &metrics)
+        let (config, meters) = (config.clone(), observer.metrics.hub.clone());
+        move || Hub::connect(access.clone(), &config, meters.clone())
     };
     let hub = connect().map_err(|error| Error::HubClient(error.into()))?;
     let hub_id = tokio::select! {
@@ -103,7 +102,7 @@ async fn lead(
     shutdown: impl Future<Output = ()>,
 ) -> Result<ControlFlow<()>, Error> {
     let (settings, fence) = (&config.supervisor, hub.connection.fence());
-    let (address, inbox) = supervision::mailbox(observer.metrics.mailbox(ActorKind::Supervisor, None));
+    let (address, inbox) = supervision::mailbox(observer.metrics.supervisor.clone());
     let (hub_resources, limits) =
         (HubResources::new(hub.clone(), hub_id.clone(), config.clone()), FleetLimits::default());
     FederationAddress::start(&address, native(config, hub, hub_resources.clone(), limits.workers.clone()));
@@ -138,7 +137,7 @@ async fn lead(
     if let Some((election, mut term)) = lease {
         _ = tokio::time::timeout(HANDOVER, &mut drained).await;
         // A renewal that ended later would open the fence again.
-        term.0.abort();
+        term.abort();
         _ = (&mut term).await;
         fence.close();
         observer.metrics.leader.set(0);

@@ -44,7 +44,7 @@ impl<'a> Archive<'a> {
     }
 
     fn secrets(&self) -> Path {
-        Path::collection("", "v1", Some(self.namespace), "secrets")
+        Path::core(Some(self.namespace), "secrets")
     }
 
     fn name(&self, id: &str, part: usize) -> String {

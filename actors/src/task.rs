@@ -1,33 +1,11 @@
 //! Background work that ends with its owner.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll},
-    time::Instant,
-};
-
-use fleetsync_model::pacing::Now;
-use k8s_openapi::jiff::Timestamp;
-use tokio::task::{JoinError, JoinHandle};
+use std::time::Instant;
 
 use crate::supervision::{Address, KeyedMessage};
 
 /// A task that is aborted when this is dropped.
-pub struct Task<T>(pub JoinHandle<T>);
-
-impl<T> Drop for Task<T> {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
-impl<T> Future for Task<T> {
-    type Output = Result<T, JoinError>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(cx)
-    }
-}
+pub type Task<T> = tokio_util::task::AbortOnDropHandle<T>;
 
 /// Delivers one message at a time to come.
 #[derive(Default)]
@@ -44,10 +22,6 @@ impl Timer {
             tokio::time::sleep_until(when.into()).await;
             to.send(message);
         });
-        self.0 = Some((when, Task(task)));
+        self.0 = Some((when, Task::new(task)));
     }
-}
-
-pub fn now() -> Now {
-    Now { instant: Instant::now(), wall: Timestamp::now(), jitter: fastrand::f64() }
 }

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::config;
@@ -28,7 +29,18 @@ impl Now {
 /// Exponential backoff. A delay is between half and all of `min * 2^failures`, capped at `max`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backoff {
-    failures: u32,
+    failures: u8,
+}
+
+fn delays(min: Duration, max: Duration) -> ExponentialBuilder {
+    ExponentialBuilder::new().with_min_delay(min).with_max_delay(max).without_max_times()
+}
+
+impl config::Retry {
+    /// The same delays, for a task that does nothing but try again. The crate's jitter doubles one at most.
+    pub fn backoff(&self) -> ExponentialBuilder {
+        delays(self.min_backoff.0 / 2, self.max_backoff.0 / 2).with_jitter()
+    }
 }
 
 impl Backoff {
@@ -39,7 +51,7 @@ impl Backoff {
 
     /// `jitter` is a random number in `0..1`.
     pub fn next(&mut self, min: Duration, max: Duration, jitter: f64) -> Duration {
-        let full = min.saturating_mul(2u32.saturating_pow(self.failures)).min(max);
+        let full = delays(min, max).build().nth(self.failures.into()).unwrap_or(max);
         self.failures = self.failures.saturating_add(1);
         full.mul_f64(0.5 + jitter / 2.0)
     }

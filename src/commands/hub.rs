@@ -3,25 +3,26 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use fleetsync_actors::client::{
+    ApiError, CommandClient,
+    request::{Path, Request},
+    watch::list,
+};
 use fleetsync_model::{
     api::API_VERSION,
     config::Config,
     failure::one_line,
     fleet::{Facts, Fleet, Member},
     hub::{HubObject, MemberRecord, Metadata},
-    identity::{ObjectKind, is_dns_label},
+    identity::{ObjectKind, is_dns_label, split_api_version},
     tenancy,
 };
-use kube::{
-    Client,
-    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
-    core::Request,
-};
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, json};
 
 use crate::hub_access::HubAccess;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+pub const FIELD_MANAGER: &str = "fleetsync-cli";
 pub const MEMBERS: &str = "memberclusters";
 
 /// The hub, and the namespace to look in.
@@ -77,8 +78,7 @@ pub fn refusal_code(error: &anyhow::Error) -> Option<u16> {
 }
 
 pub struct Hub {
-    pub client: Client,
-    pub access: Option<kube::Config>,
+    pub client: CommandClient,
     selector: Option<String>,
     /// `None` is every namespace.
     pub namespace: Option<String>,
@@ -102,70 +102,52 @@ pub fn member_named(reference: &str) -> Option<&str> {
     matches!(kind.to_lowercase().trim_end_matches('s'), "member" | "membercluster").then_some(name)
 }
 
-fn collection(namespace: Option<&str>, plural: &str) -> anyhow::Result<Request> {
+fn collection(namespace: Option<&str>, plural: &str) -> anyhow::Result<Path> {
     collection_in(API_VERSION, namespace, plural)
 }
 
-pub fn objects_of(kind: &ObjectKind, namespace: Option<&str>) -> anyhow::Result<Request> {
+pub fn objects_of(kind: &ObjectKind, namespace: Option<&str>) -> anyhow::Result<Path> {
     let (group, version) = kind.group_version();
     collection_in(&format!("{group}/{version}"), namespace.filter(|_| kind.is_namespaced()), kind.plural())
 }
 
-pub fn collection_in(api_version: &str, namespace: Option<&str>, plural: &str) -> anyhow::Result<Request> {
-    let root = if api_version == "v1" { "api" } else { "apis" };
-    Ok(Request::new(match namespace {
-        Some(namespace) if is_dns_label(namespace) => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
-        Some(namespace) => bail!("{namespace:?} is not a namespace name; check -n"),
-        None => format!("/{root}/{api_version}/{plural}"),
-    }))
+pub fn collection_in(api_version: &str, namespace: Option<&str>, plural: &str) -> anyhow::Result<Path> {
+    if let Some(namespace) = namespace {
+        ensure!(is_dns_label(namespace), "{namespace:?} is not a namespace name; check -n");
+    }
+    let (group, version) = split_api_version(api_version);
+    Ok(Path::collection(group, version, namespace, plural))
+}
+
+/// Tells the failures apart that a command may act on.
+fn explain(error: ApiError) -> anyhow::Error {
+    let ApiError::Refused(status) = error else { return Outage(error.to_string()).into() };
+    let message = one_line(&status.message, 1024);
+    match status.code {
+        404 if status.details.is_none_or(|details| details.name.is_empty()) => NotInstalled.into(),
+        429 | 500.. => Outage(message).into(),
+        code => Refusal { code, message }.into(),
+    }
 }
 
 impl Hub {
     pub async fn connect(access: &HubAccess) -> anyhow::Result<Self> {
         let access = access.load().await?;
-        let namespace = Some(access.default_namespace.clone());
-        let client =
-            fleetsync_actors::command_client(&access, TIMEOUT).context("the hub's kubeconfig is not usable")?;
-        Ok(Self { client, access: Some(access), selector: None, namespace })
+        Ok(Self { namespace: Some(access.default_namespace.clone()), ..Self::everywhere(access)? })
     }
 
-    pub fn everywhere(client: Client) -> Self {
-        Self { client, access: None, selector: None, namespace: None }
+    pub fn everywhere(access: kube::Config) -> anyhow::Result<Self> {
+        let client = CommandClient::new(access, TIMEOUT).context("the hub's kubeconfig is not usable")?;
+        Ok(Self { client, selector: None, namespace: None })
     }
 
-    pub async fn send(&self, request: axum::http::Request<Vec<u8>>) -> anyhow::Result<String> {
-        let patiently = async {
-            loop {
-                match self.client.request_text(request.clone()).await {
-                    Err(kube::Error::Api(status)) if status.code == 429 => {
-                        let seconds = status.details.map_or(0, |details| details.retry_after_seconds);
-                        tokio::time::sleep(Duration::from_secs(seconds.max(1).into())).await;
-                    }
-                    answer => return answer,
-                }
-            }
-        };
-        match tokio::time::timeout(TIMEOUT, patiently).await {
-            Ok(Ok(text)) => Ok(text),
-            Ok(Err(kube::Error::Api(status)))
-                if status.code == 404 && status.details.as_ref().is_none_or(|details| details.name.is_empty()) =>
-            {
-                bail!(NotInstalled)
-            }
-            Ok(Err(kube::Error::Api(status))) if status.code >= 500 => bail!(Outage(one_line(&status.message, 1024))),
-            Ok(Err(kube::Error::Api(status))) => {
-                bail!(Refusal { code: status.code, message: one_line(&status.message, 1024) })
-            }
-            Ok(Err(error)) => {
-                bail!(Outage(anyhow!(error).root_cause().to_string()))
-            }
-            Err(_) => bail!(Outage(format!("no answer within {TIMEOUT:?}"))),
-        }
+    pub async fn send(&self, request: Request) -> anyhow::Result<String> {
+        self.client.patiently(|| self.client.call(request.clone())).await.map_err(explain)
     }
 
     pub async fn list<T>(
         &self,
-        collection: Request,
+        collection: Path,
         name: Option<&str>,
         decode: impl Fn(&str) -> serde_json::Result<T>,
     ) -> anyhow::Result<Vec<T>> {
@@ -174,34 +156,15 @@ impl Hub {
 
     async fn list_labelled<T>(
         &self,
-        collection: Request,
+        collection: Path,
         name: Option<&str>,
         label_selector: Option<String>,
         decode: impl Fn(&str) -> serde_json::Result<T>,
     ) -> anyhow::Result<Vec<T>> {
-        #[derive(serde::Deserialize)]
-        struct Page {
-            metadata: kube::core::ListMeta,
-            items: Vec<Box<RawValue>>,
-        }
-
-        let mut items = Vec::new();
-        let mut params = ListParams {
-            field_selector: name.map(|name| format!("metadata.name={name}")),
-            label_selector,
-            limit: Some(500),
-            ..ListParams::default()
-        };
-        loop {
-            let page: Page = serde_json::from_str(&self.send(collection.list(&params)?).await?)?;
-            for item in page.items {
-                items.push(decode(item.get()).context("the hub's answer cannot be read")?);
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(items);
-            }
-        }
+        let by_name = name.map(|name| ("fieldSelector", format!("metadata.name={name}")));
+        let selectors = by_name.into_iter().chain(label_selector.map(|labels| ("labelSelector", labels)));
+        let request = selectors.fold(Request::get(collection), |request, (key, value)| request.with(key, value));
+        Ok(self.client.patiently(|| list(&self.client, request.clone(), &decode)).await.map_err(explain)?.0)
     }
 
     pub async fn members(&self) -> anyhow::Result<Vec<MemberRecord>> {
@@ -212,7 +175,7 @@ impl Hub {
     pub async fn fleet(&self, members: &[MemberRecord], settings: &Config) -> anyhow::Result<Fleet> {
         let mut namespaces = tenancy::Namespaces::new();
         if settings.tenancy.enforce {
-            let listed = self.list(Request::new("/api/v1/namespaces"), None, Metadata::decode).await?;
+            let listed = self.list(Path::core(None, "namespaces"), None, Metadata::decode).await?;
             namespaces.extend(listed.into_iter().map(|namespace| (namespace.name, namespace.labels)));
         }
         Ok(fleet(members, |member| tenancy::facts(member, &settings.tenancy, &namespaces)))
@@ -303,21 +266,17 @@ impl Hub {
         self.patch_in(collection(of.namespace.as_deref(), plural)?, of, patch).await
     }
 
-    pub async fn patch_in(&self, collection: Request, of: &Metadata, mut patch: Value) -> anyhow::Result<()> {
+    pub async fn patch_in(&self, collection: Path, of: &Metadata, mut patch: Value) -> anyhow::Result<()> {
         patch["metadata"]["uid"] = of.uid.as_str().into();
-        let params = PatchParams { field_manager: Some("fleetsync-cli".into()), ..PatchParams::default() };
-        self.send(collection.patch(&of.name, &params, &Patch::Merge(patch))?).await.map(drop)
+        self.send(Request::merge_patch_as(FIELD_MANAGER, collection.join(&of.name), &patch)).await.map(drop)
     }
 
     pub async fn delete(&self, plural: &str, of: &Metadata) -> anyhow::Result<()> {
         self.delete_in(collection(of.namespace.as_deref(), plural)?, of).await
     }
 
-    pub async fn delete_in(&self, collection: Request, of: &Metadata) -> anyhow::Result<()> {
-        let params = DeleteParams {
-            preconditions: Some(Preconditions { uid: Some(of.uid.clone()), resource_version: None }),
-            ..DeleteParams::default()
-        };
-        self.send(collection.delete(&of.name, &params)?).await.map(drop)
+    pub async fn delete_in(&self, collection: Path, of: &Metadata) -> anyhow::Result<()> {
+        let options = json!({"preconditions": {"uid": of.uid}});
+        self.send(self.client.delete(collection.join(&of.name), &options)).await.map(drop)
     }
 }

@@ -8,11 +8,10 @@ use fleetsync_model::{
     config::{Config, ConfiguredId, Namespace, Shard},
     lease, shard,
 };
-use k8s_openapi::{List, api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
-use kube::{api::ListParams, core::Request};
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use serde::Serialize;
 
-use super::hub::{Hub, refusal_code};
+use super::hub::{Hub, collection_in, refusal_code};
 use crate::settings;
 
 pub const NO_LEADER: &str =
@@ -35,14 +34,14 @@ pub struct Leader {
 
 impl Hub {
     async fn leases(&self, shard: &Shard) -> anyhow::Result<Vec<Lease>> {
-        let named = ListParams::default().fields(&format!("metadata.name={}", shard.lease()));
-        let list = async |scope: &str| {
-            let request = Request::new(format!("/apis/coordination.k8s.io/v1{scope}/leases")).list(&named)?;
-            anyhow::Ok(serde_json::from_str::<List<Lease>>(&self.send(request).await?)?.items)
+        let (name, decode) = (shard.lease(), |json: &str| serde_json::from_str::<Lease>(json));
+        let list = async |namespace| {
+            self.list(collection_in("coordination.k8s.io/v1", namespace, "leases")?, Some(&name), decode).await
         };
-        let leases = match list("").await {
+        let home = Config::default().hub.namespace.0;
+        let leases = match list(None).await {
             Err(error) if refusal_code(&error) == Some(403) => {
-                let usual = list(&format!("/namespaces/{}", Config::default().hub.namespace.0)).await?;
+                let usual = list(Some(&home)).await?;
                 Some(usual).filter(|usual| !usual.is_empty()).ok_or(error)?
             }
             leases => leases?,
@@ -108,7 +107,6 @@ impl Hub {
     }
 
     async fn inspector_with(&self, settings: Config) -> anyhow::Result<Inspector> {
-        let access = self.access.clone().context("the hub's address is not known")?;
-        Inspector::new(settings, access).await.map_err(anyhow::Error::msg)
+        Inspector::new(settings, self.client.clone()).await.map_err(anyhow::Error::msg)
     }
 }

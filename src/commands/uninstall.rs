@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, ensure};
+use fleetsync_actors::client::request::Path;
 use fleetsync_model::{config::Shard, hub::Metadata, identity::ObjectKind};
-use kube::{api::DeleteParams, core::Request};
 use serde_json::json;
 
 use super::hub::{Hub, MEMBERS, NotInstalled, refusal_code};
@@ -59,11 +59,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     }
     for crd in fleetsync_model::crds().iter().filter(|_| options.delete_crds) {
         let name = crd["metadata"]["name"].as_str().unwrap_or_default();
-        let params = DeleteParams { dry_run: options.consent.dry_run, ..DeleteParams::default() };
-        match hub
-            .send(Request::new("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").delete(name, &params)?)
-            .await
-        {
+        let options = json!({"dryRun": options.consent.dry_run.then_some(["All"])});
+        match hub.send(hub.client.delete(Path::crds().join(name), &options)).await {
             Err(error) if refusal_code(&error) == Some(404) => {}
             deleted => deleted.and_then(|_| print(&format!("{name} deleted{note}\n")))?,
         }

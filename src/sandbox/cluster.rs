@@ -21,6 +21,7 @@ pub struct Cluster {
     /// The process id of its API server.
     pub pid: u32,
     pub client: Client,
+    pub(crate) config: kube::Config,
     pub admin: Admin,
 }
 
@@ -47,7 +48,7 @@ impl Cluster {
         let kubeconfig = serde_json::from_value(kubeconfig(&admin, [(name, port)]))?;
         let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
-        Ok(Self { name: name.into(), port, pid, client: config.try_into()?, admin })
+        Ok(Self { name: name.into(), port, pid, client: config.clone().try_into()?, config, admin })
     }
 
     pub fn kubeconfig(&self) -> Value {

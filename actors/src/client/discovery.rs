@@ -11,7 +11,7 @@ use std::{
 use fleetsync_model::{
     copy::Observed,
     failure::{Failure, Reason, name_some},
-    identity::{ObjectId, ObjectKind, ResourceId},
+    identity::{ObjectId, ObjectKind, ResourceId, join_api_version},
     mapping,
     order::Order,
     render::Resource,
@@ -21,6 +21,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, 
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::optional;
 use crate::client::{
     ApiError, Connection,
     request::{Path, Request},
@@ -42,16 +43,12 @@ pub struct Kind {
 }
 
 impl Kind {
-    pub fn everywhere(&self) -> Path {
-        self.within(None)
-    }
-
     pub fn within(&self, namespace: Option<&str>) -> Path {
         Path::collection(&self.group, &self.version, namespace, &self.plural)
     }
 
     pub fn api_version(&self) -> String {
-        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+        join_api_version(&self.group, &self.version)
     }
 
     /// Whether a user's word means this kind, as `deploy`, `deployments` or `Deployment.apps` would.
@@ -92,29 +89,23 @@ pub enum Served {
 impl Served {
     /// The kind through which `wanted`, a part of `order`, can be applied.
     pub fn for_applying(self, wanted: &Resource, order: &Order) -> Result<Arc<Kind>, Failure> {
-        let (reason, message) = match self {
-            Self::Yes(kind) if kind.namespaced == wanted.id.namespace.is_some() => return Ok(kind),
+        let fails = |reason, message: &str| Err(Failure::of(&wanted.id, reason, message));
+        match self {
+            Self::Yes(kind) if kind.namespaced == wanted.id.namespace.is_some() => Ok(kind),
             Self::Yes(kind) if kind.namespaced => {
-                (Reason::WrongScope, "this kind is namespaced: set metadata.namespace".into())
+                fails(Reason::WrongScope, "this kind is namespaced: set metadata.namespace")
             }
-            Self::Yes(_) => (
+            Self::Yes(_) => fails(
                 Reason::WrongScope,
-                "this kind is cluster-scoped: list it, with no namespace, in a ClusterFederatedObject".into(),
+                "this kind is cluster-scoped: list it, with no namespace, in a ClusterFederatedObject",
             ),
             Self::OnlyAt(versions) if !order.apply.iter().any(|other| other.defines(wanted)) => {
-                let (served, version) = (name_some(versions, 9), &wanted.version);
-                (
-                    Reason::VersionNotServed,
-                    format!(
-                        "the member serves this kind at {served}, not at {version}: set apiVersion with an override"
-                    ),
-                )
+                let served =
+                    format!("the member serves this kind at {}, not at {}", name_some(versions, 9), wanted.version);
+                fails(Reason::VersionNotServed, &format!("{served}: set apiVersion with an override"))
             }
-            Self::OnlyAt(_) | Self::No => {
-                (Reason::KindNotServed, "the member does not serve this kind; waiting for its CRD".into())
-            }
-        };
-        Err(Failure::of(&wanted.id, reason, message))
+            _ => fails(Reason::KindNotServed, "the member does not serve this kind; waiting for its CRD"),
+        }
     }
 }
 
@@ -151,10 +142,7 @@ impl Discovery {
             return Ok(Served::Yes(kind));
         }
         if let Some(version) = version {
-            match self.fetch(connection, &id.group, version).await {
-                Err(error) if error.code() == Some(404) => {}
-                outcome => outcome?,
-            }
+            optional(self.fetch(connection, &id.group, version).await)?;
         }
         let mut elsewhere = Vec::new();
         if self.known(id, version).is_none() {
@@ -210,13 +198,13 @@ impl Discovery {
         id: &ResourceId,
         account: Option<&Account>,
     ) -> Result<Option<Value>, ApiError> {
-        match connection.call(Request::get(kind.path(id)).acting_as(account)).await {
+        match connection.json(Request::get(kind.path(id)).acting_as(account)).await {
             Err(error) if error.is_absence_of(&id.name) => Ok(None),
             Err(error) if error.code() == Some(404) => {
                 self.forget(&kind.group);
                 Err(error)
             }
-            answer => Ok(Some(serde_json::from_str(&answer?)?)),
+            answer => answer.map(Some),
         }
     }
 
@@ -240,8 +228,7 @@ impl Discovery {
     }
 
     pub async fn fetch(&self, connection: &Connection, group: &str, version: &str) -> Result<(), ApiError> {
-        let list: APIResourceList =
-            serde_json::from_str(&connection.call(Request::get(Path::group_version(group, version))).await?)?;
+        let list: APIResourceList = connection.json(Request::get(Path::group_version(group, version))).await?;
         if list.group_version.is_empty() {
             return Err(ApiError::Malformed);
         }
@@ -273,23 +260,17 @@ async fn versions_of(connection: &Connection, group: &str) -> Result<Vec<String>
     if group.is_empty() {
         return Ok(vec!["v1".into()]);
     }
-    Ok(all_versions(connection)
-        .await?
-        .into_iter()
-        .filter(|(found, _)| found == group)
-        .map(|(_, version)| version)
-        .collect())
+    let all = all_versions(connection).await?;
+    Ok(all.into_iter().filter_map(|(found, version)| (found == group).then_some(version)).collect())
 }
 
 /// Every group and version that the member serves.
 pub async fn all_versions(connection: &Connection) -> Result<Vec<(String, String)>, ApiError> {
-    let list: APIGroupList = serde_json::from_str(&connection.call(Request::get(Path::root("apis"))).await?)?;
+    let list: APIGroupList = connection.json(Request::get(Path::root("apis"))).await?;
     if list.groups.is_empty() {
         return Err(ApiError::Malformed);
     }
-    let named = list
-        .groups
-        .into_iter()
-        .flat_map(|group| group.versions.into_iter().map(move |found| (group.name.clone(), found.version)));
+    let named =
+        list.groups.iter().flat_map(|group| group.versions.iter().map(|one| (group.name.clone(), one.version.clone())));
     Ok([(String::new(), "v1".into())].into_iter().chain(named).collect())
 }

@@ -3,10 +3,11 @@
 use std::{error::Error as _, time::Duration};
 
 use fleetsync_model::{
-    failure::{Failure, Reason},
+    failure::{Failure, Reason, one_line},
     identity::ResourceId,
     member::ReconcileError,
     object::WriteError,
+    refusal,
 };
 use kube::{client::Body, core::Status};
 use serde_json::json;
@@ -16,7 +17,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
-    #[error("HTTP {}: {}", .0.code, fleetsync_model::failure::one_line(&.0.message, 500))]
+    #[error("HTTP {}: {}", .0.code, one_line(&.0.message, 500))]
     Refused(Box<Status>),
     /// The request was not sent.
     #[error("cannot connect: {0}")]
@@ -74,6 +75,16 @@ impl ApiError {
         }
     }
 
+    /// The same as a failure, if the server has refused.
+    pub fn refusal(&self, id: &ResourceId) -> Option<Failure> {
+        if let Self::Refused(status) = self { Some(refusal::explain(id, status, Reason::ApplyRejected)) } else { None }
+    }
+
+    /// Whether the resource has changed or gone since the version that the request named.
+    pub fn is_outdated(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 404 || refusal::is_stale(status))
+    }
+
     /// A 404 that does not name the resource may be for its kind, or from a proxy.
     pub fn is_absence_of(&self, name: &str) -> bool {
         matches!(self, Self::Refused(status) if status.code == 404 && status.details.as_ref().is_some_and(|details| details.name == name))
@@ -83,10 +94,15 @@ impl ApiError {
     pub fn is_ambiguous(&self) -> bool {
         match self {
             Self::Connect(_) | Self::Tls(_) | Self::PermitLapsed => false,
-            Self::Refused(status) => status.code >= 500 && !fleetsync_model::refusal::is_malformed(status),
+            Self::Refused(status) => status.code >= 500 && !refusal::is_malformed(status),
             Self::Timeout(_) | Self::Broken(_) | Self::Malformed => true,
         }
     }
+}
+
+/// For a request to which 404 is an answer. To prove that a resource is gone, use [`super::Connection::find`].
+pub fn optional<T>(outcome: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    outcome.map(Some).or_else(|error| if error.code() == Some(404) { Ok(None) } else { Err(error) })
 }
 
 impl From<ApiError> for WriteError {

@@ -56,12 +56,9 @@ mod tests {
     use fleetsync_model::config::Config;
 
     use super::*;
-    use crate::{
-        client::{
-            hub::Hub,
-            request::{Path, Request},
-        },
-        metrics::Metrics,
+    use crate::client::{
+        hub::Hub,
+        request::{Path, Request},
     };
 
     #[test]
@@ -69,7 +66,7 @@ mod tests {
         actix::System::new().block_on(async {
             let silent = TcpListener::bind("127.0.0.1:0").unwrap();
             let access = kube::Config::new(format!("http://{}", silent.local_addr().unwrap()).parse().unwrap());
-            let connection = Hub::connect(access, &Config::default(), &Metrics::default()).unwrap().connection;
+            let connection = Hub::connect(access, &Config::default(), Default::default()).unwrap().connection;
             let is_stopped = async |request| {
                 let error = connection.call_now(request, Duration::from_millis(20)).await.unwrap_err();
                 error.to_string().contains("no longer leads")

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use backon::Retryable;
 use fleetsync_model::{
     api::{Condition, FIELD_MANAGER, FederatedStatus},
     config::Config,
@@ -11,7 +12,6 @@ use fleetsync_model::{
     failure::Failure,
     hub::{HubObject, MemberRecord, Metadata},
     identity::{Digest, HubId, ObjectId, ObjectKind, split_api_version},
-    pacing::Backoff,
     status::{Event, EventType},
 };
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -20,13 +20,14 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
+use super::optional;
 use crate::{
     client::{
-        ApiError, Connection, Fence, Limits, Protocol,
+        ApiError, Connection, Fence, Limits,
         profiles::ServedVersion,
         request::{Path, Request},
     },
-    metrics::Metrics,
+    metrics::RequestMeters,
 };
 
 /// Stores the id when the settings give none.
@@ -78,23 +79,12 @@ fn parse_id(namespace: &str, config_map: &Value) -> Result<HubId, String> {
 }
 
 impl Hub {
-    pub fn connect(access: kube::Config, config: &Config, metrics: &Metrics) -> kube::Result<Self> {
-        let hub = &config.hub;
-        let limits = Limits {
-            qps: hub.qps,
-            burst: hub.burst,
-            concurrency: hub.concurrency,
-            timeout: hub.timeout.0,
-            watch_timeout: hub.watch_timeout.0,
-            waivers: Default::default(),
-            protocol: Protocol::Http1,
-        };
-        Ok(Self {
-            connection: Connection::new(access, limits, metrics.hub(), Fence::default())?,
-            dialect: Arc::new(Native),
-            profile_version: Arc::default(),
-            event_queue: Arc::default(),
-        })
+    pub fn connect(access: kube::Config, config: &Config, meters: RequestMeters) -> kube::Result<Self> {
+        Ok(Self::over(Connection::new(access, Limits::of_hub(&config.hub), meters, Fence::default())?))
+    }
+
+    pub fn over(connection: Connection) -> Self {
+        Self { connection, dialect: Arc::new(Native), profile_version: Arc::default(), event_queue: Arc::default() }
     }
 
     /// The same hub, for another dialect's kinds.
@@ -114,15 +104,9 @@ impl Hub {
             return Ok(id.clone());
         }
         let namespace = &config.hub.namespace.0;
-        let mut backoff = Backoff::default();
-        loop {
-            match self.stored_id(namespace).await {
-                Ok(stored) => return parse_id(namespace, &stored),
-                Err(error) => tracing::warn!(%error, namespace, "cannot read or store the hub's id; trying again"),
-            }
-            tokio::time::sleep(backoff.next(config.retry.min_backoff.0, config.retry.max_backoff.0, fastrand::f64()))
-                .await;
-        }
+        let warn = |error: &_, _| tracing::warn!(%error, namespace, "cannot read or store the hub's id; trying again");
+        let stored = (|| self.stored_id(namespace)).retry(config.retry.backoff()).notify(warn).await;
+        parse_id(namespace, &stored.map_err(|error| error.to_string())?)
     }
 
     /// The id that the operator uses. Unlike [`Self::id`], this never makes one.
@@ -131,66 +115,44 @@ impl Hub {
             return Ok(id.clone());
         }
         let namespace = &config.hub.namespace.0;
-        let stored = self
-            .connection
-            .call(Request::get(Path::collection("", "v1", Some(namespace), "configmaps").join(ID_CONFIG_MAP)))
-            .await;
-        let stored = stored.and_then(|text| Ok(serde_json::from_str(&text)?));
+        let stored =
+            self.connection.json(Request::get(Path::core(Some(namespace), "configmaps").join(ID_CONFIG_MAP))).await;
         parse_id(namespace, &stored.map_err(|error| format!("cannot read the hub's id ({error}); if the operator's settings give hub.id, name them with --config"))?)
     }
 
     async fn stored_id(&self, namespace: &str) -> Result<Value, ApiError> {
-        let config_maps = Path::collection("", "v1", Some(namespace), "configmaps");
-        let mut stored = self.connection.call(Request::get(config_maps.clone().join(ID_CONFIG_MAP))).await;
-        if stored.as_ref().is_err_and(|error| error.code() == Some(404)) {
-            let body = json!({"metadata": {"name": ID_CONFIG_MAP}, "immutable": true, "data": {"id": format!("{:016x}", fastrand::u64(..))}});
-            stored = self.create_in(namespace, Request::create(config_maps, &body)).await;
+        let config_maps = Path::core(Some(namespace), "configmaps");
+        if let Some(stored) = self.connection.find(config_maps.clone(), ID_CONFIG_MAP).await? {
+            return Ok(stored);
         }
-        Ok(serde_json::from_str(&stored?)?)
+        let body = json!({"metadata": {"name": ID_CONFIG_MAP}, "immutable": true, "data": {"id": format!("{:016x}", fastrand::u64(..))}});
+        Ok(serde_json::from_str(&self.create_in(namespace, Request::create(config_maps, &body)).await?)?)
     }
 
     /// Makes the namespace if it is missing.
     pub async fn create_in(&self, namespace: &str, create: Request) -> Result<String, ApiError> {
-        match self.connection.call(create.clone()).await {
-            Err(error) if error.code() == Some(404) => {
-                let namespaces = Path::collection("", "v1", None, "namespaces");
-                self.connection.call(Request::create(namespaces, &json!({"metadata": {"name": namespace}}))).await?;
-                self.connection.call(create).await
-            }
-            outcome => outcome,
+        if let Some(created) = optional(self.connection.call(create.clone()).await)? {
+            return Ok(created);
         }
-    }
-
-    /// `None` only when the hub says that this very resource does not exist.
-    pub async fn find(&self, collection: Path, name: &str) -> Result<Option<Value>, ApiError> {
-        match self.connection.call(Request::get(collection.join(name))).await {
-            Err(error) if error.is_absence_of(name) => Ok(None),
-            text => Ok(Some(serde_json::from_str(&text?)?)),
-        }
+        self.connection
+            .call(Request::create(Path::core(None, "namespaces"), &json!({"metadata": {"name": namespace}})))
+            .await?;
+        self.connection.call(create).await
     }
 
     /// Deletes one of the operator's own records, such as a revision.
     pub async fn delete_record(&self, path: Path, uid: &str) -> Result<(), ApiError> {
-        self.connection.call(Request::delete_record(path, uid)).await.map(drop)
-    }
-
-    async fn object_call(&self, id: &ObjectId, request: Request) -> Result<HubObject, ApiError> {
-        Ok(self.dialect.decode_object(&id.kind, &self.connection.call(request).await?)?)
+        self.connection.call(Request::delete(path, &json!({"preconditions": {"uid": uid}}))).await.map(drop)
     }
 
     pub async fn read(&self, id: &ObjectId) -> Result<HubObject, ApiError> {
-        self.object_call(id, Request::get(object_path(id))).await
+        Ok(self.dialect.decode_object(&id.kind, &self.connection.call(Request::get(object_path(id))).await?)?)
     }
 
     pub async fn is_being_uninstalled(&self, group: &str, plural: &str) -> Result<bool, ApiError> {
         let name = format!("{plural}.{group}");
-        let path = Path::collection("apiextensions.k8s.io", "v1", None, "customresourcedefinitions").join(&name);
-        let crd: Value = serde_json::from_str(&self.connection.call(Request::get(path)).await?)?;
-        if crd["metadata"]["name"] == name {
-            Ok(crd["metadata"]["deletionTimestamp"].is_string())
-        } else {
-            Err(ApiError::Malformed)
-        }
+        let crd = Metadata::decode(&self.connection.call(Request::get(Path::crds().join(&name))).await?)?;
+        if crd.name == name { Ok(crd.deletion_timestamp.is_some()) } else { Err(ApiError::Malformed) }
     }
 
     pub async fn add_finalizer(&self, object: &HubObject) -> Result<HubObject, ApiError> {
@@ -206,28 +168,25 @@ impl Hub {
 
     pub async fn write(&self, object: &HubObject, write: HubWrite) -> Result<HubObject, ApiError> {
         let (path, version) = (object_path(&object.id), json!(object.metadata.resource_version));
+        let of_version =
+            |status| json!({"metadata": {"name": object.id.name, "resourceVersion": version}, "status": status});
         let request = match write {
             HubWrite::Patch(mut patch) => {
-                patch["metadata"]["resourceVersion"] = version;
+                patch["metadata"]["resourceVersion"] = version.clone();
                 Request::merge_patch(path, &patch)
             }
-            HubWrite::PatchStatus(status) => Request::merge_patch(
-                path.join("status"),
-                &json!({"metadata": {"resourceVersion": version}, "status": status}),
-            ),
+            HubWrite::PatchStatus(status) => Request::merge_patch(path.join("status"), &of_version(status)),
             HubWrite::ReplaceStatus(status) if !object.id.kind.is_native() => {
                 status_request(path, &object.metadata, status)
             }
             // The API server does less for this than for a patch, and takes nothing from it but the status.
             HubWrite::ReplaceStatus(status) => {
-                let (mut body, subject) =
-                    (json!({"metadata": {"name": object.id.name, "resourceVersion": version}}), reference(object));
-                (body["apiVersion"], body["kind"], body["status"]) =
-                    (subject["apiVersion"].clone(), subject["kind"].clone(), status);
+                let (mut body, subject) = (of_version(status), reference(object));
+                (body["apiVersion"], body["kind"]) = (subject["apiVersion"].clone(), subject["kind"].clone());
                 Request::replace_as(FIELD_MANAGER, path.join("status"), &body)
             }
         };
-        self.object_call(&object.id, request).await
+        Ok(self.dialect.decode_object(&object.id.kind, &self.connection.call(request).await?)?)
     }
 
     pub async fn set_status(&self, object: &HubObject, status: &FederatedStatus) -> Result<HubObject, ApiError> {
@@ -256,8 +215,7 @@ impl Hub {
     }
 
     pub async fn secret(&self, namespace: &str, name: &str) -> Result<Secret, ApiError> {
-        let path = Path::collection("", "v1", Some(namespace), "secrets").join(name);
-        Ok(serde_json::from_str(&self.connection.call(Request::get(path)).await?)?)
+        self.connection.json(Request::get(Path::core(Some(namespace), "secrets").join(name))).await
     }
 
     pub async fn record(&self, object: &HubObject, event: &Event) {
@@ -297,7 +255,7 @@ impl Hub {
             "lastTimestamp": now,
             "count": 1,
         });
-        let events = Path::collection("", "v1", Some(metadata.namespace.as_deref().unwrap_or("default")), "events");
+        let events = Path::core(Some(metadata.namespace.as_deref().unwrap_or("default")), "events");
         if let Err(error) = self.connection.call(Request::create(events, &body)).await
             && error.code() != Some(409)
         {

@@ -1,5 +1,6 @@
 //! Talks to one API server. Every call has a deadline, and nothing is retried out of sight.
 
+mod command;
 mod credential;
 pub mod discovery;
 mod error;
@@ -14,54 +15,33 @@ mod transport;
 pub mod watch;
 
 use std::{
-    num::NonZeroU32,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use fleetsync_model::{hub::Waivers, refusal};
+use fleetsync_model::refusal;
 use futures::{AsyncBufRead, TryStreamExt};
 use http_body_util::BodyExt;
 use kube::{Client, client::Body, core::Status};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::{runtime::Handle, sync::Semaphore};
 
+pub use command::CommandClient;
 pub use credential::Unusable;
-pub use error::ApiError;
+pub use error::{ApiError, optional};
 pub use fence::{Fence, Moment};
 pub use limiter::Limiter;
 pub use pacer::Pacer;
 use pool::{Pool, Purpose};
-use request::Request;
-use transport::Transport;
-pub use transport::{Protocol, command_client};
+use request::{Path, Request};
+pub use transport::{Limits, Protocol};
 
 use crate::{metrics::RequestMeters, task::Task};
 
 /// An API server lets a webhook take 30 s.
 const LONGEST_ADMISSION: Duration = Duration::from_secs(34);
-
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub qps: NonZeroU32,
-    pub burst: NonZeroU32,
-    pub concurrency: NonZeroU32,
-    pub timeout: Duration,
-    pub watch_timeout: Duration,
-    pub waivers: Waivers,
-    pub protocol: Protocol,
-}
-
-impl Limits {
-    fn transport(&self) -> Transport {
-        Transport {
-            protocol: self.protocol,
-            waivers: self.waivers,
-            connect_timeout: self.timeout / 2,
-            read_timeout: None,
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct Connection(Arc<Inner>);
@@ -114,7 +94,7 @@ impl Connection {
 
     /// Runs `work` where this connection's sockets are driven.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task<()> {
-        Task(self.0.home.spawn(work))
+        Task::new(self.0.home.spawn(work))
     }
 
     pub fn fence(&self) -> &Fence {
@@ -134,7 +114,17 @@ impl Connection {
             // Boxed only now, so that a request takes little room while it waits.
             Box::pin(this.call_unless_busy(request)).await
         });
-        Task(call).await.map_err(|_| ApiError::Broken("the request was cut short".into()))?
+        Task::new(call).await.map_err(|_| ApiError::Broken("the request was cut short".into()))?
+    }
+
+    pub async fn json<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
+        Ok(serde_json::from_str(&self.call(request).await?)?)
+    }
+
+    /// `None` only when the API server says that this very resource does not exist.
+    pub async fn find(&self, collection: Path, name: &str) -> Result<Option<Value>, ApiError> {
+        let found = self.json(Request::get(collection.join(name))).await.map(Some);
+        found.or_else(|error| if error.is_absence_of(name) { Ok(None) } else { Err(error) })
     }
 
     /// A request is refused here, and not held, so that it cannot go out long after it was decided.

@@ -24,7 +24,7 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(config: Config, limits: Limits) -> kube::Result<Self> {
-        Ok(Self { clients: vec![transport::client(&config, limits.transport())?.into()], config, limits })
+        Ok(Self { clients: vec![transport::client(&config, limits)?.into()], config, limits })
     }
 
     pub fn take(&mut self, purpose: Purpose) -> kube::Result<Arc<Client>> {
@@ -33,7 +33,7 @@ impl Pool {
         if let Some(client) = self.clients.iter().find(has_room) {
             return Ok(client.clone());
         }
-        let client = Arc::new(transport::client(&self.config, self.limits.transport())?);
+        let client = Arc::new(transport::client(&self.config, self.limits)?);
         self.clients.push(client.clone());
         Ok(client)
     }

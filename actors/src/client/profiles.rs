@@ -13,8 +13,9 @@ use k8s_openapi::{
 };
 use serde_json::{Value, json};
 
+use super::optional;
 use crate::client::{
-    ApiError, Connection,
+    ApiError,
     hub::Hub,
     request::{Path, Request},
 };
@@ -27,7 +28,7 @@ pub type ServedVersion = tokio::sync::Mutex<Option<(Option<String>, Instant)>>;
 
 /// The profiles of one namespace.
 pub struct Profiles {
-    connection: Connection,
+    hub: Hub,
     api_version: String,
     pub path: Path,
 }
@@ -41,7 +42,7 @@ impl Hub {
             _ => known.insert((self.find_version().await?, Instant::now())).0.clone(),
         };
         Ok(version.map(|version| Profiles {
-            connection: self.connection.clone(),
+            hub: self.clone(),
             api_version: format!("{GROUP}/{version}"),
             path: Path::collection(GROUP, &version, Some(namespace), PLURAL),
         }))
@@ -49,13 +50,12 @@ impl Hub {
 
     /// Other kinds share the group, at versions of their own. The preferred version comes first.
     async fn find_version(&self) -> Result<Option<String>, ApiError> {
-        let group: APIGroup = match self.connection.call(Request::get(Path::root("apis").join(GROUP))).await {
-            Err(error) if error.code() == Some(404) => return Ok(None),
-            text => serde_json::from_str(&text?)?,
-        };
-        for served in group.versions {
-            let list = self.connection.call(Request::get(Path::group_version(GROUP, &served.version))).await?;
-            if serde_json::from_str::<APIResourceList>(&list)?.resources.iter().any(|kind| kind.name == PLURAL) {
+        let group: Option<APIGroup> =
+            optional(self.connection.json(Request::get(Path::root("apis").join(GROUP))).await)?;
+        for served in group.into_iter().flat_map(|group| group.versions) {
+            let list: APIResourceList =
+                self.connection.json(Request::get(Path::group_version(GROUP, &served.version))).await?;
+            if list.resources.iter().any(|kind| kind.name == PLURAL) {
                 return Ok(Some(served.version));
             }
         }
@@ -64,19 +64,8 @@ impl Hub {
 }
 
 impl Profiles {
-    async fn call(&self, request: Request) -> Result<Value, ApiError> {
-        Ok(serde_json::from_str(&self.connection.call(request).await?)?)
-    }
-
     pub async fn read(&self, name: &str) -> Result<Value, ApiError> {
-        self.call(Request::get(self.path.clone().join(name))).await
-    }
-
-    async fn find(&self, name: &str) -> Result<Option<Value>, ApiError> {
-        match self.read(name).await {
-            Err(error) if error.code() == Some(404) => Ok(None),
-            found => found.map(Some),
-        }
+        self.hub.connection.json(Request::get(self.path.clone().join(name))).await
     }
 
     /// Changes only the version that was read, and with none it only creates.
@@ -84,13 +73,13 @@ impl Profiles {
         (body["apiVersion"], body["kind"]) = (self.api_version.as_str().into(), "ClusterProfile".into());
         body["metadata"]["resourceVersion"] =
             live.map_or(json!("1"), |live| live["metadata"]["resourceVersion"].clone());
-        self.call(Request::apply(path, &body)).await
+        self.hub.connection.json(Request::apply(path, &body)).await
     }
 
     pub async fn publish(&self, subject: &Subject<'_>) -> Result<ProfileReason, ApiError> {
         let name = &subject.record.metadata.name;
         let (path, wanted) = (self.path.clone().join(name), subject.profile());
-        let live = match self.find(name).await? {
+        let live = match optional(self.read(name).await)? {
             Some(live) if !profile::is_ours(&live, subject.hub) => return Ok(ProfileReason::Conflict),
             Some(live) if profile::holds(&live, &wanted) => live,
             live => self.apply(path.clone(), wanted, live.as_ref()).await?,
@@ -104,8 +93,10 @@ impl Profiles {
     }
 
     pub async fn withdraw(&self, name: &str, hub: &HubId) -> Result<(), ApiError> {
-        let Some(live) = self.find(name).await?.filter(|live| profile::is_ours(live, hub)) else { return Ok(()) };
+        let Some(live) = optional(self.read(name).await)?.filter(|live| profile::is_ours(live, hub)) else {
+            return Ok(());
+        };
         let uid = live["metadata"]["uid"].as_str().unwrap_or_default();
-        self.call(Request::delete_record(self.path.clone().join(name), uid)).await.map(drop)
+        self.hub.delete_record(self.path.clone().join(name), uid).await
     }
 }

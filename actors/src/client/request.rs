@@ -11,7 +11,7 @@ use fleetsync_model::{
 use http::{Method, header};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const JSON: &str = "application/json";
@@ -35,6 +35,14 @@ impl Path {
             Some(namespace) => base.join("namespaces").join(namespace).join(plural),
             None => base.join(plural),
         }
+    }
+
+    pub fn core(namespace: Option<&str>, plural: &str) -> Self {
+        Self::collection("", "v1", namespace, plural)
+    }
+
+    pub fn crds() -> Self {
+        Self::collection("apiextensions.k8s.io", "v1", None, "customresourcedefinitions")
     }
 
     /// The part of a collection that is in `namespace`. One that is confined to a namespace already stays as it is.
@@ -68,7 +76,7 @@ fn as_yaml(body: &Value) -> String {
     text
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Request {
     method: Method,
     url: String,
@@ -81,16 +89,8 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn get(path: Path) -> Self {
-        Self {
-            method: Method::GET,
-            url: path.0,
-            accept: JSON,
-            content_type: JSON,
-            body: Arc::default(),
-            user: None,
-            is_permitted: None,
-        }
+    pub fn get(Path(url): Path) -> Self {
+        Self { method: Method::GET, url, accept: JSON, content_type: JSON, ..Self::default() }
     }
 
     fn write(method: Method, path: Path, content_type: &'static str, body: &Value) -> Self {
@@ -120,7 +120,11 @@ impl Request {
     }
 
     pub fn merge_patch(path: Path, patch: &Value) -> Self {
-        Self::write(Method::PATCH, path, "application/merge-patch+json", patch).with("fieldManager", FIELD_MANAGER)
+        Self::merge_patch_as(FIELD_MANAGER, path, patch)
+    }
+
+    pub fn merge_patch_as(manager: &str, path: Path, patch: &Value) -> Self {
+        Self::write(Method::PATCH, path, "application/merge-patch+json", patch).with("fieldManager", manager)
     }
 
     pub fn json_patch(path: Path, patch: &Value) -> Self {
@@ -130,15 +134,15 @@ impl Request {
     /// The only way to delete a copy, or to take an owner off it.
     pub fn remove(path: Path, permit: RemovalPermit, store: Arc<Mutex<Store>>) -> Self {
         let request = match permit.step() {
-            RemovalStep::Delete(_) => Self::write(Method::DELETE, path, JSON, permit.body()),
+            RemovalStep::Delete(_) => Self::delete(path, permit.body()),
             _ => Self::merge_patch(path, permit.body()),
         };
         Self { is_permitted: Some(Arc::new(move || permit.holds(&store.lock(), Instant::now()))), ..request }
     }
 
-    /// For the operator's own records on the hub, which are no copies.
-    pub(super) fn delete_record(path: Path, uid: &str) -> Self {
-        Self::write(Method::DELETE, path, JSON, &json!({"preconditions": {"uid": uid}}))
+    /// Not for a copy: see [`Self::remove`].
+    pub(super) fn delete(path: Path, options: &Value) -> Self {
+        Self::write(Method::DELETE, path, JSON, options)
     }
 
     pub fn with(mut self, parameter: &str, value: impl AsRef<str>) -> Self {
@@ -173,11 +177,12 @@ impl Request {
         Self { accept, ..self }
     }
 
-    pub(super) fn into_watch(mut self) -> Self {
+    pub(super) fn into_watch(mut self, from: &str, seconds: u64) -> Self {
         if self.accept != JSON {
             self.accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
         }
-        self.with("watch", "true").with("allowWatchBookmarks", "true")
+        let watch = self.with("watch", "true").with("allowWatchBookmarks", "true");
+        watch.with("resourceVersion", from).with("timeoutSeconds", seconds.to_string())
     }
 
     pub(super) fn build(self) -> http::Result<http::Request<Vec<u8>>> {

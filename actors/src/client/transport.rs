@@ -1,9 +1,12 @@
 //! Builds the HTTP client. kube's own speaks no HTTP/2, and cannot leave out just one check of a certificate.
 
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use fleetsync_model::hub::Waivers;
+use fleetsync_model::{
+    config::{self, Span},
+    hub::Waivers,
+};
 use http::Uri;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_timeout::TimeoutConnector;
@@ -38,49 +41,52 @@ pub enum Protocol {
     Http2,
 }
 
-/// How to reach a server, beyond what its kubeconfig says.
 #[derive(Clone, Copy)]
-pub struct Transport {
-    pub protocol: Protocol,
+pub struct Limits {
+    pub qps: NonZeroU32,
+    pub burst: NonZeroU32,
+    pub concurrency: NonZeroU32,
+    pub timeout: Duration,
+    pub watch_timeout: Duration,
     pub waivers: Waivers,
-    pub connect_timeout: Duration,
-    /// For a caller that sets no deadline of its own.
-    pub read_timeout: Option<Duration>,
+    pub protocol: Protocol,
 }
 
-/// A client for the commands, which takes every kubeconfig that the operator does.
-pub fn command_client(config: &Config, timeout: Duration) -> kube::Result<Client> {
-    let (protocol, waivers) = (Protocol::Http1, Waivers::default());
-    client(config, Transport { protocol, waivers, connect_timeout: timeout, read_timeout: Some(timeout) })
+impl Limits {
+    pub fn of_hub(hub: &config::Hub) -> Self {
+        let config::Hub { qps, burst, concurrency, timeout: Span(timeout), watch_timeout: Span(watch_timeout), .. } =
+            *hub;
+        Self { qps, burst, concurrency, timeout, watch_timeout, waivers: Waivers::default(), protocol: Protocol::Http1 }
+    }
 }
 
-pub fn client(config: &Config, transport: Transport) -> kube::Result<Client> {
-    build(config.clone(), transport).map_err(kube::Error::Service)
+pub fn client(config: &Config, limits: Limits) -> kube::Result<Client> {
+    build(config.clone(), limits).map_err(kube::Error::Service)
 }
 
-fn build(mut config: Config, transport: Transport) -> Result<Client, BoxError> {
+fn build(mut config: Config, limits: Limits) -> Result<Client, BoxError> {
     credential::trim_token(&mut config.auth_info)?;
     let certificate = ClientCertificate::take(&mut config.auth_info)?;
-    let mut tls = tls(&config, transport.waivers)?;
+    let mut tls = tls(&config, limits.waivers)?;
     certificate.map_or(Ok(()), |certificate| certificate.present_in(&mut tls))?;
 
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let Some(proxy) = config.proxy_url.clone() else { return over(tcp, tls, &config, transport) };
+    let Some(proxy) = config.proxy_url.clone() else { return over(tcp, tls, &config, limits) };
     let login = proxy_login(&proxy);
     match proxy.scheme_str() {
         Some("socks5" | "socks5h") => {
             let socks = SocksV5::new(proxy, tcp);
             let socks = login.into_iter().fold(socks, |socks, [user, password]| socks.with_auth(user, password));
-            over(socks, tls, &config, transport)
+            over(socks, tls, &config, limits)
         }
         Some("http" | "https") => {
             let mut tunnel = Tunnel::new(proxy, config.rustls_https_connector_with_connector(tcp)?);
             if let Some(login) = login {
                 tunnel = tunnel.with_auth(format!("Basic {}", BASE64_STANDARD.encode(login.join(":"))).parse()?);
             }
-            over(tunnel, tls, &config, transport)
+            over(tunnel, tls, &config, limits)
         }
         _ => Err("the proxy's scheme must be http, https or socks5".into()),
     }
@@ -109,7 +115,7 @@ fn tls(config: &Config, waivers: Waivers) -> Result<ClientConfig, BoxError> {
     Ok(tls)
 }
 
-fn over<C>(route: C, tls: ClientConfig, config: &Config, transport: Transport) -> Result<Client, BoxError>
+fn over<C>(route: C, tls: ClientConfig, config: &Config, limits: Limits) -> Result<Client, BoxError>
 where
     C: Service<Uri, Error: Into<BoxError>, Future: Send> + Clone + Send + Sync + 'static,
     C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin,
@@ -118,12 +124,11 @@ where
     if let Some(name) = config.tls_server_name.clone() {
         secured = secured.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
     }
-    let mut connector = TimeoutConnector::new(match transport.protocol {
+    let mut connector = TimeoutConnector::new(match limits.protocol {
         Protocol::Http1 => secured.enable_http1().wrap_connector(route),
         Protocol::Http2 => secured.enable_all_versions().wrap_connector(route),
     });
-    connector.set_connect_timeout(Some(transport.connect_timeout));
-    connector.set_read_timeout(transport.read_timeout);
+    connector.set_connect_timeout(Some(limits.timeout / 2));
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .http2_initial_stream_window_size(STREAM_WINDOW)

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{ApiError, Connection, Pacer, request::Request};
+use crate::clock::now;
 
 const PAGE_SIZE: u32 = 500;
 const MIN_PAGE_SIZE: u32 = 5;
@@ -54,10 +55,11 @@ struct WatchEvent<'a> {
 }
 
 #[derive(Clone)]
-enum Listing {
+pub enum Listing {
     AtOnce,
+    /// Each list waits for its turn.
     InTurn(Pacer),
-    /// Only to learn where the collection stands, and what changes from there.
+    /// A `Listed` is empty, so it costs nothing however large the collection is.
     WithoutItems,
 }
 
@@ -79,18 +81,6 @@ struct Open {
     body: Pin<Box<dyn AsyncBufRead + Send>>,
     client: Arc<kube::Client>,
     since: Instant,
-}
-
-pub fn watch<T, D>(
-    connection: Connection,
-    request: Request,
-    retry: config::Retry,
-    decode: D,
-) -> impl Stream<Item = Event<T>>
-where
-    D: Fn(&str) -> serde_json::Result<T>,
-{
-    follow(connection, request, retry, decode, Listing::AtOnce)
 }
 
 /// Reads a whole collection once. Gives its items and its resource version.
@@ -135,52 +125,17 @@ async fn list_pages<T>(
     }
 }
 
-/// The same as [`watch()`], but each list waits for its turn.
-pub fn watch_in_turn<T>(
-    pacer: Pacer,
+pub fn watch<T>(
     connection: Connection,
     request: Request,
     retry: config::Retry,
+    listing: Listing,
     decode: impl Fn(&str) -> serde_json::Result<T>,
 ) -> impl Stream<Item = Event<T>> {
-    follow(connection, request, retry, decode, Listing::InTurn(pacer))
-}
-
-/// The same, but a `Listed` is empty. It costs nothing however large the collection is.
-pub fn watch_changes<T, D>(
-    connection: Connection,
-    request: Request,
-    retry: config::Retry,
-    decode: D,
-) -> impl Stream<Item = Event<T>>
-where
-    D: Fn(&str) -> serde_json::Result<T>,
-{
-    follow(connection, request, retry, decode, Listing::WithoutItems)
-}
-
-fn follow<T, D>(
-    connection: Connection,
-    request: Request,
-    retry: config::Retry,
-    decode: D,
-    listing: Listing,
-) -> impl Stream<Item = Event<T>>
-where
-    D: Fn(&str) -> serde_json::Result<T>,
-{
-    let watcher = Watcher {
-        connection,
-        request,
-        retry,
-        decode,
-        page_size: if matches!(listing, Listing::WithoutItems) { 1 } else { PAGE_SIZE },
-        listing,
-        version: None,
-        open: None,
-        backoff: Backoff::default(),
-        not_before: Instant::now(),
-    };
+    let page_size = if matches!(listing, Listing::WithoutItems) { 1 } else { PAGE_SIZE };
+    let (not_before, (version, open, backoff)) = (Instant::now(), Default::default());
+    let watcher =
+        Watcher { connection, request, retry, decode, page_size, listing, version, open, backoff, not_before };
     futures::stream::unfold(watcher, |mut watcher| async move {
         let event = watcher.next().await.unwrap_or_else(|error| watcher.fail(error));
         Some((event, watcher))
@@ -204,12 +159,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
         };
         // Jitter keeps a fleet's watches from ending together.
         let seconds = self.connection.limits().watch_timeout.mul_f64(0.75 + fastrand::f64() / 4.0).as_secs().max(1);
-        let request = self
-            .request
-            .clone()
-            .into_watch()
-            .with("resourceVersion", version)
-            .with("timeoutSeconds", seconds.to_string());
+        let request = self.request.clone().into_watch(version, seconds);
         let (body, client) = Box::pin(self.connection.open(request)).await?;
         self.open = Some(Open { body: Box::pin(body), client, since: Instant::now() });
         Ok(Event::Alive)
@@ -266,8 +216,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
         // The server may have been restored from a backup, and would then ignore our position until it caught up.
         // One that is only busy should be spared the list.
         self.version.take_if(|_| error.code() != Some(429));
-        let backoff = self.backoff.next(self.retry.min_backoff.0, self.retry.max_backoff.0, fastrand::f64());
-        self.not_before = Instant::now() + backoff + error.retry_after().unwrap_or_default();
+        self.not_before = self.backoff.retry_at(&self.retry, now()) + error.retry_after().unwrap_or_default();
         Event::Failed(error)
     }
 }

@@ -26,8 +26,8 @@ use crate::{
         discovery::Kind,
         request::{Path, Request},
     },
+    clock::now,
     messages::ClusterMessage,
-    task::now,
 };
 
 /// One wanted resource, ready to be worked on.

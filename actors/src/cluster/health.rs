@@ -20,8 +20,9 @@ use serde_json::json;
 use super::{ClusterActor, Session, cache::Cache, probe::reach};
 use crate::{
     access::{Access, connect},
+    clock::now,
     messages::{ClusterMessage, MemberNews},
-    task::{Timer, now},
+    task::Timer,
 };
 
 const TICKS_PER_INTERVAL: u32 = 40;

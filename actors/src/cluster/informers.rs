@@ -20,7 +20,7 @@ use crate::{
     client::{
         discovery::Kind,
         request::{Path, Request},
-        watch::{Event, watch, watch_in_turn},
+        watch::{Event, Listing, watch},
     },
     messages::ClusterMessage,
 };
@@ -52,11 +52,10 @@ impl ClusterActor {
         let Some(session) = self.session.as_ref().filter(|_| !self.informers.kinds.contains_key(&kind)) else { return };
         let (namespace, label) = self.services.hub.dialect.copies(&self.services.hub_id);
         let request = Request::get(kind.within(namespace)).with("labelSelector", label);
-        let (decoded, interner, pacer) =
-            (kind.clone(), self.services.limits.interner.clone(), self.services.limits.pacer.clone());
+        let (decoded, interner) = (kind.clone(), self.services.limits.interner.clone());
+        let listing = Listing::InTurn(self.services.limits.pacer.clone());
         let decode = move |json: &str| Ok(decoded.observe(json).map(|copy| interner.share(copy)));
-        let events =
-            watch_in_turn(pacer, session.connection.clone(), request, self.services.config.retry.clone(), decode);
+        let events = watch(session.connection.clone(), request, self.services.config.retry.clone(), listing, decode);
         let watched = kind.clone();
         let informer =
             events.into_actor(self).map(move |event, actor, context| actor.copies_changed(&watched, event, context));
@@ -129,9 +128,9 @@ impl ClusterActor {
 
     pub(super) fn watch_definitions(&mut self, context: &mut Context<Self>) {
         let Some(session) = self.session.as_ref().filter(|_| self.informers.definitions.is_none()) else { return };
-        let request = Request::get(Path::collection("apiextensions.k8s.io", "v1", None, "customresourcedefinitions"))
-            .metadata_only();
-        let events = watch(session.connection.clone(), request, self.services.config.retry.clone(), |_| Ok(()));
+        let request = Request::get(Path::crds()).metadata_only();
+        let events =
+            watch(session.connection.clone(), request, self.services.config.retry.clone(), Listing::AtOnce, |_| Ok(()));
         let informer = events.into_actor(self).map(|event, actor, _| {
             if matches!(event, Event::Listed { .. } | Event::Applied(())) {
                 actor.work.wake(Lane::Retry, Slot::awaits_definition);

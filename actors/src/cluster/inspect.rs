@@ -31,7 +31,6 @@ use crate::{
         request::Request,
         watch::list,
     },
-    metrics::Metrics,
     revisions::Archive,
     sources::{HubResources, Reader, SelectError},
 };
@@ -56,25 +55,17 @@ pub struct Inspector {
     hub: Hub,
     hub_resources: Arc<HubResources>,
     pub config: Config,
-    metrics: Metrics,
+
     stand_ins: Arc<StandIns>,
     pub hub_id: HubId,
 }
 
 impl Inspector {
-    pub async fn new(config: Config, access: kube::Config) -> Result<Self, String> {
-        let metrics = Metrics::default();
-        let hub = Hub::connect(access, &config, &metrics)
-            .map_err(|error| format!("cannot build a client for the hub: {error}"))?;
+    pub async fn new(config: Config, connection: Connection) -> Result<Self, String> {
+        let hub = Hub::over(connection);
         let hub_id = hub.known_id(&config).await?;
-        Ok(Self {
-            hub_resources: HubResources::new(hub.clone(), hub_id.clone(), config.clone()),
-            hub,
-            config,
-            metrics,
-            stand_ins: Arc::default(),
-            hub_id,
-        })
+        let hub_resources = HubResources::new(hub.clone(), hub_id.clone(), config.clone());
+        Ok(Self { hub, hub_resources, config, stand_ins: Arc::default(), hub_id })
     }
 
     /// From now on the hub is read as if these had been applied to it.
@@ -118,8 +109,7 @@ impl Inspector {
 
     /// Connects with the member's stored credential, as the operator does.
     pub async fn member(&self, record: &MemberRecord) -> Result<MemberView<'_>, String> {
-        let meters = self.metrics.member(&record.metadata.name.as_str().into()).requests;
-        let access = access::connect(&self.hub, &self.config, record, None, false, meters);
+        let access = access::connect(&self.hub, &self.config, record, None, false, Default::default());
         match probe::reach(&self.config, record, access).await {
             (Probe::Failed(_, message), _) => Err(message),
             (Probe::Inconclusive(error), _) => Err(format!("cannot read its credential: {error}")),
@@ -215,9 +205,7 @@ impl MemberView<'_> {
             return Ok(None);
         }
         let wanted = Wanted::new(owner, order, wanted);
-        let call = async |request: Request| {
-            Ok(serde_json::from_str(&self.connection.call(request.acting_as(policy.account.as_ref())).await?)?)
-        };
+        let call = async |request: Request| self.connection.json(request.acting_as(policy.account.as_ref())).await;
         match wanted.decide(live.as_ref(), None) {
             Action::InSync => return Ok(None),
             Action::Fail(failure, _) => return Ok(Some(Change::Fail(failure))),
@@ -254,7 +242,7 @@ impl MemberView<'_> {
             }
         }
         for kind in self.discovery.kinds() {
-            let request = Request::get(kind.everywhere())
+            let request = Request::get(kind.within(None))
                 .metadata_only()
                 .with("labelSelector", format!("{}={}", marks::HUB_LABEL, hub.as_str()));
             match list(&self.connection, request, |json| Ok(kind.observe(json))).await {
@@ -269,21 +257,11 @@ impl MemberView<'_> {
 }
 
 fn unchecked(id: &ResourceId, error: &ApiError) -> String {
-    match error {
-        ApiError::Refused(status) => refusal::explain(id, status, Reason::ApplyRejected).to_string(),
-        other => other.to_string(),
-    }
+    error.refusal(id).map_or_else(|| error.to_string(), |failure| failure.to_string())
 }
 
 /// A refusal is a finding. Any other error leaves the member unchecked.
 fn refused(id: &ResourceId, error: &ApiError) -> Result<Change, String> {
-    let failure = if let ApiError::Refused(status) = error {
-        Some(refusal::explain(id, status, Reason::ApplyRejected))
-    } else {
-        None
-    };
-    failure
-        .filter(|failure| failure.reason.class() != Class::Transient)
-        .map(Change::Fail)
-        .ok_or_else(|| unchecked(id, error))
+    let lasting = error.refusal(id).filter(|failure| failure.reason.class() != Class::Transient);
+    lasting.map(Change::Fail).ok_or_else(|| unchecked(id, error))
 }

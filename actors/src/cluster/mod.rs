@@ -91,7 +91,7 @@ pub struct Session {
 pub struct ClusterActor {
     name: ClusterName,
     services: Arc<Services>,
-    meters: MemberMeters,
+    meters: Arc<MemberMeters>,
     tell_supervisor: TellSupervisor,
     address: Address<ClusterMessage>,
     record: Arc<MemberRecord>,
@@ -112,7 +112,7 @@ pub struct ClusterActor {
 impl ClusterActor {
     pub(crate) fn new(
         services: Arc<Services>,
-        meters: MemberMeters,
+        meters: Arc<MemberMeters>,
         tell_supervisor: TellSupervisor,
         address: Address<ClusterMessage>,
         record: Arc<MemberRecord>,

@@ -13,7 +13,7 @@ use super::{apply::Subject, pass::Pass};
 use crate::client::request::{Path, Request};
 
 fn namespaces() -> Path {
-    Path::collection("", "v1", None, "namespaces")
+    Path::core(None, "namespaces")
 }
 
 impl Pass {

@@ -20,9 +20,9 @@ use crate::{
         discovery::{Kind, Lookups},
         request::Request,
     },
+    clock::now,
     messages::ClusterMessage,
     supervision::Address,
-    task::now,
 };
 
 /// How often a write is decided again when the resource changes under it.

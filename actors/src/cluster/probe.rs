@@ -66,7 +66,7 @@ async fn probe(settings: &Config, record: &MemberRecord, connection: &Connection
     }
     let passed = async {
         get(Path::root("readyz")).await?;
-        let system = Path::collection("", "v1", None, "namespaces").join("kube-system");
+        let system = Path::core(None, "namespaces").join("kube-system");
         let (version, system) = futures::future::join(get(Path::root("version")), get(system)).await;
         let version = serde_json::from_str::<Info>(&version?)?.git_version;
         // Anyone may read the other two, so this is also what proves the credential.

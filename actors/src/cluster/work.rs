@@ -13,9 +13,9 @@ use tracing::Instrument;
 
 use super::{ClusterActor, pass::Pass};
 use crate::{
+    clock::now,
     messages::{ClusterMessage, ObjectEvent, ObjectMessage},
     supervision::Address,
-    task::now,
 };
 
 impl ClusterActor {

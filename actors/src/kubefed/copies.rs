@@ -33,8 +33,8 @@ use crate::{
         hub,
         request::{Path, Request},
     },
+    clock::now,
     cluster::{ATTEMPTS, Attempted, Lookup, Pass, Propagation, Sweep},
-    task::now,
 };
 
 impl Propagation for Arc<KubeFedState> {
@@ -152,7 +152,7 @@ impl<'a> KubeFedPass<'a> {
         if !live.id.is_namespace() {
             return Ok(false);
         }
-        let found = self.pass.services.hub.find(Path::collection("", "v1", None, "namespaces"), &live.id.name).await;
+        let found = self.pass.services.hub.connection.find(Path::core(None, "namespaces"), &live.id.name).await;
         let unknown = |error| {
             Failure::of(&live.id, Reason::MemberError, format!("cannot tell whether it is the hub's own: {error}"))
         };
@@ -296,8 +296,8 @@ impl<'a> KubeFedPass<'a> {
         self.pass.outcome.retries.push(Instant::now() + self.pass.services.config.health.interval.0);
         let selector =
             Selector::deserialize(json!({"matchLabels": copy["spec"]["selector"]["matchLabels"]})).unwrap_or_default();
-        let request = Request::get(Path::collection("", "v1", seen.id.namespace.as_deref(), "pods"))
-            .with("labelSelector", selector.to_query());
+        let request =
+            Request::get(Path::core(seen.id.namespace.as_deref(), "pods")).with("labelSelector", selector.to_query());
         let unread = |error| Failure::of(&seen.id, Reason::MemberError, format!("cannot count its pods: {error}"));
         let pods = self.pass.call(request).await.map_err(unread)?;
         let pods = pods["items"].as_array().map_or(&[][..], Vec::as_slice);

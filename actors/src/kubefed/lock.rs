@@ -97,7 +97,7 @@ impl<'a> LockWatch<'a> {
     async fn look(&mut self, fence: &Fence) -> Result<Settings, Obstacle> {
         let (own, end) = (self.own, Moment::after(VALIDITY));
         for (index, plural) in lock::PLURALS.into_iter().enumerate() {
-            let found = self.read(Path::collection("", "v1", Some(&own.namespace.0), plural), lock::NAME).await?;
+            let found = self.read(Path::core(Some(&own.namespace.0), plural), lock::NAME).await?;
             if let Some(holder) =
                 self.observers[index].holder(found.as_ref().and_then(LockHolder::of), Instant::now(), Timestamp::now())
             {

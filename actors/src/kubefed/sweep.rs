@@ -49,7 +49,7 @@ async fn over(sweep: &Sweep, federated: &FederatedType, settings: &Settings) -> 
             (sweep.tell_supervisor)(MemberNews::CopySeen(owner));
         } else if copy::may_unlabel(hub_id, copy)
             && !(federated.is_namespace() && settings.is_system_namespace(&copy.id.name))
-            && hub.find(hub::objects(&owner.kind, owner.namespace.as_deref()), &owner.name).await?.is_none()
+            && hub.connection.find(hub::objects(&owner.kind, owner.namespace.as_deref()), &owner.name).await?.is_none()
         {
             match connection.call(Request::merge_patch(kind.path(&copy.id), &copy::unlabel_patch(copy))).await {
                 Ok(_) => tracing::info!(resource = %copy.id, "it has no federated object, so its label is removed"),

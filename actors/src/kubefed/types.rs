@@ -56,7 +56,7 @@ struct Running {
 impl Running {
     fn start<F: Future<Output = ()> + 'static>(changed: &Rc<Notify>, work: impl FnOnce(Listed) -> F) -> Self {
         let listed = Listed { flag: Rc::default(), changed: changed.clone() };
-        Self { _task: Task(actix::spawn(work(listed.clone()).in_current_span())), listed }
+        Self { _task: Task::new(actix::spawn(work(listed.clone()).in_current_span())), listed }
     }
 
     fn is_listed(&self) -> bool {

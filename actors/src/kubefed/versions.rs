@@ -23,8 +23,8 @@ use crate::{
         hub::{self, Hub},
         request::{Path, Request},
     },
+    clock::now,
     object::{Host, Job, State},
-    task::now,
 };
 
 /// One record, as it was last read or written.
@@ -83,7 +83,7 @@ impl Record {
             owner["apiVersion"].as_str().and_then(|written| Some(written.split_once('/')?.0.to_owned()))
         };
         for name in names {
-            let found = hub.find(record.collection(object), &name).await?;
+            let found = hub.connection.find(record.collection(object), &name).await?;
             record.name = name;
             let Some(mut found) = found else { break };
             let (owner, own) = (&found["metadata"]["ownerReferences"][0], hub::reference(object));

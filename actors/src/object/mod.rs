@@ -27,9 +27,10 @@ use crate::{
         ApiError, Pacer,
         hub::{self, Hub},
     },
+    clock::now,
     messages::{ClusterMessage, FleetView, ObjectEvent, ObjectMessage},
     supervision::Address,
-    task::{Timer, now},
+    task::Timer,
 };
 
 /// What the object actors of one dialect work with.

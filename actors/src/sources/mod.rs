@@ -56,7 +56,7 @@ impl HubResources {
     }
 
     async fn namespace(&self, name: &str) -> Result<String, ApiError> {
-        self.hub.connection.call(Request::get(Path::collection("", "v1", None, "namespaces").join(name))).await
+        self.hub.connection.call(Request::get(Path::core(None, "namespaces").join(name))).await
     }
 
     async fn cluster_id(&self) -> Result<&String, ApiError> {

@@ -15,7 +15,7 @@ use crate::{
         ApiError, Connection,
         discovery::Kind,
         request::Request,
-        watch::{Event, watch_changes},
+        watch::{Event, Listing, watch},
     },
     task::Task,
 };
@@ -118,7 +118,7 @@ impl SharedWatch {
         retry: config::Retry,
     ) -> Arc<Self> {
         let request = Request::get(kind.within(namespace)).metadata_only();
-        let mut events = Box::pin(watch_changes(connection.clone(), request, retry, Metadata::decode));
+        let mut events = Box::pin(watch(connection.clone(), request, retry, Listing::WithoutItems, Metadata::decode));
         let ((sender, health), listeners) = (watch::channel(Health::Starting), Listeners::default());
         let (kind, audience) = (kind.clone(), listeners.clone());
         let tell = move |item: Option<&Metadata>| {

@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 
 use super::*;
-use crate::metrics::{ActorKind, MailboxMeters, Metrics};
+use crate::metrics::MailboxMeters;
 
 enum Command {
     Note(char, u32),
@@ -57,7 +57,7 @@ impl Handler<Command> for Counter {
 }
 
 fn meters() -> MailboxMeters {
-    Metrics::default().mailbox(ActorKind::Object, None)
+    MailboxMeters::default()
 }
 
 struct Family {

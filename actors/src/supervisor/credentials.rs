@@ -19,7 +19,7 @@ use crate::{
     client::{
         hub::Hub,
         request::{Path, Request},
-        watch::{Event, watch},
+        watch::{Event, Listing, watch},
     },
     messages::ClusterMessage,
     task::Task,
@@ -58,7 +58,7 @@ impl Federation {
         self.credentials.retain(|watched, _| needed.contains(watched));
         for watched in needed {
             let start = |watched: &CredentialWatch| {
-                Task(actix::spawn(follow(
+                Task::new(actix::spawn(follow(
                     self.services.hub.clone(),
                     self.services.config.clone(),
                     watched.clone(),
@@ -91,7 +91,7 @@ impl Federation {
 
 async fn locate(hub: &Hub, watched: &CredentialWatch) -> Result<Path, String> {
     match watched {
-        CredentialWatch::Secrets(namespace) => Ok(Path::collection("", "v1", Some(namespace), "secrets")),
+        CredentialWatch::Secrets(namespace) => Ok(Path::core(Some(namespace), "secrets")),
         CredentialWatch::Profiles(namespace) => {
             let profiles = hub.profiles(namespace).await.map_err(|error| error.to_string())?;
             Ok(profiles.ok_or(profile::MISSING_CRD)?.path)
@@ -110,7 +110,8 @@ async fn follow(hub: Hub, config: Arc<Config>, watched: CredentialWatch, to: Fed
     loop {
         if let Ok(path) = locate(&hub, &watched).await.map_err(&mut complain) {
             let request = Request::get(path).metadata_only();
-            let mut events = Box::pin(watch(hub.connection.clone(), request, retry.clone(), Metadata::decode));
+            let mut events =
+                Box::pin(watch(hub.connection.clone(), request, retry.clone(), Listing::AtOnce, Metadata::decode));
             while let Some(event) = events.next().await {
                 let changed =
                     |name, version| to.send(FederationEvent::CredentialChanged(watched.clone(), name, version));

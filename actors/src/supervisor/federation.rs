@@ -19,7 +19,7 @@ use super::{
 use crate::{
     cluster,
     messages::{ClusterMessage, FleetView, MemberNews, ObjectEvent, ObjectMessage},
-    metrics::{ActorKind, MailboxMeters, Metrics},
+    metrics::Metrics,
     object,
     supervision::{Cause, Finding, ThreadState, Tree},
     task::{Task, Timer},
@@ -40,7 +40,7 @@ pub struct Federation {
     pub services: Arc<cluster::Services>,
     pub object_services: Arc<object::Services>,
     pub metrics: Arc<Metrics>,
-    pub object_meters: MailboxMeters,
+
     pub tree: Tree<ChildId>,
     restarting: HashMap<ChildId, PendingRestart>,
     pub members: BTreeMap<ClusterName, members::Entry>,
@@ -75,7 +75,7 @@ impl Federation {
         Self {
             tree: Tree::new(supervisor.arbiters.clone(), supervisor.settings.clone(), on_exit),
             metrics: supervisor.metrics.clone(),
-            object_meters: supervisor.metrics.mailbox(ActorKind::Object, None),
+
             namespaces: (!services.config.tenancy.enforce).then(Namespaces::new),
             handovers: handover::Handovers::start(services.hub.clone(), services.config.clone()),
             address,
@@ -159,7 +159,7 @@ impl Federation {
 
     /// A parked child cannot speak for itself. This writes nothing once the hub has the news.
     pub fn announce_if_parked(&mut self, id: &ChildId) {
-        let busy = |restart: &PendingRestart| restart.notice.as_ref().is_some_and(|notice| !notice.0.is_finished());
+        let busy = |restart: &PendingRestart| restart.notice.as_ref().is_some_and(|notice| !notice.is_finished());
         if !self.tree.is_parked(id) || self.restarting.get(id).is_none_or(busy) {
             return;
         }
@@ -198,7 +198,6 @@ impl Federation {
 
 impl Drop for Federation {
     fn drop(&mut self) {
-        self.members.keys().for_each(|name| self.metrics.forget_member(name));
         self.metrics.removals_held.dec_by(self.objects.values().map(|entry| entry.held()).sum());
     }
 }

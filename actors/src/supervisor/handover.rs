@@ -38,7 +38,7 @@ pub struct Handovers {
 impl Handovers {
     pub fn start(hub: Hub, config: Arc<Config>) -> Self {
         let (pending, changes) = watch::channel(Pending::new());
-        Self { pending, _task: Task(actix::spawn(sync(hub, config, changes))) }
+        Self { pending, _task: Task::new(actix::spawn(sync(hub, config, changes))) }
     }
 
     /// Its actor must have been stopped.
@@ -57,7 +57,7 @@ async fn has_no_leader(
     shard: &Shard,
     observer: &mut LeaseObserver,
 ) -> Result<bool, ApiError> {
-    let found = hub.find(election::leases(&config.hub.namespace.0), &shard.lease()).await?;
+    let found = hub.connection.find(election::leases(&config.hub.namespace.0), &shard.lease()).await?;
     let (lease, now) = (found.map(serde_json::from_value::<Lease>).transpose()?, Instant::now());
     Ok(observer.free_at("", lease.as_ref(), now) <= now)
 }

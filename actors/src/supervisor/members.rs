@@ -21,7 +21,7 @@ use super::{ChildId, Federation, FederationEvent, federation::PARKED};
 use crate::{
     cluster::ClusterActor,
     messages::{ClusterHandle, ClusterMessage, FleetView, ObjectEvent, ObjectMessage},
-    metrics::ActorKind,
+    metrics::MemberMeters,
     task::Task,
 };
 
@@ -36,6 +36,7 @@ pub struct Entry {
     /// Its actor has made sure that its copies are to go.
     is_leaving: bool,
     pub handle: Option<ClusterHandle>,
+    meters: Arc<MemberMeters>,
 }
 
 fn parked(record: &MemberRecord) -> MemberVerdict {
@@ -111,8 +112,8 @@ impl Federation {
         self.services.store.lock().members.insert(name.clone(), facts.clone());
         let Some(entry) = self.members.get_mut(&name) else {
             self.pin(&record);
-            self.metrics.hold_member(&name);
-            let entry = Entry { record, facts, contact: Contact::NotProbed, is_leaving: false, handle: None };
+            let meters = self.metrics.member(&name);
+            let entry = Entry { record, facts, contact: Contact::NotProbed, is_leaving: false, handle: None, meters };
             self.members.insert(name.clone(), entry);
             self.fleet_changed();
             return self.start_member(&name);
@@ -138,9 +139,7 @@ impl Federation {
 
     pub(super) fn member_deleted(&mut self, name: &ClusterName) {
         self.remove(&ChildId::Cluster(name.clone()));
-        if self.members.remove(name).is_some() {
-            self.metrics.forget_member(name);
-        }
+        self.members.remove(name);
         self.services.store.lock().forget_member(name);
         self.fleet_changed();
     }
@@ -156,10 +155,8 @@ impl Federation {
         let id = ChildId::Cluster(name.clone());
         let (services, to, record, facts) =
             (self.services.clone(), self.address.clone(), entry.record.clone(), entry.facts.clone());
-        let (mailbox_meters, meters) =
-            (self.metrics.mailbox(ActorKind::Cluster, Some(name)), self.metrics.member(name));
-        let (span, name) = (id.span(), name.clone());
-        let (address, incarnation) = self.tree.start(id, mailbox_meters, span, move |address, incarnation| {
+        let (span, name, meters) = (id.span(), name.clone(), entry.meters.clone());
+        let (address, incarnation) = self.tree.start(id, meters.mailbox.clone(), span, move |address, incarnation| {
             let tell = Arc::new(move |news| to.send(FederationEvent::FromMember(name.clone(), incarnation, news)));
             ClusterActor::new(services, meters, tell, address, record, facts)
         });
@@ -171,7 +168,7 @@ impl Federation {
         if let Some(entry) = self.members.get_mut(name)
             && let Some(handle) = entry.handle.as_mut().filter(|handle| handle.incarnation == from)
         {
-            self.metrics.member(name).ready.set(i64::from(contact == Contact::Ready));
+            entry.meters.ready.set(i64::from(contact == Contact::Ready));
             (entry.contact, handle.outages) = (contact, outages);
             self.address.send_by(self.next_health_news, &mut self.publication, FederationEvent::PublishFleet);
         }
@@ -185,7 +182,7 @@ impl Federation {
         } else if entry.contact == Contact::Ready {
             entry.contact = Contact::NotProbed;
         }
-        self.metrics.member(name).ready.set(0);
+        entry.meters.ready.set(0);
         self.address.send(FederationEvent::PublishFleet);
     }
 
@@ -200,7 +197,7 @@ impl Federation {
                 tracing::warn!(%error, "cannot write the status");
             }
         };
-        Some(Task(tokio::spawn(write.in_current_span())))
+        Some(Task::new(tokio::spawn(write.in_current_span())))
     }
 
     pub(super) fn publish_fleet(&mut self) {

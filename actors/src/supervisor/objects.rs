@@ -197,7 +197,7 @@ impl Federation {
             services.store.lock().evictions.expect_more_until(Instant::now() + TIME_TO_PLAN);
         }
         let span = child.span();
-        let (address, _) = self.tree.start(child, self.object_meters.clone(), span, move |address, incarnation| {
+        let (address, _) = self.tree.start(child, self.metrics.objects.clone(), span, move |address, incarnation| {
             ObjectActor::new(services, (address, incarnation), object, fleet, start)
         });
         entry.address = Some(address);
@@ -222,13 +222,13 @@ impl Federation {
         let writes: Vec<_> = waiting
             .filter_map(|object| self.write_halted_status(object, self.unread.concerning(&object.id)?))
             .collect();
-        self.unread_notice = Some(Task(tokio::spawn(stream::iter(writes).for_each(identity))));
+        self.unread_notice = Some(Task::new(tokio::spawn(stream::iter(writes).for_each(identity))));
     }
 
     pub(super) fn announce_parked_object(&self, id: &ObjectId) -> Option<Task<()>> {
         let write =
             self.write_halted_status(&self.objects.get(id)?.object, &Failure::new(Reason::ActorParked, PARKED))?;
-        Some(Task(tokio::spawn(write.in_current_span())))
+        Some(Task::new(tokio::spawn(write.in_current_span())))
     }
 
     /// Speaks for an object that has no actor. `None` if its status says this already.

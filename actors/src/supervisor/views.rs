@@ -54,7 +54,12 @@ impl Supervisor {
         let now = Instant::now();
         let own = row(ActorKind::Supervisor, "supervisor".into(), self.address.read(), now);
         let children = self.federations().flat_map(|federation| federation.children(now));
-        ActorPage::new(own, self.metrics.watch_ages(), children, query)
+        ActorPage::new(
+            own,
+            self.metrics.watch_ages().map(|(watch, age)| (watch.to_string(), age)).collect(),
+            children,
+            query,
+        )
     }
 
     /// Members of the same name share a column, which shows the native one.

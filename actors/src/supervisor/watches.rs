@@ -1,6 +1,6 @@
 //! Turns the hub's watches into messages for the Supervisor.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use fleetsync_model::{
     config::{self, Config},
@@ -19,7 +19,7 @@ use crate::{
         ApiError,
         hub::{self, Hub},
         request::{Path, Request},
-        watch::{Event, watch},
+        watch::{Event, Listing, watch},
     },
     confirmer::{Concerns, Confirmer},
     metrics::Metrics,
@@ -121,7 +121,7 @@ impl HubWatcher {
             }
             self.to.send(FederationEvent::NamespacesChanged(all.clone()));
         };
-        let path = Path::collection("", "v1", None, "namespaces");
+        let path = Path::core(None, "namespaces");
         self.follow((list, Concerns::EveryObject), path, Metadata::decode, deliver).await;
     }
 
@@ -133,13 +133,11 @@ impl HubWatcher {
         decode: impl Fn(&str) -> serde_json::Result<T>,
         mut deliver: impl FnMut(Event<T>),
     ) {
-        let _followed = Followed(&self.metrics, &list);
-        self.metrics.heard_from_hub(&list);
+        let last_heard = self.metrics.last_heard(&list);
         let is_reported = matches!(concerns, Concerns::EveryObject | Concerns::SameNamespace);
         let tracked = self.confirmer.track(list.clone(), path.clone(), concerns);
-        let start = || {
-            Box::pin(watch(self.hub.connection.clone(), Request::get(path.clone()), self.config.retry.clone(), &decode))
-        };
+        let (connection, request, retry) = (&self.hub.connection, Request::get(path), &self.config.retry);
+        let start = || Box::pin(watch(connection.clone(), request.clone(), retry.clone(), Listing::AtOnce, &decode));
         let (mut events, mut refusals, mut is_open) = (start(), 0, false);
         loop {
             let event = tokio::select! {
@@ -170,7 +168,7 @@ impl HubWatcher {
                 // A list proves little if the watch after it is refused.
                 Event::Listed { .. } => None,
                 Event::Applied(_) | Event::Deleted(_) | Event::Alive => {
-                    self.metrics.heard_from_hub(&list);
+                    *last_heard.lock() = Instant::now();
                     (std::mem::take(&mut refusals) >= REFUSALS_UNTIL_REPORTED).then_some(None)
                 }
             };
@@ -189,15 +187,6 @@ impl HubWatcher {
             _ => error.to_string(),
         };
         format!("cannot list and watch {list} on the hub: {cause}")
-    }
-}
-
-/// Takes a watch out of the metrics when it ends.
-struct Followed<'a>(&'a Metrics, &'a HubWatch);
-
-impl Drop for Followed<'_> {
-    fn drop(&mut self) {
-        self.0.forget_watch(self.1);
     }
 }
 

@@ -48,7 +48,7 @@ pub struct ApiResource {
 
 impl ApiResource {
     pub fn api_version(&self) -> String {
-        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+        crate::identity::join_api_version(&self.group, &self.version)
     }
 
     /// Such as `deployments.apps`.

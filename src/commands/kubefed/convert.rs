@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use fleetsync_actors::client::request::{Path, Request};
 use fleetsync_model::{
     api::API_VERSION,
     failure::one_line,
@@ -15,7 +16,7 @@ use fleetsync_model::{
         convert::{Conversion, ORIGIN, convert},
     },
 };
-use kube::{api::PostParams, config::Kubeconfig, core::Request};
+use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
 use super::{
@@ -25,7 +26,7 @@ use super::{
 };
 use crate::{
     commands::{
-        hub::{Hub, MEMBERS, collection_in, fleet, objects_of, refusal_code},
+        hub::{FIELD_MANAGER, Hub, MEMBERS, collection_in, fleet, objects_of, refusal_code},
         operator::Identity,
         print_documents,
     },
@@ -173,16 +174,15 @@ async fn member_for(
 }
 
 /// Creates the resource, or replaces what an earlier run made of the same origin.
-async fn put(hub: &Hub, collection: Request, manifest: &Value) -> anyhow::Result<()> {
-    let (params, metadata) =
-        (PostParams { field_manager: Some("fleetsync-cli".into()), dry_run: false }, &manifest["metadata"]);
+async fn put(hub: &Hub, collection: Path, manifest: &Value) -> anyhow::Result<()> {
+    let metadata = &manifest["metadata"];
     let name = metadata["name"].as_str().unwrap_or_default();
     let request = match hub.values(collection.clone(), Some(name)).await?.pop() {
-        None => collection.create(&params, manifest.to_string().into())?,
+        None => Request::create_as(FIELD_MANAGER, collection, manifest),
         Some(earlier) if earlier["metadata"]["annotations"][ORIGIN] == metadata["annotations"][ORIGIN] => {
             let mut next = manifest.clone();
             next["metadata"] = earlier["metadata"].clone();
-            collection.replace(name, &params, next.to_string().into())?
+            Request::replace_as(FIELD_MANAGER, collection.join(name), &next)
         }
         Some(_) => bail!("{name} exists already, and is not from a conversion; rename or delete it"),
     };

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
+use fleetsync_actors::client::request::Path;
 use fleetsync_model::{
     hub::Metadata,
     kubefed::lock::{self, LockObserver},
@@ -54,7 +55,7 @@ impl Role {
         }
     }
 
-    fn collection(self, namespace: &str) -> anyhow::Result<kube::core::Request> {
+    fn collection(self, namespace: &str) -> anyhow::Result<Path> {
         let plural = self.kind().to_lowercase() + "s";
         match self {
             Self::Deployment => collection_in("apps/v1", Some(namespace), &plural),

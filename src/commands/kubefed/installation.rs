@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, anyhow};
+use fleetsync_actors::client::request::Path;
 use fleetsync_model::{
     config::{self, Namespace},
     fleet::Fleet,
@@ -15,13 +16,12 @@ use fleetsync_model::{
     },
     plan::Plan,
 };
-use kube::core::Request;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::commands::hub::{Hub, NotInstalled, collection_in, fleet, refusal_code};
 
-pub fn core(namespace: Option<&str>, plural: &str) -> anyhow::Result<Request> {
+pub fn core(namespace: Option<&str>, plural: &str) -> anyhow::Result<Path> {
     collection_in(&format!("{CORE_GROUP}/v1beta1"), namespace, plural)
 }
 
@@ -41,7 +41,7 @@ fn kinds(configs: &[TypeConfig]) -> Vec<ObjectKind> {
 }
 
 impl Hub {
-    pub(super) async fn values(&self, collection: Request, name: Option<&str>) -> anyhow::Result<Vec<Value>> {
+    pub(super) async fn values(&self, collection: Path, name: Option<&str>) -> anyhow::Result<Vec<Value>> {
         or_none(self.list(collection, name, |json| serde_json::from_str(json)).await)
     }
 

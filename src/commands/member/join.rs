@@ -3,24 +3,22 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail, ensure};
-use fleetsync_model::{
-    api::{API_VERSION, MemberCluster},
-    hub::MemberRecord,
-};
+use fleetsync_actors::client::request::Request;
+use fleetsync_model::{api::API_VERSION, hub::MemberRecord};
 use k8s_openapi::api::core::v1::Secret;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
-};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
     JOINED,
-    account::{self, Member, plain},
+    account::{self, Api, Member},
     member_name, pair, secret_name, until_done,
 };
 use crate::{
-    commands::{hub::Hub, operator::Identity},
+    commands::{
+        hub::{FIELD_MANAGER, Hub, MEMBERS, collection_in, refusal_code},
+        operator::Identity,
+    },
     hub_access::HubAccess,
     output::print,
 };
@@ -104,17 +102,17 @@ fn check_records(options: &Options, members: &[MemberRecord], cluster_id: &Strin
 }
 
 /// Adds to a record that exists, so that labels and values given earlier stay.
-async fn store(records: &Api<MemberCluster>, record: &Value, dry_run: bool) -> anyhow::Result<()> {
-    let (name, field_manager) =
-        (record["metadata"]["name"].as_str().unwrap_or_default(), Some("fleetsync-cli".to_owned()));
-    let patching = PatchParams { dry_run, field_manager: field_manager.clone(), ..PatchParams::default() };
-    let stored = match records.patch(name, &patching, &Patch::Merge(record)).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => {
-            records.create(&PostParams { dry_run, field_manager }, &serde_json::from_value(record.clone())?).await
+async fn store(hub: &Hub, record: &Value, is_dry_run: bool) -> anyhow::Result<()> {
+    let (members, name) = (collection_in(API_VERSION, None, MEMBERS)?, record["metadata"]["name"].as_str());
+    let send = |request: Request| hub.send(if is_dry_run { request.dry_run() } else { request });
+    let patch = Request::merge_patch_as(FIELD_MANAGER, members.clone().join(name.unwrap_or_default()), record);
+    let stored = match send(patch).await {
+        Err(error) if refusal_code(&error) == Some(404) => {
+            send(Request::create_as(FIELD_MANAGER, members, record)).await
         }
         patched => patched,
     };
-    stored.map(drop).map_err(plain).context("the hub refused the MemberCluster")
+    stored.map(drop).context("cannot store the MemberCluster")
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
@@ -125,8 +123,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let mut member = Member::connect(file, &options.member_context).await?;
     check_records(options, &members, &member.cluster_id)?;
 
-    let (secrets, secret) = (Api::<Secret>::namespaced(hub.client.clone(), home), secret_name(name));
-    let earlier = secrets.get_opt(&secret).await.map_err(plain).context("cannot read the hub's Secrets")?;
+    let (secrets, secret) = (Api::<Secret>::new(&hub.client, Some(home)), secret_name(name));
+    let earlier = secrets.get(&secret).await.context("cannot read the hub's Secrets")?;
     ensure!(
         earlier.as_ref().is_none_or(|earlier| earlier.labels().contains_key(JOINED)),
         "Secret {home}/{secret} exists on the hub, and was not made by join; choose another name"
@@ -144,8 +142,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         "spec": {"kubeconfigSecretRef": {"name": secret}, "clusterID": member.cluster_id, "values": map(&options.values)},
     });
     options.namespace_template.iter().for_each(|template| record["spec"]["namespaceTemplate"] = json!(template));
-    let records = Api::all(hub.client.clone());
-    store(&records, &record, true).await?;
+
+    store(&hub, &record, true).await?;
 
     let (account, note) = (account::name(hub_id), if options.dry_run { " (dry run)" } else { "" });
     let server = member.endpoint["server"].as_str().unwrap_or_default();
@@ -168,15 +166,12 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let data = json!({"kubeconfig": k8s_openapi::ByteString(kubeconfig.to_string().into())});
     let store_secret = async |data: Value, server: Option<&String>| {
         let annotations = Value::from_iter(server.map(|server| (GIVEN_SERVER, server.as_str())));
-        account::apply(
-            &secrets,
-            &secret,
-            json!({"metadata": {"labels": {JOINED: "true"}, "annotations": annotations}, "data": data}),
-        )
-        .await
+        secrets
+            .apply(&secret, json!({"metadata": {"labels": {JOINED: "true"}, "annotations": annotations}, "data": data}))
+            .await
     };
     let stored = store_secret(data, given).await?;
-    store(&records, &record, false).await?;
+    store(&hub, &record, false).await?;
 
     let obstacle = async || {
         let record = hub.member(name).await?;

@@ -12,12 +12,11 @@ use fleetsync_model::{
     intent::Intent,
 };
 use k8s_openapi::api::core::v1::Secret;
-use kube::Api;
 use serde_json::json;
 
 use super::{
     JOINED,
-    account::{self, Member, plain},
+    account::{self, Api, Member},
     member_name, secret_name, until_done,
 };
 use crate::{
@@ -74,8 +73,8 @@ fn copies(title: &str, objects: &[HubObject], member: &MemberRecord) -> String {
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let (hub, name) = (Hub::connect(&options.hub).await?, &options.name);
     let (record, inspector) = (hub.member_if_any(name).await?, hub.inspector(&options.identity).await?);
-    let secrets = Api::<Secret>::namespaced(hub.client.clone(), &inspector.config.hub.namespace.0);
-    let secret = secrets.get_metadata_opt(&secret_name(name)).await.map_err(plain)?;
+    let secrets = Api::<Secret>::new(&hub.client, Some(&inspector.config.hub.namespace.0));
+    let secret = secrets.get(&secret_name(name)).await?;
     let was_joined =
         secret.is_some_and(|secret| secret.metadata.labels.is_some_and(|labels| labels.contains_key(JOINED)));
     // A Secret without its record is what an interrupted join or leave left.
@@ -104,7 +103,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         member.revoke(&inspector.hub_id).await?;
     }
     if was_joined {
-        account::delete(&secrets, &secret_name(name)).await?;
+        secrets.delete(&secret_name(name)).await?;
     }
     print(&format!("{name} has left.\n"))?;
     if was_joined && member.is_none() {

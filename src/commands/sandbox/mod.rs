@@ -80,7 +80,7 @@ async fn demonstrate(programs: &Programs, options: &Options) -> anyhow::Result<(
         (object["status"]["summary"]["available"] == MEMBERS.len()).then_some(())
     };
     let arrived = fleet.wait_for("the example to be available on every member", everywhere).await;
-    let overview = super::status::overview(&super::hub::Hub::everywhere(hub.client.clone())).await;
+    let overview = super::status::overview(&super::hub::Hub::everywhere(hub.config.clone())?).await;
     arrived.inspect_err(|_| anstream::eprintln!("{}", overview.as_deref().unwrap_or_default()))?;
 
     let mut text = format!("\n{}\nRead back from the members:\n", overview?);

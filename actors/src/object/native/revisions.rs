@@ -15,9 +15,9 @@ use fleetsync_model::{
 
 use crate::{
     client::ApiError,
+    clock::now,
     object::{Host, Job, State},
     revisions::Archive,
-    task::now,
 };
 
 type Known = BTreeMap<String, Result<Arc<Revision>, Failure>>;

@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use fleetsync_model::{api::FederatedSpec, failure::Failure, hub::HubObject, identity::ResourceId, pacing::Backoff};
 
 use crate::{
+    clock::now,
     messages::ObjectMessage,
     object::{Host, Job},
     sources::{HubResources, Reader, SelectError, Selection},
-    task::now,
 };
 
 /// A tool that changes many resources is given this long, so that they are read together.
