@@ -17,6 +17,11 @@ pub fn find<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a Condition
     conditions.iter().find(|condition| condition.type_ == name)
 }
 
+pub fn is_ready(conditions: &[Condition], generation: i64) -> bool {
+    find(conditions, "Ready")
+        .is_some_and(|ready| ready.status == "True" && ready.observed_generation == Some(generation))
+}
+
 /// The `Ready` condition, unless it speaks of an earlier generation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Readiness {

@@ -2,61 +2,80 @@
 
 use std::fmt;
 
+use derive_more::Display;
 use serde::{Deserialize, de::IntoDeserializer};
 
 use crate::identity::ResourceId;
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-pub enum Reason {
-    InvalidSpec,
-    TooLarge,
-    ActorParked,
-    Suspended,
-    NoClusterSelected,
-    NamespaceNotFederated,
-    ClusterNotFound,
-    NotEnoughClusters,
-    ReplicasDoNotFit,
-    SelectFailed,
-    DependencyCycle,
-    HealthRuleFailed,
-    RolloutFailed,
-    RolledBack,
-    Pinned,
-    StageUntested,
-    RevisionUnavailable,
-    NotAllowed,
-    OverrideFailed,
-    Conflict,
-    ApplyRejected,
-    WrongScope,
-    VersionNotServed,
-    RemovalRejected,
-    RemovalHeld,
-    WatchFailed,
-    MemberError,
-    KindNotServed,
-    NamespaceNotReady,
-    Terminating,
-    Contested,
-    WaitingForSource,
-    WaitingForDependency,
-    WaitingForReplacement,
-    WaitingForRollout,
-    RollingOut,
-    Soaking,
-    AwaitingApproval,
-    WaitingForWave,
-    DiffFound,
-    RemovalPending,
-    HubReadFailed,
-    Unreachable,
-    Pending,
-    Unhealthy,
-    OutcomeUnknown,
-    NotAvailable,
+/// Declares [`Reason`]: each with its class, and the next step for a user who meets it.
+macro_rules! reasons {
+    ($($name:ident($class:ident) $next_step:literal,)*) => {
+        /// Within a class, an earlier one needs attention first.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Display)]
+        pub enum Reason { $($name,)* }
+
+        impl Reason {
+            pub fn class(self) -> Class {
+                match self { $(Self::$name => Class::$class,)* }
+            }
+
+            pub fn next_step(self) -> &'static str {
+                match self { $(Self::$name => $next_step,)* }
+            }
+        }
+    };
+}
+
+reasons! {
+    InvalidSpec(User) "correct what the cause names",
+    TooLarge(User) "correct what the cause names",
+    ActorParked(User) "read the operator's log, and report the failure",
+    Suspended(Waiting) "run `fleetsync resume` on the object or the member",
+    NoClusterSelected(User) "correct spec.placement, or register the member",
+    NamespaceNotFederated(User) "create a FederatedNamespace with the name of the namespace",
+    ClusterNotFound(User) "correct spec.placement, or register the member",
+    NotEnoughClusters(User) "correct spec.placement, or register the member",
+    ReplicasDoNotFit(User) "correct what the cause names",
+    SelectFailed(User) "correct what the cause names",
+    DependencyCycle(User) "correct what the cause names",
+    HealthRuleFailed(User) "correct what the cause names",
+    RolloutFailed(User) "correct the spec, undo the edit, or approve the id that the cause gives",
+    RolledBack(User) "correct the spec, undo the edit, or approve the id that the cause gives",
+    Pinned(User) "run `fleetsync rollback --undo` to let the edit go out",
+    StageUntested(User) "give the stage a cluster that runs the workload, or approve the id that the cause gives",
+    RevisionUnavailable(User) "restore what the cause names, let the operator create, list and delete Secrets in its namespace, or roll out anew",
+    NotAllowed(User) "leave the member out of spec.placement, or have an administrator admit the namespace",
+    OverrideFailed(User) "correct what the cause names",
+    Conflict(User) "adopt the resource, make its owners agree, or omit it for this cluster",
+    ApplyRejected(User) "correct the manifest, or the member's policy or roles",
+    WrongScope(User) "correct what the cause names",
+    VersionNotServed(User) "set apiVersion with an override for this cluster",
+    RemovalRejected(User) "lift what refuses the removal, or list the resource in spec.deletion.keep",
+    RemovalHeld(User) "undo the change, or approve the id that the cause gives",
+    WatchFailed(Transient) "let the member's credential list and watch the kind",
+    MemberError(Transient) "check the member; fleetsync carries on by itself when it answers",
+    KindNotServed(Waiting) "install the kind's CRD on the member, or add it to the manifests",
+    NamespaceNotReady(Waiting) "create the namespace, or wait until its deletion ends",
+    Terminating(Waiting) "wait, or clear what the cause names",
+    Contested(Waiting) "stop what changes the field, or list it in spec.apply.ignore",
+    WaitingForSource(Waiting) "create the resource on the hub, or take it out of spec.select",
+    WaitingForDependency(Waiting) "run `fleetsync why` on the object that the cause names",
+    WaitingForReplacement(Waiting) "look at the clusters that are picked",
+    WaitingForRollout(Waiting) "wait for the rollout; `fleetsync status` shows its stages",
+    RollingOut(Waiting) "wait for the rollout; `fleetsync status` shows its stages",
+    Soaking(Waiting) "wait for the rollout; `fleetsync status` shows its stages",
+    AwaitingApproval(Waiting) "approve the id that the cause gives",
+    WaitingForWave(Waiting) "look at the resource on the member",
+    DiffFound(Waiting) "read status.diffed, and set spec.apply.mode to Enforce to apply it",
+    RemovalPending(Waiting) "wait, or clear what the cause names",
+    HubReadFailed(Waiting) "check the hub, its CRDs and the operator's roles there",
+    Unreachable(Waiting) "check the member; fleetsync carries on by itself when it answers",
+    Pending(Waiting) "wait, or clear what the cause names",
+    Unhealthy(User) "look at the resource on the member",
+    OutcomeUnknown(User) "check what the Job did; changing its manifest runs it again",
+    NotAvailable(Waiting) "look at the resource on the member",
 }
 
 /// What it takes to get past a failure.
@@ -71,122 +90,13 @@ pub enum Class {
 }
 
 impl Reason {
-    pub fn class(self) -> Class {
-        match self {
-            Self::WatchFailed | Self::MemberError => Class::Transient,
-            Self::Suspended
-            | Self::KindNotServed
-            | Self::NamespaceNotReady
-            | Self::Terminating
-            | Self::Contested
-            | Self::WaitingForSource
-            | Self::WaitingForDependency
-            | Self::WaitingForReplacement
-            | Self::WaitingForRollout
-            | Self::RollingOut
-            | Self::Soaking
-            | Self::AwaitingApproval
-            | Self::WaitingForWave
-            | Self::DiffFound
-            | Self::RemovalPending
-            | Self::HubReadFailed
-            | Self::Unreachable
-            | Self::Pending
-            | Self::NotAvailable => Class::Waiting,
-            Self::InvalidSpec
-            | Self::TooLarge
-            | Self::ActorParked
-            | Self::NoClusterSelected
-            | Self::NamespaceNotFederated
-            | Self::ClusterNotFound
-            | Self::NotEnoughClusters
-            | Self::ReplicasDoNotFit
-            | Self::SelectFailed
-            | Self::DependencyCycle
-            | Self::HealthRuleFailed
-            | Self::RolloutFailed
-            | Self::RolledBack
-            | Self::Pinned
-            | Self::StageUntested
-            | Self::RevisionUnavailable
-            | Self::NotAllowed
-            | Self::OverrideFailed
-            | Self::Conflict
-            | Self::ApplyRejected
-            | Self::WrongScope
-            | Self::VersionNotServed
-            | Self::RemovalRejected
-            | Self::RemovalHeld
-            | Self::OutcomeUnknown
-            | Self::Unhealthy => Class::User,
-        }
-    }
-
     /// True when the copy is as rendered, and only its health is in question.
     pub fn is_about_health(self) -> bool {
         matches!(self, Self::Unhealthy | Self::HealthRuleFailed | Self::OutcomeUnknown | Self::NotAvailable)
     }
 
-    pub fn next_step(self) -> &'static str {
-        match self {
-            Self::InvalidSpec
-            | Self::TooLarge
-            | Self::OverrideFailed
-            | Self::WrongScope
-            | Self::ReplicasDoNotFit
-            | Self::SelectFailed
-            | Self::DependencyCycle
-            | Self::HealthRuleFailed => "correct what the cause names",
-            Self::NoClusterSelected | Self::ClusterNotFound | Self::NotEnoughClusters => {
-                "correct spec.placement, or register the member"
-            }
-            Self::NamespaceNotFederated => "create a FederatedNamespace with the name of the namespace",
-            Self::NotAllowed => "leave the member out of spec.placement, or have an administrator admit the namespace",
-            Self::WaitingForSource => "create the resource on the hub, or take it out of spec.select",
-            Self::WaitingForDependency => "run `fleetsync why` on the object that the cause names",
-            Self::WaitingForReplacement => "look at the clusters that are picked",
-            Self::RolloutFailed | Self::RolledBack => {
-                "correct the spec, undo the edit, or approve the id that the cause gives"
-            }
-            Self::Pinned => "run `fleetsync rollback --undo` to let the edit go out",
-            Self::StageUntested => {
-                "give the stage a cluster that runs the workload, or approve the id that the cause gives"
-            }
-            Self::RevisionUnavailable => {
-                "restore what the cause names, let the operator create, list and delete Secrets in its namespace, or roll out anew"
-            }
-            Self::AwaitingApproval => "approve the id that the cause gives",
-            Self::WaitingForRollout | Self::RollingOut | Self::Soaking => {
-                "wait for the rollout; `fleetsync status` shows its stages"
-            }
-            Self::ActorParked => "read the operator's log, and report the failure",
-            Self::Suspended => "run `fleetsync resume` on the object or the member",
-            Self::Conflict => "adopt the resource, make its owners agree, or omit it for this cluster",
-            Self::ApplyRejected => "correct the manifest, or the member's policy or roles",
-            Self::VersionNotServed => "set apiVersion with an override for this cluster",
-            Self::RemovalRejected => "lift what refuses the removal, or list the resource in spec.deletion.keep",
-            Self::RemovalHeld => "undo the change, or approve the id that the cause gives",
-            Self::WatchFailed => "let the member's credential list and watch the kind",
-            Self::MemberError | Self::Unreachable => "check the member; fleetsync carries on by itself when it answers",
-            Self::HubReadFailed => "check the hub, its CRDs and the operator's roles there",
-            Self::KindNotServed => "install the kind's CRD on the member, or add it to the manifests",
-            Self::NamespaceNotReady => "create the namespace, or wait until its deletion ends",
-            Self::Contested => "stop what changes the field, or list it in spec.apply.ignore",
-            Self::DiffFound => "read status.diffed, and set spec.apply.mode to Enforce to apply it",
-            Self::OutcomeUnknown => "check what the Job did; changing its manifest runs it again",
-            Self::Unhealthy | Self::NotAvailable | Self::WaitingForWave => "look at the resource on the member",
-            Self::Terminating | Self::RemovalPending | Self::Pending => "wait, or clear what the cause names",
-        }
-    }
-
     pub fn parse(name: &str) -> Option<Self> {
         Self::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(name)).ok()
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 
@@ -206,14 +116,6 @@ impl Failure {
         Self { resource: Some(resource.clone()), ..Self::new(reason, message) }
     }
 
-    pub fn not_adopted(resource: &ResourceId, path: &str) -> Self {
-        Self::of(
-            resource,
-            Reason::Conflict,
-            format!("it is not adopted, because {path} differs: make it match, or adopt Always"),
-        )
-    }
-
     pub fn invalid(field: impl fmt::Display, problem: impl fmt::Display) -> Self {
         Self::new(Reason::InvalidSpec, format!("{field}: {problem}"))
     }
@@ -230,12 +132,9 @@ impl fmt::Display for Failure {
 
 /// Makes text from elsewhere safe for a log line or a terminal, in at most `max_bytes`.
 pub fn one_line(text: &str, max_bytes: usize) -> String {
-    let (kept, ellipsis) = if text.len() > max_bytes {
-        (&text[..text.floor_char_boundary(max_bytes.saturating_sub(3))], "...")
-    } else {
-        (text, "")
-    };
-    kept.replace(char::is_control, " ") + ellipsis
+    let is_cut = text.len() > max_bytes;
+    let kept = if is_cut { &text[..text.floor_char_boundary(max_bytes.saturating_sub(3))] } else { text };
+    kept.replace(char::is_control, " ") + if is_cut { "..." } else { "" }
 }
 
 /// "a, b, c and 4 more".

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use derive_more::AsRef;
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -50,6 +51,10 @@ impl Metadata {
         self.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).cloned().collect()
     }
 
+    pub fn object_id(&self, kind: ObjectKind) -> ObjectId {
+        ObjectId { kind, namespace: self.namespace.as_deref().map(Into::into), name: self.name.as_str().into() }
+    }
+
     /// Reads the metadata of any resource.
     pub fn decode(json: &str) -> serde_json::Result<Self> {
         Ok(serde_json::from_str::<Envelope<'_>>(json)?.metadata)
@@ -72,29 +77,22 @@ pub(crate) fn decode<T: DeserializeOwned>(field: &str, raw: Option<&RawValue>) -
         let path = crate::failure::one_line(error.path().to_string().trim_matches('.'), 200);
         let cause = error.inner().to_string();
         let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
-        Failure::invalid(
-            format!("{field}.{path}").trim_end_matches('.'),
-            format_args!("{cause}. Correct it, or run the release of fleetsync that wrote it"),
-        )
+        let problem = format!("{cause}. Correct it, or run the release of fleetsync that wrote it");
+        Failure::invalid(format!("{field}.{path}").trim_end_matches('.'), problem)
     })
 }
 
 /// A federated object of any kind.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, AsRef)]
 pub struct HubObject {
     pub id: ObjectId,
+    #[as_ref]
     pub metadata: Metadata,
     /// An error if the spec or the status cannot be read. Nothing may then be done on its behalf.
     pub spec: Result<Arc<FederatedSpec>, Failure>,
     pub status: FederatedStatus,
     /// What a foreign kind holds. Its `spec` above then has only its approvals.
     pub dialect: Extension,
-}
-
-impl AsRef<Metadata> for HubObject {
-    fn as_ref(&self) -> &Metadata {
-        &self.metadata
-    }
 }
 
 impl HubObject {
@@ -126,12 +124,7 @@ impl HubObject {
         status.conditions.shrink_to_fit();
         status.clusters.shrink_to_fit();
         status.inventory.shrink_to_fit();
-        let id = ObjectId {
-            kind,
-            namespace: metadata.namespace.as_deref().map(Into::into),
-            name: metadata.name.as_str().into(),
-        };
-        Ok(Self { id, metadata, spec, status, dialect: Extension::default() })
+        Ok(Self { id: metadata.object_id(kind), metadata, spec, status, dialect: Extension::default() })
     }
 
     /// Most versions differ from the one before in their status alone, and the actors hold on to a spec.
@@ -147,9 +140,7 @@ impl HubObject {
 
     /// Whether its status says that this generation is in place everywhere.
     pub fn is_ready(&self) -> bool {
-        let ready = conditions::find(&self.status.conditions, "Ready");
-        let is_current = |ready: &&Condition| ready.observed_generation == Some(self.metadata.generation);
-        ready.filter(is_current).is_some_and(|ready| ready.status == "True") && !self.is_deleting()
+        conditions::is_ready(&self.status.conditions, self.metadata.generation) && !self.is_deleting()
     }
 
     pub fn selects(&self) -> bool {
@@ -183,8 +174,9 @@ impl HubObject {
 }
 
 /// A `MemberCluster`, or what stands for one in another dialect.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, AsRef)]
 pub struct MemberRecord {
+    #[as_ref]
     pub metadata: Metadata,
     pub spec: Result<MemberSpec, Failure>,
     pub status: MemberStatus,
@@ -207,22 +199,11 @@ pub struct Waivers {
     pub validity_period: bool,
 }
 
-impl AsRef<Metadata> for MemberRecord {
-    fn as_ref(&self) -> &Metadata {
-        &self.metadata
-    }
-}
-
 impl MemberRecord {
     pub fn decode(json: &str) -> serde_json::Result<Self> {
         let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
-        Ok(Self {
-            metadata,
-            spec: decode("spec", spec),
-            status: decode("status", status).unwrap_or_default(),
-            endpoint: None,
-            dialect: Extension::default(),
-        })
+        let (spec, status) = (decode("spec", spec), decode("status", status).unwrap_or_default());
+        Ok(Self { metadata, spec, status, endpoint: None, dialect: Extension::default() })
     }
 
     pub fn readiness(&self) -> Readiness {

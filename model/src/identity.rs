@@ -2,6 +2,7 @@
 
 use std::{borrow::Borrow, fmt, sync::Arc};
 
+use derive_more::{Display, From};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -9,7 +10,8 @@ pub const API_VERSION: &str = "fleetsync.dev/v1";
 pub const FINALIZER: &str = "fleetsync.dev/cleanup";
 
 /// The name of a `MemberCluster`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, From)]
+#[from(&str)]
 pub struct ClusterName(Arc<str>);
 
 impl ClusterName {
@@ -18,21 +20,9 @@ impl ClusterName {
     }
 }
 
-impl From<&str> for ClusterName {
-    fn from(name: &str) -> Self {
-        Self(name.into())
-    }
-}
-
 impl Borrow<str> for ClusterName {
     fn borrow(&self) -> &str {
         &self.0
-    }
-}
-
-impl fmt::Display for ClusterName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 
@@ -43,13 +33,12 @@ pub struct HubId(Arc<str>);
 impl HubId {
     pub fn parse(id: &str) -> Result<Self, &'static str> {
         let edge = |c: char| c.is_ascii_alphanumeric();
-        let valid = id.len() <= 63
+        let is_valid = id.len() <= 63
             && id.starts_with(edge)
             && id.ends_with(edge)
             && id.chars().all(|c| edge(c) || "-_.".contains(c));
-        valid
-            .then(|| Self(id.into()))
-            .ok_or("a hub id is 1 to 63 letters, digits, '-', '_' or '.', and starts and ends with a letter or digit")
+        let rule = "a hub id is 1 to 63 letters, digits, '-', '_' or '.', and starts and ends with a letter or digit";
+        is_valid.then(|| Self(id.into())).ok_or(rule)
     }
 
     pub fn as_str(&self) -> &str {
@@ -122,24 +111,17 @@ impl ObjectKind {
 }
 
 /// A federated object, by name. Its text form is what copies record as their owner.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{}/{}", kind.name(), qualified(namespace, name))]
 pub struct ObjectId {
     pub kind: ObjectKind,
     pub namespace: Option<Arc<str>>,
     pub name: Arc<str>,
 }
 
-impl fmt::Display for ObjectId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.namespace {
-            Some(namespace) => write!(f, "{}/{namespace}/{}", self.kind.name(), self.name),
-            None => write!(f, "{}/{}", self.kind.name(), self.name),
-        }
-    }
-}
-
 /// A resource on a member. The API version is left out, so changing it prunes nothing.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema, Display)]
+#[display("{kind} {}", qualified(namespace, name))]
 pub struct ResourceId {
     /// The API group; absent for the core group.
     #[serde(default, skip_serializing_if = "str::is_empty")]
@@ -171,13 +153,8 @@ impl ResourceId {
     }
 }
 
-impl fmt::Display for ResourceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.namespace {
-            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
-            None => write!(f, "{} {}", self.kind, self.name),
-        }
-    }
+fn qualified(namespace: &Option<Arc<str>>, name: &str) -> impl fmt::Display {
+    fmt::from_fn(move |f| namespace.iter().try_for_each(|namespace| write!(f, "{namespace}/")).and(f.write_str(name)))
 }
 
 /// Splits an `apiVersion` into group and version.
@@ -195,7 +172,8 @@ pub fn is_older(a: &str, b: &str) -> bool {
 }
 
 /// The first 128 bits of the SHA-256 of compact JSON with sorted keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{}", hex::encode(_0))]
 pub struct Digest([u8; 16]);
 
 impl Digest {
@@ -216,12 +194,6 @@ impl Digest {
 
     pub fn short(self) -> String {
         hex::encode(&self.0[..4])
-    }
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
     }
 }
 

@@ -8,37 +8,14 @@ use serde_json::{Value, json};
 
 use crate::api::Override;
 
-#[derive(Deserialize)]
-struct Resource {
-    metadata: Metadata,
-}
-
-#[derive(Deserialize)]
-struct Metadata {
-    annotations: Annotations,
-}
-
-#[derive(Deserialize)]
-struct Annotations {
-    #[serde(rename = "kubectl.kubernetes.io/last-applied-configuration")]
-    last_applied: String,
-}
-
-#[derive(Deserialize)]
-struct Applied {
-    spec: Spec,
-}
-
-#[derive(Deserialize)]
-struct Spec {
-    overrides: Vec<Override>,
-}
+pub const ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// `object` is the whole hub object. An override that has been edited since by other means stays as it is.
 pub fn restore_nulls(overrides: &mut [Override], object: &str) {
     let written = || {
-        let Resource { metadata } = serde_json::from_str(object).ok()?;
-        Some(serde_json::from_str::<Applied>(&metadata.annotations.last_applied).ok()?.spec.overrides)
+        let object: Value = serde_json::from_str(object).ok()?;
+        let file: Value = serde_json::from_str(object["metadata"]["annotations"][ANNOTATION].as_str()?).ok()?;
+        Vec::<Override>::deserialize(&file["spec"]["overrides"]).ok()
     };
     let mut written = if overrides.is_empty() { Vec::new() } else { written().unwrap_or_default() };
     let mut as_stored: Vec<_> = written.iter().map(|rule| without_nulls(json!(rule))).collect();
@@ -55,8 +32,7 @@ fn without_nulls(value: Value) -> Value {
     match value {
         Value::Object(fields) => fields
             .into_iter()
-            .filter(|(_, field)| !field.is_null())
-            .map(|(key, field)| (key, without_nulls(field)))
+            .filter_map(|(key, field)| (!field.is_null()).then(|| (key, without_nulls(field))))
             .collect(),
         Value::Array(items) => items.into_iter().map(without_nulls).collect(),
         scalar => scalar,

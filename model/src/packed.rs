@@ -1,9 +1,12 @@
 //! JSON that is kept for long and seldom read. As text it takes a fraction of the memory of a tree.
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::borrow::Borrow;
+
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Value", into = "Value")]
 pub struct Packed(Box<str>);
 
 impl Packed {
@@ -13,20 +16,14 @@ impl Packed {
     }
 }
 
-impl From<&Value> for Packed {
-    fn from(value: &Value) -> Self {
-        Self(value.to_string().as_str().into())
+impl<V: Borrow<Value>> From<V> for Packed {
+    fn from(value: V) -> Self {
+        Self(value.borrow().to_string().as_str().into())
     }
 }
 
-impl Serialize for Packed {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.unpack().serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Packed {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self::from(&Value::deserialize(deserializer)?))
+impl From<Packed> for Value {
+    fn from(packed: Packed) -> Self {
+        packed.unpack()
     }
 }

@@ -102,7 +102,7 @@ impl Pass {
         let (order, unapplied) = (self.order.clone(), self.outcome.report.failures.clone());
         let (mut removals, mut settling) = (Vec::new(), None);
         for (id, disposal) in &order.remove {
-            if self.outcome.memory.gone.contains(id) {
+            if self.outcome.memory.unwanted.gone.contains(id) {
                 continue;
             }
             // It holds up no other removal, or a steady stream of them would never end.

@@ -33,7 +33,7 @@ impl Pass {
             order_id: self.order_id,
             copy,
             disposal: if let Attempt::Remove(disposal) = attempt { disposal } else { Disposal::Delete },
-            spared: &self.outcome.memory.spared,
+            spared: &self.outcome.memory.unwanted.spared,
             waits_for,
         }
     }

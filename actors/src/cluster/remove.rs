@@ -30,7 +30,7 @@ impl Pass {
         if let Err(mut error) = outcome {
             let disposal = self.removal(id, Attempt::Remove(disposal), None).disposal(&self.services.store.lock());
             let memory = &mut self.outcome.memory;
-            let tries = memory.failed_unmarks.entry(id.clone()).or_default();
+            let tries = memory.unwanted.failed_unmarks.entry(id.clone()).or_default();
             if !abandons(&error, self.order.policy.author, disposal, tries) {
                 let failure = error.failure_mut();
                 if failure.reason == Reason::RemovalRejected && self.object.kind.is_native() {
@@ -39,11 +39,11 @@ impl Pass {
                 }
                 return Err(error);
             }
-            memory.abandoned.insert(id.clone());
-            memory.spared.insert(id.clone());
+            memory.unwanted.abandoned.insert(id.clone());
+            memory.unwanted.spared.insert(id.clone());
         }
         if self.absence_is_proof && !self.outcome.unanswered_create {
-            self.outcome.memory.gone.insert(id.clone());
+            self.outcome.memory.unwanted.gone.insert(id.clone());
         } else {
             self.outcome.absence_unproven = true;
         }
@@ -60,7 +60,7 @@ impl Pass {
 
     /// The manifest is gone, so after a restart only the copy knows its wave.
     pub(super) async fn wave_of(&mut self, id: &ResourceId) -> Result<i32, Failure> {
-        if let Some(&wave) = self.outcome.memory.waves.get(id) {
+        if let Some(&wave) = self.outcome.memory.unwanted.waves.get(id) {
             return Ok(wave);
         }
         let read = match self.stored_kind(id).await {
@@ -68,7 +68,9 @@ impl Pass {
             other => other.map(|_| None),
         };
         match read.map_err(|error| error.about(id, Reason::RemovalRejected)) {
-            Ok(live) => Ok(*self.outcome.memory.waves.entry(id.clone()).or_insert(live.map_or(0, |live| live.wave))),
+            Ok(live) => {
+                Ok(*self.outcome.memory.unwanted.waves.entry(id.clone()).or_insert(live.map_or(0, |live| live.wave)))
+            }
             Err(ReconcileError::Pass(failure)) => Err(failure),
             // Its removal will fail in the same way. Going first, it holds up the rest.
             Err(ReconcileError::Resource(_) | ReconcileError::Unauthorised(_)) => Ok(i32::MAX),
@@ -95,7 +97,7 @@ impl Pass {
             let Some(live) = live else { return Ok(()) };
             let decide = |disposal, heir| removal_step(owner, &policy.deletion, &live, disposal, heir);
             let Some(permit) = self.permit(&live, attempt, wait.as_ref(), decide).await? else {
-                self.outcome.memory.spared.insert(id.clone());
+                self.outcome.memory.unwanted.spared.insert(id.clone());
                 return Ok(());
             };
             let (what, is_kept) = match permit.step() {
@@ -107,7 +109,7 @@ impl Pass {
             match self.call(self.removal_request(&kind, id, permit)).await {
                 Ok(_) => {
                     tracing::info!(resource = %id, "{what}");
-                    self.outcome.memory.kept.extend(is_kept.then(|| id.clone()));
+                    self.outcome.memory.unwanted.kept.extend(is_kept.then(|| id.clone()));
                 }
                 Err(ApiError::PermitLapsed) => self.outcome.memory.awaiting_permit = Some((attempt, live)),
                 Err(ApiError::Refused(status)) if status.code == 404 || refusal::is_stale(&status) => {}

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, hash::Hash, sync::Arc};
 
+use derive_more::AsRef;
 use fleetsync_model::{
     hub::{HubObject, Metadata},
     kubefed::{self, FederatedType, Limit, api::Preference},
@@ -22,7 +23,9 @@ use crate::{
 /// The name of the watch of FederatedNamespaces for their placement. Their propagation has another.
 pub const LIMITS: &str = "FederatedNamespacePlacement";
 
+#[derive(AsRef)]
 struct PreferenceObject {
+    #[as_ref]
     metadata: Metadata,
     /// `None` if it cannot be read.
     spec: Option<Arc<Preference>>,
@@ -42,12 +45,6 @@ impl PreferenceObject {
 
     fn key(&self) -> super::NamespacedName {
         (self.metadata.namespace.as_deref().unwrap_or_default().into(), self.metadata.name.as_str().into())
-    }
-}
-
-impl AsRef<Metadata> for PreferenceObject {
-    fn as_ref(&self) -> &Metadata {
-        &self.metadata
     }
 }
 

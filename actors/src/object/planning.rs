@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use actix::{AsyncContext, Context, fut::wrap_future};
+use derive_where::derive_where;
 use fleetsync_model::{
     dialect::HubWrite,
     object::{self, Leftovers, Planned},
@@ -60,13 +61,8 @@ impl Host<'_> {
 }
 
 /// Work in the background. Dropping this cancels it.
+#[derive_where(Default)]
 pub struct Job<T>(Option<RemoteHandle<T>>);
-
-impl<T> Default for Job<T> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
 
 impl<T: 'static> Job<T> {
     pub fn is_running(&self) -> bool {

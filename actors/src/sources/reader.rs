@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use derive_more::From;
 use fleetsync_model::{
     api::{FederatedSpec, Target},
     failure::{Failure, Reason},
@@ -41,16 +42,12 @@ pub struct Selection {
     pub sources: BTreeMap<ResourceId, Source>,
 }
 
+#[derive(From)]
 pub enum SelectError {
+    #[from]
     Failed(Failure),
     /// The hub did not answer, so what was selected before stands.
     Unanswered(ApiError),
-}
-
-impl From<Failure> for SelectError {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
 }
 
 impl From<ApiError> for SelectError {

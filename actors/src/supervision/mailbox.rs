@@ -13,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use derive_where::derive_where;
 use fleetsync_model::{failure::one_line, view::ActorState};
 use futures::Stream;
 use parking_lot::Mutex;
@@ -58,6 +59,7 @@ struct Mailbox<M: KeyedMessage> {
     meters: MailboxMeters,
 }
 
+#[derive_where(Default)]
 struct State<M: KeyedMessage> {
     queue: BTreeMap<u64, (M, Instant)>,
     places: HashMap<M::Key, u64>,
@@ -72,27 +74,12 @@ struct State<M: KeyedMessage> {
 
 pub fn mailbox<M: KeyedMessage>(meters: MailboxMeters) -> (Address<M>, Inbox<M>) {
     meters.actors.inc();
-    let state = State {
-        queue: BTreeMap::new(),
-        places: HashMap::new(),
-        sent: 0,
-        taken: 0,
-        handling: false,
-        closed: false,
-        waker: None,
-        error: None,
-    };
-    let mailbox = Arc::new(Mailbox { state: Mutex::new(state), meters });
+    let mailbox = Arc::new(Mailbox { state: Mutex::default(), meters });
     (Address(mailbox.clone()), Inbox(mailbox))
 }
 
+#[derive_where(Clone)]
 pub struct Address<M: KeyedMessage>(Arc<Mailbox<M>>);
-
-impl<M: KeyedMessage> Clone for Address<M> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
 
 impl<M: KeyedMessage> Address<M> {
     /// A message for an actor that is gone is dropped: its successor is told everything afresh.

@@ -1,8 +1,10 @@
+use macro_rules_attribute::apply;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Target, federated::is_default};
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Apply {
@@ -13,15 +15,12 @@ pub struct Apply {
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopt: Adopt,
     /// Fields that are set when a copy is created, and are the member's from then on.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub ignore: Vec<Ignore>,
     /// Resources that may be deleted and created again when an immutable field changes.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub recreate: Vec<Target>,
     /// The service account on the member to act as, in this object's namespace. A ClusterFederatedObject writes NAMESPACE/NAME.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 317), pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub service_account_name: Option<String>,
 }
@@ -44,13 +43,14 @@ pub enum Adopt {
     KubeFed,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ignore {
     /// The resources; absent, all of them.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<Target>,
     /// JSON Pointers into the manifest, such as `/spec/replicas`.
     #[schemars(length(min = 1, max = 100), inner(length(max = 1024), pattern("^/")))]
+    #[serde_with(skip_apply)]
     pub paths: Vec<String>,
 }

@@ -1,4 +1,5 @@
 use kube::CustomResource;
+use macro_rules_attribute::apply;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -46,6 +47,7 @@ federated_kind!(
 );
 
 /// What goes where.
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -53,35 +55,28 @@ federated_kind!(
 ]))]
 pub struct FederatedSpec {
     /// Whole resources of any kind; the hub need not know the kind. One that is dropped from this list is removed from the members.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "manifests_schema")]
     pub manifests: Option<Vec<Packed>>,
     /// Ordinary resources on the hub, which are followed as they change.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 100))]
     pub select: Vec<Select>,
     /// The clusters that get the resources. Give exactly one of `all`, `clusters` and `selector`.
     pub placement: Placement,
     /// Per-cluster changes to the manifests, applied in order.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
     pub overrides: Vec<Override>,
     /// How copies are written, and how they live with the member's own controllers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub apply: Apply,
     /// Sends a change out in stages and batches, gated on health. Absent, it goes everywhere at once, and no history is kept.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
     /// When a copy counts as available or failed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub health: Vec<HealthRule>,
     /// Objects that must be Available on a cluster before a new revision of this one goes there.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub depends_on: Vec<Dependency>,
     /// Values to copy from each cluster into `status.clusters[].feedback`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
     pub feedback: Vec<Feedback>,
     /// Writes the copies' status onto the selected resources: per cluster as an `Annotation`, or summed as their `Status`. Defaults to `None`.
@@ -91,19 +86,17 @@ pub struct FederatedSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub deletion: Deletion,
     /// Stops every write and delete on the members, deletion of this object included, until it is unset.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub suspend: bool,
     /// Stops every write and delete for this object on these clusters.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 5000), inner(length(min = 1, max = 253)))]
     pub suspend_on: Vec<String>,
     /// The ids of held removals, and of stages as STAGE@REVISION, that may go ahead.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), inner(length(max = 128)))]
     pub approvals: Vec<String>,
 }
 
 /// One change, for the clusters that `clusters` or `selector` picks; with neither, for all. In `jsonPatch` and `merge`, `${cluster.name}`, `${cluster.labels.KEY}` and `${cluster.values.KEY}` are expanded.
+#[apply(omit_empty)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -115,28 +108,23 @@ pub struct FederatedSpec {
 ]))]
 pub struct Override {
     /// Members by name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 5000), inner(length(min = 1, max = 253)))]
     pub clusters: Option<Vec<String>>,
     /// Members by label.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
     /// The manifests to change; absent, all of them. A target that matches none is an error.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<Target>,
     /// JSON Patch (RFC 6902) operations.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 100))]
     pub json_patch: Option<Vec<PatchOperation>>,
     /// A merge patch (RFC 7386), except that lists of named items merge by name. `{$patch: delete}` removes a key, as null does.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object_schema")]
     pub merge: Option<Map<String, Value>>,
     /// Leaves the manifests out on these clusters.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub omit: Option<bool>,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -149,11 +137,10 @@ pub struct PatchOperation {
     #[schemars(length(max = 1024), pattern("^/"))]
     pub path: String,
     /// The JSON Pointer that `move` and `copy` read.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024), pattern("^/"))]
     pub from: Option<String>,
     /// The value for `add`, `replace` and `test`.
-    #[serde(default, deserialize_with = "null_is_a_value", skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "null_is_a_value")]
     #[schemars(schema_with = "any_value_schema")]
     pub value: Option<Value>,
 }
@@ -169,6 +156,7 @@ pub enum PatchOp {
     Test,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Deletion {
@@ -179,15 +167,12 @@ pub struct Deletion {
     #[serde(default, skip_serializing_if = "is_default")]
     pub propagation_policy: Propagation,
     /// Passed to the member with each delete.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub grace_period_seconds: Option<i32>,
     /// Resources that are never deleted. Namespaces, CRDs, PersistentVolumeClaims and PersistentVolumes are kept without being listed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub keep: Vec<Target>,
     /// Resources to delete although their kind is kept by default, or they were adopted. `keep` wins over this.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub also_delete: Vec<Target>,
 }
@@ -213,7 +198,7 @@ impl FederatedSpec {
     }
 }
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -237,7 +222,7 @@ fn manifests_schema(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
-fn any_object_schema(_: &mut SchemaGenerator) -> Schema {
+pub(crate) fn any_object_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 

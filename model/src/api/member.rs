@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use kube::CustomResource;
+use macro_rules_attribute::apply;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, Selector, federated::is_default};
 
 /// How to reach a member, and what overrides may know about it.
+#[apply(omit_empty)]
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "fleetsync.dev",
@@ -39,42 +41,33 @@ use super::{Condition, Selector, federated::is_default};
 ]))]
 pub struct MemberSpec {
     /// The Secret on the hub that holds the member's kubeconfig. It may name no command and no file.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kubeconfig_secret_ref: Option<SecretRef>,
     /// A ClusterProfile on the hub, whose access provider is used with the credential provider of the same name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_profile_ref: Option<ProfileRef>,
     /// Names a `[credential_providers.NAME]` in the operator's settings, which then supplies the credential.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub credential_provider: Option<String>,
     /// The UID of the member's kube-system namespace. Absent, it is pinned at first contact. Set it to accept a rebuilt cluster.
-    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "clusterID")]
     #[schemars(length(min = 1, max = 63))]
     pub cluster_id: Option<String>,
     /// Keeps objects off this member unless they tolerate the key.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub taints: Vec<Taint>,
     /// Under `tenancy.enforce`, the hub namespaces whose FederatedObjects may reach this member. Absent, none but the trusted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_namespaces: Option<AllowedNamespaces>,
     /// What a hub namespace is called on this member, such as `hub1-${namespace}`. It cannot be changed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 52), pattern(r"^([a-z0-9][-a-z0-9]*)?\$\{namespace\}([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace_template: Option<String>,
     /// What deleting this MemberCluster does to its copies. `Orphan`, the default, leaves them, and contacts nothing. `Delete` removes them first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_leave: OnLeave,
     /// Text for overrides, which read it as `${cluster.values.KEY}`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 256))]
     pub values: BTreeMap<String, String>,
     /// Stops every write and delete on this member. Differences are still reported.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub suspend: bool,
     /// The ids of held removals from this member that may go ahead.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), inner(length(max = 128)))]
     pub approvals: Vec<String>,
 }
@@ -103,18 +96,18 @@ pub enum Effect {
 }
 
 /// A namespace is admitted if it is named or selected.
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AllowedNamespaces {
     /// Namespaces by name.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 5000), inner(length(min = 1, max = 63)))]
     pub names: Vec<String>,
     /// Namespaces by their labels on the hub.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ProfileRef {
@@ -122,11 +115,11 @@ pub struct ProfileRef {
     #[schemars(length(min = 1, max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub name: String,
     /// Its namespace. Defaults to the operator's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: Option<String>,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretRef {
@@ -134,16 +127,15 @@ pub struct SecretRef {
     #[schemars(length(min = 1, max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub name: String,
     /// The Secret's namespace. Defaults to the operator's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: Option<String>,
     /// The key that holds the kubeconfig. Defaults to `kubeconfig`, or else Cluster API's `value`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub key: Option<String>,
 }
 
 /// What the operator last saw of the member.
+#[apply(omit_empty)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberStatus {
@@ -151,16 +143,13 @@ pub struct MemberStatus {
     #[serde(default)]
     pub observed_generation: i64,
     /// The version that the member's API server reports.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kubernetes_version: Option<String>,
     /// The UID of the member's kube-system namespace, which pins its identity.
-    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "clusterID")]
     pub cluster_id: Option<String>,
     /// The resource version of the kubeconfig Secret that `Ready` speaks of.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_version: Option<String>,
     /// `Ready` says whether the member answers its health probe. `ProfilePublished` is there when ClusterProfiles are published.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

@@ -1,5 +1,18 @@
 //! The `fleetsync.dev/v1` API. Doc comments on these types become the CRDs' descriptions.
 
+/// Leaves a struct's empty fields out when it is written, and takes an absent one as empty.
+macro_rules! omit_empty {
+    ($item:item) => {
+        #[serde_with::apply(
+                    Option => #[serde(default, skip_serializing_if = "Option::is_none")],
+                    Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],
+                    BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")],
+                    bool => #[serde(default, skip_serializing_if = "std::ops::Not::not")],
+                )]
+        $item
+    };
+}
+
 mod apply;
 mod federated;
 mod member;

@@ -1,8 +1,10 @@
+use macro_rules_attribute::apply;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Selector};
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -15,31 +17,25 @@ use super::{Effect, Selector};
 ]))]
 pub struct Placement {
     /// Every member, including those that join later. Can only be true.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub all: Option<bool>,
     /// Members by name. An empty list is no cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 5000), inner(length(min = 1, max = 253)))]
     pub clusters: Option<Vec<String>>,
     /// Members by label.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
     /// The taints that do not keep this object off a member.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub tolerations: Vec<Toleration>,
     /// Takes only some of the clusters that match. A cluster that is picked stays picked while it matches.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pick: Option<Pick>,
     /// Replaces a picked member that stays down. Absent, health never moves anything.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failover: Option<Failover>,
     /// Divides each workload's `spec.replicas` among the clusters. Absent, each gets the full count.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub divide_replicas: Vec<Share>,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Toleration {
@@ -47,10 +43,10 @@ pub struct Toleration {
     #[schemars(length(min = 1, max = 317))]
     pub key: String,
     /// Only taints with this effect; absent, both.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub effect: Option<Effect>,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Pick {
@@ -58,11 +54,9 @@ pub struct Pick {
     #[schemars(range(min = 1, max = 5000))]
     pub count: i32,
     /// A label of the members. Picks are spread over its values, and a member without it is left out.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 317))]
     pub spread_by: Option<String>,
     /// Among equals, the member with the highest sum of weights is picked.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub prefer: Vec<Preference>,
 }
@@ -85,22 +79,19 @@ pub struct Failover {
     pub after: String,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Share {
     /// The clusters; absent, all. The first entry that matches a cluster counts.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
     /// Each such cluster's weight. Defaults to 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 1_000_000))]
     pub weight: Option<i32>,
     /// The fewest replicas that each gets.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub min: Option<i32>,
     /// The most.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub max: Option<i32>,
 }

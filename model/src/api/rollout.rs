@@ -1,35 +1,34 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::Time, util::intstr::IntOrString};
+use macro_rules_attribute::apply;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Selector, federated::is_default};
 use crate::identity::ClusterName;
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Rollout {
     /// How many clusters are updated at a time: a count, or a percentage of those selected. Defaults to 25%, and is at least 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_unavailable: Option<IntOrString>,
     /// In order. A cluster belongs to the first that matches it, and the unmatched go last.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub stages: Vec<Stage>,
     /// How long an updated cluster may take to be Available. Defaults to 10m.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern("^([0-9]+(s|m|h))+$"))]
     pub timeout: Option<String>,
     /// `Halt`, the default, leaves the clusters as they are. `Rollback` returns them to the last good revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_failure: OnFailure,
     /// Holds the fleet at this earlier revision, as long as the rest of the spec is valid.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^[0-9a-f]{8}$"))]
     pub pin: Option<String>,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Stage {
@@ -37,14 +36,11 @@ pub struct Stage {
     #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
     /// Its clusters; absent, all that no earlier stage has.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
     /// How long its clusters must stay Available before the next stage starts, such as 10m.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern("^([0-9]+(s|m|h))+$"))]
     pub soak: Option<String>,
     /// Whether it starts only once `approvals` has NAME@REVISION.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub approval: bool,
 }
 
@@ -56,13 +52,13 @@ pub enum OnFailure {
 }
 
 /// All of a rollout's progress, so that a restart neither repeats nor skips anything.
+#[apply(omit_empty)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutStatus {
     /// The revision that is being rolled out.
     pub target: String,
     /// The last revision that passed every stage.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_good: Option<String>,
     /// Progressing, Soaking, AwaitingApproval, Halted, RolledBack or Complete.
     #[schemars(with = "String")]
@@ -70,26 +66,19 @@ pub struct RolloutStatus {
     /// What it is doing or waiting for.
     pub message: String,
     /// The id that would let it go on, if it is put in `approvals`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub awaits: Option<String>,
     /// The stages, in order.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageStatus>,
     /// The clusters that are to hold each revision. It is stored before any of them is written to.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, Vec<String>>")]
     pub assigned: BTreeMap<String, Vec<ClusterName>>,
     /// Since when an updated cluster has not been Available. `timeout` counts from here.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Time>,
     /// Since when the present stage has been soaking.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub soaking_since: Option<Time>,
     /// Where and why the target failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<RolloutFailure>,
     /// The revisions that are kept, oldest first: the last ten, and any in use.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<RevisionEntry>,
 }
 
@@ -105,15 +94,14 @@ pub enum Phase {
     Progressing,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StageStatus {
     /// The stage's name; `*` for the clusters that match none.
     pub name: String,
     /// Whether the target has passed it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub passed: bool,
     /// The revision that it has reached, which a new member of it gets.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     /// How many clusters it has.
     pub clusters: i32,
@@ -134,6 +122,7 @@ pub struct RolloutFailure {
     pub time: Time,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RevisionEntry {
     /// The revision.
@@ -141,10 +130,8 @@ pub struct RevisionEntry {
     /// When it last became the target.
     pub time: Time,
     /// Whether it has passed every stage.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub good: bool,
     /// Halted or RolledBack, if that is how its rollout had ended when another revision replaced it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub ended: Option<Phase>,
 }

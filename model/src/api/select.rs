@@ -1,9 +1,11 @@
+use macro_rules_attribute::apply;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Selector, Target, federated::is_default};
+use super::{Selector, Target};
 
 /// Resources on the hub: one by `name`, some by `selector`, or the `contentsOf` a namespace.
+#[apply(omit_empty)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -18,30 +20,23 @@ use super::{Selector, Target, federated::is_default};
 ]))]
 pub struct Select {
     /// Such as `apps/v1`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 317))]
     pub api_version: Option<String>,
     /// Such as `Deployment`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub kind: Option<String>,
     /// For a ClusterFederatedObject. Without it, a selector looks in every namespace.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub namespace: Option<String>,
     /// One resource. While it is missing, nothing is changed on any member.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub name: Option<String>,
     /// The resources of this kind with these labels.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
     /// Everything that a user put in this namespace.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub contents_of: Option<String>,
     /// Also takes the ConfigMaps, Secrets, service account and claims that these resources refer to.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub with_dependencies: bool,
 }
 
@@ -53,6 +48,7 @@ pub enum StatusBack {
     Status,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Dependency {
@@ -60,10 +56,8 @@ pub struct Dependency {
     #[schemars(length(min = 1, max = 253))]
     pub name: String,
     /// Defaults to this object's kind.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<DependencyKind>,
     /// For a ClusterFederatedObject that depends on a FederatedObject.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub namespace: Option<String>,
 }
@@ -75,6 +69,7 @@ pub enum DependencyKind {
 }
 
 /// Replaces the built-in rule. The expressions are CEL over a copy's `status`, `spec` and `metadata`.
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HealthRule {
@@ -84,7 +79,6 @@ pub struct HealthRule {
     #[schemars(length(min = 1, max = 1024))]
     pub healthy: String,
     /// True when the copy has failed. It is checked first.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub failed: Option<String>,
 }

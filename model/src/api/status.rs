@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use macro_rules_attribute::apply;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +9,7 @@ use super::{Condition, RolloutStatus, federated::is_default};
 use crate::identity::{ClusterName, ResourceId};
 
 /// How far the spec has reached the fleet.
+#[apply(omit_empty)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FederatedStatus {
@@ -15,50 +17,38 @@ pub struct FederatedStatus {
     #[serde(default)]
     pub observed_generation: i64,
     /// A hash of the manifests, the selected resources and the overrides.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     /// The same for what the spec holds and selects now, where that differs: under a pin, or with selected Secrets under a rollout.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub spec_revision: Option<String>,
     /// The shard that works on the object; absent for the main one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
     /// `Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted`, `StatusReturned` and `RemovalHeld` are there when they apply.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The progress of `spec.rollout`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutStatus>,
     /// Counts of clusters.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
     /// Every cluster that is selected or may still hold a copy.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<ClusterStatus>,
     /// What could not be done, grouped by cause.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<FailureGroup>,
     /// How many groups `failed` leaves out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub more_failed: i32,
     /// Fields of our copies that were changed on a member, and have not been put back.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drifted: Vec<DifferenceGroup>,
     /// How many groups `drifted` leaves out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub more_drifted: i32,
     /// What an apply would change, where none is made: under `ReportDiff`, on a suspended member, or for a refused adoption.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub diffed: Vec<DifferenceGroup>,
     /// How many groups `diffed` leaves out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub more_diffed: i32,
     /// The clusters that are losing this object, or lost it lately.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evictions: Vec<Eviction>,
     /// Every resource that may exist on a reached cluster. It is stored before the first write, and never truncated.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inventory: Vec<ResourceId>,
 }
 
@@ -76,6 +66,7 @@ pub struct Summary {
     pub unreachable: i32,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterStatus {
     /// The MemberCluster's name.
@@ -85,31 +76,22 @@ pub struct ClusterStatus {
     #[schemars(with = "String")]
     pub state: ClusterState,
     /// Whether fleetsync may have written to this cluster. Only a reached cluster can hold up a removal.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reached: bool,
     /// Whether all that the object has here was handed over by another object, and is not applied yet.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub inherited: bool,
     /// The revision that was last applied here in full.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     /// Whether `placement.pick` has chosen this cluster.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub picked: bool,
     /// Its share under `placement.divideReplicas`, over all workloads.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i64>,
     /// The values that `spec.feedback` asks for: text as it is, and anything else as JSON.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub feedback: BTreeMap<String, String>,
     /// The Jobs that have been started here.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<JobRun>,
     /// The cause of the state, unless all is well.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The cause in words.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }
 
@@ -145,24 +127,26 @@ pub enum ClusterState {
     Pending,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailureGroup {
     /// The kind of failure.
     pub reason: String,
     /// The resource, unless the failure concerns the whole cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<ResourceId>,
     /// The member's own error. For a Secret, only its reason and field paths.
     pub message: String,
     /// The clusters where it happened.
     #[schemars(with = "Vec<String>")]
+    #[serde_with(skip_apply)]
     pub clusters: Vec<ClusterName>,
     /// How many clusters `clusters` leaves out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub more_clusters: i32,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DifferenceGroup {
@@ -171,18 +155,16 @@ pub struct DifferenceGroup {
     /// A JSON Pointer to the field; `/` when the resource is missing.
     pub path: String,
     /// The value that the hub asks for, as JSON, unless it asks for none. A Secret's is hidden.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub hub_value: Option<String>,
     /// The value on the member, as JSON, unless it has none. A Secret's is hidden.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub member_value: Option<String>,
     /// The field manager that set the member's value.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub manager: Option<String>,
     /// When the field was first seen to differ.
     pub first_seen: Time,
     /// The clusters where it differs in this way.
     #[schemars(with = "Vec<String>")]
+    #[serde_with(skip_apply)]
     pub clusters: Vec<ClusterName>,
     /// How many clusters `clusters` leaves out.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -190,6 +172,7 @@ pub struct DifferenceGroup {
 }
 
 /// A Job that has been started on a cluster.
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct JobRun {
     /// The Job.
@@ -197,7 +180,7 @@ pub struct JobRun {
     /// The digest of the content that ran. The same content is not run again.
     pub content: String,
     /// The start of the `clusterID` that it ran on. A rebuilt cluster runs it again.
-    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "clusterID")]
     pub cluster_id: Option<String>,
     /// Started, Complete or Failed.
     #[schemars(with = "String")]
@@ -212,6 +195,7 @@ pub enum JobOutcome {
     Started,
 }
 
+#[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Eviction {
@@ -229,10 +213,8 @@ pub struct Eviction {
     /// How many clusters held the object then.
     pub out_of: i32,
     /// When the removal was allowed to start.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub released: Option<Time>,
     /// While it is held, the id to put in `approvals`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
 }
 

@@ -1,7 +1,6 @@
 //! The name of a shard.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::lease;
@@ -9,8 +8,9 @@ use crate::lease;
 const MAX_NAME_BYTES: usize = 30;
 
 /// The default is the main shard: it has the objects without the label, and keeps the members' status.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(try_from = "String")]
+#[display("{}", if _0.is_empty() { "the main shard".into() } else { format!("the shard {_0:?}") })]
 pub struct Shard(pub(crate) String);
 
 impl TryFrom<String> for Shard {
@@ -19,12 +19,6 @@ impl TryFrom<String> for Shard {
     fn try_from(name: String) -> Result<Self, Self::Error> {
         let is_valid = name.is_empty() || (name.len() <= MAX_NAME_BYTES && crate::identity::is_dns_label(&name));
         is_valid.then_some(Self(name)).ok_or("a shard's name is at most 30 lowercase letters, digits or inner '-'")
-    }
-}
-
-impl fmt::Display for Shard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_main() { f.write_str("the main shard") } else { write!(f, "the shard {:?}", self.0) }
     }
 }
 

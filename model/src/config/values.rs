@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use derive_more::Display;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_with::SerializeDisplay;
 
-use crate::identity::HubId;
+use crate::identity::{HubId, is_dns_label};
 
 /// A duration written like `"30s"`, from 1 ms to 24 h.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, SerializeDisplay)]
+#[display("{}", humantime::format_duration(*_0))]
 pub struct Span(pub Duration);
 
 impl Span {
@@ -17,12 +20,6 @@ impl Span {
 
     pub(super) const fn millis(n: u64) -> Self {
         Self(Duration::from_millis(n))
-    }
-}
-
-impl Serialize for Span {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&humantime::format_duration(self.0))
     }
 }
 
@@ -45,9 +42,7 @@ impl TryFrom<String> for Namespace {
     type Error = &'static str;
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
-        crate::identity::is_dns_label(&name)
-            .then_some(Self(name))
-            .ok_or("a namespace is 1 to 63 lowercase letters, digits or inner '-'")
+        is_dns_label(&name).then_some(Self(name)).ok_or("a namespace is 1 to 63 lowercase letters, digits or inner '-'")
     }
 }
 
@@ -59,10 +54,8 @@ impl TryFrom<String> for AccountName {
     type Error = &'static str;
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
-        let is_valid = name.split('.').all(crate::identity::is_dns_label);
-        is_valid
-            .then_some(Self(name))
-            .ok_or("a service account's name is lowercase letters, digits, or inner '-' and '.'")
+        let rule = "a service account's name is lowercase letters, digits, or inner '-' and '.'";
+        name.split('.').all(is_dns_label).then_some(Self(name)).ok_or(rule)
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::api::{any_object_schema, is_default};
 
 /// Declares types that are read leniently, and written without their empty fields.
 macro_rules! shapes {
@@ -13,13 +15,9 @@ macro_rules! shapes {
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(default, rename_all = "camelCase")]
         pub struct $name {
-            $($(#[$note])* #[serde(skip_serializing_if = "is_unset")] pub $field: $type,)*
+            $($(#[$note])* #[serde(skip_serializing_if = "is_default")] pub $field: $type,)*
         }
     )*};
-}
-
-fn is_unset<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -122,7 +120,7 @@ shapes! {
     /// What goes where.
     Spec {
         /// The resource, without its name and namespace.
-        #[schemars(schema_with = "any_object")]
+        #[schemars(schema_with = "any_object_schema")]
         template: Option<Value>,
         placement: Placement,
         overrides: Option<Vec<ClusterOverrides>>,
@@ -145,7 +143,7 @@ shapes! {
         #[schemars(pattern("^(add|remove|replace)?$"))]
         op: String,
         path: String,
-        #[schemars(schema_with = "any_value")]
+        #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
         value: Value,
     }
 
@@ -163,13 +161,13 @@ shapes! {
         name: String,
         /// What is wrong there; absent if nothing is.
         status: String,
-        #[schemars(schema_with = "any_object")]
+        #[schemars(schema_with = "any_object_schema")]
         remote_status: Option<Value>,
     }
 
     ServiceEntry {
         cluster_name: String,
-        #[schemars(schema_with = "any_object")]
+        #[schemars(schema_with = "any_object_schema")]
         status: Option<Value>,
     }
 
@@ -214,12 +212,4 @@ shapes! {
         propagation_policy: Option<crate::api::Propagation>,
         preconditions: BTreeMap<String, Option<String>>,
     }
-}
-
-fn any_object(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
-fn any_value(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }

@@ -1,7 +1,8 @@
 //! One copy under KubeFed's rules: how it is built, and whose it is.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
+use derive_more::Display;
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -47,9 +48,11 @@ pub struct Finding {
 }
 
 /// The values of `status.clusters[].status`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub enum PropagationError {
+    #[display("{_0:?}Failed")]
     Failed(Verb),
+    #[display("{_0:?}TimedOut")]
     TimedOut(Verb),
     RetrievalFailed,
     CachedRetrievalFailed,
@@ -78,16 +81,6 @@ impl Verb {
             Self::Update => "UpdateInCluster",
             Self::Deletion => "DeleteInCluster",
             Self::LabelRemoval => "RemoveManagedLabelFromInCluster",
-        }
-    }
-}
-
-impl fmt::Display for PropagationError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Failed(verb) => write!(f, "{verb:?}Failed"),
-            Self::TimedOut(verb) => write!(f, "{verb:?}TimedOut"),
-            other => write!(f, "{other:?}"),
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     extension::Extension,
     failure::Failure,
     hub::{self, HubObject, Metadata},
-    identity::{ObjectId, ObjectKind},
+    identity::ObjectKind,
 };
 
 /// Stored data: never change its form.
@@ -83,11 +83,7 @@ pub fn decode(kind: &Arc<FederatedType>, json: &str) -> serde_json::Result<HubOb
 
     let whole: Envelope<'_> = serde_json::from_str(json)?;
     let (metadata, annotations) = (Metadata::deserialize(&whole.metadata)?, &whole.metadata["annotations"]);
-    let id = ObjectId {
-        kind: kind.object_kind(),
-        namespace: metadata.namespace.as_deref().map(Into::into),
-        name: metadata.name.as_str().into(),
-    };
+    let id = metadata.object_id(kind.object_kind());
     let theirs: Status = hub::decode("status", whole.status).unwrap_or_default();
     let state =
         annotations[STATE].as_str().and_then(|state| serde_json::from_str::<State<FederatedStatus>>(state).ok());

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use derive_more::AsRef;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -61,8 +62,9 @@ impl FederatedType {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, AsRef)]
 pub struct TypeConfig {
+    #[as_ref]
     pub metadata: Metadata,
     pub spec: Result<TypeConfigSpec, String>,
     pub status: TypeConfigStatus,
@@ -86,12 +88,6 @@ fn checked(name: &str, mut spec: TypeConfigSpec) -> Result<TypeConfigSpec, Strin
         Err(format!("spec.federatedType.scope must be {scope:?}"))
     } else {
         Ok(spec)
-    }
-}
-
-impl AsRef<Metadata> for TypeConfig {
-    fn as_ref(&self) -> &Metadata {
-        &self.metadata
     }
 }
 

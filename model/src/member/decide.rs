@@ -122,7 +122,11 @@ impl<'a> Wanted<'a> {
             ApplyStep::Update | ApplyStep::UpdateIfDifferent => Action::Apply,
             ApplyStep::JoinIfSame => match self.differences(live)? {
                 found if found.is_empty() => Action::Join,
-                found => Action::Fail(Failure::not_adopted(&self.resource.id, &found[0].path), found),
+                found => {
+                    let message =
+                        format!("it is not adopted, because {} differs: make it match, or adopt Always", found[0].path);
+                    Action::Fail(Failure::of(&self.resource.id, Reason::Conflict, message), found)
+                }
             },
             ApplyStep::Join => Action::Join,
             ApplyStep::Inherit => Action::Inherit,

@@ -1,5 +1,6 @@
 //! How the work on one resource fails, and when a copy that cannot be removed is given up.
 
+use derive_more::From;
 use kube::core::Status;
 
 use crate::{
@@ -13,20 +14,15 @@ use crate::{
 const UNMARK_TRIES: usize = 4;
 
 /// Why one resource got no further.
-#[derive(Debug)]
+#[derive(Debug, From)]
 pub enum ReconcileError {
     /// It concerns this resource: the pass goes on.
+    #[from]
     Resource(Failure),
     /// The same, because the member's RBAC does not allow it.
     Unauthorised(Failure),
     /// The member as a whole is in trouble, or the order is out of date: the pass ends.
     Pass(Failure),
-}
-
-impl From<Failure> for ReconcileError {
-    fn from(failure: Failure) -> Self {
-        Self::Resource(failure)
-    }
 }
 
 impl ReconcileError {

@@ -41,8 +41,7 @@ pub struct Memory {
     pub accepted: HashMap<ResourceId, Accepted>,
     pub repairs: HashMap<ResourceId, RepairBudget>,
     pub(super) refusals: HashMap<ResourceId, Refusal>,
-    /// Failed tries at unmarking a copy that is to be left in place.
-    pub failed_unmarks: HashMap<ResourceId, usize>,
+
     /// The copy at which the last pass stopped for want of a permit. On a slow member, a permit would not outlast
     /// reading it again, and the write names this version.
     pub awaiting_permit: Option<(Attempt, Rc<Observed>)>,
@@ -55,17 +54,25 @@ pub struct Memory {
     pub jobs: BTreeMap<ResourceId, JobRun>,
     /// For new custom resources, by UID: when the wait for a first status ends, on our own clock.
     pub first_status_due: HashMap<ResourceId, (String, Instant)>,
-    /// The wave that each unwanted resource was last known to be in.
-    pub waves: HashMap<ResourceId, i32>,
-    pub gone: BTreeSet<ResourceId>,
-    /// Listed for removal, and still on the member: kept, handed over or never ours.
-    pub spared: BTreeSet<ResourceId>,
-    pub kept: BTreeSet<ResourceId>,
-    pub abandoned: BTreeSet<ResourceId>,
+    pub unwanted: Unwanted,
     /// Whether a write may have reached the member, or a copy has been seen there.
     pub touched: bool,
     /// What another dialect has found. It goes into the report too.
     pub dialect: Extension,
+}
+
+/// How far the resources that an order removes have got.
+#[derive(Default, PartialEq)]
+pub struct Unwanted {
+    /// The wave that each was last known to be in.
+    pub waves: HashMap<ResourceId, i32>,
+    /// Failed tries at unmarking a copy that is to be left in place.
+    pub failed_unmarks: HashMap<ResourceId, usize>,
+    pub gone: BTreeSet<ResourceId>,
+    /// Still on the member: kept, handed over or never ours.
+    pub spared: BTreeSet<ResourceId>,
+    pub kept: BTreeSet<ResourceId>,
+    pub abandoned: BTreeSet<ResourceId>,
 }
 
 impl Memory {
@@ -97,8 +104,12 @@ impl Memory {
         }
         let before = std::mem::replace(&mut self.applied, order.apply.clone());
         let dropped = before.iter().filter(|resource| unwanted.contains(&resource.id));
-        self.waves.extend(dropped.map(|resource| (resource.id.clone(), resource.wave)));
-        self.waves.retain(|id, _| unwanted.contains(id));
+        let Unwanted { waves, failed_unmarks, gone, spared, kept, abandoned } = &mut self.unwanted;
+        waves.extend(dropped.map(|resource| (resource.id.clone(), resource.wave)));
+        waves.retain(|id, _| unwanted.contains(id));
+        failed_unmarks.retain(|id, _| unwanted.contains(id));
+        gone.retain(|id| unwanted.contains(id) && changed.get(id).is_none());
+        [spared, kept, abandoned].into_iter().for_each(|ids| ids.retain(|id| unwanted.contains(id)));
         // What is sent can change with no change of the digest.
         let resent = before.iter().zip(order.apply.iter()).filter(|(old, new)| old.hub_additions != new.hub_additions);
         resent.for_each(|(old, _)| _ = self.accepted.remove(&old.id));
@@ -106,15 +117,10 @@ impl Memory {
         self.first_status_due.retain(|id, _| wanted.contains(id));
         self.readings.retain(|id, _| wanted.contains(id));
         self.repairs.retain(|id, _| wanted.contains(id));
-        self.failed_unmarks.retain(|id, _| unwanted.contains(id));
-        self.refusals.retain(|id, _| (wanted.contains(id) || unwanted.contains(id)) && changed.get(id).is_none());
-        self.gone.retain(|id| unwanted.contains(id) && changed.get(id).is_none());
-        self.awaiting_permit = self.awaiting_permit.take().filter(|(_, live)| {
-            (wanted.contains(&live.id) || unwanted.contains(&live.id)) && changed.get(&live.id).is_none()
-        });
-        self.spared.retain(|id| unwanted.contains(id));
-        self.kept.retain(|id| unwanted.contains(id));
-        self.abandoned.retain(|id| unwanted.contains(id));
+
+        let stands = |id: &ResourceId| (wanted.contains(id) || unwanted.contains(id)) && changed.get(id).is_none();
+        self.refusals.retain(|id, _| stands(id));
+        self.awaiting_permit.take_if(|(_, live)| !stands(&live.id));
     }
 }
 
@@ -144,34 +150,10 @@ impl PackedMemory {
 
 impl From<Memory> for PackedMemory {
     fn from(memory: Memory) -> Self {
-        // Every field is named, so that a new one cannot be lost here.
-        let Memory {
-            accepted,
-            repairs,
-            refusals,
-            failed_unmarks,
-            awaiting_permit,
-            policy: _,
-            applied,
-            readings,
-            jobs,
-            first_status_due,
-            waves,
-            gone,
-            spared,
-            kept,
-            abandoned,
-            touched,
-            dialect,
-        } = &memory;
-        let troubles = repairs.len()
-            + refusals.len()
-            + failed_unmarks.len()
-            + readings.len()
-            + jobs.len()
-            + first_status_due.len();
-        let removals = waves.len() + gone.len() + spared.len() + kept.len() + abandoned.len();
-        if troubles + removals > 0 || awaiting_permit.is_some() || !touched || !dialect.is_empty() {
+        let Memory { accepted, applied, refusals, repairs, readings, jobs, first_status_due, .. } = &memory;
+        let notes = refusals.len() + repairs.len() + readings.len() + jobs.len() + first_status_due.len();
+        let removes = memory.unwanted != Unwanted::default() || memory.awaiting_permit.is_some();
+        if notes > 0 || removes || !memory.touched || !memory.dialect.is_empty() {
             return Self::Whole(memory.into());
         }
         let accepted = applied.iter().map(|resource| accepted.get(&resource.id).copied()).collect();
@@ -184,10 +166,7 @@ impl From<PackedMemory> for Memory {
         match packed {
             PackedMemory::Blank => Self::default(),
             PackedMemory::Calm { policy, applied, accepted } => {
-                let known = applied
-                    .iter()
-                    .zip(accepted)
-                    .filter_map(|(resource, accepted)| Some((resource.id.clone(), accepted?)));
+                let known = applied.iter().zip(accepted).filter_map(|(one, form)| Some((one.id.clone(), form?)));
                 Self { accepted: known.collect(), policy, applied, touched: true, ..Self::default() }
             }
             PackedMemory::Whole(memory) => *memory,

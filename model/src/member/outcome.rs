@@ -81,13 +81,13 @@ impl Outcome {
         let Self { report, memory, .. } = &mut self;
         report.jobs = memory.jobs.values().cloned().collect();
         report.dialect = memory.dialect.clone();
-        report.gone = memory.gone.clone();
+        report.gone = memory.unwanted.gone.clone();
         // A spared copy is what saves its namespace or CRD, so it stays on record until the rest is done.
-        if memory.gone.len() < order.remove.len() {
-            report.gone.retain(|id| !memory.spared.contains(id));
+        if memory.unwanted.gone.len() < order.remove.len() {
+            report.gone.retain(|id| !memory.unwanted.spared.contains(id));
         }
-        report.kept = &memory.kept & &report.gone;
-        report.abandoned = &memory.abandoned & &report.gone;
+        report.kept = &memory.unwanted.kept & &report.gone;
+        report.abandoned = &memory.unwanted.abandoned & &report.gone;
         self
     }
 }

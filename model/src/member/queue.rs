@@ -1,9 +1,8 @@
 //! Which object a member works on next. An object is queued once, and never runs twice at a time.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    time::Instant,
-};
+use std::{cmp::Reverse, collections::HashMap, time::Instant};
+
+use priority_queue::PriorityQueue;
 
 use crate::{identity::ObjectId, order::Urgency};
 
@@ -25,72 +24,56 @@ impl From<Urgency> for Lane {
     }
 }
 
-type Place = (Lane, u64);
+type Place = Reverse<(Lane, u64)>;
 
 #[derive(Default)]
 pub struct Queue {
-    waiting: BTreeMap<Place, ObjectId>,
-    places: HashMap<ObjectId, Place>,
-    running: HashSet<ObjectId>,
-    timers: BTreeSet<(Instant, ObjectId)>,
-    due: HashMap<ObjectId, Instant>,
+    waiting: PriorityQueue<ObjectId, Place>,
+    /// Each with the place that it takes when its pass ends, if it has been queued again.
+    running: HashMap<ObjectId, Option<Place>>,
+    timers: PriorityQueue<ObjectId, Reverse<Instant>>,
     pushed: u64,
 }
 
 impl Queue {
     /// Queues the object, or moves it up to `lane`.
     pub fn push(&mut self, id: &ObjectId, lane: Lane) {
-        if self.places.get(id).is_some_and(|(queued, _)| *queued <= lane) {
-            return;
-        }
         self.pushed += 1;
-        if let Some(place) = self.places.insert(id.clone(), (lane, self.pushed)) {
-            self.waiting.remove(&place);
+        let place = Reverse((lane, self.pushed));
+        match self.running.get_mut(id) {
+            Some(next) => *next = Some(place).max(*next),
+            None => _ = self.waiting.push_increase(id.clone(), place),
         }
-        self.waiting.insert((lane, self.pushed), id.clone());
     }
 
     /// Queues a retry at `when`, unless the object runs sooner.
     pub fn defer(&mut self, id: &ObjectId, when: Instant) {
-        if self.due.get(id).is_none_or(|&due| when < due) {
-            self.cancel_timer(id);
-            self.due.insert(id.clone(), when);
-            self.timers.insert((when, id.clone()));
-        }
-    }
-
-    fn cancel_timer(&mut self, id: &ObjectId) {
-        if let Some(due) = self.due.remove(id) {
-            self.timers.remove(&(due, id.clone()));
-        }
+        self.timers.push_increase(id.clone(), Reverse(when));
     }
 
     pub fn peek(&mut self, now: Instant) -> Option<(ObjectId, Lane)> {
-        while let Some((_, id)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
-            self.cancel_timer(&id);
+        while let Some((id, _)) = self.timers.pop_if(|_, due| due.0 <= now) {
             self.push(&id, Lane::Retry);
         }
-        self.waiting.iter().find(|(_, id)| !self.running.contains(id)).map(|((lane, _), id)| (id.clone(), *lane))
+        self.waiting.peek().map(|(id, Reverse((lane, _)))| (id.clone(), *lane))
     }
 
     pub fn remove(&mut self, id: &ObjectId) {
-        self.cancel_timer(id);
-        if let Some(place) = self.places.remove(id) {
-            self.waiting.remove(&place);
-        }
+        self.timers.remove(id);
+        self.waiting.remove(id);
     }
 
     pub fn start(&mut self, id: &ObjectId) {
         self.remove(id);
-        self.running.insert(id.clone());
+        self.running.insert(id.clone(), None);
     }
 
     pub fn finish(&mut self, id: &ObjectId) {
-        self.running.remove(id);
+        self.running.remove(id).flatten().map(|place| self.waiting.push(id.clone(), place));
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|(due, _)| *due)
+        self.timers.peek().map(|(_, due)| due.0)
     }
 
     pub fn waiting(&self) -> usize {

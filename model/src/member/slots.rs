@@ -9,6 +9,8 @@ use std::{
     time::Instant,
 };
 
+use derive_where::derive_where;
+
 use super::{copies::Copies, memory::PackedMemory};
 use crate::{
     identity::{Incarnation, ObjectId, ResourceId},
@@ -38,6 +40,7 @@ impl PendingCreate {
 }
 
 /// `A` is the address of an object's actor.
+#[derive_where(Default)]
 pub struct Slot<A> {
     /// `None` once withdrawn. The slot stays while a pass runs or a create may be pending.
     pub dispatch: Option<Dispatch>,
@@ -58,13 +61,6 @@ pub struct Slot<A> {
 }
 
 impl<A> Slot<A> {
-    fn new() -> Box<Self> {
-        let (dispatch, reply_to, memory, running, changed) = Default::default();
-        let (report, awaits_list, pending_create, backoff, not_before) = Default::default();
-        Self { dispatch, reply_to, memory, running, changed, report, awaits_list, pending_create, backoff, not_before }
-            .into()
-    }
-
     pub fn order(&self) -> Option<&Order> {
         self.dispatch.as_ref().map(|dispatch| &*dispatch.order)
     }
@@ -80,6 +76,7 @@ impl<A> Slot<A> {
     }
 }
 
+#[derive_where(Default)]
 pub struct Slots<A> {
     slots: HashMap<ObjectId, Box<Slot<A>>>,
     /// Who has an order for each resource, by the hash of its id. A collision costs one needless pass.
@@ -89,44 +86,37 @@ pub struct Slots<A> {
     pub has_lost_users: bool,
 }
 
-impl<A> Default for Slots<A> {
-    fn default() -> Self {
-        Self { slots: HashMap::new(), users: BTreeSet::new(), hasher: RandomState::new(), has_lost_users: false }
-    }
-}
-
 impl<A> Slots<A> {
+    /// The life of the object's actor whose order stands.
+    pub fn ordered_by(&self, id: &ObjectId) -> Option<Incarnation> {
+        Some(self.slots.get(id)?.dispatch.as_ref()?.id.incarnation)
+    }
+
     /// Returns the slot, unless a later life of the object's actor has spoken already.
     pub fn accept(&mut self, dispatch: Dispatch) -> Option<&mut Slot<A>> {
         let id = dispatch.object.clone();
-        let earlier = self.slots.get(&id).and_then(|slot| slot.dispatch.as_ref());
-        if earlier.is_some_and(|earlier| earlier.id.incarnation > dispatch.id.incarnation) {
+        if self.ordered_by(&id) > Some(dispatch.id.incarnation) {
             return None;
         }
         self.clear(&id);
         for resource in dispatch.order.resources() {
             self.users.insert((self.hasher.hash_one(resource), Some(id.clone())));
         }
-        let slot = self.slots.entry(id).or_insert_with(Slot::new);
+        let slot = self.slots.entry(id).or_default();
         slot.dispatch = Some(dispatch);
         Some(slot)
     }
 
     /// Another object's write may make a copy this one's until `end`.
     pub fn expect_write(&mut self, id: ObjectId, end: Instant) {
-        let slot = self.slots.entry(id).or_insert_with(Slot::new);
+        let slot = self.slots.entry(id).or_default();
         if !matches!(slot.pending_create, PendingCreate::Unanswered(_)) {
             slot.pending_create = PendingCreate::Until(end);
         }
     }
 
     pub fn withdraw(&mut self, id: &ObjectId, from: Incarnation, now: Instant) {
-        if self
-            .slots
-            .get(id)
-            .and_then(|slot| slot.dispatch.as_ref())
-            .is_some_and(|dispatch| dispatch.id.incarnation <= from)
-        {
+        if self.ordered_by(id).is_some_and(|incarnation| incarnation <= from) {
             self.clear(id);
             self.drop_if_spent(id, now);
         }
@@ -143,11 +133,9 @@ impl<A> Slots<A> {
     }
 
     pub fn drop_if_spent(&mut self, id: &ObjectId, now: Instant) {
-        if self
-            .slots
-            .get(id)
-            .is_some_and(|slot| slot.dispatch.is_none() && slot.running.is_none() && slot.pending_create.is_over(now))
-        {
+        let is_spent =
+            |slot: &Slot<A>| slot.dispatch.is_none() && slot.running.is_none() && slot.pending_create.is_over(now);
+        if self.slots.get(id).is_some_and(|slot| is_spent(slot)) {
             self.slots.remove(id);
         }
     }

@@ -75,8 +75,7 @@ impl<A: Clone> Work<A> {
 
     pub fn dispatched(&mut self, dispatch: Dispatch, reply_to: A, now: Instant) {
         let (id, lane, history) = (dispatch.object.clone(), dispatch.urgency.into(), dispatch.history);
-        let last = self.slots.get_mut(&id).and_then(|slot| slot.dispatch.as_ref());
-        let is_first = last.is_none_or(|last| last.id.incarnation != dispatch.id.incarnation);
+        let is_first = self.slots.ordered_by(&id) != Some(dispatch.id.incarnation);
         let Some(slot) = self.slots.accept(dispatch) else { return };
         slot.reply_to = Some(reply_to);
         slot.pending_create = match (history, slot.pending_create, self.first_contact) {

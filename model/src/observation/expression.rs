@@ -2,13 +2,14 @@
 //!
 //! The interpreter cannot be interrupted, so the worst case is worked out first, from the sizes of the real fields.
 
-use std::{collections::HashMap, fmt};
+use std::collections::HashMap;
 
 use cel::{
     Context, ExecutionError, IdedExpr,
     common::ast::{EntryExpr, Expr},
     parser::Parser,
 };
+use derive_more::Display;
 use serde_json::{Value, json};
 
 const VARIABLES: [&str; 3] = ["metadata", "spec", "status"];
@@ -22,22 +23,11 @@ const MAX_COST: u64 = 1_000_000;
 /// The pattern may have to be compiled.
 const COST_OF_MATCHES: u64 = 10_000;
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Display)]
+#[display("`{source}`")]
 pub struct Expression {
     source: String,
     tree: IdedExpr,
-}
-
-impl PartialEq for Expression {
-    fn eq(&self, other: &Self) -> bool {
-        self.source == other.source
-    }
-}
-
-impl fmt::Display for Expression {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}`", self.source)
-    }
 }
 
 #[derive(Debug, PartialEq)]

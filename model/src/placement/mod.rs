@@ -5,6 +5,8 @@ pub mod pick;
 
 use std::collections::BTreeSet;
 
+use derive_more::Display;
+
 use crate::{
     api::{Effect, Placement, Share, Taint},
     failure::Failure,
@@ -20,26 +22,16 @@ pub struct Selection {
 }
 
 /// Why a member that the placement matches does not get the object.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Exclusion {
+    #[display("it is leaving the fleet")]
     Leaving,
+    #[display("spec.placement.tolerations lacks its taint {_0}")]
     Tainted(String),
+    #[display("its spec.allowedNamespaces does not admit this namespace, and tenancy.enforce is on")]
     NotAdmitted,
-    /// It lacks the label that `pick.spreadBy` names.
+    #[display("it lacks the label {_0}, which spec.placement.pick.spreadBy names")]
     Unlabelled(String),
-}
-
-impl std::fmt::Display for Exclusion {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Leaving => f.write_str("it is leaving the fleet"),
-            Self::Tainted(key) => write!(f, "spec.placement.tolerations lacks its taint {key}"),
-            Self::Unlabelled(key) => write!(f, "it lacks the label {key}, which spec.placement.pick.spreadBy names"),
-            Self::NotAdmitted => {
-                f.write_str("its spec.allowedNamespaces does not admit this namespace, and tenancy.enforce is on")
-            }
-        }
-    }
 }
 
 /// What the member itself has against the object, which `is_there` already or not.

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use derive_more::From;
+
 use crate::{
     failure::{Failure, Reason},
     identity::Digest,
@@ -14,16 +16,12 @@ pub const MAX_COST: u64 = 64 << 20;
 const MAX_TOTAL_COST: u64 = 4 << 30;
 
 /// Why a plan got no further.
+#[derive(From)]
 pub enum Stop {
+    #[from]
     Failed(Failure),
     /// What has been rendered is kept, so the next try goes on from there.
     OutOfBudget,
-}
-
-impl From<Failure> for Stop {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
 }
 
 #[derive(Debug)]

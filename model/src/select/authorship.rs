@@ -92,7 +92,7 @@ pub fn hub_additions(id: &ResourceId, live: &Value, manifest: &Value) -> Vec<Hub
             }
         }
         // An update that sets a field to the value that it has already gains no ownership of it.
-        let last_applied = live["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"].as_str();
+        let last_applied = live["metadata"]["annotations"][crate::last_applied::ANNOTATION].as_str();
         let written: Value = last_applied.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let is_identity = |path: &str| ["/metadata/name", "/metadata/namespace"].contains(&path);
         found.retain(|added| {

@@ -22,7 +22,7 @@ pub use member::{Learned, MemberVerdict, ProfileReason, Publication, check_ident
 use crate::{
     api::{ClusterState, ClusterStatus, FailureGroup, FederatedStatus, Summary},
     brake::{self, Brake},
-    conditions::{Readiness, find},
+    conditions::{find, is_ready},
     failure::{Failure, Reason},
     fleet::Fleet,
     hub::HubObject,
@@ -162,7 +162,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     events.extend(status.rollout.iter().flat_map(|now| staged::events(stored.rollout.as_ref(), now)));
     let ready = |conditions| find(conditions, "Ready").map(|ready| (&ready.reason, ready.observed_generation));
     // An edit outdates `Ready` by its generation. After any other change, only this write does.
-    let is_green = |conditions| Readiness::of(conditions, inputs.generation).is_true();
+    let is_green = |conditions| is_ready(conditions, inputs.generation);
     let is_news = (is_green(&stored.conditions) && !is_green(&status.conditions))
         || (!awaited && !reconciling && ready(&status.conditions) != ready(&stored.conditions));
     let has_new_run = |entry: &ClusterStatus| before.get(&entry.name).map_or(&[][..], |old| &old.jobs) != entry.jobs;
