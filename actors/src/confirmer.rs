@@ -12,7 +12,7 @@ use std::{
 use fleetsync_model::{
     config::Config,
     hub::Metadata,
-    identity::{ClusterName, ObjectId, ObjectKind, is_older},
+    identity::{ClusterName, ObjectId, ObjectKind},
     object::HubWatch,
     pacing::Backoff,
     select,
@@ -159,10 +159,10 @@ impl TrackedWatch {
         let position = progress.borrow().position().to_owned();
         let request = Request::get(self.path.clone().within(namespace)).metadata_only();
         let (items, version) = list(hub, request, Metadata::decode).await.map_err(|error| error.to_string())?;
-        let was_restored = is_older(&version, &position);
+
         let mut backlog = Backlog::new(&progress.borrow(), namespace, items, version);
         let deadline = Instant::now() + hub.limits().timeout;
-        while !was_restored && Instant::now() < deadline {
+        while !backlog.shows_restore(&position) && Instant::now() < deadline {
             if backlog.is_cleared_by(&progress.borrow_and_update()) {
                 return Ok(());
             }
@@ -190,7 +190,7 @@ async fn read_selections(
         (unwanted.collect(), store.objects().filter(|object| object.selects()).cloned().collect())
     };
     let may_find_any =
-        |candidate: &_, resources: &BTreeSet<_>| resources.iter().any(|id| select::may_find(candidate, id));
+        |candidate: &_, resources: &BTreeSet<_>| resources.iter().any(|id| select::could_find_copy(candidate, id));
     candidates.retain(|candidate| unwanted.values().any(|resources| may_find_any(candidate, resources)));
     let reads = candidates.iter().filter_map(|candidate| {
         let spec = candidate.spec.clone().ok()?;

@@ -24,6 +24,7 @@ use crate::{
     client::{
         ApiError, Fence, Moment,
         hub::Hub,
+        optional,
         request::{Path, Request},
         watch::{Listing, watch},
     },
@@ -142,10 +143,8 @@ impl Election {
         fence: &Fence,
         on_holder: impl Fn(&str),
     ) -> Result<Attempt, ApiError> {
-        let found: Option<Lease> = match self.call(Request::get(self.leases().join(&self.name))).await {
-            Err(error) if error.code() == Some(404) => None,
-            text => Some(serde_json::from_str(&text?)?),
-        };
+        let found = optional(self.call(Request::get(self.leases().join(&self.name))).await)?;
+        let found: Option<Lease> = found.map(|text| serde_json::from_str(&text)).transpose()?;
         if let Some(other) = found.as_ref().and_then(lease::hub_id).filter(|id| *id != self.hub_id.as_str()) {
             return Ok(Attempt::OtherHub(other.into()));
         }

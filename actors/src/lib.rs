@@ -25,8 +25,10 @@ mod workers;
 
 #[doc(hidden)]
 pub use {
-    cluster::{Change, Inspector, MemberView},
+    cluster::connect_once,
     metrics::Metrics,
     observer::{Absent, Observer},
     operator::{Error, run},
+    revisions::Archive,
+    sources::{HubResources, Reader, SelectError},
 };

@@ -95,16 +95,8 @@ pub enum ClusterMessage {
 pub enum ClusterKey {
     /// By sender, so that the last words of a dead actor cannot displace its successor's order.
     Order(Incarnation),
-    Record,
-    Source,
-    SyncRecord,
-    Sweep,
     Watch(Arc<Kind>),
-    Confirmed(ObjectId),
-    HandingOver(ObjectId),
-    Probe,
-    Work,
-    Drain,
+    Other(Discriminant<ClusterMessage>, Option<ObjectId>),
 }
 
 impl actix::Message for ClusterMessage {
@@ -118,16 +110,9 @@ impl KeyedMessage for ClusterMessage {
         match self {
             Self::Dispatch(dispatch, _) => ClusterKey::Order(dispatch.id.incarnation),
             Self::Withdraw(_, from) => ClusterKey::Order(*from),
-            Self::RecordChanged(..) => ClusterKey::Record,
-            Self::SourceChanged(_) => ClusterKey::Source,
-            Self::SyncRecord => ClusterKey::SyncRecord,
-            Self::Sweep => ClusterKey::Sweep,
             Self::Watch(kind) => ClusterKey::Watch(kind.clone()),
-            Self::Confirmed(id) => ClusterKey::Confirmed(id.clone()),
-            Self::HandingOver(id) => ClusterKey::HandingOver(id.clone()),
-            Self::Probe => ClusterKey::Probe,
-            Self::Work => ClusterKey::Work,
-            Self::Drain => ClusterKey::Drain,
+            Self::Confirmed(id) | Self::HandingOver(id) => ClusterKey::Other(discriminant(self), Some(id.clone())),
+            _ => ClusterKey::Other(discriminant(self), None),
         }
     }
 }

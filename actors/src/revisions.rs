@@ -14,11 +14,12 @@ use fleetsync_model::{
 };
 use k8s_openapi::ByteString;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::client::{
     ApiError,
     hub::Hub,
+    optional,
     request::{Path, Request},
 };
 
@@ -52,17 +53,14 @@ impl<'a> Archive<'a> {
     }
 
     async fn list(&self) -> Result<Vec<Metadata>, ApiError> {
-        #[derive(Deserialize)]
-        struct List {
-            items: Option<Vec<Item>>,
-        }
-        #[derive(Deserialize)]
-        struct Item {
-            metadata: Metadata,
-        }
         let request = Request::get(self.secrets()).metadata_only().with("labelSelector", format!("{OF}={}", self.key));
-        let list: List = serde_json::from_str(&self.hub.connection.call(request).await?)?;
-        Ok(list.items.into_iter().flatten().map(|item| item.metadata).collect())
+        let list: Value = self.hub.connection.json(request).await?;
+        list["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|item| Ok(Metadata::deserialize(&item["metadata"])?))
+            .collect()
     }
 
     /// Stores `newest` if it is missing, and deletes every revision that is not to be kept.
@@ -109,9 +107,8 @@ impl<'a> Archive<'a> {
     pub async fn load(&self, id: &str) -> Result<Option<Revision>, ApiError> {
         let (mut packed, mut index, mut count) = (Vec::new(), 0, 1);
         while index < count {
-            let secret = match self.hub.secret(self.namespace, &self.name(id, index)).await {
-                Err(error) if error.code() == Some(404) => return Ok(None),
-                secret => secret?,
+            let Some(secret) = optional(self.hub.secret(self.namespace, &self.name(id, index)).await)? else {
+                return Ok(None);
             };
             count = secret.metadata.labels.and_then(|labels| labels.get(PARTS)?.parse().ok()).unwrap_or(0);
             packed.extend(secret.data.and_then(|mut data| data.remove(KEY)).unwrap_or_default().0);
@@ -119,9 +116,7 @@ impl<'a> Archive<'a> {
         }
         let mut text = Vec::new();
         let unpacked = GzDecoder::new(&packed[..]).take(MAX_BYTES).read_to_end(&mut text);
-        Ok(unpacked
-            .ok()
-            .and_then(|_| serde_json::from_slice::<Revision>(&text).ok())
-            .filter(|revision| revision.id() == id))
+        let revision = unpacked.ok().and_then(|_| serde_json::from_slice::<Revision>(&text).ok());
+        Ok(revision.filter(|revision| revision.id() == id))
     }
 }

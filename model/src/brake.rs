@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::{
     api::{Cause, Eviction, EvictionState},
+    conditions::next_second,
     config,
     fleet::Fleet,
     identity::{ClusterName, Digest, ObjectId},
@@ -80,9 +81,7 @@ impl Brake<'_> {
             .filter(|eviction| eviction.state != EvictionState::Done)
             .map(|eviction| eviction.cluster.clone())
             .collect();
-        // Rounded up, since the API keeps whole seconds and the grace must not come out short.
-        let second =
-            Time(Timestamp::from_second(now.as_second() + i64::from(now.subsec_nanosecond() > 0)).unwrap_or(now));
+        let second = next_second(now);
         for (cluster, cause) in evicting.iter().filter(|(cluster, _)| !open.contains(*cluster)) {
             next.retain(|done| done.cluster != **cluster);
             let out_of = i32::try_from(reached).unwrap_or(i32::MAX);

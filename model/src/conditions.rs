@@ -58,6 +58,11 @@ pub fn whole_seconds(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
+/// The same, but rounded up, so that no wait which counts from it comes out short.
+pub fn next_second(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second() + i64::from(time.subsec_nanosecond() > 0)).unwrap_or(time))
+}
+
 /// A condition that keeps the transition time in `before` unless its truth has changed.
 pub fn condition(
     before: &[Condition],

@@ -210,6 +210,14 @@ impl MemberRecord {
         Readiness::of(&self.status.conditions, self.metadata.generation)
     }
 
+    /// Whether the two name the same way to the same cluster.
+    pub fn is_reached_like(&self, other: &Self) -> bool {
+        let way = |spec: MemberSpec| {
+            (spec.kubeconfig_secret_ref, spec.cluster_profile_ref, spec.credential_provider, spec.cluster_id)
+        };
+        self.spec.clone().map(way) == other.spec.clone().map(way) && self.endpoint == other.endpoint
+    }
+
     /// What becomes of its copies, once it is being deleted. Only our finalizer gives them time to be removed.
     pub fn departure(&self) -> Option<OnLeave> {
         let spec = self.spec.as_ref().ok().filter(|_| self.metadata.has_finalizer());

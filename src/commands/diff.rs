@@ -7,7 +7,6 @@ use std::{
 };
 
 use anyhow::{anyhow, ensure};
-use fleetsync_actors::Inspector;
 use fleetsync_model::{
     api::{FederatedSpec, FederatedStatus, Mode},
     failure::{name_some, one_line},
@@ -16,7 +15,7 @@ use fleetsync_model::{
     intent::Intent,
     plan::{Life, Situation},
     rollout::Revision,
-    select::{StandIns, may_select},
+    select::{StandIns, could_select_after_edit},
 };
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
@@ -25,6 +24,7 @@ use serde_json::Value;
 use super::{
     forecast::{Forecast, MEMBERS_AT_ONCE, Proposal, listings, planner},
     hub::{Hub, Scope, objects_of},
+    inspect::Inspector,
     operator::Identity,
 };
 use crate::{
@@ -101,7 +101,9 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
 /// Adds the objects on the hub that an edit of the files' other resources may reach.
 fn with_selecting(mut proposed: Vec<HubObject>, present: &[HubObject], others: &StandIns) -> Vec<HubObject> {
     for object in present.iter().filter(|object| !object.is_deleting()) {
-        if proposed.iter().all(|next| next.id != object.id) && others.ids().any(|id| may_select(object, id)) {
+        if proposed.iter().all(|next| next.id != object.id)
+            && others.ids().any(|id| could_select_after_edit(object, id))
+        {
             proposed.push(object.clone());
         }
     }

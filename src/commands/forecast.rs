@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::anyhow;
-use fleetsync_actors::{Change, Inspector};
 use fleetsync_model::{
     api::{FederatedStatus, Target},
     copy::Difference,
@@ -17,6 +16,8 @@ use fleetsync_model::{
     rollout::Revision,
     select::Selected,
 };
+
+use super::inspect::{Change, Inspector};
 
 pub const MEMBERS_AT_ONCE: usize = 16;
 

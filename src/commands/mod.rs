@@ -5,6 +5,7 @@ pub mod federate;
 mod forecast;
 pub mod history;
 mod hub;
+mod inspect;
 pub mod kubefed;
 pub mod member;
 mod operator;

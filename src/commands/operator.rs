@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use fleetsync_actors::Inspector;
 use fleetsync_model::{
     config::{Config, ConfiguredId, Namespace, Shard},
     lease, shard,
@@ -11,7 +10,10 @@ use fleetsync_model::{
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use serde::Serialize;
 
-use super::hub::{Hub, collection_in, refusal_code};
+use super::{
+    hub::{Hub, collection_in, refusal_code},
+    inspect::Inspector,
+};
 use crate::settings;
 
 pub const NO_LEADER: &str =

@@ -7,7 +7,6 @@ use std::{
 };
 
 use anyhow::{bail, ensure};
-use fleetsync_actors::Inspector;
 use fleetsync_model::{
     api::{Condition, FederatedSpec},
     conditions::{Readiness, find},
@@ -15,12 +14,13 @@ use fleetsync_model::{
     failure::{Failure, Reason, name_some, one_line},
     hub::{HubObject, MemberRecord},
     identity::ObjectKind,
-    select::{Freshness, Selected, freshness},
+    select::{Selected, SelectionState, selection_state},
 };
 use tokio::sync::OnceCell;
 
 use super::{
     hub::{Hub, Outage, Selection, member_named},
+    inspect::Inspector,
     operator::Identity,
 };
 use crate::output;
@@ -108,21 +108,21 @@ impl Standing {
         };
         let found = match read.await {
             Ok(Ok(Ok(selected))) => {
-                (freshness(object, &selected), "you and the operator may read different kinds".into())
+                (selection_state(object, &selected), "you and the operator may read different kinds".into())
             }
             Ok(Ok(Err(Failure { reason: Reason::SelectFailed, message: why, .. }))) | Err(why) => {
-                (Freshness::Unknown, why)
+                (SelectionState::Unknown, why)
             }
             // A source has gone, which the operator is about to say, or the hub has not answered.
-            Ok(_) => (Freshness::Stale, String::new()),
+            Ok(_) => (SelectionState::Stale, String::new()),
         };
         match found {
-            (Freshness::Current, _) => {}
-            (Freshness::Stale, _) => {
+            (SelectionState::Current, _) => {}
+            (SelectionState::Stale, _) => {
                 (standing.ready, standing.blocker) =
                     (Readiness::not_observed("the latest change to what it selects or overrides"), None)
             }
-            (Freshness::Unknown, why) => {
+            (SelectionState::Unknown, why) => {
                 standing.caveat += &format!(", by its status; what it selects could not be checked: {why}");
                 standing.is_unchecked = true;
             }

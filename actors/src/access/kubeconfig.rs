@@ -3,9 +3,8 @@
 //! Whoever can write the Secret must not be able to run a command in the operator's pod or read its files.
 //! No error quotes the kubeconfig, since it holds credentials.
 
-use kube::config::{
-    AuthInfo, Cluster, Context, KubeConfigOptions, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext,
-};
+use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
+use serde_json::json;
 
 /// The cluster and the user of the current context.
 pub fn parse(stored: &[u8]) -> Result<(Cluster, AuthInfo), String> {
@@ -49,17 +48,13 @@ fn check_inline(cluster: &Cluster, user: &AuthInfo) -> Result<(), String> {
 pub async fn client_config(cluster: Cluster, user: AuthInfo) -> Result<kube::Config, String> {
     check_inline(&cluster, &user)?;
     let proxy = cluster.proxy_url.as_deref().filter(|url| !url.is_empty()).map(str::parse).transpose();
-    let (name, context) = (
-        String::from("member"),
-        Context { cluster: "member".into(), user: Some("member".into()), ..Context::default() },
-    );
-    let kubeconfig = Kubeconfig {
-        clusters: vec![NamedCluster { name: name.clone(), cluster: Some(cluster), ..NamedCluster::default() }],
-        auth_infos: vec![NamedAuthInfo { name: name.clone(), auth_info: Some(user), ..NamedAuthInfo::default() }],
-        contexts: vec![NamedContext { name: name.clone(), context: Some(context), ..NamedContext::default() }],
-        current_context: Some(name),
-        ..Kubeconfig::default()
-    };
+    let kubeconfig = json!({
+        "clusters": [{"name": "member", "cluster": cluster}],
+        "users": [{"name": "member", "user": user}],
+        "contexts": [{"name": "member", "context": {"cluster": "member", "user": "member"}}],
+        "current-context": "member",
+    });
+    let kubeconfig = serde_json::from_value(kubeconfig).map_err(|_| "it is not a kubeconfig")?;
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
         .await
         .map_err(|_| "its server, CA or proxy-url is not valid")?;

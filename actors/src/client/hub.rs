@@ -12,7 +12,7 @@ use fleetsync_model::{
     failure::Failure,
     hub::{HubObject, MemberRecord, Metadata},
     identity::{Digest, HubId, ObjectId, ObjectKind, split_api_version},
-    status::{Event, EventType},
+    status::Event,
 };
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::Serialize;
@@ -200,7 +200,7 @@ impl Hub {
         conditions: &[Condition],
         why: &Failure,
     ) -> Result<HubObject, ApiError> {
-        self.record(object, &Event::new(EventType::Warning, why.reason, &why.message)).await;
+        self.record(object, &Event::warning(why.reason, &why.message)).await;
         self.write(object, self.dialect.conditions_write(object, conditions)).await
     }
 

@@ -3,6 +3,7 @@
 mod command;
 mod credential;
 pub mod discovery;
+pub mod dry_run;
 mod error;
 mod fence;
 pub mod hub;

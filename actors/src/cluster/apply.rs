@@ -1,6 +1,10 @@
 //! Brings one wanted resource into place, by carrying out what `Wanted::decide` says.
 
-use std::{rc::Rc, sync::Arc, time::Instant};
+use std::{
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use fleetsync_model::{
     api::Mode,
@@ -8,7 +12,7 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     identity::ResourceId,
     marks::Owner,
-    member::{Action, Attempt, Live, ReconcileError, Recourse, Wanted},
+    member::{Action, Attempt, Live, ReconcileError, Reconciled, Recourse, Wanted},
     refusal,
     render::Resource,
 };
@@ -17,13 +21,13 @@ use serde_json::Value;
 
 use super::{
     cache::Lookup,
-    dry_run,
     pass::{ATTEMPTS, Pass},
 };
 use crate::{
     client::{
         ApiError,
         discovery::Kind,
+        dry_run,
         request::{Path, Request},
     },
     clock::now,
@@ -61,7 +65,7 @@ impl Subject<'_> {
         Failure::of(self.id(), reason, message).into()
     }
 
-    fn wait_for_lower_waves(&self) -> Result<(), ReconcileError> {
+    fn wait_for_lower_waves(&self) -> Reconciled {
         let waits = |lower| self.fails(Reason::WaitingForWave, format!("its wave waits until {lower} is available"));
         self.behind.map(waits).map_or(Ok(()), Err)
     }
@@ -69,11 +73,7 @@ impl Subject<'_> {
 
 impl Pass {
     /// Succeeds when the copy is as rendered and available.
-    pub(super) async fn apply(
-        &mut self,
-        resource: &Resource,
-        behind: Option<&ResourceId>,
-    ) -> Result<(), ReconcileError> {
+    pub(super) async fn apply(&mut self, resource: &Resource, behind: Option<&ResourceId>) -> Reconciled {
         let (order, hub, object, id) =
             (self.order.clone(), self.services.hub_id.clone(), self.object.clone(), &resource.id);
         let wanted = Wanted::new(Owner { hub: &hub, object: &object }, &order, resource);
@@ -96,7 +96,8 @@ impl Pass {
                     self.read(&subject.kind, id).await.map_err(|error| subject.refused(&error))?.map(Live::from)
                 }
             };
-            if let Some(outcome) = self.job_has_run(resource, live.as_ref().map(|live| &*live.seen)) {
+            let (seen, cluster_id) = (live.as_ref().map(|live| &*live.seen), self.session.cluster_id.as_deref());
+            if let Some(outcome) = self.outcome.memory.past_run(resource, seen, cluster_id) {
                 return outcome.map_err(Into::into);
             }
             let action = subject.wanted.decide(live.as_ref(), self.outcome.memory.accepted.get(id).copied());
@@ -105,7 +106,7 @@ impl Pass {
         Err(ReconcileError::contended(id))
     }
 
-    async fn act(&mut self, subject: &Subject<'_>, action: Action, live: Option<Live>) -> Result<Next, ReconcileError> {
+    async fn act(&mut self, subject: &Subject<'_>, action: Action, live: Option<Live>) -> Reconciled<Next> {
         match (action, live) {
             (Action::Apply, live) => self.deliver(subject, live.as_ref()).await,
             (Action::Repair, live) => self.repair(subject, live).await,
@@ -134,15 +135,8 @@ impl Pass {
                 Err(failure.into())
             }
             (Action::Refused(status), _) => Err(subject.refused(&ApiError::Refused(status))),
-            (
-                Action::Read
-                | Action::InSync
-                | Action::DryRun
-                | Action::Join
-                | Action::Inherit
-                | Action::ReportDrift(_),
-                _,
-            ) => Ok(Next::Read),
+            // The rest need more of the copy than the cache holds.
+            _ => Ok(Next::Read),
         }
     }
 
@@ -157,35 +151,35 @@ impl Pass {
         cached
     }
 
-    fn in_place(&mut self, subject: &Subject<'_>, copy: &Observed) -> Result<Next, ReconcileError> {
+    fn in_place(&mut self, subject: &Subject<'_>, copy: &Observed) -> Reconciled<Next> {
         let (memory, wanted) = (&mut self.outcome.memory, subject.wanted.resource);
         memory.touched = true;
         memory.accepted.insert(wanted.id.clone(), Accepted { content: wanted.digest, applied: copy.applied });
-        self.note_run(wanted, copy);
+        memory.note_run(wanted, copy, self.session.cluster_id.as_deref());
         self.available(subject, copy)
     }
 
-    fn available(&mut self, subject: &Subject<'_>, copy: &Observed) -> Result<Next, ReconcileError> {
-        self.outcome.report.idle.extend(copy.is_idle.then(|| copy.id.clone()));
-        copy.unavailable.clone().map_or(Ok(()), |failure| Err(*failure))?;
-        self.await_first_status(&subject.kind, copy)?;
+    fn available(&mut self, subject: &Subject<'_>, copy: &Observed) -> Reconciled<Next> {
+        let limit =
+            if subject.kind.has_status { self.services.config.members.first_status_wait.0 } else { Duration::ZERO };
+        self.outcome.judge(copy, limit, now())?;
         Ok(Next::Done)
     }
 
-    async fn with_dry_run(&self, subject: &Subject<'_>, live: Live) -> Result<Live, ReconcileError> {
+    async fn with_dry_run(&self, subject: &Subject<'_>, live: Live) -> Reconciled<Live> {
         let call = async |request| self.call(request).await;
         let dry_run = dry_run::apply(call, subject.path(), &subject.wanted, Some(&live)).await;
         Ok(Live { dry_run: Some(dry_run.map_err(|error| subject.refused(&error))?), ..live })
     }
 
-    async fn join(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, ReconcileError> {
+    async fn join(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Reconciled<Next> {
         self.prepare_to_own(subject).await?;
         let patch = patches::join_patch(self.owner(), seen, whole);
         let answer = self.call(Request::merge_patch(subject.path(), &patch)).await;
         self.owned(subject, answer)
     }
 
-    async fn inherit(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Result<Next, ReconcileError> {
+    async fn inherit(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Reconciled<Next> {
         self.prepare_to_own(subject).await?;
         let ([annotations, mut rest], path) =
             (patches::inheritance(self.owner(), seen, whole, subject.wanted.resource.digest), subject.path());
@@ -200,14 +194,14 @@ impl Pass {
         self.owned(subject, answer)
     }
 
-    async fn prepare_to_own(&mut self, subject: &Subject<'_>) -> Result<(), ReconcileError> {
+    async fn prepare_to_own(&mut self, subject: &Subject<'_>) -> Reconciled {
         subject.wait_for_lower_waves()?;
         self.check_namespace(subject).await?;
         self.outcome.memory.touched = true;
         Ok(())
     }
 
-    fn owned(&self, subject: &Subject<'_>, answer: Result<Value, ApiError>) -> Result<Next, ReconcileError> {
+    fn owned(&self, subject: &Subject<'_>, answer: Result<Value, ApiError>) -> Reconciled<Next> {
         match answer {
             Ok(joined) => {
                 tracing::info!(resource = %subject.id(), "took ownership");
@@ -215,13 +209,13 @@ impl Pass {
                 self.session.cache.borrow_mut().record_write(&subject.kind, live.seen.clone());
                 Ok(Next::DecideOn(Some(live)))
             }
-            Err(ApiError::Refused(status)) if status.code == 404 || refusal::is_stale(&status) => Ok(Next::Read),
+            Err(error) if error.is_outdated() => Ok(Next::Read),
             Err(error) => Err(subject.refused(&error)),
         }
     }
 
     /// Writes content that the member has not had.
-    async fn deliver(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Result<Next, ReconcileError> {
+    async fn deliver(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Reconciled<Next> {
         subject.wait_for_lower_waves()?;
         let Some(written) = self.write(subject, live).await? else { return Ok(Next::Read) };
         tracing::info!(resource = %written.id, "applied");
@@ -229,10 +223,9 @@ impl Pass {
     }
 
     /// Writes content again that the member has lost, unless that keeps happening.
-    async fn repair(&mut self, subject: &Subject<'_>, live: Option<Live>) -> Result<Next, ReconcileError> {
+    async fn repair(&mut self, subject: &Subject<'_>, live: Option<Live>) -> Reconciled<Next> {
         let id = subject.id();
-        if let Some(until) = self.outcome.memory.repairs.get(id).and_then(|budget| budget.blocked_until(Instant::now()))
-        {
+        if self.outcome.is_contested(id, Instant::now()) {
             let found = match live.as_ref().map(|live| subject.wanted.differences(live)) {
                 None => vec![Difference::missing(id)],
                 Some(Ok(found)) => found,
@@ -245,7 +238,7 @@ impl Pass {
                 "{rival} keeps changing {what}, so its repair is slowed; to leave a field to it, use spec.apply.ignore"
             );
             self.outcome.report.drifted.extend(found);
-            self.outcome.retries.push(until);
+
             return Err(subject.fails(Reason::Contested, message));
         }
         let Some(written) = self.write(subject, live.as_ref()).await? else { return Ok(Next::Read) };
@@ -255,11 +248,7 @@ impl Pass {
     }
 
     /// `None` when the member has changed, or been changed, so that the decision must be made again.
-    async fn write(
-        &mut self,
-        subject: &Subject<'_>,
-        live: Option<&Live>,
-    ) -> Result<Option<Rc<Observed>>, ReconcileError> {
+    async fn write(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Reconciled<Option<Rc<Observed>>> {
         self.check_namespace(subject).await?;
         let kind = &subject.kind;
         let error = match self.call(Request::apply(subject.path(), &subject.wanted.body(live))).await {
@@ -275,11 +264,7 @@ impl Pass {
                 (Recourse::DecideAgain, _) => return Ok(None),
                 (Recourse::CreateNamespace, _) => return self.create_namespace(subject).await.map(|()| None),
                 (Recourse::Recreate, Some(live)) => return self.recreate(subject, &live.seen).await.map(|()| None),
-                (Recourse::Remedy, Some(live))
-                    if Box::pin(self.remedy(subject, live, status))
-                        .await
-                        .map_err(|error| subject.refused(&error))? =>
-                {
+                (Recourse::Remedy, Some(live)) if Box::pin(self.remedy(subject, live, status)).await? => {
                     return Ok(None);
                 }
                 _ => {}
@@ -295,9 +280,9 @@ impl Pass {
     }
 
     /// Returns whether the apply is worth another try.
-    async fn remedy(&mut self, subject: &Subject<'_>, live: &Live, refusal: &Status) -> Result<bool, ApiError> {
-        let (id, body) = (subject.id(), subject.wanted.body(Some(live)));
-        let whole = self.read(&subject.kind, id).await?;
+    async fn remedy(&mut self, subject: &Subject<'_>, live: &Live, refusal: &Status) -> Reconciled<bool> {
+        let (body, refused) = (subject.wanted.body(Some(live)), |error| subject.refused(&error));
+        let whole = self.read(&subject.kind, subject.id()).await.map_err(refused)?;
         // The marks were checked on the version that was refused.
         let Some(whole) = whole.filter(|whole| whole["metadata"]["resourceVersion"] == live.seen.resource_version)
         else {
@@ -305,15 +290,15 @@ impl Pass {
         };
         let Some(remedy) = Remedy::find(refusal, &whole, &body) else { return Ok(false) };
         // A field that has been taken over would go at the next apply, so that happens only for a change that will work.
-        self.call(dry_run::after(&remedy, subject.path(), &whole, &body)).await?;
+        self.call(dry_run::after(&remedy, subject.path(), &whole, &body)).await.map_err(refused)?;
         match self.call(Request::merge_patch(subject.path(), &remedy.patch(&whole))).await {
             Ok(patched) => Ok(patched["metadata"]["resourceVersion"] != whole["metadata"]["resourceVersion"]),
             Err(ApiError::Refused(status)) if refusal::is_stale(&status) => Ok(true),
-            Err(error) => Err(error),
+            Err(error) => Err(refused(error)),
         }
     }
 
-    pub async fn kind_for(&mut self, wanted: &Resource) -> Result<Arc<Kind>, ReconcileError> {
+    pub async fn kind_for(&mut self, wanted: &Resource) -> Reconciled<Arc<Kind>> {
         let Resource { id, version, .. } = wanted;
         let served = self.session.discovery.find(&self.session.connection, &mut self.lookups, id, Some(version)).await;
         Ok(served.map_err(|error| error.about(id, Reason::ApplyRejected))?.for_applying(wanted, &self.order)?)

@@ -3,7 +3,7 @@
 use fleetsync_model::{
     api::Mode,
     failure::{Failure, Reason},
-    member::ReconcileError,
+    member::{ReconcileError, Reconciled},
     observation::CopyStatus,
     render::Resource,
 };
@@ -12,11 +12,7 @@ use super::{cache::Lookup, pass::Pass};
 
 impl Pass {
     /// `applied` is how the copy stands by the built-in rules.
-    pub(super) async fn examine(
-        &mut self,
-        wanted: &Resource,
-        applied: Result<(), ReconcileError>,
-    ) -> Result<(), ReconcileError> {
+    pub(super) async fn examine(&mut self, wanted: &Resource, applied: Reconciled) -> Reconciled {
         let (id, on_hub, observation) =
             (&wanted.id, self.order.sources.id(&wanted.id), self.order.policy.observation.clone());
         let is_in_place = match &applied {

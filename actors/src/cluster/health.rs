@@ -50,21 +50,9 @@ enum Phase {
 
 impl ClusterActor {
     pub(super) fn record_changed(&mut self, record: Arc<MemberRecord>, facts: Arc<Facts>, context: &mut Context<Self>) {
-        let source = |record: &MemberRecord| {
-            let spec = record.spec.clone();
-            spec.map(|spec| {
-                (
-                    spec.kubeconfig_secret_ref,
-                    spec.cluster_profile_ref,
-                    spec.credential_provider,
-                    spec.cluster_id,
-                    record.endpoint.clone(),
-                )
-            })
-        };
         let is_newly_accepted =
             !self.services.keeps_members() && record.status.cluster_id != self.record.status.cluster_id;
-        let moved = source(&record) != source(&self.record) || is_newly_accepted;
+        let moved = !record.is_reached_like(&self.record) || is_newly_accepted;
         (self.facts, self.record) = (facts, record);
         self.address.send(ClusterMessage::SyncRecord);
         if moved {
@@ -199,11 +187,8 @@ impl ClusterActor {
         let (hub, metadata) = (&self.services.hub, &self.record.metadata);
         if let Some(event) = hub.dialect.member_event(verdict) {
             let MemberKind { api_version, name: kind, .. } = hub.dialect.member_kind();
-            hub.record_soon(
-                json!({"apiVersion": api_version, "kind": kind, "name": self.name, "uid": metadata.uid}),
-                metadata,
-                event,
-            );
+            let subject = json!({"apiVersion": api_version, "kind": kind, "name": self.name, "uid": metadata.uid});
+            hub.record_soon(subject, metadata, event);
         }
     }
 
@@ -211,11 +196,8 @@ impl ClusterActor {
     pub(super) fn publish_status(&mut self, context: &mut Context<Self>) {
         let may_write = !self.prober.is_publishing && !self.draining && self.services.keeps_members();
         let verdict = self.health.verdict.as_ref().filter(|_| may_write);
-        let Some(status) = verdict
-            .and_then(|verdict| self.services.hub.dialect.member_status(&self.record, verdict, &self.health.learned))
-        else {
-            return;
-        };
+        let status = |verdict| self.services.hub.dialect.member_status(&self.record, verdict, &self.health.learned);
+        let Some(status) = verdict.and_then(status) else { return };
         self.prober.is_publishing = true;
         let (hub, record) = (self.services.hub.clone(), self.record.clone());
         let write = async move { (hub.set_member_status(&record, &status).await, record) };

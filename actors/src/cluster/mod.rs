@@ -3,14 +3,14 @@
 mod apply;
 mod cache;
 mod concurrency;
-mod dry_run;
+
 mod examine;
-mod first_status;
+
 mod health;
 mod informers;
-mod inspect;
+
 mod interner;
-mod jobs;
+
 mod namespaces;
 mod pass;
 mod permit;
@@ -36,10 +36,11 @@ use parking_lot::Mutex;
 
 pub use cache::Lookup;
 pub use concurrency::ConcurrencyBudget;
-pub use inspect::{Change, Inspector, MemberView};
+
 pub use interner::Interner;
 pub use pass::{ATTEMPTS, Pass};
-pub use propagation::{Attempted, NativePropagation, Propagation, Sweep};
+pub use probe::connect_once;
+pub use propagation::{NativePropagation, Propagation, Sweep};
 
 use crate::{
     client::{Connection, Limiter, Pacer, discovery::Discovery, hub::Hub},
@@ -52,7 +53,7 @@ use crate::{
 };
 
 /// What the cluster actors of one dialect work with.
-pub struct Services {
+pub struct ClusterServices {
     pub config: Arc<Config>,
     pub hub: Hub,
     pub hub_id: HubId,
@@ -71,7 +72,7 @@ pub struct FleetLimits {
     pub workers: Arc<Workers>,
 }
 
-impl Services {
+impl ClusterServices {
     /// One shard writes the members' status, finalizers and ClusterProfiles.
     pub fn keeps_members(&self) -> bool {
         self.config.hub.shard.is_main()
@@ -90,7 +91,7 @@ pub struct Session {
 
 pub struct ClusterActor {
     name: ClusterName,
-    services: Arc<Services>,
+    services: Arc<ClusterServices>,
     meters: Arc<MemberMeters>,
     tell_supervisor: TellSupervisor,
     address: Address<ClusterMessage>,
@@ -111,7 +112,7 @@ pub struct ClusterActor {
 
 impl ClusterActor {
     pub(crate) fn new(
-        services: Arc<Services>,
+        services: Arc<ClusterServices>,
         meters: Arc<MemberMeters>,
         tell_supervisor: TellSupervisor,
         address: Address<ClusterMessage>,

@@ -8,12 +8,12 @@ use fleetsync_model::{
     fleet::Facts,
     identity::{ObjectId, ResourceId},
     marks::Owner,
-    member::{Attempt, Lane, Outcome, ReconcileError, removal_waves},
+    member::{Attempt, Lane, Outcome, Reconciled, removal_waves},
     order::{Order, OrderId, deletion_waits},
 };
 use serde_json::Value;
 
-use super::{Services, Session};
+use super::{ClusterServices, Session};
 use crate::{
     client::{
         ApiError,
@@ -29,7 +29,7 @@ use crate::{
 pub const ATTEMPTS: usize = 4;
 
 pub struct Pass {
-    pub services: Arc<Services>,
+    pub services: Arc<ClusterServices>,
     pub session: Rc<Session>,
     pub cluster: Address<ClusterMessage>,
     pub facts: Arc<Facts>,
@@ -128,7 +128,7 @@ impl Pass {
         Ok(())
     }
 
-    fn note(&mut self, attempt: (&ResourceId, Attempt), result: Result<(), ReconcileError>) -> Result<(), Failure> {
+    fn note(&mut self, attempt: (&ResourceId, Attempt), result: Reconciled) -> Result<(), Failure> {
         self.outcome.note(attempt, result, &self.services.config.retry, now())
     }
 
@@ -147,7 +147,7 @@ impl Pass {
 
     pub async fn call_as_operator(&self, request: Request) -> Result<Value, ApiError> {
         self.still_wanted()?;
-        Ok(serde_json::from_str(&self.session.connection.call(request).await?)?)
+        self.session.connection.json(request).await
     }
 
     pub async fn read(&self, kind: &Kind, id: &ResourceId) -> Result<Option<Value>, ApiError> {

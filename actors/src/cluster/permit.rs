@@ -7,7 +7,7 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     hub::HubObject,
     identity::{ObjectId, ResourceId},
-    member::{Attempt, ReconcileError},
+    member::{Attempt, ReconcileError, Reconciled},
     order::Disposal,
     removal::{self, Denial, Removal, RemovalPermit, RemovalStep},
 };
@@ -45,24 +45,18 @@ impl Pass {
         attempt: Attempt,
         waits_for: Option<&Failure>,
         decide: impl Fn(Disposal, Option<ObjectId>) -> RemovalStep,
-    ) -> Result<Option<RemovalPermit>, ReconcileError> {
+    ) -> Reconciled<Option<RemovalPermit>> {
         let (id, settle) = (&live.id, self.services.config.brake.settle.0);
-        let ask = |pass: &Self| {
-            removal::permit(
-                &pass.services.store.lock(),
-                &pass.removal(id, attempt, waits_for),
-                &decide,
-                settle,
-                Instant::now(),
-            )
-        };
-        let mut answer = ask(self);
+        let store = &self.services.store;
+        let ask =
+            || removal::permit(&store.lock(), &self.removal(id, attempt, waits_for), &decide, settle, Instant::now());
+        let mut answer = ask();
         // A pass usually ends here, and leaves its place to others. One that is too slow to come back in time has to stay.
         if self.is_resumed && matches!(answer, Err(Denial::Unconfirmed(None))) {
             let (wake, woken) = oneshot::channel();
             self.services.confirmer.ask(&self.object, &self.facts.name, move || _ = wake.send(()));
             _ = woken.await;
-            answer = ask(self);
+            answer = ask();
         }
         let pending = |message: String| Failure::of(id, Reason::RemovalPending, message);
         Err(match answer {
@@ -94,18 +88,14 @@ impl Pass {
     pub(super) fn settles_at(&self, id: &ResourceId) -> Option<Instant> {
         let store = self.services.store.lock();
         let order = store.freshness.last_order(&self.object, &self.facts.name)?;
-        order
-            .settled_at(&self.order.sources.id(id), self.services.config.brake.settle.0)
-            .filter(|&end| end > Instant::now())
+        let end = order.settled_at(&self.order.sources.id(id), self.services.config.brake.settle.0)?;
+        (end > Instant::now()).then_some(end)
     }
 
     pub(super) fn settling(&mut self, id: &ResourceId, end: Instant) -> Failure {
         self.outcome.retries.push(end);
-        Failure::of(
-            id,
-            Reason::RemovalPending,
-            "its removal waits for brake.settle, in case another object takes it over",
-        )
+        let message = "its removal waits for brake.settle, in case another object takes it over";
+        Failure::of(id, Reason::RemovalPending, message)
     }
 
     /// The heir's own actor may be held back, parked or in another shard, so this writes for it.

@@ -5,13 +5,15 @@ use fleetsync_model::{
     fleet::MemberReason,
     hub::{MemberRecord, Metadata},
     member::Probe,
+    status::check_identity,
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
 
 use crate::{
-    access::{Access, Denied},
+    access::{Access, Denied, connect},
     client::{
         ApiError, Connection,
+        hub::Hub,
         request::{Path, Request},
     },
 };
@@ -29,6 +31,19 @@ pub async fn reach(
         }
         Err(Denied::Invalid(message)) => (Probe::Failed(MemberReason::CredentialsInvalid, message), None),
         Err(Denied::Unknown(error)) => (Probe::Inconclusive(error.to_string()), None),
+    }
+}
+
+/// For a command: the member's client, with its stored credential, once a probe has shown it to be that member.
+pub async fn connect_once(hub: &Hub, settings: &Config, record: &MemberRecord) -> Result<Connection, String> {
+    match reach(settings, record, connect(hub, settings, record, None, false, Default::default())).await {
+        (Probe::Failed(_, message), _) => Err(message),
+        (Probe::Inconclusive(error), _) => Err(format!("cannot read its credential: {error}")),
+        (Probe::Busy(error, _), _) => Err(format!("it is busy; try again: {error}")),
+        (Probe::Passed { cluster_id, .. }, access) => {
+            cluster_id.map_or(Ok(()), |found| check_identity(record, None, &found))?;
+            Ok(access.ok_or("it has no client")?.connection)
+        }
     }
 }
 

@@ -3,61 +3,45 @@
 use std::{collections::HashSet, rc::Rc, sync::Arc};
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
-use fleetsync_model::{
-    failure::Failure, identity::ResourceId, member::ReconcileError, order::Disposal, render::Resource,
-};
-use futures::{FutureExt, future::LocalBoxFuture};
+use async_trait::async_trait;
+use fleetsync_model::{failure::Failure, identity::ResourceId, member::Reconciled, order::Disposal, render::Resource};
 
-use super::{ClusterActor, Pass, Services, Session, TellSupervisor};
+use super::{ClusterActor, ClusterServices, Pass, Session, TellSupervisor};
 use crate::{messages::ClusterMessage, supervision::Address};
 
-pub type Attempted<'a> = LocalBoxFuture<'a, Result<(), ReconcileError>>;
-
+#[async_trait(?Send)]
 pub trait Propagation: Send + Sync {
     /// Succeeds when the copy is as rendered and available. `behind` is something in a lower wave that is not.
-    fn apply<'a>(&self, pass: &'a mut Pass, wanted: &'a Resource, behind: Option<&'a ResourceId>) -> Attempted<'a>;
+    async fn apply(&self, pass: &mut Pass, wanted: &Resource, behind: Option<&ResourceId>) -> Reconciled;
 
     /// Succeeds once a read shows no copy of ours. With `wait`, a copy that exists is not deleted, and that is the failure.
-    fn remove<'a>(
-        &self,
-        pass: &'a mut Pass,
-        id: &'a ResourceId,
-        disposal: Disposal,
-        wait: Option<Failure>,
-    ) -> Attempted<'a>;
+    async fn remove(&self, pass: &mut Pass, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Reconciled;
 
     /// For a dialect that looks for copies which no order accounts for: the groups and kinds to keep watching.
     fn swept_kinds(&self) -> Option<Vec<(String, String)>> {
         None
     }
 
-    fn sweep(&self, _: Sweep) -> LocalBoxFuture<'static, ()> {
-        async {}.boxed_local()
-    }
+    async fn sweep(&self, _: &Sweep) {}
 }
 
 /// Server-side apply, with fleetsync's marks.
 pub struct NativePropagation;
 
+#[async_trait(?Send)]
 impl Propagation for NativePropagation {
-    fn apply<'a>(&self, pass: &'a mut Pass, wanted: &'a Resource, behind: Option<&'a ResourceId>) -> Attempted<'a> {
-        pass.apply(wanted, behind).boxed_local()
+    async fn apply(&self, pass: &mut Pass, wanted: &Resource, behind: Option<&ResourceId>) -> Reconciled {
+        pass.apply(wanted, behind).await
     }
 
-    fn remove<'a>(
-        &self,
-        pass: &'a mut Pass,
-        id: &'a ResourceId,
-        disposal: Disposal,
-        wait: Option<Failure>,
-    ) -> Attempted<'a> {
-        pass.dispose(id, disposal, wait).boxed_local()
+    async fn remove(&self, pass: &mut Pass, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Reconciled {
+        pass.dispose(id, disposal, wait).await
     }
 }
 
 /// What one sweep works with.
 pub struct Sweep {
-    pub services: Arc<Services>,
+    pub services: Arc<ClusterServices>,
     pub session: Rc<Session>,
     pub cluster: Address<ClusterMessage>,
     pub tell_supervisor: TellSupervisor,
@@ -69,14 +53,15 @@ impl ClusterActor {
     pub(super) fn sweep(&mut self, context: &mut Context<Self>) {
         let is_due = |_: &_| !self.is_sweeping && self.services.propagation.swept_kinds().is_some();
         let Some(session) = self.session.clone().filter(is_due) else { return };
-        let sweep = self.services.propagation.sweep(Sweep {
+        let sweep = Sweep {
             services: self.services.clone(),
             session,
             cluster: self.address.clone(),
             tell_supervisor: self.tell_supervisor.clone(),
             ordered: self.work.slots.resources().cloned().collect(),
-        });
+        };
         self.is_sweeping = true;
+        let sweep = async move { sweep.services.propagation.sweep(&sweep).await };
         context.spawn(sweep.into_actor(self).map(|(), actor, _| actor.is_sweeping = false));
     }
 }

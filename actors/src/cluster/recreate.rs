@@ -5,8 +5,7 @@ use std::rc::Rc;
 use fleetsync_model::{
     copy::Observed,
     failure::Reason,
-    member::{Attempt, ReconcileError},
-    refusal,
+    member::{Attempt, Reconciled},
     removal::delete_step,
 };
 
@@ -14,7 +13,7 @@ use super::{apply::Subject, pass::Pass};
 use crate::client::{ApiError, request::Request};
 
 impl Pass {
-    pub(super) async fn recreate(&mut self, subject: &Subject<'_>, live: &Rc<Observed>) -> Result<(), ReconcileError> {
+    pub(super) async fn recreate(&mut self, subject: &Subject<'_>, live: &Rc<Observed>) -> Reconciled {
         let mut replacement = subject.wanted.body(None);
         replacement["metadata"]["resourceVersion"].take();
         let create = Request::create(subject.kind.collection(&live.id), &replacement).with("fieldValidation", "Strict");
@@ -27,11 +26,7 @@ impl Pass {
         self.delete_for_replacement(subject, live.clone()).await
     }
 
-    pub(super) async fn delete_for_replacement(
-        &mut self,
-        subject: &Subject<'_>,
-        live: Rc<Observed>,
-    ) -> Result<(), ReconcileError> {
+    pub(super) async fn delete_for_replacement(&mut self, subject: &Subject<'_>, live: Rc<Observed>) -> Reconciled {
         let (attempt, step) =
             (Attempt::Apply(subject.wanted.resource.digest), delete_step(&self.order.policy.deletion, &live));
         let permit = self.permit(&live, attempt, None, |_, _| step.clone()).await.map_err(|mut error| {
@@ -44,7 +39,7 @@ impl Pass {
         match self.call(self.removal_request(&subject.kind, &live.id, permit)).await {
             Err(ApiError::PermitLapsed) => {}
             Ok(_) => tracing::info!(resource = %live.id, "deleted, to be created again"),
-            Err(ApiError::Refused(status)) if status.code == 404 || refusal::is_stale(&status) => {}
+            Err(error) if error.is_outdated() => {}
             Err(error) => return Err(subject.refused(&error)),
         }
         Ok(())

@@ -4,10 +4,11 @@ use std::{rc::Rc, sync::Arc, time::Instant};
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fleetsync_model::{
-    api::{API_VERSION, FINALIZER, OnLeave},
+    api::{API_VERSION, FINALIZER},
     fleet::Facts,
     hub::MemberRecord,
     identity::split_api_version,
+    member::{Registration, registration},
     pacing::Backoff,
     profile::{self, Subject},
     status::{Learned, MemberVerdict, ProfileReason, Publication},
@@ -15,7 +16,7 @@ use fleetsync_model::{
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::{ClusterActor, Services};
+use super::{ClusterActor, ClusterServices};
 use crate::{
     client::ApiError,
     messages::{ClusterMessage, MemberNews},
@@ -46,7 +47,7 @@ enum Outcome {
 
 /// What one round works from.
 struct Round {
-    services: Arc<Services>,
+    services: Arc<ClusterServices>,
     record: Arc<MemberRecord>,
     facts: Arc<Facts>,
     learned: Learned,
@@ -56,39 +57,26 @@ struct Round {
 
 impl Round {
     async fn run(&self) -> Result<Outcome, ApiError> {
-        let (Services { hub, config, store, .. }, record) = (&*self.services, &*self.record);
+        let (ClusterServices { hub, hub_id, config, store, .. }, record) = (&*self.services, &*self.record);
         let (settings, mut finalizers) = (&config.cluster_profiles, record.metadata.foreign_finalizers());
-        match (record.departure(), &record.spec) {
-            (None, _) if !self.services.keeps_members() => return Ok(Outcome::Nothing),
-            (None, Err(_)) => return Ok(Outcome::Nothing),
-            (None, Ok(spec)) => {
-                match (settings.enabled || spec.on_leave == OnLeave::Delete, record.metadata.has_finalizer()) {
-                    (true, true) if settings.enabled => return self.publish().await.map(Outcome::Published),
-                    (true, true) | (false, false) => return Ok(Outcome::Nothing),
-                    (true, false) => finalizers.push(FINALIZER.into()),
-                    (false, true) => {}
-                }
-            }
-            (Some(_), _) if !record.metadata.has_finalizer() => return Ok(Outcome::Nothing),
-            (Some(departure), _) => {
-                let has_copies = !self.facts.leaving || store.lock().evictions.is_reached(&self.facts.name);
-                if departure == OnLeave::Delete
-                    && has_copies
-                    && !hub
-                        .is_being_uninstalled(split_api_version(API_VERSION).0, hub.dialect.member_kind().plural)
-                        .await?
-                {
-                    return Ok(Outcome::Evacuating);
-                }
-                if !self.services.keeps_members() {
-                    return Ok(Outcome::Nothing);
-                }
+        let is_emptied = self.facts.leaving && !store.lock().evictions.is_reached(&self.facts.name);
+        let mut step = registration(record, config, !is_emptied);
+        let (group, plural) = (split_api_version(API_VERSION).0, hub.dialect.member_kind().plural);
+        if step == Registration::Evacuate && hub.is_being_uninstalled(group, plural).await? {
+            step = registration(record, config, false);
+        }
+        match step {
+            Registration::UpToDate => return Ok(Outcome::Nothing),
+            Registration::Evacuate => return Ok(Outcome::Evacuating),
+            Registration::Publish => return self.publish().await.map(Outcome::Published),
+            Registration::AddFinalizer => finalizers.push(FINALIZER.into()),
+            Registration::Release
                 if settings.enabled
-                    && let Some(profiles) = hub.profiles(&settings.namespace.0).await?
-                {
-                    profiles.withdraw(&record.metadata.name, &self.services.hub_id).await?;
-                }
+                    && let Some(profiles) = hub.profiles(&settings.namespace.0).await? =>
+            {
+                profiles.withdraw(&record.metadata.name, hub_id).await?
             }
+            Registration::Release => {}
         }
         hub.set_member_finalizers(record, &finalizers).await.map(|()| Outcome::Nothing)
     }

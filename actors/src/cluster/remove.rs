@@ -6,9 +6,8 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     identity::ResourceId,
     marks::Owner,
-    member::{Attempt, ReconcileError, abandons},
+    member::{Attempt, ReconcileError, Reconciled, abandons},
     order::Disposal,
-    refusal,
     removal::{RemovalStep, removal_step},
 };
 
@@ -20,12 +19,7 @@ use crate::client::{
 
 impl Pass {
     /// With `wait`, a copy that exists is not deleted, and that is the failure.
-    pub(super) async fn remove(
-        &mut self,
-        id: &ResourceId,
-        disposal: Disposal,
-        wait: Option<Failure>,
-    ) -> Result<(), ReconcileError> {
+    pub(super) async fn remove(&mut self, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Reconciled {
         let outcome = self.services.clone().propagation.remove(self, id, disposal, wait).await;
         if let Err(mut error) = outcome {
             let disposal = self.removal(id, Attempt::Remove(disposal), None).disposal(&self.services.store.lock());
@@ -78,12 +72,7 @@ impl Pass {
     }
 
     /// Succeeds once a read shows no copy of ours.
-    pub(super) async fn dispose(
-        &mut self,
-        id: &ResourceId,
-        disposal: Disposal,
-        wait: Option<Failure>,
-    ) -> Result<(), ReconcileError> {
+    pub(super) async fn dispose(&mut self, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Reconciled {
         let refused = |error: ApiError| error.about(id, Reason::RemovalRejected);
         let Some(kind) = self.stored_kind(id).await.map_err(refused)? else { return Ok(()) };
         let (attempt, services, object, policy) =
@@ -112,7 +101,7 @@ impl Pass {
                     self.outcome.memory.unwanted.kept.extend(is_kept.then(|| id.clone()));
                 }
                 Err(ApiError::PermitLapsed) => self.outcome.memory.awaiting_permit = Some((attempt, live)),
-                Err(ApiError::Refused(status)) if status.code == 404 || refusal::is_stale(&status) => {}
+                Err(error) if error.is_outdated() => {}
                 Err(error) => return Err(refused(error)),
             }
         }

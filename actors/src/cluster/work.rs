@@ -34,14 +34,11 @@ impl ClusterActor {
         if self.draining && self.work.queue.running() == 0 {
             return context.stop();
         }
+        let concurrency =
+            self.services.limits.concurrency.share().min(self.services.config.members.concurrency.get() as usize);
         let capacity = Capacity {
             is_connected: self.session.is_some(),
-            concurrency: self
-                .services
-                .limits
-                .concurrency
-                .share()
-                .min(self.services.config.members.concurrency.get() as usize),
+            concurrency,
             awaits_list: self.informers.is_any_awaited(),
         };
         let until = loop {

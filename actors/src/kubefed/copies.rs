@@ -2,6 +2,7 @@
 
 use std::{rc::Rc, sync::Arc, time::Instant};
 
+use async_trait::async_trait;
 use fleetsync_model::{
     api::Selector,
     copy::Observed,
@@ -13,14 +14,12 @@ use fleetsync_model::{
         replicas::Count,
     },
     marks::kubefed::{LabelOwner, field_manager},
-    member::{Attempt, ReconcileError},
+    member::{Attempt, ReconcileError, Reconciled},
     order::Disposal,
-    refusal,
     removal::RemovalStep,
     render::Resource,
     status::{Event, EventType},
 };
-use futures::future::LocalBoxFuture;
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -34,52 +33,51 @@ use crate::{
         request::{Path, Request},
     },
     clock::now,
-    cluster::{ATTEMPTS, Attempted, Lookup, Pass, Propagation, Sweep},
+    cluster::{ATTEMPTS, Lookup, Pass, Propagation, Sweep},
 };
 
+#[async_trait(?Send)]
 impl Propagation for Arc<KubeFedState> {
-    fn apply<'a>(&self, pass: &'a mut Pass, wanted: &'a Resource, _: Option<&'a ResourceId>) -> Attempted<'a> {
-        Box::pin(KubeFedPass::run(pass, async |pass, handling| pass.propagate(wanted, handling).await))
+    async fn apply(&self, pass: &mut Pass, wanted: &Resource, _: Option<&ResourceId>) -> Reconciled {
+        KubeFedPass::new(pass).propagate(wanted).await
     }
 
-    fn remove<'a>(
-        &self,
-        pass: &'a mut Pass,
-        id: &'a ResourceId,
-        disposal: Disposal,
-        wait: Option<Failure>,
-    ) -> Attempted<'a> {
-        Box::pin(KubeFedPass::run(pass, async move |pass, handling| pass.retract(id, disposal, handling, wait).await))
+    async fn remove(&self, pass: &mut Pass, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Reconciled {
+        KubeFedPass::new(pass).retract(id, disposal, wait).await
     }
 
     fn swept_kinds(&self) -> Option<Vec<(String, String)>> {
         Some(self.types.lock().iter().map(|kind| (kind.target.group.clone(), kind.target.kind.clone())).collect())
     }
 
-    fn sweep(&self, sweep: Sweep) -> LocalBoxFuture<'static, ()> {
-        Box::pin(super::sweep::run(sweep, self.clone()))
+    async fn sweep(&self, sweep: &Sweep) {
+        super::sweep::run(sweep, self).await;
     }
 }
 
 struct KubeFedPass<'a> {
     pass: &'a mut Pass,
+    handling: Handling,
+    /// What earlier passes have found. It goes back into their memory when this is dropped.
     finding: Finding,
 }
 
+impl Drop for KubeFedPass<'_> {
+    fn drop(&mut self) {
+        self.pass.outcome.memory.dialect = Extension::new(std::mem::take(&mut self.finding));
+    }
+}
+
 impl<'a> KubeFedPass<'a> {
-    /// Takes what earlier passes have found out of the memory, and puts it back afterwards.
-    async fn run<T>(pass: &'a mut Pass, work: impl AsyncFnOnce(&mut Self, &Handling) -> T) -> T {
+    fn new(pass: &'a mut Pass) -> Self {
         let handling = pass.order.policy.dialect.get().cloned().unwrap_or_default();
-        let mut this = Self { finding: pass.outcome.memory.dialect.get().cloned().unwrap_or_default(), pass };
-        let outcome = work(&mut this, &handling).await;
-        this.pass.outcome.memory.dialect = Extension::new(this.finding);
-        outcome
+        Self { handling, finding: pass.outcome.memory.dialect.get().cloned().unwrap_or_default(), pass }
     }
 
     fn tell(&self, type_: EventType, reason: &str, message: &str) {
         let object = self.pass.services.store.lock().get(&self.pass.object).cloned();
         if let Some(object) = object.filter(|object| type_ == EventType::Warning || !object.is_deleting()) {
-            let event = Event::new(type_, reason, &format!("{}: {message}", self.pass.facts.name));
+            let event = Event::new(type_, reason, format!("{}: {message}", self.pass.facts.name));
             self.pass.services.hub.record_soon(hub::reference(&object), &object.metadata, event);
         }
     }
@@ -96,30 +94,18 @@ impl<'a> KubeFedPass<'a> {
         failure.into()
     }
 
-    async fn retrieve(
-        &mut self,
-        kind: &Kind,
-        id: &ResourceId,
-        rejected: Reason,
-    ) -> Result<Option<Value>, ReconcileError> {
+    async fn retrieve(&mut self, kind: &Kind, id: &ResourceId, rejected: Reason) -> Reconciled<Option<Value>> {
         self.trouble(PropagationError::RetrievalFailed);
         self.pass.read(kind, id).await.map_err(|error| error.about(id, rejected))
     }
 
     /// `None` when the copy has changed since it was read.
-    async fn attempt(
-        &mut self,
-        verb: Verb,
-        id: &ResourceId,
-        request: Request,
-    ) -> Result<Option<Value>, ReconcileError> {
+    async fn attempt(&mut self, verb: Verb, id: &ResourceId, request: Request) -> Reconciled<Option<Value>> {
         self.pass.outcome.memory.touched = true;
         let error = match self.pass.call(request).await {
             Ok(written) => return Ok(Some(written)),
             Err(ApiError::PermitLapsed) => return Ok(None),
-            Err(ApiError::Refused(status))
-                if refusal::is_stale(&status) || (status.code == 404 && verb != Verb::Creation) =>
-            {
+            Err(error) if error.is_outdated() && (error.code(), verb) != (Some(404), Verb::Creation) => {
                 self.trouble(PropagationError::Failed(verb));
                 return Ok(None);
             }
@@ -128,16 +114,14 @@ impl<'a> KubeFedPass<'a> {
         self.pass.outcome.unanswered_create |= verb == Verb::Creation && error.is_ambiguous();
         let rejected =
             if matches!(verb, Verb::Creation | Verb::Update) { Reason::ApplyRejected } else { Reason::RemovalRejected };
-        let failed = error.about(id, rejected);
-        let (ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure) | ReconcileError::Pass(failure)) =
-            &failed;
+        let mut failed = error.about(id, rejected);
         let (trouble, reason) = match error {
             ApiError::Timeout(_) => (PropagationError::TimedOut(verb), "OperationTimeoutError".into()),
             _ => (PropagationError::Failed(verb), format!("{}Failed", verb.event_reason())),
         };
         self.trouble(trouble);
         if !self.pass.superseded.get() {
-            self.tell(EventType::Warning, &reason, &failure.to_string());
+            self.tell(EventType::Warning, &reason, &failed.failure_mut().to_string());
         }
         Err(failed)
     }
@@ -148,7 +132,7 @@ impl<'a> KubeFedPass<'a> {
     }
 
     /// Whether this is the hub's own namespace, seen through the hub as a member.
-    async fn is_host_namespace(&self, live: &Observed) -> Result<bool, ReconcileError> {
+    async fn is_host_namespace(&self, live: &Observed) -> Reconciled<bool> {
         if !live.id.is_namespace() {
             return Ok(false);
         }
@@ -159,13 +143,14 @@ impl<'a> KubeFedPass<'a> {
         Ok(found.map_err(unknown)?.is_some_and(|own| own["metadata"]["uid"] == live.uid))
     }
 
-    async fn propagate(&mut self, wanted: &Resource, handling: &Handling) -> Result<(), ReconcileError> {
+    async fn propagate(&mut self, wanted: &Resource) -> Reconciled {
         let id = &wanted.id;
         self.trouble(PropagationError::Failed(Verb::Creation));
         let kind = self.pass.kind_for(wanted).await?;
         let mut is_absent = match self.pass.cached(&kind, id) {
             Lookup::Known(Some(seen))
-                if self.finding.settled == Some((wanted.digest, seen.resource_version.clone(), handling.clone())) =>
+                if self.finding.settled
+                    == Some((wanted.digest, seen.resource_version.clone(), self.handling.clone())) =>
             {
                 return self.settled(&seen);
             }
@@ -181,33 +166,28 @@ impl<'a> KubeFedPass<'a> {
             } else {
                 self.retrieve(&kind, id, Reason::ApplyRejected).await?
             };
-            if let Some(copy) = self.bring_about(&kind, wanted, handling, live).await? {
+            if let Some(copy) = self.bring_about(&kind, wanted, live).await? {
                 let seen = Rc::new(Observed::new(&copy));
                 self.pass.session.cache.borrow_mut().record_write(&kind, seen.clone());
-                self.take_note(wanted, handling, &copy, &seen).await?;
+                self.take_note(wanted, &copy, &seen).await?;
                 return self.settled(&seen);
             }
         }
         Err(ReconcileError::contended(id))
     }
 
-    fn settled(&mut self, seen: &Observed) -> Result<(), ReconcileError> {
+    fn settled(&mut self, seen: &Observed) -> Reconciled {
         self.finding.trouble = None;
         seen.unavailable.clone().map_or(Ok(()), |failure| Err((*failure).into()))
     }
 
     /// Gives the copy as it should be, or `None` if it has changed since it was read.
-    async fn bring_about(
-        &mut self,
-        kind: &Kind,
-        wanted: &Resource,
-        handling: &Handling,
-        live: Option<Value>,
-    ) -> Result<Option<Value>, ReconcileError> {
+    async fn bring_about(&mut self, kind: &Kind, wanted: &Resource, live: Option<Value>) -> Reconciled<Option<Value>> {
         let (id, manager) = (&wanted.id, field_manager(&self.pass.services.hub_id));
         let (mut recorded, mut is_repair) =
             (None, self.finding.recorded.as_ref().is_some_and(|(content, ..)| *content == wanted.digest));
         if let Some((whole, seen)) = live.as_ref().map(|whole| (whole, Observed::new(whole))) {
+            let belongs_to = |owner| Some((PropagationError::AlreadyExists, format!("it belongs to {owner}")));
             let refusal = match seen.label_owner(&self.pass.services.hub_id) {
                 LabelOwner::Ours => {
                     self.pass.outcome.memory.touched = true;
@@ -217,43 +197,28 @@ impl<'a> KubeFedPass<'a> {
                     };
                     None
                 }
-                LabelOwner::Unlabelled => copy::refuses_adoption(handling, whole, self.is_host_namespace(&seen).await?)
-                    .map(|(trouble, why)| (trouble, why.into())),
-                LabelOwner::OtherHub(hub) => {
-                    Some((PropagationError::AlreadyExists, format!("it belongs to the hub with id {hub}")))
+                LabelOwner::Unlabelled => {
+                    copy::refuses_adoption(&self.handling, whole, self.is_host_namespace(&seen).await?)
+                        .map(|(trouble, why)| (trouble, why.into()))
                 }
-                LabelOwner::Native => {
-                    Some((PropagationError::AlreadyExists, format!("it belongs to {}", seen.marks.owners.join(", "))))
-                }
+                LabelOwner::OtherHub(hub) => belongs_to(format!("the hub with id {hub}")),
+                LabelOwner::Native => belongs_to(seen.marks.owners.join(", ")),
             };
             if let Some((trouble, why)) = refusal {
                 return Err(self.stopped(id, trouble, Reason::Conflict, &why));
             }
         }
-        let desired = copy::build(wanted, handling, live.as_ref())
+        let desired = copy::build(wanted, &self.handling, live.as_ref())
             .map_err(|(trouble, why)| self.stopped(id, trouble, Reason::OverrideFailed, &why))?;
         let (verb, request) = match &live {
             Some(live) if copy::is_in_sync(&desired, live, recorded.as_deref()) => return Ok(Some(live.clone())),
             Some(_) => (Verb::Update, Request::replace_as(&manager, kind.path(id), &desired)),
             None => (Verb::Creation, Request::create_as(&manager, kind.collection(id), &desired)),
         };
-        if let Some(until) = self
-            .pass
-            .outcome
-            .memory
-            .repairs
-            .get(id)
-            .filter(|_| is_repair)
-            .and_then(|budget| budget.blocked_until(Instant::now()))
-        {
-            self.pass.outcome.retries.push(until);
+        if is_repair && self.pass.outcome.is_contested(id, Instant::now()) {
             self.trouble(PropagationError::Failed(verb));
-            return Err(Failure::of(
-                id,
-                Reason::Contested,
-                "something on the member keeps changing it, so its repair is slowed",
-            )
-            .into());
+            let message = "something on the member keeps changing it, so its repair is slowed";
+            return Err(Failure::of(id, Reason::Contested, message).into());
         }
         let Some(written) = self.attempt(verb, id, request).await? else { return Ok(None) };
         // The server stores nothing for an update that changes nothing.
@@ -269,27 +234,19 @@ impl<'a> KubeFedPass<'a> {
         Ok(Some(written))
     }
 
-    async fn take_note(
-        &mut self,
-        wanted: &Resource,
-        handling: &Handling,
-        copy: &Value,
-        seen: &Observed,
-    ) -> Result<(), ReconcileError> {
+    async fn take_note(&mut self, wanted: &Resource, copy: &Value, seen: &Observed) -> Reconciled {
         let (memory, version) = (&mut self.finding, copy::version(copy));
+        let status = copy.get("status").filter(|status| self.handling.collects_status && status.is_object());
         *memory = Finding {
             recorded: Some((wanted.digest, seen.uid.clone(), version.clone())),
             settled: None,
             trouble: Some(PropagationError::RetrievalFailed),
             version: Some(version),
-            status: copy
-                .get("status")
-                .filter(|status| handling.collects_status && status.is_object())
-                .map(|status| status.clone().into()),
-            replicas: Count::of_workload(copy).filter(|_| handling.counts_replicas),
+            status: status.map(|status| status.clone().into()),
+            replicas: Count::of_workload(copy).filter(|_| self.handling.counts_replicas),
         };
-        if !handling.counts_replicas || memory.replicas.is_some() {
-            memory.settled = Some((wanted.digest, seen.resource_version.clone(), handling.clone()));
+        if !self.handling.counts_replicas || memory.replicas.is_some() {
+            memory.settled = Some((wanted.digest, seen.resource_version.clone(), self.handling.clone()));
             return Ok(());
         }
         // No watch shows that a pod has been unschedulable for long enough.
@@ -306,13 +263,7 @@ impl<'a> KubeFedPass<'a> {
     }
 
     /// Succeeds once a read shows no copy of ours.
-    async fn retract(
-        &mut self,
-        id: &ResourceId,
-        disposal: Disposal,
-        handling: &Handling,
-        wait: Option<Failure>,
-    ) -> Result<(), ReconcileError> {
+    async fn retract(&mut self, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Reconciled {
         self.finding = Finding::default();
         let kind = self.pass.stored_kind(id).await.map_err(|error| error.about(id, Reason::RemovalRejected))?;
         let (Some(kind), attempt) = (kind, Attempt::Remove(disposal)) else { return Ok(()) };
@@ -328,7 +279,8 @@ impl<'a> KubeFedPass<'a> {
                 return Ok(());
             };
             let is_host_namespace = disposal.deletes() && self.is_host_namespace(&live).await?;
-            let decide = |disposal, _| copy::removal_step(handling, &live, disposal, is_host_namespace);
+            let handling = self.handling.clone();
+            let decide = |disposal, _| copy::removal_step(&handling, &live, disposal, is_host_namespace);
             let Some(permit) = self.pass.permit(&live, attempt, wait.as_ref(), decide).await? else { return Ok(()) };
             let verb =
                 if matches!(permit.step(), RemovalStep::Delete(_)) { Verb::Deletion } else { Verb::LabelRemoval };

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, hash::Hash, sync::Arc};
 
+use backon::Retryable;
 use derive_more::AsRef;
 use fleetsync_model::{
     hub::{HubObject, Metadata},
@@ -15,7 +16,7 @@ use tokio::sync::mpsc;
 
 use super::Follower;
 use crate::{
-    client::{hub, request::Path, watch::Event},
+    client::{hub, optional, request::Path, watch::Event},
     confirmer::Concerns,
     supervisor::FederationEvent,
 };
@@ -105,15 +106,13 @@ impl Follower {
         // One that goes with its CRD takes no copy with it.
         let confirming = async {
             while let Some(name) = unexplained.recv().await {
-                let is_uninstall = loop {
-                    match watcher.hub.is_being_uninstalled(&kind.federated.group, &kind.federated.plural_name).await {
-                        Err(error) if error.code() != Some(404) => {
-                            tracing::warn!(%error, "cannot read the CRD of FederatedNamespaces; trying again");
-                            tokio::time::sleep(watcher.config.health.interval.0).await;
-                        }
-                        answer => break answer.unwrap_or(true),
-                    }
+                let read = async || {
+                    optional(watcher.hub.is_being_uninstalled(&kind.federated.group, &kind.federated.plural_name).await)
                 };
+                let warn =
+                    |error: &_, _| tracing::warn!(%error, "cannot read the CRD of FederatedNamespaces; trying again");
+                let is_uninstall =
+                    !matches!(read.retry(watcher.config.retry.backoff()).notify(warn).await, Ok(Some(false)));
                 if !is_uninstall && !state.limits.lock().contains_key(&name) {
                     set(&name, Some(Limit::Withdrawn));
                 }

@@ -2,8 +2,6 @@
 //!
 //! One whose object exists is reported to it. One that has none loses its label, and stays.
 
-use std::sync::Arc;
-
 use fleetsync_model::{
     identity::ResourceId,
     kubefed::{FederatedType, Settings, copy},
@@ -18,21 +16,21 @@ use crate::{
         hub,
         request::Request,
     },
-    cluster::{Services, Session, Sweep},
+    cluster::{ClusterServices, Session, Sweep},
     messages::{ClusterMessage, MemberNews},
 };
 
-pub async fn run(sweep: Sweep, state: Arc<KubeFedState>) {
+pub async fn run(sweep: &Sweep, state: &KubeFedState) {
     let types = state.types.lock().clone();
     for federated in types {
-        if let Err(error) = over(&sweep, &federated, &state.settings).await {
+        if let Err(error) = over(sweep, &federated, &state.settings).await {
             tracing::debug!(kind = federated.target.kind, %error, "cannot look for strays");
         }
     }
 }
 
 async fn over(sweep: &Sweep, federated: &FederatedType, settings: &Settings) -> Result<(), ApiError> {
-    let (Services { hub, hub_id, store, .. }, Session { connection, discovery, cache, .. }) =
+    let (ClusterServices { hub, hub_id, store, .. }, Session { connection, discovery, cache, .. }) =
         (&*sweep.services, &*sweep.session);
     let (target, lookups) = (&federated.target, &mut Lookups::default());
     let sample = ResourceId::new(&target.group, &target.kind, None, "");

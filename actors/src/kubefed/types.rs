@@ -12,7 +12,7 @@ use fleetsync_model::{
     kubefed::{self, FINALIZER, FederatedType, TYPE_FINALIZER, TypeConfig},
     object::HubWatch,
     pacing::Backoff,
-    status::{self, EventType},
+    status,
 };
 use futures::future;
 use tokio::sync::Notify;
@@ -21,7 +21,7 @@ use tracing::Instrument;
 use super::Follower;
 use crate::{
     client::{
-        ApiError, hub,
+        ApiError, hub, optional,
         request::Request,
         watch::{Event, list},
     },
@@ -193,7 +193,7 @@ impl Follower {
             self.watcher.hub.record_soon(
                 hub::reference(object),
                 &object.metadata,
-                status::Event::new(EventType::Warning, "InvalidName", message),
+                status::Event::warning("InvalidName", message),
             );
         }
         is_well_named && !self.state.settings.is_system_namespace(&object.id.name)
@@ -236,10 +236,7 @@ impl Follower {
         let Some(kind) = config.declared() else { return Ok(()) };
         let (connection, ObjectList { kind, namespace }) = (&self.watcher.hub.connection, self.source(&kind.into()));
         let request = Request::get(hub::objects(&kind, namespace.as_deref())).metadata_only();
-        let objects = match list(connection, request, Metadata::decode).await {
-            Err(error) if error.code() == Some(404) => Vec::new(),
-            listed => listed?.0,
-        };
+        let (objects, _) = optional(list(connection, request, Metadata::decode).await)?.unwrap_or_default();
         for mut object in objects.into_iter().filter(|object| object.finalizers.iter().any(|one| one == FINALIZER)) {
             object.finalizers.retain(|one| one != FINALIZER);
             let path = hub::objects(&kind, object.namespace.as_deref()).join(&object.name);

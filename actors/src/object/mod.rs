@@ -34,7 +34,7 @@ use crate::{
 };
 
 /// What the object actors of one dialect work with.
-pub struct Services {
+pub struct ObjectServices {
     pub config: Arc<Config>,
     pub hub: Hub,
     pub store: Arc<Mutex<Store>>,
@@ -44,7 +44,7 @@ pub struct Services {
     pub new_planning: NewPlanning,
 }
 
-impl Services {
+impl ObjectServices {
     fn context(&self) -> object::Context<'_> {
         let is_connecting = self.pacer.connecting_until().is_some();
         object::Context {
@@ -58,7 +58,7 @@ impl Services {
 }
 
 pub struct ObjectActor {
-    services: Arc<Services>,
+    services: Arc<ObjectServices>,
     address: Address<ObjectMessage>,
     incarnation: Incarnation,
     state: State,
@@ -71,7 +71,7 @@ pub struct ObjectActor {
 
 impl ObjectActor {
     pub fn new(
-        services: Arc<Services>,
+        services: Arc<ObjectServices>,
         (address, incarnation): (Address<ObjectMessage>, Incarnation),
         object: Arc<HubObject>,
         fleet: Arc<FleetView>,

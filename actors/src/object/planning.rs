@@ -10,7 +10,7 @@ use fleetsync_model::{
 };
 use futures::{FutureExt, future::RemoteHandle};
 
-use super::{ObjectActor, Services};
+use super::{ObjectActor, ObjectServices};
 use crate::{
     messages::{ClusterMessage, ObjectMessage},
     supervision::Address,
@@ -39,7 +39,7 @@ pub trait Planning {
 
 /// The actor, as its [`Planning`] may use it.
 pub struct Host<'a> {
-    pub services: &'a Services,
+    pub services: &'a ObjectServices,
     pub address: &'a Address<ObjectMessage>,
     pub(super) timer: &'a mut Timer,
     pub(super) context: &'a mut Context<ObjectActor>,

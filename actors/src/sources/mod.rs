@@ -55,12 +55,12 @@ impl HubResources {
         Arc::new(Self { hub, hub_id, config, discovery, survey, cluster_id, feeds })
     }
 
-    async fn namespace(&self, name: &str) -> Result<String, ApiError> {
-        self.hub.connection.call(Request::get(Path::core(None, "namespaces").join(name))).await
+    async fn namespace(&self, name: &str) -> Result<Metadata, ApiError> {
+        Ok(Metadata::decode(&self.hub.connection.call(Request::get(Path::core(None, "namespaces").join(name))).await?)?)
     }
 
     async fn cluster_id(&self) -> Result<&String, ApiError> {
-        self.cluster_id.get_or_try_init(async || Ok(Metadata::decode(&self.namespace("kube-system").await?)?.uid)).await
+        self.cluster_id.get_or_try_init(async || Ok(self.namespace("kube-system").await?.uid)).await
     }
 
     pub async fn survey(&self) -> Result<Arc<Survey>, ApiError> {

@@ -13,7 +13,7 @@ use fleetsync_model::{
     marks::Marks,
     render::{HubAddition, measure},
     select::{self, MAX_MEBIBYTES, MAX_RESOURCES, Request as SelectRequest, Selected, StandIns, status_back::Original},
-    tenancy::{self, Account},
+    tenancy,
 };
 use serde_json::Value;
 
@@ -24,6 +24,7 @@ use super::{
 use crate::client::{
     ApiError,
     discovery::{Kind, Lookups, Served},
+    optional,
     request::Request,
 };
 
@@ -61,11 +62,6 @@ impl From<ApiError> for SelectError {
 
 fn unreadable(cause: &str) -> Failure {
     Failure::new(Reason::SelectFailed, format!("spec.select: the hub refuses: {cause}"))
-}
-
-fn too_large() -> Failure {
-    let limits = format!("{MAX_RESOURCES} resources or {MAX_MEBIBYTES} MiB");
-    Failure::new(Reason::TooLarge, format!("spec.select finds more than {limits}: split it over several objects"))
 }
 
 fn missing(what: impl std::fmt::Display) -> SelectError {
@@ -303,11 +299,8 @@ impl Reader {
         if self.stand_ins.ids().any(|id| id.is_namespace() && *id.name == *namespace) {
             return Ok(true);
         }
-        let live: Value = match self.hub_resources.namespace(namespace).await {
-            Err(error) if error.code() == Some(404) => Value::Null,
-            text => serde_json::from_str(&text?).map_err(ApiError::from)?,
-        };
-        Ok(!live.is_null() && live["metadata"]["deletionTimestamp"].is_null())
+        Ok(optional(self.hub_resources.namespace(namespace).await)?
+            .is_some_and(|live| live.deletion_timestamp.is_none()))
     }
 
     async fn check_living(&self, namespace: &str) -> Result<(), SelectError> {
@@ -352,15 +345,11 @@ impl Reader {
         Ok(answer)
     }
 
-    fn account(&self) -> Result<Option<Account>, Failure> {
-        tenancy::hub_account(&self.hub_resources.config.tenancy, &self.owner, &self.spec)
-    }
-
     async fn list(&self, query: &Query) -> Result<Answer, SelectError> {
-        let Query { kind, namespace, filter } = query;
-        let request = Request::get(kind.within(namespace.as_deref()))
-            .acting_as(self.account()?.as_ref())
-            .with("limit", PAGE_SIZE);
+        let (Query { kind, namespace, filter }, connection) = (query, &self.hub_resources.hub.connection);
+        let account = tenancy::hub_account(&self.hub_resources.config.tenancy, &self.owner, &self.spec)?;
+        let request =
+            Request::get(kind.within(namespace.as_deref())).acting_as(account.as_ref()).with("limit", PAGE_SIZE);
         let request = match filter {
             Filter::Name(name) => request.with("fieldSelector", format!("metadata.name={}", escaped(name))),
             Filter::Labels(selector) => request.with("labelSelector", selector.to_query()),
@@ -371,11 +360,10 @@ impl Reader {
         };
         let (mut items, mut uids, mut token) = (Vec::new(), HashSet::new(), String::new());
         loop {
-            let mut page: Value =
-                match self.hub_resources.hub.connection.call(request.clone().with("continue", &token)).await {
-                    Err(error) if matches!(error.code(), Some(403..=405)) => return Ok(Err(error.to_string())),
-                    text => serde_json::from_str(&text?).map_err(ApiError::from)?,
-                };
+            let mut page: Value = match connection.json(request.clone().with("continue", &token)).await {
+                Err(error) if matches!(error.code(), Some(403..=405)) => return Ok(Err(error.to_string())),
+                page => page?,
+            };
             if !page["metadata"]["resourceVersion"].is_string() {
                 return Err(ApiError::Malformed.into());
             }
@@ -439,6 +427,9 @@ fn escaped(name: &str) -> String {
 }
 
 fn check_size<'a>(items: impl ExactSizeIterator<Item = &'a Item>) -> Result<(), Failure> {
-    let fits = items.len() <= MAX_RESOURCES && items.map(|item| item.bytes).sum::<usize>() <= MAX_MEBIBYTES << 20;
-    if fits { Ok(()) } else { Err(too_large()) }
+    if items.len() <= MAX_RESOURCES && items.map(|item| item.bytes).sum::<usize>() <= MAX_MEBIBYTES << 20 {
+        return Ok(());
+    }
+    let limits = format!("{MAX_RESOURCES} resources or {MAX_MEBIBYTES} MiB");
+    Err(Failure::new(Reason::TooLarge, format!("spec.select finds more than {limits}: split it over several objects")))
 }

@@ -17,10 +17,10 @@ use super::{
     ChildId, CredentialWatch, FederationAddress, FederationEvent, ObjectList, Supervisor, handover, members, objects,
 };
 use crate::{
-    cluster,
+    cluster::ClusterServices,
     messages::{ClusterMessage, FleetView, MemberNews, ObjectEvent, ObjectMessage},
     metrics::Metrics,
-    object,
+    object::ObjectServices,
     supervision::{Cause, Finding, ThreadState, Tree},
     task::{Task, Timer},
 };
@@ -37,8 +37,8 @@ struct PendingRestart {
 
 pub struct Federation {
     pub address: FederationAddress,
-    pub services: Arc<cluster::Services>,
-    pub object_services: Arc<object::Services>,
+    pub services: Arc<ClusterServices>,
+    pub object_services: Arc<ObjectServices>,
     pub metrics: Arc<Metrics>,
 
     pub tree: Tree<ChildId>,
@@ -65,8 +65,8 @@ pub struct Federation {
 impl Federation {
     pub fn new(
         address: FederationAddress,
-        services: Arc<cluster::Services>,
-        object_services: Arc<object::Services>,
+        services: Arc<ClusterServices>,
+        object_services: Arc<ObjectServices>,
         unlisted: Vec<ObjectList>,
         supervisor: &Supervisor,
     ) -> Self {

@@ -28,9 +28,9 @@ pub use watches::{HubWatcher, ObjectList};
 
 use crate::{
     client::hub::Hub,
-    cluster::{self, FleetLimits, Propagation},
+    cluster::{ClusterServices, FleetLimits, Propagation},
     metrics::Metrics,
-    object::{self, NewPlanning, StatusWritePriority},
+    object::{NewPlanning, ObjectServices, StatusWritePriority},
     sources::HubResources,
     supervision::{Address, Arbiters, INSPECTIONS_UNTIL_STUCK},
     task::Timer,
@@ -94,9 +94,9 @@ impl Supervisor {
         let Setup { config, hub, new_planning, propagation, awaited_lists, watch } = setup;
         let (config, (store, confirmer)) = (Arc::new(config), Default::default());
         let (hub_id, limits) = (self.hub_id.clone(), self.limits.clone());
-        let members = Arc::new(cluster::Services { config, hub, hub_id, store, confirmer, propagation, limits });
-        let cluster::Services { config, hub, store, confirmer, .. } = &*members;
-        let objects = Arc::new(object::Services {
+        let members = Arc::new(ClusterServices { config, hub, hub_id, store, confirmer, propagation, limits });
+        let ClusterServices { config, hub, store, confirmer, .. } = &*members;
+        let objects = Arc::new(ObjectServices {
             config: config.clone(),
             hub: hub.clone(),
             store: store.clone(),

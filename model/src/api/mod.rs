@@ -4,11 +4,11 @@
 macro_rules! omit_empty {
     ($item:item) => {
         #[serde_with::apply(
-                    Option => #[serde(default, skip_serializing_if = "Option::is_none")],
-                    Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],
-                    BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")],
-                    bool => #[serde(default, skip_serializing_if = "std::ops::Not::not")],
-                )]
+                                            Option => #[serde(default, skip_serializing_if = "Option::is_none")],
+                                            Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],
+                                            BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")],
+                                            bool => #[serde(default, skip_serializing_if = "std::ops::Not::not")],
+                                        )]
         $item
     };
 }

@@ -14,7 +14,7 @@ use crate::{
     failure::{Failure, one_line},
     fleet::MemberReason,
     hub::{Endpoint, MemberRecord, Metadata, Waivers},
-    status::{Event, EventType, Learned, MemberVerdict},
+    status::{Event, Learned, MemberVerdict},
 };
 
 /// For each outcome of a probe: the type, status and reason of its conditions.
@@ -160,5 +160,5 @@ pub fn warning(verdict: &MemberVerdict) -> Option<Event> {
         MemberReason::Unreachable => "RetrievingClusterHealthFailed",
         _ => return None,
     };
-    Some(Event::new(EventType::Warning, reason, &verdict.ready.message))
+    Some(Event::warning(reason, &verdict.ready.message))
 }

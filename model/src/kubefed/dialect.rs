@@ -8,7 +8,7 @@ use crate::{
     dialect::{Dialect, HubWrite, MemberKind},
     hub::{HubObject, MemberRecord},
     identity::{HubId, ObjectKind},
-    status::{Event, EventType, Learned, MemberVerdict},
+    status::{Event, Learned, MemberVerdict},
 };
 
 impl Dialect for Settings {
@@ -64,15 +64,11 @@ impl Dialect for Settings {
     }
 
     fn finalizer_refused(&self, error: &str) -> Option<Event> {
-        Some(Event::new(EventType::Warning, "EnsureFinalizerError", error))
+        Some(Event::warning("EnsureFinalizerError", error))
     }
 
     fn status_refused(&self, error: &str) -> Option<Event> {
         let way_out = "if its annotations are too large, use `kubectl apply --server-side`";
-        Some(Event::new(
-            EventType::Warning,
-            "StateNotStored",
-            &format!("nothing new is propagated; {way_out}: {error}"),
-        ))
+        Some(Event::warning("StateNotStored", format!("nothing new is propagated; {way_out}: {error}")))
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     identity::{ClusterName, Digest, ObjectId},
     order::Report,
     plan::{Aim, Plan},
-    status::{Event, EventType, Progress},
+    status::{Event, Progress},
 };
 
 /// For all clusters together. A copy's status that is over its share is left out.
@@ -121,9 +121,8 @@ impl<'a> Outcome<'a> {
 
     /// Those that go with a write of the status. The same one is stored once for each generation.
     pub fn warnings(&self, object: &Object, generation: i64) -> Vec<Event> {
-        let warning = |reason: &str, message: &str| Event::new(EventType::Warning, reason, message);
         let obstacle = self.obstacle.filter(|(_, failure)| failure.reason != Reason::NamespaceNotFederated);
-        let mut events = Vec::from_iter(obstacle.map(|(reason, failure)| warning(reason, &failure.message)));
+        let mut events = Vec::from_iter(obstacle.map(|(reason, failure)| Event::warning(reason, &failure.message)));
         for trouble in [
             PropagationError::ClusterNotReady,
             PropagationError::CachedRetrievalFailed,
@@ -139,7 +138,7 @@ impl<'a> Outcome<'a> {
             let clusters = name_some(clusters.map(|(name, _)| name), 10);
             events.extend(
                 (!clusters.is_empty())
-                    .then(|| warning(&word, &format!("on {clusters}; `fleetsync status` has the cause"))),
+                    .then(|| Event::warning(&word, format!("on {clusters}; `fleetsync status` has the cause"))),
             );
         }
         let template = object
@@ -150,9 +149,9 @@ impl<'a> Outcome<'a> {
         for (field, reason) in [("annotations", "AnnotationsNotSupported"), ("finalizers", "FinalizersNotSupported")] {
             let written = template.map_or(&Value::Null, |template| &template["metadata"][field]);
             if ![Value::Null, json!({}), json!([])].contains(written) {
-                events.push(warning(
+                events.push(Event::warning(
                     reason,
-                    &format!("spec.template.metadata.{field} is left out of the copies: set it with an override"),
+                    format!("spec.template.metadata.{field} is left out of the copies: set it with an override"),
                 ));
             }
         }
@@ -207,11 +206,11 @@ pub fn events(hub_object: &HubObject, object: &Object, next: &FederatedStatus, m
     let left = name_some(next.clusters.iter().map(|entry| &entry.name), 10);
     if hub_object.is_deleting() && !left.is_empty() {
         let message = format!("waiting until it is gone from {left}; the annotation {ORPHAN}=true ends the wait");
-        events.push(Event::new(EventType::Normal, "WaitForRemovalInCluster", &message));
+        events.push(Event::normal("WaitForRemovalInCluster", &message));
     }
     if hub_object.is_deleting() && object.delete_options.is_none() && !object.orphans {
         let message = format!("{DELETE_OPTION} is malformed, so the copies are deleted without their dependents");
-        events.push(Event::new(EventType::Warning, "InvalidDeleteOption", &message));
+        events.push(Event::warning("InvalidDeleteOption", &message));
     }
     events
 }

@@ -13,6 +13,8 @@ use crate::{
 /// Failed tries at unmarking a copy, after which it is left as it is.
 const UNMARK_TRIES: usize = 4;
 
+pub type Reconciled<T = ()> = Result<T, ReconcileError>;
+
 /// Why one resource got no further.
 #[derive(Debug, From)]
 pub enum ReconcileError {

@@ -150,10 +150,24 @@ impl PackedMemory {
 
 impl From<Memory> for PackedMemory {
     fn from(memory: Memory) -> Self {
-        let Memory { accepted, applied, refusals, repairs, readings, jobs, first_status_due, .. } = &memory;
+        // Every field is named, so that a new one cannot be lost here.
+        let Memory {
+            accepted,
+            applied,
+            refusals,
+            repairs,
+            readings,
+            jobs,
+            first_status_due,
+            unwanted,
+            awaiting_permit,
+            touched,
+            dialect,
+            policy: _,
+        } = &memory;
         let notes = refusals.len() + repairs.len() + readings.len() + jobs.len() + first_status_due.len();
-        let removes = memory.unwanted != Unwanted::default() || memory.awaiting_permit.is_some();
-        if notes > 0 || removes || !memory.touched || !memory.dialect.is_empty() {
+        if notes > 0 || *unwanted != Unwanted::default() || awaiting_permit.is_some() || !touched || !dialect.is_empty()
+        {
             return Self::Whole(memory.into());
         }
         let accepted = applied.iter().map(|resource| accepted.get(&resource.id).copied()).collect();

@@ -4,9 +4,11 @@ mod copies;
 mod decide;
 mod error;
 mod health;
+mod jobs;
 mod memory;
 mod outcome;
 mod queue;
+mod registration;
 mod slots;
 #[cfg(test)]
 mod tests;
@@ -15,11 +17,12 @@ mod work;
 
 pub use copies::Copies;
 pub use decide::{Action, Live, Recourse, Wanted};
-pub use error::{ReconcileError, abandons};
+pub use error::{ReconcileError, Reconciled, abandons};
 pub use health::{Health, HealthEffect, Probe, Route};
 pub use memory::{Attempt, Memory};
 pub use outcome::Outcome;
 pub use queue::Lane;
+pub use registration::{Registration, registration};
 pub use slots::Slot;
 pub use waves::removal_waves;
 pub use work::{Answer, Assignment, Capacity, Next, Work, awaits_definition};

@@ -1,10 +1,11 @@
 //! What one pass has found, and what it asks for next.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::{Attempt, Memory, ReconcileError, memory::Refusal};
+use super::{Attempt, Memory, ReconcileError, Reconciled, memory::Refusal};
 use crate::{
     config,
+    copy::{Observed, first_status_wait},
     failure::{Class, Failure, Reason},
     identity::ResourceId,
     order::{Order, Report},
@@ -47,7 +48,7 @@ impl Outcome {
     pub fn note(
         &mut self,
         (id, attempt): (&ResourceId, Attempt),
-        result: Result<(), ReconcileError>,
+        result: Reconciled,
         settings: &config::Retry,
         now: Now,
     ) -> Result<(), Failure> {
@@ -69,6 +70,34 @@ impl Outcome {
         }
         self.report.failures.push(failure);
         Ok(())
+    }
+
+    /// Whether a copy that is in place is available too.
+    ///
+    /// A new custom resource is not before its controller has looked at it. Many kinds never get a status, so that
+    /// takes `first_status_limit` at most.
+    pub fn judge(&mut self, copy: &Observed, first_status_limit: Duration, now: Now) -> Result<(), Failure> {
+        self.report.idle.extend(copy.is_idle.then(|| copy.id.clone()));
+        copy.unavailable.clone().map_or(Ok(()), |failure| Err(*failure))?;
+        let (waits, limit) = (&mut self.memory.first_status_due, first_status_limit);
+        let known = waits.remove(&copy.id).filter(|(uid, _)| *uid == copy.uid);
+        let left = copy.without_status_since.map(|created| first_status_wait(created, limit, now.wall));
+        let Some(left) = left.filter(|left| !left.is_zero()) else { return Ok(()) };
+        let due = known.map_or(now.instant + left, |(_, due)| due);
+        waits.insert(copy.id.clone(), (copy.uid.clone(), due));
+        if due <= now.instant {
+            return Ok(());
+        }
+        self.retries.push(due);
+        let message =
+            format!("its controller has not given it a status yet; without one it counts as available after {limit:?}");
+        Err(Failure::of(&copy.id, Reason::NotAvailable, message))
+    }
+
+    /// Whether the repairs of `id` are being slowed. If so, the next one is due with a retry.
+    pub fn is_contested(&mut self, id: &ResourceId, now: Instant) -> bool {
+        let until = self.memory.repairs.get(id).and_then(|budget| budget.blocked_until(now));
+        until.inspect(|&until| self.retries.push(until)).is_some()
     }
 
     pub fn repaired(&mut self, id: &ResourceId, settings: &config::Retry, now: Now) {

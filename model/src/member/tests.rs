@@ -178,3 +178,53 @@ fn a_pass_that_an_outage_has_overtaken_answers_nothing() {
     assert_eq!(work.pass_ended(&web(), Outcome::default(), &Config::default().retry, at(1)), None);
     assert!(work.answers.is_empty());
 }
+
+#[test]
+fn a_member_has_the_finalizer_only_while_something_must_follow_its_deletion() {
+    use Registration::*;
+    let (profiles, shard) = ("cluster_profiles.enabled = true", "hub.shard = 'east'");
+    // The metadata is a word: `f` with the finalizer, and `d` being deleted.
+    for (settings, on_leave, metadata, has_copies, expected) in [
+        ("", "Orphan", "", true, UpToDate),
+        ("", "Orphan", "f", true, Release),
+        ("", "Delete", "", true, AddFinalizer),
+        ("", "Delete", "f", true, UpToDate),
+        ("", "Delete", "fd", true, Evacuate),
+        ("", "Delete", "fd", false, Release),
+        ("", "Delete", "d", true, UpToDate),
+        ("", "unreadable", "f", true, UpToDate),
+        ("", "unreadable", "fd", true, Release),
+        (profiles, "Orphan", "", true, AddFinalizer),
+        (profiles, "Orphan", "f", true, Publish),
+        (profiles, "Orphan", "fd", true, Release),
+        (shard, "Delete", "", true, UpToDate),
+        (shard, "Delete", "fd", true, Evacuate),
+        (shard, "Delete", "fd", false, UpToDate),
+    ] {
+        let finalizers = Vec::from_iter(metadata.contains('f').then_some(crate::api::FINALIZER));
+        let deleted = metadata.contains('d').then_some("now");
+        let record = json!({"metadata": {"finalizers": finalizers, "deletionTimestamp": deleted}, "spec": {"onLeave": on_leave}});
+        let record = MemberRecord::decode(&record.to_string()).unwrap();
+        let found = registration(&record, &Config::parse(settings).unwrap(), has_copies);
+        assert_eq!(found, expected, "{settings} {on_leave} {metadata} {has_copies}");
+    }
+}
+
+#[test]
+fn a_job_that_is_gone_runs_again_only_with_new_content_or_on_a_rebuilt_cluster() {
+    let job = |image: &str| {
+        let manifest =
+            json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "x"}, "spec": {"image": image}});
+        Resource::new(manifest, Some("shop")).unwrap()
+    };
+    for (condition, expected) in
+        [("Complete", Ok(())), ("Failed", Err(Reason::Unhealthy)), ("Other", Err(Reason::OutcomeUnknown))]
+    {
+        let (mut memory, mut live) = (Memory::default(), job("1").manifest());
+        live["status"] = json!({"conditions": [{"type": condition, "status": "True"}]});
+        memory.note_run(&job("1"), &crate::copy::Observed::new(&live), Some("first"));
+        let mut past =
+            |image, cluster| memory.past_run(&job(image), None, Some(cluster)).map(|run| run.map_err(|it| it.reason));
+        assert_eq!([past("1", "first"), past("2", "first"), past("1", "rebuilt")], [Some(expected), None, None]);
+    }
+}

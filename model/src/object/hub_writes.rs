@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::{Context, Effect, State, reporting::Turn};
+use super::{Context, Effect, State, Stored, reporting::Turn};
 use crate::{
     api::{ClusterStatus, Condition, FederatedStatus},
     dialect::HubWrite,
@@ -11,7 +11,7 @@ use crate::{
     intent::Intent,
     pacing::Backoff,
     plan::Aim,
-    status::{self, Event, EventType},
+    status::{self, Event},
 };
 
 #[derive(Debug)]
@@ -99,7 +99,7 @@ impl<A: Clone> State<A> {
             self.reporting.turn = Turn::Unasked;
         }
         // A write outdates the plan, and in a large change most objects are waiting to make one.
-        if self.reporting.turn == Turn::Awaited || self.is_at_rest || self.has_request_in_flight() {
+        if self.reporting.turn == Turn::Awaited || self.stored == Stored::AtRest || self.has_request_in_flight() {
             self.plan = None;
         }
         effects
@@ -157,10 +157,11 @@ impl<A: Clone> State<A> {
             Finalization::CrdUnreadable => self.halt(&crd_unreadable(), context),
             Finalization::Uninstalling => {
                 let message = "its CRD is being deleted, so every copy is left as it is";
-                Some(Write::RemoveFinalizer(vec![Event::new(EventType::Warning, "Abandoned", message)]))
+                Some(Write::RemoveFinalizer(vec![Event::warning("Abandoned", message)]))
             }
             _ if let Some(failure) = object.spec.as_ref().err().or(too_large) => self.halt(failure, context),
             _ if !object.has_finalizer() => Some(Write::AddFinalizer),
+            _ if self.stored == Stored::Overtaken => self.withdraw_ready(context, effects),
             _ => self.admit_seen_copies().or_else(|| self.next_status(context, effects)),
         }
     }

@@ -91,10 +91,27 @@ pub struct Context<'a> {
 
 pub enum Planned {
     Ready(Box<Plan>),
-    /// It takes a moment. The orders that stand are still right, unless the spec has changed.
-    Soon,
+    /// It takes a while. The orders that stand are still right, unless the spec has changed.
+    Soon(Content),
     /// What the object wants is not known, so no order may stand.
     Unknown,
+}
+
+/// How what is being planned stands to what the stored status speaks of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    Same,
+    Changed,
+}
+
+/// What the stored status is worth when there is no plan.
+#[derive(PartialEq)]
+enum Stored {
+    Unchecked,
+    /// All is well and on record, so the status says all that the plan would.
+    AtRest,
+    /// The plan for changed content is on its way, so a stored `Ready` is not true.
+    Overtaken,
 }
 
 /// `A` is the address of a cluster's actor.
@@ -104,8 +121,7 @@ pub struct State<A> {
     /// `None` when what it was made from has changed, and at rest.
     pub plan: Option<Box<Plan>>,
     basis: Basis,
-    /// All is well and on record, so the status says all that the plan would.
-    is_at_rest: bool,
+    stored: Stored,
     links: Links<A>,
     copies_seen: BTreeSet<ClusterName>,
     /// Until the object has been read again, nothing is decided from it.
@@ -126,7 +142,7 @@ impl<A: Clone> State<A> {
             fleet,
             plan: None,
             basis: Basis::default(),
-            is_at_rest: false,
+            stored: Stored::Unchecked,
             copies_seen: BTreeSet::new(),
             must_reread: start == Start::Rebuilt,
             finalization: Finalization::Unchecked,
@@ -165,7 +181,7 @@ impl<A: Clone> State<A> {
 
     /// The first half of a step. `plan` is called if there is no current plan.
     pub fn give_orders(&mut self, plan: impl FnOnce(&Self) -> Planned, context: &Context<'_>) -> Vec<Effect<A>> {
-        self.is_at_rest = false;
+        self.stored = Stored::Unchecked;
         if self.must_reread || (self.object.is_deleting() && !self.is_deleted_by_user()) {
             return self.links.hold_all();
         }
@@ -181,8 +197,11 @@ impl<A: Clone> State<A> {
                 };
                 match plan(self) {
                     Planned::Ready(plan) => plan,
-                    Planned::Soon if is_seen => return Vec::new(),
-                    Planned::Soon | Planned::Unknown => return self.links.hold_all(),
+                    Planned::Soon(content) if is_seen => {
+                        self.stored = if content == Content::Changed { Stored::Overtaken } else { Stored::Unchecked };
+                        return Vec::new();
+                    }
+                    Planned::Soon(_) | Planned::Unknown => return self.links.hold_all(),
                 }
             }
         };
@@ -250,7 +269,7 @@ impl<A: Clone> State<A> {
     fn is_concerned_by_change_from(&self, before: &FleetView<A>) -> bool {
         let is_fixed = self.object.id.kind.is_native()
             && self.object.spec.as_ref().is_ok_and(|spec| spec.placement.pick.is_none());
-        if !is_fixed || before.version != self.fleet.version || (self.plan.is_none() && !self.is_at_rest) {
+        if !is_fixed || before.version != self.fleet.version || (self.plan.is_none() && self.stored != Stored::AtRest) {
             return true;
         }
         let mut own = self

@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::{Context, Effect, State, Write};
+use super::{Context, Effect, State, Stored, Write};
 use crate::{
+    api::FederatedStatus,
     brake::Brake,
-    failure::Class,
+    failure::{Class, Failure, Reason},
     identity::ClusterName,
     intent::Intent,
     order::{Report, Urgency},
@@ -104,7 +105,9 @@ impl<A: Clone> State<A> {
             if !self.links.any_unanswered(Urgency::Edit, &self.fleet) {
                 self.reporting.start_over();
             }
-            self.is_at_rest = object.id.kind.is_native() && object.is_ready();
+            if object.id.kind.is_native() && object.is_ready() {
+                self.stored = Stored::AtRest;
+            }
             return None;
         }
         if holds_up_work || next.is_urgent {
@@ -118,6 +121,19 @@ impl<A: Clone> State<A> {
             return None;
         }
         Some(Write::Report(next.status.into(), next.events))
+    }
+
+    /// A plan that comes soon spares the hub this write.
+    pub(super) fn withdraw_ready(&mut self, context: &Context<'_>, effects: &mut Vec<Effect<A>>) -> Option<Write> {
+        let object = Some(self.object.clone()).filter(|object| object.is_ready())?;
+        if let Some(due) = self.report_waits_until(context) {
+            effects.push(Effect::StepAt(due));
+            return None;
+        }
+        let why =
+            Failure::new(Reason::Pending, "what it selects, or a member, has changed, and it is being planned again");
+        let conditions = status::halted(&object.status.conditions, object.metadata.generation, context.now.wall, &why);
+        Some(Write::Report(FederatedStatus { conditions, ..object.status.clone() }.into(), Vec::new()))
     }
 
     /// Starts the wait if it has not begun. `None` once it is over.

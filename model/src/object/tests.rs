@@ -15,6 +15,8 @@ struct Scene {
     store: Mutex<Store>,
     second: u64,
     leftovers: Leftovers,
+    /// What a plan that takes long is for.
+    rendering: Option<Content>,
     write: Option<Write>,
     order: Option<Dispatch>,
 }
@@ -28,7 +30,8 @@ impl Scene {
         let handles = [("a".into(), ClusterHandle { address: (), incarnation: Incarnation(1), outages: 0 })].into();
         let fleet = FleetView { members: fleet(), handles, unread: Unread::default(), version: 0 };
         let state = State::new(object.unwrap().into(), fleet.into(), Incarnation(2), start);
-        Self { state, store: Mutex::default(), second: 0, leftovers: Leftovers::default(), write: None, order: None }
+        let (store, second, leftovers, rendering, write, order) = Default::default();
+        Self { state, store, second, leftovers, rendering, write, order }
     }
 
     /// Handles the event a minute after the last, and steps. Says what was sent.
@@ -43,7 +46,7 @@ impl Scene {
                 (&state.object, if state.object.is_deleting() { Life::Deleting } else { Life::Living });
             let situation = Situation { fleet: &state.fleet.members, life, stored: &object.status, now: now.wall };
             let mut planner = Planner::new(&object.id, object.spec.clone().unwrap(), Ok(&Default::default()));
-            Planned::Ready(planner.plan(situation).into())
+            self.rendering.map_or_else(|| Planned::Ready(planner.plan(situation).into()), Planned::Soon)
         };
         let mut effects = self.state.handle(event, &context);
         effects.extend(self.state.give_orders(plan, &context));
@@ -88,8 +91,7 @@ impl Scene {
         self.after(Event::Reported("a".into(), id.serial, report.into()))
     }
 
-    /// Ready, and then deleted.
-    fn deleted() -> Self {
+    fn ready() -> Self {
         let mut scene = Self::new(Start::Fresh);
         assert_eq!(scene.after(Event::InputsChanged), "AddFinalizer");
         assert_eq!(scene.hub_accepts(), "Status");
@@ -98,6 +100,11 @@ impl Scene {
         assert_eq!(scene.after(Event::TurnGranted), "Report");
         assert_eq!(scene.hub_accepts(), "");
         assert!(scene.state.object.is_ready() && scene.state.plan.is_none());
+        scene
+    }
+
+    fn deleted() -> Self {
+        let mut scene = Self::ready();
         let deleted = scene.next_version(|object| {
             (object.metadata.deletion_timestamp, object.metadata.generation) = (Some("now".into()), 2);
             object.metadata.resource_version += "0";
@@ -149,4 +156,22 @@ fn a_rebuilt_actor_reads_its_object_before_anything_else() {
     let mut scene = Scene::new(Start::Rebuilt);
     assert_eq!(scene.after(Event::InputsChanged), "Reread");
     assert_eq!(scene.hub_accepts(), "AddFinalizer");
+}
+
+#[test]
+fn ready_ends_while_changed_content_takes_long_to_plan() {
+    for (content, expected) in [(Content::Same, ""), (Content::Changed, "AskForTurn")] {
+        let mut scene = Scene::ready();
+        scene.rendering = Some(content);
+        assert_eq!(scene.after(Event::InputsChanged), "", "a quick plan costs no write");
+        assert_eq!(scene.after(Event::InputsChanged), expected);
+        if content == Content::Changed {
+            assert_eq!(scene.after(Event::TurnGranted) + &scene.hub_accepts(), "Report");
+        }
+        assert_eq!(scene.state.object.is_ready(), content == Content::Same);
+        scene.rendering = None;
+        scene.after(Event::TurnGranted);
+        scene.write.is_some().then(|| scene.hub_accepts());
+        assert!(scene.state.object.is_ready());
+    }
 }

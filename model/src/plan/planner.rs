@@ -60,6 +60,7 @@ pub struct Planner {
     /// `None` if the selected resources come from files.
     hub_cluster_id: Option<String>,
     renderings: Renderings,
+    has_planned: bool,
 }
 
 impl Planner {
@@ -88,6 +89,7 @@ impl Planner {
             revisions: None,
             spec,
             renderings: Renderings::default(),
+            has_planned: false,
         }
     }
 
@@ -102,6 +104,12 @@ impl Planner {
     /// The spec's own revision, which has to be stored before it is used.
     pub fn newest(&self) -> Option<(&String, &Arc<Revision>)> {
         self.revisions.as_ref().map(|revisions| (&revisions.newest_id, &revisions.newest))
+    }
+
+    /// Whether the work that is left is for other content than `stored` speaks of. After a restart it is not.
+    pub fn has_news_for(&self, stored: &FederatedStatus) -> bool {
+        let recorded = stored.spec_revision.as_ref().or(stored.revision.as_ref());
+        self.has_planned || self.template.as_ref().ok().map(|template| &template.revision) != recorded
     }
 
     pub fn learn(&mut self, id: &str, revision: Result<&Arc<Revision>, &Failure>) {
@@ -163,6 +171,7 @@ impl Planner {
             Some(Err(Stop::OutOfBudget)) => return None,
         };
         self.renderings.finish();
+        self.has_planned = true;
         let own_revision = self.template.as_ref().ok().map(|template| &template.revision);
         plan.spec_revision = own_revision.filter(|own| Some(*own) != plan.revision.as_ref()).cloned();
         let suspended =

@@ -10,6 +10,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use super::{Cluster, Health, Rules, rules};
 use crate::{
     api::{OnFailure, Phase, RevisionEntry, RolloutFailure, RolloutStatus, StageStatus},
+    conditions::next_second,
     failure::{name_some, one_line},
     identity::ClusterName,
 };
@@ -52,14 +53,6 @@ pub fn advance(
 }
 
 impl<'a> Step<'a> {
-    /// Rounded up, since the API keeps whole seconds and no wait may come out short.
-    fn stamp(&self) -> Time {
-        Time(
-            Timestamp::from_second(self.now.as_second() + i64::from(self.now.subsec_nanosecond() > 0))
-                .unwrap_or(self.now),
-        )
-    }
-
     fn has_lasted(&mut self, since: &Time, span: Duration) -> bool {
         let end = since.0.saturating_add(span).unwrap_or(Timestamp::MAX);
         self.wake_at = self.wake_at.into_iter().chain((end > self.now).then_some(end)).min();
@@ -129,7 +122,12 @@ impl<'a> Step<'a> {
         // A pin keeps the order, so that one rollback after another keeps going back.
         if !self.rules.is_pinned || self.state.history.iter().all(|entry| entry.revision != *target) {
             self.state.history.retain(|entry| entry.revision != *target);
-            self.state.history.push(RevisionEntry { revision: target.clone(), time: self.stamp(), good, ended: None });
+            self.state.history.push(RevisionEntry {
+                revision: target.clone(),
+                time: next_second(self.now),
+                good,
+                ended: None,
+            });
         }
         // An object that gains a rollout may have this revision everywhere already.
         let has_it =
@@ -182,12 +180,15 @@ impl<'a> Step<'a> {
         else {
             return self.state.waiting_since = None;
         };
-        let since = self.state.waiting_since.clone().unwrap_or_else(|| self.stamp());
+        let since = self.state.waiting_since.clone().unwrap_or_else(|| next_second(self.now));
         self.state.waiting_since = Some(since.clone());
         if rank == 0 || self.has_lasted(&since, self.rules.timeout) {
             self.state = self.state.paused();
-            let failure =
-                RolloutFailure { cluster: cluster.name.clone(), message: one_line(&cause, 512), time: self.stamp() };
+            let failure = RolloutFailure {
+                cluster: cluster.name.clone(),
+                message: one_line(&cause, 512),
+                time: next_second(self.now),
+            };
             self.state.failure = Some(failure);
             let target = Some(self.rules.target.clone());
             self.state
@@ -261,7 +262,7 @@ impl<'a> Step<'a> {
                 (self.state.awaits, self.state.soaking_since) = (Some(waiver), None);
                 return (Phase::Progressing, message);
             }
-            let since = self.state.soaking_since.take().unwrap_or_else(|| self.stamp());
+            let since = self.state.soaking_since.take().unwrap_or_else(|| next_second(self.now));
             if !gate.soak.is_zero() && !self.has_lasted(&since, gate.soak) {
                 let message = format!(
                     "stage {name} soaks revision {target} for {} from {}",

@@ -92,7 +92,7 @@ pub fn request<'a>(owner: &'a ObjectId, index: usize, entry: &'a Select) -> Resu
 }
 
 /// Whether `object` selects `id`, or could after an edit of that resource alone.
-pub fn may_select(object: &HubObject, id: &ResourceId) -> bool {
+pub fn could_select_after_edit(object: &HubObject, id: &ResourceId) -> bool {
     let mut entries = object.spec.iter().flat_map(|spec| spec.select.iter().enumerate());
     let is_in = |namespace: Option<&str>| namespace.is_none() || namespace == id.namespace.as_deref();
     entries.any(|(index, entry)| match request(&object.id, index, entry) {
@@ -108,14 +108,14 @@ pub fn may_select(object: &HubObject, id: &ResourceId) -> bool {
 
 /// How the selection that a status speaks of stands to one that has just been read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Freshness {
+pub enum SelectionState {
     Current,
     Stale,
     /// The reader may not see all that the operator does.
     Unknown,
 }
 
-pub fn freshness(object: &HubObject, now: &Selected) -> Freshness {
+pub fn selection_state(object: &HubObject, now: &Selected) -> SelectionState {
     let status = &object.status;
     let is_recorded = |manifests: &[Value]| {
         let template =
@@ -129,21 +129,21 @@ pub fn freshness(object: &HubObject, now: &Selected) -> Freshness {
     let of_sent_kinds = || Vec::from_iter(now.manifests.iter().filter(is_of_a_sent_kind).cloned());
     let mut unread_kinds = now.retained.iter().filter(|target| target.name.is_none() && target.group.is_some());
     if is_recorded(&now.manifests) {
-        Freshness::Current
+        SelectionState::Current
     } else if (takes_contents && is_recorded(&of_sent_kinds()))
         || unread_kinds.any(|kind| status.inventory.iter().any(|id| kind.matches(id)))
     {
-        Freshness::Unknown
+        SelectionState::Unknown
     } else {
-        Freshness::Stale
+        SelectionState::Stale
     }
 }
 
 /// Whether the `select` of `object` could find `id`, or something that `id` holds. Only a read of the hub can tell.
-pub fn may_find(object: &HubObject, id: &ResourceId) -> bool {
+pub fn could_find_copy(object: &HubObject, id: &ResourceId) -> bool {
     let is_crd = kinds::is_container(id) && !id.is_namespace();
     let namespace = if id.is_namespace() { Some(&*id.name) } else { id.namespace.as_deref() };
-    let may_find = |(index, entry): (usize, &Select)| {
+    let finds = |(index, entry): (usize, &Select)| {
         let (kind, name) = match request(&object.id, index, entry) {
             Ok(Request::Named(kind, name)) => (kind, Some(name)),
             Ok(Request::Labelled(kind, _)) => (kind, None),
@@ -158,7 +158,7 @@ pub fn may_find(object: &HubObject, id: &ResourceId) -> bool {
             || (is_near && (id.is_namespace() || (entry.with_dependencies && id.group.is_empty())))
             || defines_it
     };
-    !object.is_deleting() && object.spec.iter().flat_map(|spec| spec.select.iter().enumerate()).any(may_find)
+    !object.is_deleting() && object.spec.iter().flat_map(|spec| spec.select.iter().enumerate()).any(finds)
 }
 
 #[cfg(test)]
@@ -189,7 +189,7 @@ mod tests {
         ] {
             let object = json!({"metadata": {}, "spec": {"placement": {"all": true}, "select": [entry]}});
             let object = HubObject::decode(crate::identity::ObjectKind::Cluster, &object.to_string()).unwrap();
-            let found = String::from_iter(ids.iter().map(|id| if may_find(&object, id) { 'x' } else { '.' }));
+            let found = String::from_iter(ids.iter().map(|id| if could_find_copy(&object, id) { 'x' } else { '.' }));
             assert_eq!(found, expected, "{entry}");
         }
     }

@@ -29,8 +29,16 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn new(type_: EventType, reason: impl ToString, message: &str) -> Self {
-        Self { type_, reason: reason.to_string(), message: one_line(message, 1024) }
+    pub fn new(type_: EventType, reason: impl ToString, message: impl AsRef<str>) -> Self {
+        Self { type_, reason: reason.to_string(), message: one_line(message.as_ref(), 1024) }
+    }
+
+    pub fn normal(reason: impl ToString, message: impl AsRef<str>) -> Self {
+        Self::new(EventType::Normal, reason, message)
+    }
+
+    pub fn warning(reason: impl ToString, message: impl AsRef<str>) -> Self {
+        Self::new(EventType::Warning, reason, message)
     }
 }
 
@@ -41,13 +49,11 @@ pub fn between(inputs: &Inputs<'_>, intent: &Intent, next: &FederatedStatus, aba
         find(&status.conditions, "Overridden").is_some_and(|overridden| overridden.message.contains(&warning.message))
     };
     let warnings = inputs.plan.warnings.iter().filter(|warning| tells(next, warning) && !tells(inputs.stored, warning));
-    events.extend(
-        warnings.map(|warning| Event::new(EventType::Warning, format!("{:?}", warning.reason), &warning.message)),
-    );
+    events.extend(warnings.map(|warning| Event::warning(format!("{:?}", warning.reason), &warning.message)));
     if !abandoned.is_empty() && !intent.resources.is_empty() {
         let (clusters, resources) = (name_some(abandoned, 10), name_some(&intent.resources, 15));
         let message = format!("{clusters} left the fleet or could not be reached, and may still hold {resources}");
-        events.push(Event::new(EventType::Warning, "Abandoned", &message));
+        events.push(Event::warning("Abandoned", &message));
     }
     // Told once, by the write that takes the resource or the cluster out of the intent.
     let next = Intent::of(next);
@@ -64,10 +70,10 @@ pub fn between(inputs: &Inputs<'_>, intent: &Intent, next: &FederatedStatus, aba
         (!clusters.is_empty()).then(|| format!("{} on {}", name_some(resources, 15), name_some(clusters, 10)))
     };
     if let Some(kept) = leaving(|report| &report.kept) {
-        events.push(Event::new(EventType::Normal, "Kept", &format!("left in place: {kept}")));
+        events.push(Event::normal("Kept", format!("left in place: {kept}")));
     }
     if let Some(marked) = leaving(|report| &report.abandoned) {
-        events.push(Event::new(EventType::Warning, "Abandoned", &format!("could not remove or unmark {marked}")));
+        events.push(Event::warning("Abandoned", format!("could not remove or unmark {marked}")));
     }
     events
 }
@@ -82,11 +88,7 @@ fn new_failures(stored: &FederatedStatus, next: &FederatedStatus) -> Vec<Event> 
         .take(MAX_FAILURE_EVENTS)
         .map(|group| {
             let resource = group.resource.as_ref().map(|id| format!("{id}: ")).unwrap_or_default();
-            Event::new(
-                EventType::Warning,
-                &group.reason,
-                &format!("{}: {resource}{}", name_some(&group.clusters, 3), group.message),
-            )
+            Event::warning(&group.reason, format!("{}: {resource}{}", name_some(&group.clusters, 3), group.message))
         })
         .collect();
     // Some failures, such as those of placement, belong to no cluster.
@@ -95,7 +97,7 @@ fn new_failures(stored: &FederatedStatus, next: &FederatedStatus) -> Vec<Event> 
         && stalled(&stored.conditions).is_none_or(|before| before.reason != now.reason)
         && !next.failed.iter().any(|group| group.reason == now.reason)
     {
-        events.push(Event::new(EventType::Warning, &now.reason, &now.message));
+        events.push(Event::warning(&now.reason, &now.message));
     }
     events
 }

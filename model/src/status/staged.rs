@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Event, EventType, Inputs, Progress, cluster::ClusterAssessment};
+use super::{Event, Inputs, Progress, cluster::ClusterAssessment};
 use crate::{
     api::{Phase, RolloutStatus},
     failure::Reason,
@@ -83,25 +83,17 @@ pub fn events(before: Option<&RolloutStatus>, now: &RolloutStatus) -> Vec<Event>
     for stage in &now.stages {
         let earlier = before.and_then(|before| before.stages.iter().find(|earlier| earlier.name == stage.name));
         if stage.updated > 0 && earlier.is_none_or(|earlier| earlier.updated == 0 && !earlier.passed) {
-            events.push(Event::new(
-                EventType::Normal,
-                "StageStarted",
-                &format!("stage {} takes revision {target}", stage.name),
-            ));
+            events.push(Event::normal("StageStarted", format!("stage {} takes revision {target}", stage.name)));
         }
         if stage.passed && earlier.is_some_and(|earlier| !earlier.passed) {
-            events.push(Event::new(
-                EventType::Normal,
-                "StagePassed",
-                &format!("revision {target} has passed stage {}", stage.name),
-            ));
+            events.push(Event::normal("StagePassed", format!("revision {target} has passed stage {}", stage.name)));
         }
     }
     // A failure is told as any other stall is.
     match now.phase {
         _ if before.is_some_and(|before| before.phase == now.phase) => {}
-        Phase::AwaitingApproval => events.push(Event::new(EventType::Normal, Reason::AwaitingApproval, &now.message)),
-        Phase::Complete => events.push(Event::new(EventType::Normal, "RolloutComplete", &now.message)),
+        Phase::AwaitingApproval => events.push(Event::normal(Reason::AwaitingApproval, &now.message)),
+        Phase::Complete => events.push(Event::normal("RolloutComplete", &now.message)),
         _ => {}
     }
     events

@@ -58,6 +58,11 @@ impl Backlog {
         Self { list_version, items: items.into_iter().collect() }
     }
 
+    /// Whether the hub is behind where the watch stood `before` the list was asked for, as after a restore.
+    pub fn shows_restore(&self, before: &str) -> bool {
+        is_older(&self.list_version, before)
+    }
+
     /// Drops what `watch` has delivered by now, and returns whether that was all.
     pub fn is_cleared_by(&mut self, watch: &WatchProgress) -> bool {
         let is_after_list = |version| is_older(&self.list_version, version);
@@ -103,5 +108,11 @@ mod tests {
             watch.listed(&listed, "10");
             assert!(backlog.is_cleared_by(&watch), "{case}, after a new list");
         }
+    }
+
+    #[test]
+    fn a_watch_that_is_ahead_of_a_later_list_follows_a_hub_that_is_gone() {
+        let backlog = Backlog::new(&WatchProgress::default(), None, Vec::new(), "10".into());
+        assert_eq!(["9", "10", "11"].map(|before| backlog.shows_restore(before)), [false, false, true]);
     }
 }

@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use fleetsync_model::{
     api::{FederatedSpec, StatusBack},
-    object::{Leftovers, Planned},
+    object::{Content, Leftovers, Planned},
     plan::{Life, Plan, Planner, Situation, await_dependencies},
     rollout::Revision,
 };
@@ -28,6 +28,7 @@ pub struct NativePlanning {
     /// For that spec and the present selection. It is away while `rendering` runs.
     planner: Option<Box<Planner>>,
     rendering: Job<Box<Planner>>,
+    content: Content,
     selection: SelectionFollower,
     revisions: Revisions,
     status_back: StatusBackWriter,
@@ -36,7 +37,17 @@ pub struct NativePlanning {
 impl NativePlanning {
     pub fn new(hub_resources: Arc<HubResources>, workers: Arc<Workers>) -> Self {
         let (spec, planner, rendering, selection, revisions, status_back) = Default::default();
-        Self { hub_resources, workers, spec, planner, rendering, selection, revisions, status_back }
+        Self {
+            hub_resources,
+            workers,
+            spec,
+            planner,
+            rendering,
+            content: Content::Same,
+            selection,
+            revisions,
+            status_back,
+        }
     }
 
     /// The spec's own revision, under a rollout.
@@ -94,14 +105,15 @@ impl Planning for NativePlanning {
         // Deleting needs only the inventory.
         let (life, selection) = match object.is_deleting() {
             true => (Life::Deleting, Some(nothing)),
-            false if self.rendering.is_running() => return Planned::Soon,
+            false if self.rendering.is_running() => return Planned::Soon(self.content),
             false => (Life::Living, self.selection.result.clone()),
         };
         let (Ok(spec), Some(selection)) = (&object.spec, selection) else { return Planned::Unknown };
         let selected = selection.as_ref().map(|selection| &selection.selected);
-        self.planner.get_or_insert_with(|| Planner::staged(&object.id, spec.clone(), selected).into());
+        let planner = self.planner.get_or_insert_with(|| Planner::staged(&object.id, spec.clone(), selected).into());
+        self.content = if planner.has_news_for(&object.status) { Content::Changed } else { Content::Same };
         if self.revisions.lacks_any(object, self.newest(state).as_ref()) {
-            return Planned::Soon;
+            return Planned::Soon(self.content);
         }
         if let (Life::Living, Ok(selected)) = (life, selected) {
             let revisions = self.revisions.known.values().flatten();
@@ -116,7 +128,7 @@ impl Planning for NativePlanning {
         let situation = Situation { fleet: &state.fleet.members, life, stored: &object.status, now: Timestamp::now() };
         let Some(mut plan) = planner.plan_within(situation, Planner::SHORT_BUDGET) else {
             self.render_elsewhere(planner, state, host);
-            return Planned::Soon;
+            return Planned::Soon(self.content);
         };
         self.planner = Some(planner);
         plan.found = self.selection.found().cloned().collect();

@@ -5,17 +5,15 @@ use std::{cell::LazyCell, collections::BTreeMap, time::Instant};
 use fleetsync_model::{
     api::StatusBack,
     config::Config,
-    failure::Reason,
     hub::HubObject,
     identity::ResourceId,
-    refusal,
     select::{
         StatusBackProblem,
         status_back::{ANNOTATION, Change, Original, field_manager},
     },
     tenancy,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::selection::SelectionResult;
 use crate::{
@@ -97,8 +95,8 @@ impl StatusBackWriter {
         self.job = host.start(async move {
             let mut outcomes = Vec::new();
             for (id, source, change) in changes {
-                let answer = hub.call(request(&manager, &id, &source, &change).acting_as(account.as_ref())).await;
-                let answer = answer.and_then(|text| Ok(serde_json::from_str::<Value>(&text)?));
+                let answer = hub.json(request(&manager, &id, &source, &change).acting_as(account.as_ref())).await;
+
                 outcomes.push((id, source, change, answer.map(|live| Original::new(&live))));
             }
             outcomes
@@ -126,10 +124,7 @@ impl StatusBackWriter {
 }
 
 fn explain(id: &ResourceId, error: &ApiError) -> String {
-    match error {
-        ApiError::Refused(status) => refusal::explain(id, status, Reason::ApplyRejected).to_string(),
-        other => format!("{id}: {other}"),
-    }
+    error.refusal(id).map_or_else(|| format!("{id}: {error}"), |failure| failure.to_string())
 }
 
 /// A status names the version that it is true of. Taking something back is right for any version.

@@ -2,6 +2,18 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use fleetsync_actors::{
+    Archive, HubResources, Reader, SelectError,
+    client::{
+        ApiError, Connection,
+        discovery::{Discovery, Lookups, Served, all_versions},
+        dry_run,
+        hub::Hub,
+        request::Request,
+        watch::list,
+    },
+    connect_once,
+};
 use fleetsync_model::{
     api::{FederatedSpec, JobRun, Mode},
     config::Config,
@@ -11,28 +23,13 @@ use fleetsync_model::{
     hub::MemberRecord,
     identity::{HubId, ObjectId, ResourceId},
     marks::{self, Owner},
-    member::{Action, Live, Probe, Recourse, Wanted},
+    member::{Action, Live, Recourse, Wanted},
     order::Order,
     refusal,
     removal::{RemovalStep, removal_step},
     render::Resource,
     rollout::Revision,
     select::{Selected, StandIns},
-    status::check_identity,
-};
-
-use super::{dry_run, probe};
-use crate::{
-    access,
-    client::{
-        ApiError, Connection,
-        discovery::{Discovery, Lookups, Served, all_versions},
-        hub::Hub,
-        request::Request,
-        watch::list,
-    },
-    revisions::Archive,
-    sources::{HubResources, Reader, SelectError},
 };
 
 /// What the operator would do to one resource. Deletions sort first.
@@ -109,22 +106,9 @@ impl Inspector {
 
     /// Connects with the member's stored credential, as the operator does.
     pub async fn member(&self, record: &MemberRecord) -> Result<MemberView<'_>, String> {
-        let access = access::connect(&self.hub, &self.config, record, None, false, Default::default());
-        match probe::reach(&self.config, record, access).await {
-            (Probe::Failed(_, message), _) => Err(message),
-            (Probe::Inconclusive(error), _) => Err(format!("cannot read its credential: {error}")),
-            (Probe::Busy(error, _), _) => Err(format!("it is busy; try again: {error}")),
-            (Probe::Passed { cluster_id, .. }, access) => {
-                cluster_id.map_or(Ok(()), |found| check_identity(record, None, &found))?;
-                let connection = access.ok_or("it has no client")?.connection;
-                Ok(MemberView {
-                    inspector: self,
-                    connection,
-                    discovery: Discovery::default(),
-                    template: record.facts().namespace_template,
-                })
-            }
-        }
+        let (connection, template) =
+            (connect_once(&self.hub, &self.config, record).await?, record.facts().namespace_template);
+        Ok(MemberView { inspector: self, connection, discovery: Discovery::default(), template })
     }
 }
 

@@ -9,7 +9,7 @@ use fleetsync_model::{
 use kube::core::Status;
 use serde_json::Value;
 
-use crate::client::{
+use super::{
     ApiError,
     request::{Path, Request},
 };
