@@ -4,12 +4,13 @@
 //! rests on is listed, and compared with what its watch has delivered. One round serves all who are waiting.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use fleetsync_model::{
+    collections::HashMap,
     config::Config,
     hub::Metadata,
     identity::{ClusterName, ObjectId, ObjectKind},
@@ -28,6 +29,7 @@ use crate::{
         request::{Path, Request},
         watch::list,
     },
+    clock,
     sources::{HubResources, Reader, SelectError},
 };
 
@@ -98,7 +100,7 @@ impl Confirmer {
         let mut backoff = Backoff::default();
         loop {
             self.asked.notified().await;
-            let (read_at, waiting) = (Instant::now(), std::mem::take(&mut *self.waiting.lock()));
+            let (read_at, waiting) = (clock::instant(), std::mem::take(&mut *self.waiting.lock()));
             if waiting.is_empty() {
                 continue;
             }
@@ -107,9 +109,9 @@ impl Confirmer {
             flush().await;
             let selected_by = Arc::new(read_selections(hub_resources, store, &objects, &mut errors).await);
 
-            let took = read_at.elapsed();
+            let took = clock::since(read_at);
             let confirmation =
-                Confirmation { read_at, expires: Instant::now() + VALIDITY + queueing + took, selected_by };
+                Confirmation { read_at, expires: clock::instant() + VALIDITY + queueing + took, selected_by };
             let pause = if errors.len() < waiting.len() {
                 backoff = Backoff::default();
                 // On a large hub, the lists take at most half of the time.
@@ -161,8 +163,8 @@ impl TrackedWatch {
         let (items, version) = list(hub, request, Metadata::decode).await.map_err(|error| error.to_string())?;
 
         let mut backlog = Backlog::new(&progress.borrow(), namespace, items, version);
-        let deadline = Instant::now() + hub.limits().timeout;
-        while !backlog.shows_restore(&position) && Instant::now() < deadline {
+        let deadline = clock::instant() + hub.limits().timeout;
+        while !backlog.shows_restore(&position) && clock::instant() < deadline {
             if backlog.is_cleared_by(&progress.borrow_and_update()) {
                 return Ok(());
             }

@@ -9,14 +9,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actix::Arbiter;
 use fleetsync_model::{
     config::{self, Config},
     identity::HubId,
     lease::{self, LeaseObserver},
 };
 use futures::StreamExt;
-use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
@@ -28,11 +27,13 @@ use crate::{
         request::{Path, Request},
         watch::{Listing, watch},
     },
+    clock,
+    platform::Thread,
     task::Task,
 };
 
 pub struct Election {
-    thread: Arbiter,
+    _thread: Thread,
     hub: Hub,
     hub_id: HubId,
     identity: String,
@@ -57,12 +58,6 @@ pub fn leases(namespace: &str) -> Path {
 /// One time as the leader. The Lease is renewed until this is dropped, and it completes when the Lease is lost.
 pub type Term = Task<()>;
 
-impl Drop for Election {
-    fn drop(&mut self) {
-        self.thread.stop();
-    }
-}
-
 impl Election {
     /// `connect` runs on the election's thread, which then drives that connection.
     pub async fn new(
@@ -70,12 +65,12 @@ impl Election {
         hub_id: HubId,
         config: &Config,
     ) -> io::Result<Arc<Self>> {
-        let (thread, (reply, connected)) = (Arbiter::try_new()?, oneshot::channel());
-        thread.spawn_fn(move || _ = reply.send(connect()));
+        let (thread, (reply, connected)) = (Thread::new()?, oneshot::channel());
+        thread.run(move || _ = reply.send(connect()));
         let hub = connected.await.map_err(io::Error::other)?.map_err(io::Error::other)?;
         let host = std::env::var("HOSTNAME").unwrap_or("fleetsync".into());
         Ok(Arc::new(Self {
-            thread,
+            _thread: thread,
             hub,
             hub_id,
             identity: format!("{host}_{:08x}", fastrand::u32(..)),
@@ -114,7 +109,7 @@ impl Election {
             Box::pin(watch(self.hub.connection.clone(), request, self.retry.clone(), Listing::AtOnce, |_| Ok(())));
         let mut observer = LeaseObserver::default();
         loop {
-            let soon = || Instant::now() + lease::renewal_interval(self.duration);
+            let soon = || clock::instant() + lease::renewal_interval(self.duration);
             let next = match self.attempt(&mut observer, fence, &on_holder).await {
                 Ok(Attempt::Won) => return tracing::info!(identity = self.identity, "leading"),
                 Ok(Attempt::Wait(until)) => until,
@@ -148,12 +143,12 @@ impl Election {
         if let Some(other) = found.as_ref().and_then(lease::hub_id).filter(|id| *id != self.hub_id.as_str()) {
             return Ok(Attempt::OtherHub(other.into()));
         }
-        let free_at = observer.free_at(&self.identity, found.as_ref(), Instant::now());
-        if free_at > Instant::now() {
+        let free_at = observer.free_at(&self.identity, found.as_ref(), clock::instant());
+        if free_at > clock::instant() {
             found.as_ref().and_then(lease::holder).map(on_holder);
             return Ok(Attempt::Wait(free_at));
         }
-        let (now, end) = (MicroTime(Timestamp::now()), Moment::after(lease::writing_time(self.duration)));
+        let (now, end) = (MicroTime(clock::wall()), Moment::after(lease::writing_time(self.duration)));
         let transitions = found.as_ref().and_then(|found| found.spec.as_ref()?.lease_transitions);
         let annotations = json!({lease::HUB_ANNOTATION: self.hub_id.as_str(), lease::TENANCY_ANNOTATION: self.tenancy});
         let mut claim = json!({
@@ -189,13 +184,13 @@ impl Election {
 
     /// Renews the Lease, and returns once it is lost, with `fence` closed.
     async fn hold(&self, fence: &Fence) {
-        let mut due = Instant::now();
+        let mut due = clock::instant();
         loop {
             let renewal = async {
                 tokio::time::sleep_until(due.into()).await;
-                due = Instant::now() + lease::renewal_interval(self.duration);
+                due = clock::instant() + lease::renewal_interval(self.duration);
                 let end = Moment::after(lease::writing_time(self.duration));
-                self.set("renewTime", json!(MicroTime(Timestamp::now()))).await.map(|()| end)
+                self.set("renewTime", json!(MicroTime(clock::wall()))).await.map(|()| end)
             };
             match tokio::time::timeout(fence.remaining(), renewal).await {
                 Ok(Ok(end)) if !fence.remaining().is_zero() => fence.open_until(end),

@@ -16,6 +16,8 @@ mod metrics;
 mod object;
 mod observer;
 mod operator;
+#[doc(hidden)]
+pub mod platform;
 mod revisions;
 mod sources;
 mod supervision;

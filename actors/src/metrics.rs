@@ -26,6 +26,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use crate::clock;
+
 #[derive(Debug, Default)]
 pub struct Metrics {
     ready: AtomicBool,
@@ -117,12 +119,14 @@ impl Metrics {
     }
 
     pub(crate) fn last_heard(&self, watch: &HubWatch) -> Arc<Mutex<Instant>> {
-        hold(&mut self.watches.lock(), watch, || Instant::now().into())
+        hold(&mut self.watches.lock(), watch, || clock::instant().into())
     }
 
     /// In seconds.
     pub fn watch_ages(&self) -> impl Iterator<Item = (HubWatch, f64)> {
-        living(&mut self.watches.lock()).into_iter().map(|(watch, heard)| (watch, heard.lock().elapsed().as_secs_f64()))
+        living(&mut self.watches.lock())
+            .into_iter()
+            .map(|(watch, heard)| (watch, clock::since(*heard.lock()).as_secs_f64()))
     }
 }
 

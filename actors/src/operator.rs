@@ -51,6 +51,7 @@ pub async fn run(
     };
     let hub = connect().map_err(|error| Error::HubClient(error.into()))?;
     let hub_id = tokio::select! {
+        biased;
         id = hub.id(&config) => id.map_err(Error::HubId)?,
         () = &mut shutdown => return Ok(()),
     };
@@ -68,6 +69,7 @@ pub async fn run(
         if let Some(election) = &election {
             let (fence, observer) = (hub.connection.fence().clone(), observer.clone());
             tokio::select! {
+                biased;
                 term = election.win(fence, move |holder| observer.stand_by(Some(holder))) => lease = Some((&**election, term)),
                 () = &mut shutdown => return Ok(()),
             }
@@ -125,6 +127,7 @@ async fn lead(
         }
     };
     tokio::select! {
+        biased;
         _ = &mut supervisor => return Err(Error::Supervisor),
         Err(error) = kubefed::serve(config, hub, &address) => return Err(Error::HubClient(error.into())),
         () = deposed => return Ok(ControlFlow::Continue(())),

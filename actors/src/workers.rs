@@ -1,13 +1,12 @@
 //! Runs what a user's input can make long, such as rendering and CEL, away from the actors' threads.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
-use fleetsync_model::identity::ObjectId;
+use fleetsync_model::{collections::HashMap, identity::ObjectId};
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Queue, Semaphore};
+
+use crate::platform;
 
 const THREADS: usize = 4;
 
@@ -27,16 +26,12 @@ impl Workers {
     /// A panic in `work` becomes the caller's.
     pub async fn run<T: Send + 'static>(&self, object: &ObjectId, work: impl FnOnce() -> T + Send + 'static) -> T {
         let held = (self.queue_of(object).lock_owned().await, self.threads.clone().acquire_owned().await);
-        let job = tokio::task::spawn_blocking(move || {
+        platform::blocking(move || {
             // The work goes on if the caller gives up, and keeps its place until it ends.
             let _held = held;
             work()
-        });
-        match job.await.map_err(|error| error.try_into_panic()) {
-            Ok(outcome) => outcome,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            Err(Err(_shutting_down)) => std::future::pending().await,
-        }
+        })
+        .await
     }
 
     fn queue_of(&self, object: &ObjectId) -> Arc<Queue<()>> {

@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn a_claim_runs_from_when_it_was_first_seen() {
-        let (mut observer, start) = (LeaseObserver::default(), Instant::now());
+        let (mut observer, start) = (LeaseObserver::default(), crate::testing::at(0).instant);
         for (second, lease, free_at) in [
             (0, None, 0),
             (1, Some(("other", "1")), 16),

@@ -10,6 +10,8 @@ pub mod brake;
 #[doc(hidden)]
 pub mod bundle;
 #[doc(hidden)]
+pub mod collections;
+#[doc(hidden)]
 pub mod conditions;
 #[doc(hidden)]
 pub mod config;

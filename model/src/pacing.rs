@@ -158,7 +158,7 @@ mod tests {
     fn an_actor_is_parked_past_its_budget_until_it_survives_a_window() {
         let config =
             Config::parse("[supervisor]\nrestart_budget = 2\nmin_backoff = '1s'\nrestart_window = '1m'").unwrap();
-        let start = Instant::now();
+        let start = crate::testing::at(0).instant;
         let mut budget = RestartBudget::default();
         let mut fail = |born, now| budget.spend(&config.supervisor, start + seconds(born), start + seconds(now), 1.0);
         let parked = Verdict::Park(config.supervisor.parked_retry.0);
@@ -172,7 +172,7 @@ mod tests {
     #[test]
     fn repairs_slow_down_in_a_fight_and_recover_after_it() {
         let config = Config::parse("[retry]\nmin_backoff = '1s'\nmax_backoff = '4s'").unwrap();
-        let (start, mut budget) = (Instant::now(), RepairBudget::default());
+        let (start, mut budget) = (crate::testing::at(0).instant, RepairBudget::default());
         let delays = [0, 0, 0, 0, 0, 1, 3, 7, 20].map(|at| {
             let now = start + seconds(at);
             budget.spend(&config.retry, now, 1.0);

@@ -109,7 +109,7 @@ mod tests {
 
     /// The turn in which each member that waits is connected, and the end of the line.
     fn turns(is_hub_unlisted: bool, hurried: usize) -> Vec<u128> {
-        let start = Instant::now();
+        let start = crate::testing::at(0).instant;
         let mut queue = ConnectQueue { is_hub_unlisted, ..ConnectQueue::new(start) };
         let places = [(); 3].map(|()| queue.join(start));
         (0..hurried).for_each(|_| queue.go_first());
@@ -131,7 +131,7 @@ mod tests {
 
     #[test]
     fn a_member_that_joins_later_connects_at_once() {
-        let start = Instant::now();
+        let start = crate::testing::at(0).instant;
         let (mut queue, later) = (ConnectQueue::new(start), start + Duration::from_secs(1));
         queue.go_first();
         let place = queue.join(later);

@@ -76,6 +76,7 @@ pub fn any_json() -> impl Strategy<Value = Value> {
 
 /// A moment, this many seconds into the test.
 pub fn at(seconds: u64) -> Now {
+    #[expect(clippy::disallowed_methods, reason = "only the distances matter")]
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     let since = Duration::from_secs(seconds);
     Now { instant: *START + since, wall: Timestamp::UNIX_EPOCH + since, jitter: 0.5 }

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use crate::{
     client::{ApiError, Connection, Limits, Protocol, Unusable, hub::Hub},
+    clock,
     metrics::RequestMeters,
 };
 
@@ -163,7 +164,7 @@ pub async fn connect(
         }
         (Some(mut current), Some(name)) => {
             current.route.version = route.version;
-            if !is_refused && current.route.renew_at.is_none_or(|due| due > Instant::now()) {
+            if !is_refused && current.route.renew_at.is_none_or(|due| due > clock::instant()) {
                 return Ok(current);
             }
             match provide(name).await {
@@ -171,7 +172,7 @@ pub async fn connect(
                     current.connection.renew(fresh.user).map_err(unusable)?;
                     (current.route.renew_at, current.expires) = fresh.lifetime.map(|it| (it.renew_at, it.ends)).unzip();
                 }
-                Err(problem) if current.expires.is_some_and(|end| end > Instant::now()) => {
+                Err(problem) if current.expires.is_some_and(|end| end > clock::instant()) => {
                     tracing::warn!(problem, "cannot renew the credential yet; trying again");
                 }
                 Err(problem) => return Err(Denied::Invalid(problem)),

@@ -17,6 +17,8 @@ use tokio::{
     sync::Semaphore,
 };
 
+use crate::clock;
+
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 /// A cloud's command line can take more memory than the operator.
 static RUNNING: Semaphore = Semaphore::const_new(4);
@@ -85,7 +87,7 @@ pub async fn run(provider: &CredentialProvider, member: &Facts, cluster: &Cluste
         tracing::debug!(stderr = one_line(&String::from_utf8_lossy(&complaint), 1024), "a credential provider failed");
         return Err(format!("it ended with {status}; the log has its standard error at the debug level"));
     }
-    credential(&output, Timestamp::now())
+    credential(&output, clock::wall())
 }
 
 fn credential(output: &[u8], now: Timestamp) -> Result<Credential, String> {
@@ -103,7 +105,7 @@ fn credential(output: &[u8], now: Timestamp) -> Result<Credential, String> {
     }
     let left = status.expiration_timestamp.map(|end| Duration::try_from(end.duration_since(now))).transpose();
     let left = left.map_err(|_| "its credential has expired already: check the clocks")?;
-    let lifetime = left.map(|left| Lifetime { renew_at: Instant::now() + left / 2, ends: Instant::now() + left });
+    let lifetime = left.map(|left| Lifetime { renew_at: clock::instant() + left / 2, ends: clock::instant() + left });
     Ok(Credential { user, lifetime })
 }
 

@@ -1,6 +1,6 @@
 //! The operator's client, for a command that a user runs with their own credential.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use derive_more::Deref;
@@ -11,6 +11,7 @@ use super::{
     ApiError, Connection, Fence, Limits,
     request::{Path, Request},
 };
+use crate::clock;
 
 #[derive(Deref)]
 pub struct CommandClient(Connection);
@@ -26,10 +27,10 @@ impl CommandClient {
     where
         F: Future<Output = Result<T, ApiError>>,
     {
-        let deadline = Instant::now() + self.limits().timeout;
+        let deadline = clock::instant() + self.limits().timeout;
         let pause = |error: &ApiError, usual| {
             let pause = error.retry_after().or(usual).filter(|_| error.code() == Some(429));
-            pause.filter(|&pause| Instant::now() + pause < deadline)
+            pause.filter(|&pause| clock::instant() + pause < deadline)
         };
         attempt.retry(ConstantBuilder::new().without_max_times()).adjust(pause).await
     }

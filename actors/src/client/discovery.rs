@@ -2,13 +2,10 @@
 //!
 //! A hit is remembered. A miss is asked again on the next pass, since a CRD may have arrived.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use fleetsync_model::{
+    collections::{HashMap, HashSet},
     copy::Observed,
     failure::{Failure, Reason, name_some},
     identity::{ObjectId, ObjectKind, ResourceId, join_api_version},
@@ -210,7 +207,7 @@ impl Discovery {
 
     /// Each kind that has been found, at one of its versions.
     pub fn kinds(&self) -> Vec<Arc<Kind>> {
-        let (by_group, mut seen) = (self.by_group.lock(), std::collections::HashSet::new());
+        let (by_group, mut seen) = (self.by_group.lock(), HashSet::default());
         by_group.values().flatten().filter(|kind| seen.insert((&kind.group, &kind.name))).cloned().collect()
     }
 

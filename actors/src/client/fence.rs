@@ -2,23 +2,26 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
+
+use crate::clock;
 
 /// A time on both clocks: the steady one stands still while a machine sleeps, and the other can be set back.
 #[derive(Clone, Copy)]
-pub struct Moment(Instant, SystemTime);
+pub struct Moment(Instant, Timestamp);
 
 impl Moment {
     pub fn after(wait: Duration) -> Self {
-        Self(Instant::now() + wait, SystemTime::now() + wait)
+        Self(clock::instant() + wait, clock::wall().saturating_add(wait).unwrap_or(Timestamp::MAX))
     }
 
     pub fn remaining(self) -> Duration {
-        let by_the_wall = self.1.duration_since(SystemTime::now()).unwrap_or_default();
-        self.0.saturating_duration_since(Instant::now()).min(by_the_wall)
+        let by_the_wall = Duration::try_from(self.1.duration_since(clock::wall())).unwrap_or_default();
+        self.0.saturating_duration_since(clock::instant()).min(by_the_wall)
     }
 }
 
@@ -75,7 +78,7 @@ mod tests {
             connection.fence().open_until(Moment::after(Duration::from_secs(3600)));
             assert!(!is_stopped(write()).await);
             // The machine has slept: only the wall clock has moved on.
-            connection.fence().open_until(Moment(Instant::now() + Duration::from_secs(3600), SystemTime::now()));
+            connection.fence().open_until(Moment(clock::instant() + Duration::from_secs(3600), clock::wall()));
             assert!(is_stopped(write()).await);
             connection.fence().close();
             assert!(is_stopped(write()).await && !is_stopped(Request::get(Path::root("a"))).await);

@@ -14,7 +14,7 @@ use fleetsync_model::{
     identity::{Digest, HubId, ObjectId, ObjectKind, split_api_version},
     status::Event,
 };
-use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -27,6 +27,7 @@ use crate::{
         profiles::ServedVersion,
         request::{Path, Request},
     },
+    clock,
     metrics::RequestMeters,
 };
 
@@ -243,7 +244,7 @@ impl Hub {
         // The same news gets the same name, so repeating a write does not repeat its events.
         let suffix = Digest::of(&json!([metadata.uid, metadata.generation, reason, message]));
         let prefix = metadata.name[..metadata.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
-        let now = Time(Timestamp::now());
+        let now = Time(clock::wall());
         let body = json!({
             "metadata": {"name": format!("{prefix}.{suffix}")},
             "involvedObject": subject,

@@ -39,7 +39,7 @@ use pool::{Pool, Purpose};
 use request::{Path, Request};
 pub use transport::{Limits, Protocol};
 
-use crate::{metrics::RequestMeters, task::Task};
+use crate::{clock, metrics::RequestMeters, task::Task};
 
 /// An API server lets a webhook take 30 s.
 const LONGEST_ADMISSION: Duration = Duration::from_secs(34);
@@ -130,7 +130,7 @@ impl Connection {
 
     /// A request is refused here, and not held, so that it cannot go out long after it was decided.
     async fn call_unless_busy(&self, request: Request) -> Result<String, ApiError> {
-        if let Some((refusal, _)) = self.0.busy.lock().as_ref().filter(|(_, until)| *until > Instant::now()) {
+        if let Some((refusal, _)) = self.0.busy.lock().as_ref().filter(|(_, until)| *until > clock::instant()) {
             return Err(ApiError::Refused(refusal.clone()));
         }
         let dry_run = request.as_dry_run();
@@ -140,7 +140,7 @@ impl Connection {
         };
         match (&error, error.retry_after(), dry_run) {
             (ApiError::Refused(status), Some(wait), _) => {
-                *self.0.busy.lock() = Some((status.clone(), Instant::now() + wait));
+                *self.0.busy.lock() = Some((status.clone(), clock::instant() + wait));
                 Err(error)
             }
             (ApiError::Refused(status), _, Some(dry_run)) if refusal::is_timeout(status) => {

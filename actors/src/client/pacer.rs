@@ -10,27 +10,42 @@ use fleetsync_model::staggering::ConnectQueue;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 
+use crate::clock;
+
 const AT_A_TIME: usize = 32;
 /// A list that takes longer goes on, and keeps no other member waiting.
 const TURN: Duration = Duration::from_millis(250);
 
+const TICKS_PER_INTERVAL: u32 = 40;
+
 #[derive(Clone)]
-pub struct Pacer(Arc<(Semaphore, Mutex<ConnectQueue>)>);
+pub struct Pacer {
+    turns: Arc<Semaphore>,
+    queue: Arc<Mutex<ConnectQueue>>,
+    start: Instant,
+}
 
 impl Default for Pacer {
     fn default() -> Self {
-        Self(Arc::new((Semaphore::new(AT_A_TIME), ConnectQueue::new(Instant::now()).into())))
+        let start = clock::instant();
+        Self { turns: Semaphore::new(AT_A_TIME).into(), queue: Mutex::new(ConnectQueue::new(start)).into(), start }
     }
 }
 
 impl Pacer {
     pub fn connect_queue(&self) -> MutexGuard<'_, ConnectQueue> {
-        self.0.1.lock()
+        self.queue.lock()
+    }
+
+    /// The next of some ticks in each `interval`. Probes that go together share the cost of waking the process.
+    pub fn on_tick(&self, due: Instant, interval: Duration) -> Instant {
+        let (tick, since_start) = (interval / TICKS_PER_INTERVAL, due.saturating_duration_since(self.start));
+        due + tick - Duration::from_nanos_u128(since_start.as_nanos() % tick.as_nanos())
     }
 
     /// When all members will have been connected, if they are not yet.
     pub fn connecting_until(&self) -> Option<Instant> {
-        Some(self.connect_queue().end()).filter(|&end| end > Instant::now())
+        Some(self.connect_queue().end()).filter(|&end| end > clock::instant())
     }
 
     /// Lists wait until all members are connected, since they would slow the first edits.
@@ -38,7 +53,7 @@ impl Pacer {
         while let Some(end) = self.connecting_until() {
             tokio::time::sleep_until(end.into()).await;
         }
-        let (turn, mut work) = (self.0.0.acquire().await, pin!(work));
+        let (turn, mut work) = (self.turns.acquire().await, pin!(work));
         if let Ok(done) = tokio::time::timeout(TURN, &mut work).await {
             return done;
         }
@@ -66,6 +81,7 @@ mod tests {
         hanging.iter_mut().for_each(|list| assert!(list.now_or_never().is_none()));
         assert_eq!(started.get(), AT_A_TIME);
         tokio::select! {
+            biased;
             _ = join_all(hanging) => panic!("they hang"),
             () = pacer.run(async {}) => {}
         }

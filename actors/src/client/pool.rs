@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kube::{Client, Config};
 
 use super::{Limits, transport};
+use crate::platform::{self, Dialer};
 
 /// An API server allows 100 streams on a socket, and a request that finds none free waits.
 const WATCHES_PER_CLIENT: usize = 50;
@@ -19,12 +20,16 @@ pub enum Purpose {
 pub struct Pool {
     pub config: Config,
     limits: Limits,
+    dialer: Option<Dialer>,
     clients: Vec<Arc<Client>>,
 }
 
 impl Pool {
     pub fn new(config: Config, limits: Limits) -> kube::Result<Self> {
-        Ok(Self { clients: vec![transport::client(&config, limits)?.into()], config, limits })
+        let dialer = platform::simulated().map(|machine| machine.dialer.clone());
+        let mut pool = Self { config, limits, dialer, clients: Vec::new() };
+        pool.take(Purpose::Call)?;
+        Ok(pool)
     }
 
     pub fn take(&mut self, purpose: Purpose) -> kube::Result<Arc<Client>> {
@@ -33,7 +38,10 @@ impl Pool {
         if let Some(client) = self.clients.iter().find(has_room) {
             return Ok(client.clone());
         }
-        let client = Arc::new(transport::client(&self.config, self.limits)?);
+        let client = Arc::new(match &self.dialer {
+            Some(dial) => dial(&self.config),
+            None => transport::client(&self.config, self.limits)?,
+        });
         self.clients.push(client.clone());
         Ok(client)
     }

@@ -7,17 +7,17 @@ use fleetsync_model::{
     profile::{self, GROUP, PLURAL, Subject},
     status::ProfileReason,
 };
-use k8s_openapi::{
-    apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList},
-    jiff::Timestamp,
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use serde_json::{Value, json};
 
 use super::optional;
-use crate::client::{
-    ApiError,
-    hub::Hub,
-    request::{Path, Request},
+use crate::{
+    client::{
+        ApiError,
+        hub::Hub,
+        request::{Path, Request},
+    },
+    clock,
 };
 
 /// Long enough for a whole fleet to share one lookup.
@@ -38,8 +38,8 @@ impl Hub {
     pub async fn profiles(&self, namespace: &str) -> Result<Option<Profiles>, ApiError> {
         let mut known = self.profile_version.lock().await;
         let version = match &*known {
-            Some((version, asked)) if asked.elapsed() < REMEMBERED_FOR => version.clone(),
-            _ => known.insert((self.find_version().await?, Instant::now())).0.clone(),
+            Some((version, asked)) if clock::since(*asked) < REMEMBERED_FOR => version.clone(),
+            _ => known.insert((self.find_version().await?, clock::instant())).0.clone(),
         };
         Ok(version.map(|version| Profiles {
             hub: self.clone(),
@@ -84,8 +84,7 @@ impl Profiles {
             Some(live) if profile::holds(&live, &wanted) => live,
             live => self.apply(path.clone(), wanted, live.as_ref()).await?,
         };
-        if let Some(status) =
-            subject.status(&live, Timestamp::now()).filter(|ours| !profile::holds(&live["status"], ours))
+        if let Some(status) = subject.status(&live, clock::wall()).filter(|ours| !profile::holds(&live["status"], ours))
         {
             self.apply(path.join("status"), json!({"metadata": {"name": name}, "status": status}), Some(&live)).await?;
         }

@@ -1,6 +1,6 @@
 //! Requests to an API server. Names are escaped, since users choose them.
 
-use std::{fmt::Write, sync::Arc, time::Instant};
+use std::{fmt::Write, sync::Arc};
 
 use fleetsync_model::{
     api::FIELD_MANAGER,
@@ -12,6 +12,8 @@ use http::{Method, header};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+
+use crate::clock;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const JSON: &str = "application/json";
@@ -137,7 +139,7 @@ impl Request {
             RemovalStep::Delete(_) => Self::delete(path, permit.body()),
             _ => Self::merge_patch(path, permit.body()),
         };
-        Self { is_permitted: Some(Arc::new(move || permit.holds(&store.lock(), Instant::now()))), ..request }
+        Self { is_permitted: Some(Arc::new(move || permit.holds(&store.lock(), clock::instant()))), ..request }
     }
 
     /// Not for a copy: see [`Self::remove`].

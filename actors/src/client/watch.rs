@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{ApiError, Connection, Pacer, request::Request};
-use crate::clock::now;
+use crate::clock;
 
 const PAGE_SIZE: u32 = 500;
 const MIN_PAGE_SIZE: u32 = 5;
@@ -133,7 +133,7 @@ pub fn watch<T>(
     decode: impl Fn(&str) -> serde_json::Result<T>,
 ) -> impl Stream<Item = Event<T>> {
     let page_size = if matches!(listing, Listing::WithoutItems) { 1 } else { PAGE_SIZE };
-    let (not_before, (version, open, backoff)) = (Instant::now(), Default::default());
+    let (not_before, (version, open, backoff)) = (clock::instant(), Default::default());
     let watcher =
         Watcher { connection, request, retry, decode, page_size, listing, version, open, backoff, not_before };
     futures::stream::unfold(watcher, |mut watcher| async move {
@@ -147,7 +147,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
         if let Some(open) = self.open.take() {
             return self.read(open).await;
         }
-        if self.not_before > Instant::now() {
+        if self.not_before > clock::instant() {
             tokio::time::sleep_until(self.not_before.into()).await;
         }
         let Some(version) = &self.version else {
@@ -161,7 +161,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
         let seconds = self.connection.limits().watch_timeout.mul_f64(0.75 + fastrand::f64() / 4.0).as_secs().max(1);
         let request = self.request.clone().into_watch(version, seconds);
         let (body, client) = Box::pin(self.connection.open(request)).await?;
-        self.open = Some(Open { body: Box::pin(body), client, since: Instant::now() });
+        self.open = Some(Open { body: Box::pin(body), client, since: clock::instant() });
         Ok(Event::Alive)
     }
 
@@ -216,7 +216,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
         // The server may have been restored from a backup, and would then ignore our position until it caught up.
         // One that is only busy should be spared the list.
         self.version.take_if(|_| error.code() != Some(429));
-        self.not_before = self.backoff.retry_at(&self.retry, now()) + error.retry_after().unwrap_or_default();
+        self.not_before = self.backoff.retry_at(&self.retry, clock::now()) + error.retry_after().unwrap_or_default();
         Event::Failed(error)
     }
 }

@@ -1,10 +1,6 @@
 //! Brings one wanted resource into place, by carrying out what `Wanted::decide` says.
 
-use std::{
-    rc::Rc,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use fleetsync_model::{
     api::Mode,
@@ -30,7 +26,7 @@ use crate::{
         dry_run,
         request::{Path, Request},
     },
-    clock::now,
+    clock,
     messages::ClusterMessage,
 };
 
@@ -122,7 +118,7 @@ impl Pass {
             }
             (Action::ReportDiff(found), live) => {
                 // No watch shows changes to a resource that lacks our label.
-                self.outcome.retries.push(Instant::now() + self.services.config.retry.rejected.0);
+                self.outcome.retries.push(clock::instant() + self.services.config.retry.rejected.0);
                 if let Some(live) = live.filter(|_| found.is_empty()) {
                     return self.available(subject, &live.seen);
                 }
@@ -162,7 +158,7 @@ impl Pass {
     fn available(&mut self, subject: &Subject<'_>, copy: &Observed) -> Reconciled<Next> {
         let limit =
             if subject.kind.has_status { self.services.config.members.first_status_wait.0 } else { Duration::ZERO };
-        self.outcome.judge(copy, limit, now())?;
+        self.outcome.judge(copy, limit, clock::now())?;
         Ok(Next::Done)
     }
 
@@ -225,7 +221,7 @@ impl Pass {
     /// Writes content again that the member has lost, unless that keeps happening.
     async fn repair(&mut self, subject: &Subject<'_>, live: Option<Live>) -> Reconciled<Next> {
         let id = subject.id();
-        if self.outcome.is_contested(id, Instant::now()) {
+        if self.outcome.is_contested(id, clock::instant()) {
             let found = match live.as_ref().map(|live| subject.wanted.differences(live)) {
                 None => vec![Difference::missing(id)],
                 Some(Ok(found)) => found,
@@ -243,7 +239,7 @@ impl Pass {
         }
         let Some(written) = self.write(subject, live.as_ref()).await? else { return Ok(Next::Read) };
         tracing::info!(resource = %id, "repaired");
-        self.outcome.repaired(id, &self.services.config.retry, now());
+        self.outcome.repaired(id, &self.services.config.retry, clock::now());
         self.in_place(subject, &written)
     }
 

@@ -2,9 +2,10 @@
 //!
 //! It may be behind. That is safe because every write names the version that it was decided on.
 
-use std::{collections::HashMap, rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc};
 
 use fleetsync_model::{
+    collections::HashMap,
     copy::Observed,
     failure::Failure,
     identity::{ResourceId, is_older},
@@ -39,7 +40,7 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(interner: Interner) -> Self {
-        Self { kinds: HashMap::new(), interner }
+        Self { kinds: HashMap::default(), interner }
     }
 
     fn of_kind(&mut self, kind: &Arc<Kind>) -> &mut KindCache {

@@ -1,10 +1,6 @@
 //! Probes a member, and carries out what `model::member::Health` makes of it.
 
-use std::{
-    rc::Rc,
-    sync::{Arc, LazyLock},
-    time::{Duration, Instant},
-};
+use std::{rc::Rc, sync::Arc, time::Instant};
 
 use actix::{ActorFutureExt, AsyncContext, Context, SpawnHandle, WrapFuture};
 use fleetsync_model::{
@@ -20,13 +16,10 @@ use serde_json::json;
 use super::{ClusterActor, Session, cache::Cache, probe::reach};
 use crate::{
     access::{Access, connect},
-    clock::now,
+    clock,
     messages::{ClusterMessage, MemberNews},
     task::Timer,
 };
-
-const TICKS_PER_INTERVAL: u32 = 40;
-static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 #[derive(Default)]
 pub struct Prober {
@@ -79,7 +72,7 @@ impl ClusterActor {
 
     /// A fleet is connected one member after another, so that those that an edit needs can go first.
     pub(super) fn plan_first_probe(&mut self) {
-        self.prober.phase = Phase::Queued(self.services.limits.pacer.connect_queue().join(Instant::now()));
+        self.prober.phase = Phase::Queued(self.services.limits.pacer.connect_queue().join(clock::instant()));
         self.address.send(ClusterMessage::Probe);
     }
 
@@ -93,7 +86,7 @@ impl ClusterActor {
 
     pub(super) fn probe_in_turn(&mut self, context: &mut Context<Self>) {
         if let Phase::Queued(place) = self.prober.phase
-            && let Err(due) = self.services.limits.pacer.connect_queue().take_turn(place, Instant::now())
+            && let Err(due) = self.services.limits.pacer.connect_queue().take_turn(place, clock::instant())
         {
             return self.prober.timer.fire_by(due, &self.address, ClusterMessage::Probe);
         }
@@ -105,7 +98,7 @@ impl ClusterActor {
             return;
         }
         let (services, record, meters) = (self.services.clone(), self.record.clone(), self.meters.requests.clone());
-        let (current, started) = (self.prober.access.clone(), Instant::now());
+        let (current, started) = (self.prober.access.clone(), clock::instant());
         let Health { route_is_proven, is_refused, .. } = self.health;
         let attempt = async move {
             let access = async {
@@ -133,9 +126,11 @@ impl ClusterActor {
             Probe::Busy(error, _) => tracing::warn!(error, "the member is too busy for a probe; trying again"),
             Probe::Passed { .. } | Probe::Failed(..) => {}
         }
-        let (config, now, route) = (&self.services.config, now(), access.as_ref().map(|access| access.route.clone()));
+        let (config, now, route) =
+            (&self.services.config, clock::now(), access.as_ref().map(|access| access.route.clone()));
         let due = self.health.next_probe(&probe, route.as_ref(), config, now);
-        self.prober.timer.fire_by(on_tick(due, config.health.interval.0), &self.address, ClusterMessage::Probe);
+        let tick = self.services.limits.pacer.on_tick(due, config.health.interval.0);
+        self.prober.timer.fire_by(tick, &self.address, ClusterMessage::Probe);
         self.prober.access = access.or(self.prober.access.take());
 
         let pin = |found: &str| self.services.store.lock().pin_identity(found, &self.name);
@@ -163,7 +158,7 @@ impl ClusterActor {
         if std::mem::replace(&mut self.prober.proven_endpoint, endpoint) != self.prober.proven_endpoint {
             self.address.send(ClusterMessage::SyncRecord);
         }
-        self.work.member_answered(asked, Instant::now());
+        self.work.member_answered(asked, clock::instant());
         self.stop_unused_informers(context);
         self.address.send(ClusterMessage::Work);
     }
@@ -211,10 +206,4 @@ impl ClusterActor {
             }
         }));
     }
-}
-
-/// Probes that go together share the cost of waking the process.
-fn on_tick(due: Instant, interval: Duration) -> Instant {
-    let (tick, since_start) = (interval / TICKS_PER_INTERVAL, due.saturating_duration_since(*START));
-    due + tick - Duration::from_nanos_u128(since_start.as_nanos() % tick.as_nanos())
 }

@@ -1,13 +1,10 @@
 //! One watch per kind in use, filtered by our label, and what its events wake.
 
-use std::{
-    collections::{HashMap, HashSet},
-    rc::Rc,
-    sync::Arc,
-};
+use std::{rc::Rc, sync::Arc};
 
 use actix::{ActorStreamExt, AsyncContext, Context, SpawnHandle, WrapStream};
 use fleetsync_model::{
+    collections::{HashMap, HashSet},
     copy::Observed,
     failure::{Failure, Reason},
     identity::ResourceId,

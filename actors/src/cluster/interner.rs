@@ -1,8 +1,8 @@
 //! Holds each name once, however many members have a copy that bears it.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
-use fleetsync_model::copy::Observed;
+use fleetsync_model::{collections::HashSet, copy::Observed};
 use parking_lot::Mutex;
 
 #[derive(Clone, Default)]

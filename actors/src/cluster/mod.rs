@@ -21,7 +21,7 @@ mod registrar;
 mod remove;
 mod work;
 
-use std::{cell::RefCell, rc::Rc, sync::Arc, time::Instant};
+use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use actix::{Actor, Context, Handler};
 use fleetsync_model::{
@@ -36,7 +36,6 @@ use parking_lot::Mutex;
 
 pub use cache::Lookup;
 pub use concurrency::ConcurrencyBudget;
-
 pub use interner::Interner;
 pub use pass::{ATTEMPTS, Pass};
 pub use probe::connect_once;
@@ -44,6 +43,7 @@ pub use propagation::{NativePropagation, Propagation, Sweep};
 
 use crate::{
     client::{Connection, Limiter, Pacer, discovery::Discovery, hub::Hub},
+    clock,
     confirmer::Confirmer,
     messages::{ClusterMessage, MemberNews, ObjectMessage},
     metrics::MemberMeters,
@@ -164,14 +164,14 @@ impl Handler<ClusterMessage> for ClusterActor {
         match message {
             ClusterMessage::Work => return self.start_passes(context),
             ClusterMessage::Dispatch(dispatch, reply_to) => self.dispatched(dispatch, reply_to),
-            ClusterMessage::Withdraw(object, from) => self.work.slots.withdraw(&object, from, Instant::now()),
+            ClusterMessage::Withdraw(object, from) => self.work.slots.withdraw(&object, from, clock::instant()),
             ClusterMessage::RecordChanged(record, facts) => self.record_changed(record, facts, context),
             ClusterMessage::SourceChanged(version) => self.source_changed(version, context),
             ClusterMessage::SyncRecord => self.sync(context),
             ClusterMessage::Sweep => self.sweep(context),
             ClusterMessage::Watch(kind) => self.start_informer(kind, context),
             ClusterMessage::Confirmed(object) => self.work.queue.push(&object, Lane::CopyChanged),
-            ClusterMessage::HandingOver(heir) => self.work.expect_handover(heir, Instant::now()),
+            ClusterMessage::HandingOver(heir) => self.work.expect_handover(heir, clock::instant()),
             ClusterMessage::Probe => self.probe_in_turn(context),
             ClusterMessage::Drain => {
                 self.draining = true;

@@ -1,8 +1,9 @@
 //! One pass of one object's order over one member: apply in kind order, then remove in reverse.
 
-use std::{cell::Cell, collections::HashSet, rc::Rc, sync::Arc, time::Instant};
+use std::{cell::Cell, rc::Rc, sync::Arc};
 
 use fleetsync_model::{
+    collections::HashSet,
     copy::Observed,
     failure::Failure,
     fleet::Facts,
@@ -20,7 +21,7 @@ use crate::{
         discovery::{Kind, Lookups},
         request::Request,
     },
-    clock::now,
+    clock,
     messages::ClusterMessage,
     supervision::Address,
 };
@@ -54,7 +55,7 @@ impl Pass {
             // A copy that is looked for at the wrong scope would seem to be gone.
             Err(_) => {
                 self.absence_is_proof = false;
-                self.outcome.retries.push(Instant::now() + self.services.config.retry.max_backoff.0);
+                self.outcome.retries.push(clock::instant() + self.services.config.retry.max_backoff.0);
             }
         }
         if lane == Lane::Resync && self.is_any_list_due().await {
@@ -86,7 +87,7 @@ impl Pass {
         for wave in order.apply.chunk_by(|a, b| a.wave == b.wave) {
             for resource in wave {
                 let attempt = Attempt::Apply(resource.digest);
-                if !self.outcome.refusal_stands(&resource.id, attempt, Instant::now()) {
+                if !self.outcome.refusal_stands(&resource.id, attempt, clock::instant()) {
                     let result = services.propagation.apply(self, resource, behind.as_ref()).await;
                     let result = self.examine(resource, result).await;
                     self.note((&resource.id, attempt), result)?;
@@ -117,7 +118,7 @@ impl Pass {
         for group in removal_waves(removals) {
             for (id, disposal) in group {
                 let attempt = Attempt::Remove(disposal);
-                if !self.outcome.refusal_stands(id, attempt, Instant::now()) {
+                if !self.outcome.refusal_stands(id, attempt, clock::instant()) {
                     let result = self.remove(id, disposal, deletion_waits(id, &unapplied, stuck.as_ref())).await;
                     self.note((id, attempt), result)?;
                 }
@@ -129,7 +130,7 @@ impl Pass {
     }
 
     fn note(&mut self, attempt: (&ResourceId, Attempt), result: Reconciled) -> Result<(), Failure> {
-        self.outcome.note(attempt, result, &self.services.config.retry, now())
+        self.outcome.note(attempt, result, &self.services.config.retry, clock::now())
     }
 
     pub fn owner(&self) -> Owner<'_> {

@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 use super::pass::Pass;
 use crate::{
     client::{ApiError, discovery::Kind, request::Request},
+    clock,
     messages::ClusterMessage,
 };
 
@@ -49,7 +50,7 @@ impl Pass {
         let (id, settle) = (&live.id, self.services.config.brake.settle.0);
         let store = &self.services.store;
         let ask =
-            || removal::permit(&store.lock(), &self.removal(id, attempt, waits_for), &decide, settle, Instant::now());
+            || removal::permit(&store.lock(), &self.removal(id, attempt, waits_for), &decide, settle, clock::instant());
         let mut answer = ask();
         // A pass usually ends here, and leaves its place to others. One that is too slow to come back in time has to stay.
         if self.is_resumed && matches!(answer, Err(Denial::Unconfirmed(None))) {
@@ -89,7 +90,7 @@ impl Pass {
         let store = self.services.store.lock();
         let order = store.freshness.last_order(&self.object, &self.facts.name)?;
         let end = order.settled_at(&self.order.sources.id(id), self.services.config.brake.settle.0)?;
-        (end > Instant::now()).then_some(end)
+        (end > clock::instant()).then_some(end)
     }
 
     pub(super) fn settling(&mut self, id: &ResourceId, end: Instant) -> Failure {

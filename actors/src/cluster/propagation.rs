@@ -1,10 +1,12 @@
 //! The part of a ClusterActor that depends on the dialect: how one copy is written and removed.
 
-use std::{collections::HashSet, rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc};
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use async_trait::async_trait;
-use fleetsync_model::{failure::Failure, identity::ResourceId, member::Reconciled, order::Disposal, render::Resource};
+use fleetsync_model::{
+    collections::HashSet, failure::Failure, identity::ResourceId, member::Reconciled, order::Disposal, render::Resource,
+};
 
 use super::{ClusterActor, ClusterServices, Pass, Session, TellSupervisor};
 use crate::{messages::ClusterMessage, supervision::Address};

@@ -1,6 +1,6 @@
 //! A member's affairs on the hub: its finalizer, its ClusterProfile and its departure.
 
-use std::{rc::Rc, sync::Arc, time::Instant};
+use std::{rc::Rc, sync::Arc};
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use fleetsync_model::{
@@ -13,12 +13,12 @@ use fleetsync_model::{
     profile::{self, Subject},
     status::{Learned, MemberVerdict, ProfileReason, Publication},
 };
-use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::{ClusterActor, ClusterServices};
 use crate::{
     client::ApiError,
+    clock,
     messages::{ClusterMessage, MemberNews},
     task::Timer,
 };
@@ -139,7 +139,7 @@ impl ClusterActor {
             self.health.learned.publication = Publication::Off;
         } else if let Some((reason, message)) = tried {
             (self.health.learned.publication, self.health.learned.at) =
-                (Publication::Tried { reason, message }, Timestamp::now());
+                (Publication::Tried { reason, message }, clock::wall());
         }
 
         if matches!(
@@ -148,7 +148,7 @@ impl ClusterActor {
         ) {
             return self.registrar.backoff = Backoff::default();
         }
-        let due = Instant::now()
+        let due = clock::instant()
             + self.registrar.backoff.next(config.retry.min_backoff.0, config.health.interval.0, fastrand::f64());
         self.registrar.timer.fire_by(due, &self.address, ClusterMessage::SyncRecord);
         match outcome {

@@ -13,7 +13,7 @@ use tracing::Instrument;
 
 use super::{ClusterActor, pass::Pass};
 use crate::{
-    clock::now,
+    clock,
     messages::{ClusterMessage, ObjectEvent, ObjectMessage},
     supervision::Address,
 };
@@ -26,7 +26,7 @@ impl ClusterActor {
         if dispatch.urgency == Urgency::Edit {
             self.hurry_first_probe();
         }
-        self.work.dispatched(dispatch, reply_to, Instant::now());
+        self.work.dispatched(dispatch, reply_to, clock::instant());
         self.send_answers();
     }
 
@@ -43,7 +43,7 @@ impl ClusterActor {
         };
         let until = loop {
             let take_retry = || self.retry_budget.try_take().inspect(|()| _ = self.meters.retries.inc());
-            match self.work.next(capacity, take_retry, Instant::now()) {
+            match self.work.next(capacity, take_retry, clock::instant()) {
                 Next::Start(assignment) => self.start_pass(*assignment, context),
                 Next::Wait(until) => break until,
             }
@@ -58,7 +58,7 @@ impl ClusterActor {
     fn start_pass(&mut self, assignment: Assignment, context: &mut Context<Self>) {
         let Some(session) = self.session.clone() else { return };
         let Assignment { dispatch, lane, memory, superseded, absence_is_proof } = assignment;
-        let (id, started) = (dispatch.object.clone(), Instant::now());
+        let (id, started) = (dispatch.object.clone(), clock::instant());
         let pass = Pass {
             services: self.services.clone(),
             session,
@@ -76,9 +76,10 @@ impl ClusterActor {
         };
         let pass = pass.run(lane).instrument(tracing::error_span!("object", object = %id));
         context.spawn(pass.into_actor(self).map(move |outcome, actor, context| {
-            actor.meters.dispatch_time.observe(started.elapsed().as_secs_f64());
+            actor.meters.dispatch_time.observe(clock::since(started).as_secs_f64());
             actor.meters.repairs.inc_by(outcome.repairs);
-            if let Some((failures, retry_at)) = actor.work.pass_ended(&id, outcome, &actor.services.config.retry, now())
+            if let Some((failures, retry_at)) =
+                actor.work.pass_ended(&id, outcome, &actor.services.config.retry, clock::now())
             {
                 actor.follow_up(&id, &failures, retry_at, context);
             }

@@ -1,6 +1,6 @@
 //! A pass under KubeFed's rules: whole-object writes, with its label as the only mark.
 
-use std::{rc::Rc, sync::Arc, time::Instant};
+use std::{rc::Rc, sync::Arc};
 
 use async_trait::async_trait;
 use fleetsync_model::{
@@ -20,7 +20,6 @@ use fleetsync_model::{
     render::Resource,
     status::{Event, EventType},
 };
-use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -32,7 +31,7 @@ use crate::{
         hub,
         request::{Path, Request},
     },
-    clock::now,
+    clock,
     cluster::{ATTEMPTS, Lookup, Pass, Propagation, Sweep},
 };
 
@@ -215,7 +214,7 @@ impl<'a> KubeFedPass<'a> {
             Some(_) => (Verb::Update, Request::replace_as(&manager, kind.path(id), &desired)),
             None => (Verb::Creation, Request::create_as(&manager, kind.collection(id), &desired)),
         };
-        if is_repair && self.pass.outcome.is_contested(id, Instant::now()) {
+        if is_repair && self.pass.outcome.is_contested(id, clock::instant()) {
             self.trouble(PropagationError::Failed(verb));
             let message = "something on the member keeps changing it, so its repair is slowed";
             return Err(Failure::of(id, Reason::Contested, message).into());
@@ -229,7 +228,7 @@ impl<'a> KubeFedPass<'a> {
             self.done(verb, id);
         }
         if is_repair {
-            self.pass.outcome.repaired(id, &self.pass.services.config.retry, now());
+            self.pass.outcome.repaired(id, &self.pass.services.config.retry, clock::now());
         }
         Ok(Some(written))
     }
@@ -250,7 +249,7 @@ impl<'a> KubeFedPass<'a> {
             return Ok(());
         }
         // No watch shows that a pod has been unschedulable for long enough.
-        self.pass.outcome.retries.push(Instant::now() + self.pass.services.config.health.interval.0);
+        self.pass.outcome.retries.push(clock::instant() + self.pass.services.config.health.interval.0);
         let selector =
             Selector::deserialize(json!({"matchLabels": copy["spec"]["selector"]["matchLabels"]})).unwrap_or_default();
         let request =
@@ -258,7 +257,7 @@ impl<'a> KubeFedPass<'a> {
         let unread = |error| Failure::of(&seen.id, Reason::MemberError, format!("cannot count its pods: {error}"));
         let pods = self.pass.call(request).await.map_err(unread)?;
         let pods = pods["items"].as_array().map_or(&[][..], Vec::as_slice);
-        self.finding.replicas = Some(Count::of_pods(copy, pods, Timestamp::now()));
+        self.finding.replicas = Some(Count::of_pods(copy, pods, clock::wall()));
         Ok(())
     }
 

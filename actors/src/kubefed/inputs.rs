@@ -1,10 +1,11 @@
 //! Follows what an object's plan needs besides the object: FederatedNamespaces and ReplicaSchedulingPreferences.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc};
+use std::{hash::Hash, sync::Arc};
 
 use backon::Retryable;
 use derive_more::AsRef;
 use fleetsync_model::{
+    collections::HashMap,
     hub::{HubObject, Metadata},
     kubefed::{self, FederatedType, Limit, api::Preference},
     object::HubWatch,

@@ -1,6 +1,6 @@
 //! Decides whether KubeFed's kinds may be written: its controller is not at work, and its KubeFedConfig is valid.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fleetsync_model::{
     config,
@@ -10,13 +10,15 @@ use fleetsync_model::{
         lock::{self, LockHolder, LockObserver},
     },
 };
-use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use crate::client::{
-    ApiError, Fence, Moment,
-    hub::Hub,
-    request::{Path, Request},
+use crate::{
+    client::{
+        ApiError, Fence, Moment,
+        hub::Hub,
+        request::{Path, Request},
+    },
+    clock,
 };
 
 /// Polled, since a watch can go deaf. KubeFed's controller lists its members before its first write.
@@ -99,7 +101,7 @@ impl<'a> LockWatch<'a> {
         for (index, plural) in lock::PLURALS.into_iter().enumerate() {
             let found = self.read(Path::core(Some(&own.namespace.0), plural), lock::NAME).await?;
             if let Some(holder) =
-                self.observers[index].holder(found.as_ref().and_then(LockHolder::of), Instant::now(), Timestamp::now())
+                self.observers[index].holder(found.as_ref().and_then(LockHolder::of), clock::instant(), clock::wall())
             {
                 return Err(Obstacle::Found(format!(
                     "{holder} holds KubeFed's leader lock: run `fleetsync kubefed takeover`"

@@ -10,9 +10,10 @@ mod sweep;
 mod types;
 mod versions;
 
-use std::{collections::HashMap, convert::Infallible, future::pending, sync::Arc};
+use std::{convert::Infallible, future::pending, sync::Arc};
 
 use fleetsync_model::{
+    collections::HashMap,
     config::Config,
     kubefed::{CORE_GROUP, FederatedType, Limit, Settings, api::Preference},
 };

@@ -8,12 +8,12 @@ use fleetsync_model::{
     object::{Leftovers, Planned},
     plan::Plan,
 };
-use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::{KubeFedState, versions::PropagatedVersions};
 use crate::{
     client::hub,
+    clock,
     object::{Host, Planning, State},
 };
 
@@ -71,7 +71,7 @@ impl Planning for KubeFedPlanning {
         if let Some(spec) = replicas::schedule(&object.id, theirs, &self.inputs(state), plan, &state.progress()) {
             return Some(HubWrite::Patch(json!({"spec": spec})));
         }
-        let status = outcome.status(theirs, generation, Timestamp::now())?;
+        let status = outcome.status(theirs, generation, clock::wall())?;
         for warning in outcome.warnings(theirs, generation) {
             host.services.hub.record_soon(hub::reference(object), &object.metadata, warning);
         }

@@ -2,12 +2,13 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     rc::Rc,
     sync::Arc,
 };
 
 use fleetsync_model::{
+    collections::HashMap,
     hub::{HubObject, Metadata},
     kubefed::{self, FINALIZER, FederatedType, TYPE_FINALIZER, TypeConfig},
     object::HubWatch,
@@ -89,7 +90,7 @@ impl Follower {
     async fn keep_up(&self, configs: &RefCell<BTreeMap<String, TypeConfig>>, changed: &Rc<Notify>) {
         let this = self.clone();
         let preferences = Running::start(changed, async move |listed| this.follow_preferences(|| listed.set()).await);
-        let (mut limits, mut kinds) = (None::<(Arc<FederatedType>, Running)>, HashMap::new());
+        let (mut limits, mut kinds) = (None::<(Arc<FederatedType>, Running)>, HashMap::default());
         let (retry, mut backoff) = (&self.watcher.config.retry, Backoff::default());
         loop {
             changed.notified().await;

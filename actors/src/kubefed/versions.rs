@@ -23,7 +23,7 @@ use crate::{
         hub::{self, Hub},
         request::{Path, Request},
     },
-    clock::now,
+    clock,
     object::{Host, Job, State},
 };
 
@@ -178,7 +178,7 @@ impl PropagatedVersions {
             Ok(records) if was_reread => self.records = records,
             Ok(records) => (self.records, self.backoff) = (records, Backoff::default()),
             Err(error) => {
-                self.not_before = Some(self.backoff.retry_at(&host.services.config.retry, now()));
+                self.not_before = Some(self.backoff.retry_at(&host.services.config.retry, clock::now()));
                 self.is_unreadable |= matches!(error.code(), Some(403 | 404));
                 tracing::warn!(%error, "cannot read or write its PropagatedVersion or status object; trying again");
                 host.address.note_error(&format!("the hub: {error}"), self.not_before);

@@ -27,7 +27,7 @@ use crate::{
         ApiError, Pacer,
         hub::{self, Hub},
     },
-    clock::now,
+    clock,
     messages::{ClusterMessage, FleetView, ObjectEvent, ObjectMessage},
     supervision::Address,
     task::Timer,
@@ -52,7 +52,7 @@ impl ObjectServices {
             dialect: &*self.hub.dialect,
             store: &self.store,
             is_connecting,
-            now: now(),
+            now: clock::now(),
         }
     }
 }

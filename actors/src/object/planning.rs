@@ -12,6 +12,7 @@ use futures::{FutureExt, future::RemoteHandle};
 
 use super::{ObjectActor, ObjectServices};
 use crate::{
+    clock,
     messages::{ClusterMessage, ObjectMessage},
     supervision::Address,
     task::Timer,
@@ -48,7 +49,7 @@ pub struct Host<'a> {
 impl Host<'_> {
     /// Whether `due` is still to come. If so, the actor steps then.
     pub fn waits_until(&mut self, due: Option<Instant>) -> bool {
-        let due = due.filter(|&due| due > Instant::now());
+        let due = due.filter(|&due| due > clock::instant());
         due.inspect(|&due| self.timer.fire_by(due, self.address, ObjectMessage::Step)).is_some()
     }
 

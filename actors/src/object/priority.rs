@@ -10,6 +10,8 @@ use std::{
 
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 
+use crate::clock;
+
 /// However busy the hub is, one report goes this often.
 const LONGEST_YIELD: Duration = Duration::from_millis(100);
 /// If no urgent write has started for this long, those in flight are stuck and are not yielded to.
@@ -39,17 +41,17 @@ impl Drop for Urgent {
 impl StatusWritePriority {
     pub fn new(concurrency: NonZeroU32) -> Self {
         let turns = Semaphore::new(concurrency.get().div_ceil(2) as usize);
-        Self { urgent: watch::Sender::new((0, Instant::now())), line: Mutex::new(()), turns: turns.into() }
+        Self { urgent: watch::Sender::new((0, clock::instant())), line: Mutex::new(()), turns: turns.into() }
     }
 
     pub fn urgent(&self) -> Urgent {
-        self.urgent.send_modify(|writes| *writes = (writes.0 + 1, Instant::now()));
+        self.urgent.send_modify(|writes| *writes = (writes.0 + 1, clock::instant()));
         Urgent(self.urgent.clone())
     }
 
     pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
         let (_first_in_line, mut urgent) = (self.line.lock().await, self.urgent.subscribe());
-        let is_clear = |&(count, last): &(usize, Instant)| count == 0 || last.elapsed() > STUCK_AFTER;
+        let is_clear = |&(count, last): &(usize, Instant)| count == 0 || clock::since(last) > STUCK_AFTER;
         _ = tokio::time::timeout(LONGEST_YIELD, urgent.wait_for(is_clear)).await;
         self.turns.clone().acquire_owned().await.ok()
     }

@@ -7,23 +7,25 @@ mod reader;
 mod shared_watch;
 
 use std::{
-    collections::HashMap,
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
-use fleetsync_model::{config::Config, hub::Metadata, identity::HubId, select::is_never_content};
+use fleetsync_model::{collections::HashMap, config::Config, hub::Metadata, identity::HubId, select::is_never_content};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 pub use reader::{Reader, SelectError, Selection, Source};
 use shared_watch::{Listener, SharedWatch};
 
-use crate::client::{
-    ApiError,
-    discovery::{Discovery, Kind, all_versions},
-    hub::Hub,
-    request::{Path, Request},
+use crate::{
+    client::{
+        ApiError,
+        discovery::{Discovery, Kind, all_versions},
+        hub::Hub,
+        request::{Path, Request},
+    },
+    clock,
 };
 
 /// Long enough for the objects that start together to share one survey.
@@ -65,7 +67,7 @@ impl HubResources {
 
     pub async fn survey(&self) -> Result<Arc<Survey>, ApiError> {
         let mut known = self.survey.lock().await;
-        if let Some(survey) = known.as_ref().filter(|survey| survey.made.elapsed() < SURVEY_LASTS) {
+        if let Some(survey) = known.as_ref().filter(|survey| clock::since(survey.made) < SURVEY_LASTS) {
             return Ok(survey.clone());
         }
         // A group's preferred version comes first, and so stands for its kinds.
@@ -82,7 +84,7 @@ impl HubResources {
         kinds.sort_by(|a, b| {
             (a.group.contains('.'), &a.group, &a.name).cmp(&(b.group.contains('.'), &b.group, &b.name))
         });
-        Ok(known.insert(Survey { kinds, unknown_groups, made: Instant::now() }.into()).clone())
+        Ok(known.insert(Survey { kinds, unknown_groups, made: clock::instant() }.into()).clone())
     }
 
     /// An operator that is limited to some namespaces may not watch across them.

@@ -1,13 +1,14 @@
 //! Reads what one object selects, and reads again only the parts that have changed.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use derive_more::From;
 use fleetsync_model::{
     api::{FederatedSpec, Target},
+    collections::{HashMap, HashSet},
     failure::{Failure, Reason},
     identity::{ObjectId, ResourceId},
     marks::Marks,
@@ -109,9 +110,9 @@ impl Reader {
             owner,
             spec,
             listener: None,
-            answers: HashMap::new(),
-            feeds: HashMap::new(),
-            used: HashSet::new(),
+            answers: HashMap::default(),
+            feeds: HashMap::default(),
+            used: HashSet::default(),
             earlier: inventory.iter().cloned().collect(),
             earlier_secrets: BTreeSet::new(),
             stand_ins: Arc::default(),
@@ -158,7 +159,7 @@ impl Reader {
 
     async fn gather(&mut self) -> Result<Selection, SelectError> {
         let (owner, spec) = (self.owner.clone(), self.spec.clone());
-        let (mut items, mut retained, mut followed) = (BTreeMap::new(), Vec::new(), HashSet::new());
+        let (mut items, mut retained, mut followed) = (BTreeMap::new(), Vec::new(), HashSet::default());
         let mut to_orphan = BTreeSet::new();
         for (index, entry) in spec.select.iter().enumerate() {
             let mut found = match select::request(&owner, index, entry)? {
@@ -358,7 +359,7 @@ impl Reader {
             }
             Filter::All => request,
         };
-        let (mut items, mut uids, mut token) = (Vec::new(), HashSet::new(), String::new());
+        let (mut items, mut uids, mut token) = (Vec::new(), HashSet::default(), String::new());
         loop {
             let mut page: Value = match connection.json(request.clone().with("continue", &token)).await {
                 Err(error) if matches!(error.code(), Some(403..=405)) => return Ok(Err(error.to_string())),

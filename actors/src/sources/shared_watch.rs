@@ -1,11 +1,13 @@
 //! One shared watch of a kind on the hub, and those who listen to it.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
-use fleetsync_model::{api::Selector, config, hub::Metadata};
+use fleetsync_model::{
+    api::Selector,
+    collections::{HashMap, HashSet},
+    config,
+    hub::Metadata,
+};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -106,7 +108,8 @@ type Listeners = Arc<Mutex<Vec<Weak<Listener>>>>;
 /// The watch ends when the last object drops this.
 pub struct SharedWatch {
     listeners: Listeners,
-    health: watch::Receiver<Health>,
+    /// The lock lets those who wait go on in their order, where the channel would pick at random.
+    health: tokio::sync::Mutex<watch::Receiver<Health>>,
     _task: Task<()>,
 }
 
@@ -153,7 +156,7 @@ impl SharedWatch {
                 }
             }
         };
-        Arc::new(Self { listeners, health, _task: connection.spawn(follow) })
+        Arc::new(Self { listeners, health: health.into(), _task: connection.spawn(follow) })
     }
 
     pub fn add(&self, listener: &Arc<Listener>) {
@@ -165,7 +168,7 @@ impl SharedWatch {
 
     /// Waits for the watch's first answer.
     pub async fn health(&self) -> Health {
-        let mut health = self.health.clone();
+        let mut health = self.health.lock().await;
         health.wait_for(|health| *health != Health::Starting).await.map_or(Health::Starting, |health| health.clone())
     }
 }

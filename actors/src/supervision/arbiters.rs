@@ -12,10 +12,10 @@ use std::{
     },
 };
 
-use actix::Arbiter;
 use fleetsync_model::identity::Incarnation;
 
 use super::tree::Stall;
+use crate::platform;
 
 #[derive(Default)]
 pub(super) struct Pulse {
@@ -40,20 +40,14 @@ impl Pulse {
 }
 
 struct Thread {
-    arbiter: Arbiter,
+    arbiter: platform::Thread,
     pulse: Arc<Pulse>,
     stall: Stall,
 }
 
 impl Thread {
     fn new() -> io::Result<Self> {
-        Ok(Self { arbiter: Arbiter::try_new()?, pulse: Arc::default(), stall: Stall::default() })
-    }
-}
-
-impl Drop for Thread {
-    fn drop(&mut self) {
-        self.arbiter.stop();
+        Ok(Self { arbiter: platform::Thread::new()?, pulse: Arc::default(), stall: Stall::default() })
     }
 }
 
@@ -94,7 +88,7 @@ impl Arbiters {
         let threads = &self.0.borrow().threads;
         let index = life.0 as usize % threads.len();
         let pulse = threads[index].pulse.clone();
-        threads[index].arbiter.spawn_fn(move || drop(actix::spawn(start(pulse))));
+        threads[index].arbiter.run(move || drop(actix::spawn(start(pulse))));
         index
     }
 

@@ -4,7 +4,7 @@
 //! the number of subjects: objects, clusters or kinds.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     fmt::Debug,
     hash::Hash,
     pin::Pin,
@@ -14,11 +14,11 @@ use std::{
 };
 
 use derive_where::derive_where;
-use fleetsync_model::{failure::one_line, view::ActorState};
+use fleetsync_model::{collections::HashMap, failure::one_line, view::ActorState};
 use futures::Stream;
 use parking_lot::Mutex;
 
-use crate::metrics::MailboxMeters;
+use crate::{clock, metrics::MailboxMeters};
 
 /// Messages handled before the other actors on the arbiter get a turn.
 const BATCH: u64 = 32;
@@ -38,7 +38,7 @@ pub struct LastError {
 
 impl LastError {
     pub(super) fn new(message: &str, retry_at: Option<Instant>) -> Self {
-        Self { message: one_line(message, 512).into(), at: Instant::now(), retry_at }
+        Self { message: one_line(message, 512).into(), at: clock::instant(), retry_at }
     }
 }
 
@@ -92,7 +92,7 @@ impl<M: KeyedMessage> Address<M> {
         // The newer message goes to the back, so that it still follows all that was sent before it.
         let place = state.sent;
         let replaced = state.places.insert(message.key(), place).and_then(|earlier| state.queue.remove(&earlier));
-        state.queue.insert(place, (message, replaced.as_ref().map_or_else(Instant::now, |(_, since)| *since)));
+        state.queue.insert(place, (message, replaced.as_ref().map_or_else(clock::instant, |(_, since)| *since)));
         if replaced.is_some() {
             self.0.meters.merged.inc();
         } else {
@@ -107,7 +107,7 @@ impl<M: KeyedMessage> Address<M> {
 
     /// Returns once every message that is waiting now, or one that has replaced it, has been taken.
     pub async fn flush(&self) {
-        let start = Instant::now();
+        let start = clock::instant();
         while self.0.state.lock().queue.values().any(|(_, since)| *since <= start) {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
@@ -160,7 +160,7 @@ impl<M: KeyedMessage> Vitals for Mailbox<M> {
             self.meters.actors.dec();
             self.meters.depth.dec_by(state.queue.len() as i64);
             state.queue.clear();
-            state.places = HashMap::new();
+            state.places = HashMap::default();
         }
     }
 }
@@ -191,7 +191,7 @@ impl<M: KeyedMessage> Stream for Inbox<M> {
         let meters = &self.0.meters;
         meters.depth.dec();
         meters.messages.inc();
-        meters.wait.observe(since.elapsed().as_secs_f64());
+        meters.wait.observe(clock::since(since).as_secs_f64());
         tracing::trace!(?key, "handling a message");
         Poll::Ready(Some(message))
     }

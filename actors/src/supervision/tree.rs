@@ -1,9 +1,10 @@
 //! The children of a supervisor: starts them, notices how they end, and decides when they may return.
 
-use std::{any::Any, collections::HashMap, hash::Hash, panic::AssertUnwindSafe, sync::Arc, time::Instant};
+use std::{any::Any, hash::Hash, panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
 use actix::{Actor, Context, Handler};
 use fleetsync_model::{
+    collections::HashMap,
     config,
     identity::Incarnation,
     pacing::{RestartBudget, Verdict},
@@ -20,7 +21,7 @@ use super::{
     arbiters::ThreadState,
     mailbox::{LastError, Reading, Vitals, mailbox},
 };
-use crate::metrics::MailboxMeters;
+use crate::{clock, metrics::MailboxMeters};
 
 /// Inspections are counted, not timed, so that a paused process does not look like a stuck actor.
 pub const INSPECTIONS_UNTIL_STUCK: u32 = 4;
@@ -123,7 +124,7 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
         settings: config::Supervisor,
         on_exit: impl Fn(Id, Incarnation, Cause) + Send + Sync + 'static,
     ) -> Self {
-        Self { children: HashMap::new(), arbiters, settings, on_exit: Arc::new(on_exit) }
+        Self { children: HashMap::default(), arbiters, settings, on_exit: Arc::new(on_exit) }
     }
 
     /// Builds the child with fresh state and an empty mailbox, ending any earlier life.
@@ -156,7 +157,7 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
 
         let life = Life {
             incarnation,
-            born: Instant::now(),
+            born: clock::instant(),
             thread,
             mailbox: address.vitals(),
             abort,
@@ -190,9 +191,9 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
             State::Running(life) if life.incarnation == incarnation => life.born,
             _ => return None,
         };
-        let verdict = child.budget.spend(&self.settings, born, Instant::now(), fastrand::f64());
+        let verdict = child.budget.spend(&self.settings, born, clock::instant(), fastrand::f64());
         let (Verdict::Restart(delay) | Verdict::Park(delay)) = verdict;
-        child.failure = Some(LastError::new(&cause.to_string(), Some(Instant::now() + delay)));
+        child.failure = Some(LastError::new(&cause.to_string(), Some(clock::instant() + delay)));
         child.enter(if matches!(verdict, Verdict::Park(_)) { State::Parked } else { State::Restarting });
         Some(verdict)
     }

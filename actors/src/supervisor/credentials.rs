@@ -2,12 +2,10 @@
 //!
 //! Only names and versions are followed. An actor reads the rest when it needs it.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use fleetsync_model::{
+    collections::{HashMap, HashSet},
     config::Config,
     hub::{MemberRecord, Metadata},
     profile,

@@ -1,12 +1,13 @@
 //! The members and the objects of one dialect, and what happens when the actor of one fails.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::Instant,
 };
 
 use fleetsync_model::{
+    collections::HashMap,
     identity::{ClusterName, Incarnation, ObjectId},
     object::{Start, Unread},
     pacing::Verdict,
@@ -17,6 +18,7 @@ use super::{
     ChildId, CredentialWatch, FederationAddress, FederationEvent, ObjectList, Supervisor, handover, members, objects,
 };
 use crate::{
+    clock,
     cluster::ClusterServices,
     messages::{ClusterMessage, FleetView, MemberNews, ObjectEvent, ObjectMessage},
     metrics::Metrics,
@@ -82,8 +84,8 @@ impl Federation {
             services,
             object_services,
             unlisted,
-            credentials: HashMap::new(),
-            restarting: HashMap::new(),
+            credentials: HashMap::default(),
+            restarting: HashMap::default(),
             members: BTreeMap::new(),
             objects: BTreeMap::new(),
             deferred: VecDeque::new(),
@@ -92,7 +94,7 @@ impl Federation {
             unread: Unread::default(),
             unread_notice: None,
             publication: Timer::default(),
-            next_health_news: Instant::now(),
+            next_health_news: clock::instant(),
         }
     }
 
@@ -150,7 +152,7 @@ impl Federation {
             tracing::warn!(%cause, ?delay, "the actor failed, and will be rebuilt");
         }
         let restart = self.restarting.entry(id.clone()).or_default();
-        self.address.send_by(Instant::now() + delay, &mut restart.rebuild, FederationEvent::Rebuild(id.clone()));
+        self.address.send_by(clock::instant() + delay, &mut restart.rebuild, FederationEvent::Rebuild(id.clone()));
         if let ChildId::Cluster(name) = &id {
             self.member_actor_failed(name);
         }

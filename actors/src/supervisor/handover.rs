@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use fleetsync_model::{
@@ -21,7 +21,7 @@ use tokio::sync::watch;
 
 use crate::{
     client::{ApiError, hub::Hub},
-    election,
+    clock, election,
     task::Task,
 };
 
@@ -58,7 +58,7 @@ async fn has_no_leader(
     observer: &mut LeaseObserver,
 ) -> Result<bool, ApiError> {
     let found = hub.connection.find(election::leases(&config.hub.namespace.0), &shard.lease()).await?;
-    let (lease, now) = (found.map(serde_json::from_value::<Lease>).transpose()?, Instant::now());
+    let (lease, now) = (found.map(serde_json::from_value::<Lease>).transpose()?, clock::instant());
     Ok(observer.free_at("", lease.as_ref(), now) <= now)
 }
 

@@ -1,10 +1,6 @@
 //! The Supervisor's cluster children, and the view of the fleet that it publishes.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use fleetsync_model::{
     api::OnLeave,
@@ -14,11 +10,11 @@ use fleetsync_model::{
     status::{Learned, MemberVerdict},
     tenancy::{self, Namespaces},
 };
-use k8s_openapi::jiff::Timestamp;
 use tracing::Instrument;
 
 use super::{ChildId, Federation, FederationEvent, federation::PARKED};
 use crate::{
+    clock,
     cluster::ClusterActor,
     messages::{ClusterHandle, ClusterMessage, FleetView, ObjectEvent, ObjectMessage},
     metrics::MemberMeters,
@@ -40,7 +36,7 @@ pub struct Entry {
 }
 
 fn parked(record: &MemberRecord) -> MemberVerdict {
-    MemberVerdict::new(&record.status.conditions, MemberReason::ActorParked, PARKED, Timestamp::now())
+    MemberVerdict::new(&record.status.conditions, MemberReason::ActorParked, PARKED, clock::wall())
 }
 
 impl Federation {
@@ -210,7 +206,7 @@ impl Federation {
             view.handles.extend(entry.handle.clone().map(|handle| (name.clone(), handle)));
         }
         let pairs = u32::try_from(self.objects.len() * self.members.len()).unwrap_or(u32::MAX);
-        self.next_health_news = Instant::now() + (PAUSE_PER_PAIR * pairs).min(LONGEST_PAUSE);
+        self.next_health_news = clock::instant() + (PAUSE_PER_PAIR * pairs).min(LONGEST_PAUSE);
         let view = self.fleet.insert(view.into());
         for address in self.objects.values().filter_map(|entry| entry.address.as_ref()) {
             address.send(ObjectMessage::Event(ObjectEvent::FleetChanged(view.clone())));

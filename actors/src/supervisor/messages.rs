@@ -1,7 +1,6 @@
 //! What the Supervisor is told. A mailbox keeps the newest message for each key.
 
 use std::{
-    collections::HashMap,
     mem::{Discriminant, discriminant},
     sync::{
         Arc,
@@ -11,6 +10,7 @@ use std::{
 };
 
 use fleetsync_model::{
+    collections::HashMap,
     failure::Failure,
     hub::{HubObject, MemberRecord},
     identity::{ClusterName, Incarnation, ObjectId},

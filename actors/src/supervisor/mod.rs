@@ -11,7 +11,7 @@ mod objects;
 mod views;
 mod watches;
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc};
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, SpawnHandle, fut::wrap_future};
 use fleetsync_model::{
@@ -28,6 +28,7 @@ pub use watches::{HubWatcher, ObjectList};
 
 use crate::{
     client::hub::Hub,
+    clock,
     cluster::{ClusterServices, FleetLimits, Propagation},
     metrics::Metrics,
     object::{NewPlanning, ObjectServices, StatusWritePriority},
@@ -126,7 +127,7 @@ impl Supervisor {
     fn inspect(&mut self) {
         let threads = self.arbiters.inspect();
         self.federations.values_mut().for_each(|(federation, _)| federation.inspect(&threads));
-        let due = Instant::now() + self.settings.stuck_after.0 / INSPECTIONS_UNTIL_STUCK;
+        let due = clock::instant() + self.settings.stuck_after.0 / INSPECTIONS_UNTIL_STUCK;
         self.inspection.fire_by(due, &self.address, SupervisorMessage::Inspect);
     }
 }

@@ -1,14 +1,10 @@
 //! The Supervisor's object children.
 
-use std::{
-    collections::{HashSet, VecDeque},
-    convert::identity,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, convert::identity, sync::Arc, time::Duration};
 
 use fleetsync_model::{
     api::Eviction,
+    collections::HashSet,
     conditions,
     failure::{Failure, Reason},
     hub::HubObject,
@@ -19,11 +15,11 @@ use fleetsync_model::{
     status,
 };
 use futures::{StreamExt, stream};
-use k8s_openapi::jiff::Timestamp;
 use tracing::Instrument;
 
 use super::{ChildId, Federation, FederationEvent, ObjectList, federation::PARKED};
 use crate::{
+    clock,
     messages::{ObjectEvent, ObjectMessage},
     object::ObjectActor,
     supervision::Address,
@@ -176,7 +172,7 @@ impl Federation {
             }
         }
         if !self.deferred.is_empty() {
-            let due = connected.unwrap_or_else(|| Instant::now() + BATCH_INTERVAL);
+            let due = connected.unwrap_or_else(|| clock::instant() + BATCH_INTERVAL);
             self.services
                 .store
                 .lock()
@@ -194,7 +190,7 @@ impl Federation {
         // Its grace may have run out while nobody was counting what the other objects lose.
         let is_in_grace = |eviction: &Eviction| eviction.grace_ends(&services.config.brake).is_some();
         if start == Start::Fresh && object.status.evictions.iter().any(is_in_grace) {
-            services.store.lock().evictions.expect_more_until(Instant::now() + TIME_TO_PLAN);
+            services.store.lock().evictions.expect_more_until(clock::instant() + TIME_TO_PLAN);
         }
         let span = child.span();
         let (address, _) = self.tree.start(child, self.metrics.objects.clone(), span, move |address, incarnation| {
@@ -238,8 +234,7 @@ impl Federation {
         failure: &Failure,
     ) -> Option<impl Future<Output = ()> + use<>> {
         let (hub, object, failure) = (self.services.hub.clone(), object.clone(), failure.clone());
-        let conditions =
-            status::halted(&object.status.conditions, object.metadata.generation, Timestamp::now(), &failure);
+        let conditions = status::halted(&object.status.conditions, object.metadata.generation, clock::wall(), &failure);
         if conditions == object.status.conditions {
             return None;
         }

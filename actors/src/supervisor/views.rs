@@ -9,7 +9,7 @@ use fleetsync_model::{
 };
 
 use super::{ChildId, Federation, Supervisor};
-use crate::supervision::Reading;
+use crate::{clock, supervision::Reading};
 
 fn row(kind: ActorKind, name: String, reading: Reading, now: Instant) -> ActorRow {
     let Reading { state, restarts, depth, oldest, handled, error } = reading;
@@ -51,7 +51,7 @@ impl Supervisor {
     }
 
     pub fn actors(&self, query: &ActorQuery) -> ActorPage {
-        let now = Instant::now();
+        let now = clock::instant();
         let own = row(ActorKind::Supervisor, "supervisor".into(), self.address.read(), now);
         let children = self.federations().flat_map(|federation| federation.children(now));
         ActorPage::new(

@@ -1,6 +1,6 @@
 //! Turns the hub's watches into messages for the Supervisor.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use fleetsync_model::{
     config::{self, Config},
@@ -21,6 +21,7 @@ use crate::{
         request::{Path, Request},
         watch::{Event, Listing, watch},
     },
+    clock,
     confirmer::{Concerns, Confirmer},
     metrics::Metrics,
 };
@@ -141,6 +142,7 @@ impl HubWatcher {
         let (mut events, mut refusals, mut is_open) = (start(), 0, false);
         loop {
             let event = tokio::select! {
+                biased;
                 Some(event) = events.next() => event,
                 // A list delivers nothing until it is whole, and would never be if it had to start over.
                 () = tracked.restart.notified(), if is_open => {
@@ -168,7 +170,7 @@ impl HubWatcher {
                 // A list proves little if the watch after it is refused.
                 Event::Listed { .. } => None,
                 Event::Applied(_) | Event::Deleted(_) | Event::Alive => {
-                    *last_heard.lock() = Instant::now();
+                    *last_heard.lock() = clock::instant();
                     (std::mem::take(&mut refusals) >= REFUSALS_UNTIL_REPORTED).then_some(None)
                 }
             };

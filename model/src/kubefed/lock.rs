@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn a_lock_is_live_until_both_clocks_say_otherwise() {
-        let (start, noon) = (Instant::now(), "2026-01-01T12:00:00Z".parse::<Timestamp>().unwrap());
+        let (start, noon) = (crate::testing::at(0).instant, "2026-01-01T12:00:00Z".parse::<Timestamp>().unwrap());
         let claim = |holder, renewed| {
             let record = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": format!("2026-01-01T{renewed}Z")});
             LockHolder::of(&json!({"metadata": {"annotations": {ANNOTATION: record.to_string()}}}))

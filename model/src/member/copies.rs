@@ -2,12 +2,11 @@
 
 use std::{
     borrow::Borrow,
-    collections::HashSet,
     hash::{Hash, Hasher},
     rc::Rc,
 };
 
-use crate::{copy::Observed, identity::ResourceId};
+use crate::{collections::HashSet, copy::Observed, identity::ResourceId};
 
 #[derive(Default)]
 pub struct Copies(HashSet<ById>);

@@ -1,7 +1,7 @@
 //! What one object's passes over one member have learned.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
     time::Instant,
@@ -10,6 +10,7 @@ use std::{
 use super::copies::Copies;
 use crate::{
     api::JobRun,
+    collections::{HashMap, HashSet},
     copy::{Accepted, Difference, Observed},
     extension::Extension,
     failure::Failure,

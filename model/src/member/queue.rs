@@ -1,10 +1,10 @@
 //! Which object a member works on next. An object is queued once, and never runs twice at a time.
 
-use std::{cmp::Reverse, collections::HashMap, time::Instant};
+use std::{cmp::Reverse, time::Instant};
 
 use priority_queue::PriorityQueue;
 
-use crate::{identity::ObjectId, order::Urgency};
+use crate::{collections::HashMap, identity::ObjectId, order::Urgency};
 
 /// An earlier lane goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,12 +111,12 @@ mod tests {
         {
             queue.push(&id(name), lane);
         }
-        assert_eq!(start_all(&mut queue, Instant::now()), "cba");
+        assert_eq!(start_all(&mut queue, crate::testing::at(0).instant), "cba");
     }
 
     #[test]
     fn an_object_waits_for_its_own_pass_to_end() {
-        let (mut queue, now) = (Queue::default(), Instant::now());
+        let (mut queue, now) = (Queue::default(), crate::testing::at(0).instant);
         queue.start(&id("a"));
         queue.push(&id("a"), Lane::Edit);
         queue.push(&id("b"), Lane::Resync);
@@ -127,7 +127,7 @@ mod tests {
 
     #[test]
     fn a_retry_waits_for_its_time_and_is_dropped_by_an_earlier_pass() {
-        let (mut queue, now) = (Queue::default(), Instant::now());
+        let (mut queue, now) = (Queue::default(), crate::testing::at(0).instant);
         let later = now + Duration::from_secs(1);
         queue.defer(&id("a"), later);
         queue.defer(&id("b"), later);

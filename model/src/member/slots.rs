@@ -1,18 +1,12 @@
 //! What a member's actor keeps for each object that has given it an order.
 
-use std::{
-    cell::Cell,
-    collections::{BTreeSet, HashMap},
-    hash::{BuildHasher, RandomState},
-    rc::Rc,
-    sync::Arc,
-    time::Instant,
-};
+use std::{cell::Cell, collections::BTreeSet, hash::BuildHasher, rc::Rc, sync::Arc, time::Instant};
 
 use derive_where::derive_where;
 
 use super::{copies::Copies, memory::PackedMemory};
 use crate::{
+    collections::{HashKey, HashMap},
     identity::{Incarnation, ObjectId, ResourceId},
     order::{Dispatch, Order, Report},
     pacing::Backoff,
@@ -81,7 +75,7 @@ pub struct Slots<A> {
     slots: HashMap<ObjectId, Box<Slot<A>>>,
     /// Who has an order for each resource, by the hash of its id. A collision costs one needless pass.
     users: BTreeSet<(u64, Option<ObjectId>)>,
-    hasher: RandomState,
+    hasher: HashKey,
     /// Whether an order has ended since this was last reset.
     pub has_lost_users: bool,
 }

@@ -2,7 +2,7 @@
 //!
 //! The interpreter cannot be interrupted, so the worst case is worked out first, from the sizes of the real fields.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
 use cel::{
     Context, ExecutionError, IdedExpr,
@@ -11,6 +11,8 @@ use cel::{
 };
 use derive_more::Display;
 use serde_json::{Value, json};
+
+use crate::collections::HashMap;
 
 const VARIABLES: [&str; 3] = ["metadata", "spec", "status"];
 const MAX_BYTES: usize = 1024;
@@ -132,9 +134,9 @@ fn convert(value: &Value) -> cel::Value {
         Value::Number(number) => number.as_i64().map_or_else(|| number.as_f64().unwrap_or_default().into(), Into::into),
         Value::String(text) => text.as_str().into(),
         Value::Array(items) => items.iter().map(convert).collect::<Vec<_>>().into(),
-        Value::Object(fields) => {
-            fields.iter().map(|(key, field)| (key.clone(), convert(field))).collect::<HashMap<_, _>>().into()
-        }
+        Value::Object(fields) => cel::Value::Map(cel::objects::Map {
+            map: Arc::new(fields.iter().map(|(key, field)| (key.clone().into(), convert(field))).collect()),
+        }),
     }
 }
 
@@ -153,7 +155,7 @@ impl Expression {
         let tree = tree.map_err(|errors| {
             format!("it is not valid CEL: {}", errors.to_string().lines().next().unwrap_or_default())
         })?;
-        bound(&tree, &VARIABLES.map(|name| (name, Bound::default())).into())
+        bound(&tree, &HashMap::from_iter(VARIABLES.map(|name| (name, Bound::default()))))
             .map_err(|name| format!("{name} is not known: use status, spec or metadata"))?;
         Ok(Self { source: source.into(), tree })
     }

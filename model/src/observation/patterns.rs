@@ -1,17 +1,19 @@
 //! CEL's `matches`. The crate's own compiles its pattern at each call, and a few characters can make that take long.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use cel::{ExecutionError, extractors::This};
 use parking_lot::Mutex;
 use regex_automata::meta::Regex;
+
+use crate::collections::HashMap;
 
 /// The memory that the patterns of one evaluation may take. The time to compile them follows it.
 const MAX_MEBIBYTES: usize = 32;
 
 /// The function for one evaluation. It compiles each pattern once.
 pub fn matches() -> impl Fn(This<Arc<String>>, Arc<String>) -> Result<bool, ExecutionError> + Send + Sync {
-    let compiled = Mutex::new(HashMap::<Arc<String>, Result<Regex, String>>::new());
+    let compiled = Mutex::new(HashMap::<Arc<String>, Result<Regex, String>>::default());
     move |This(text), pattern| {
         let failed = |problem| ExecutionError::function_error("matches", problem);
         let mut compiled = compiled.lock();

@@ -1,16 +1,12 @@
 //! `placement.pick` and `failover`: some of the matching clusters, chosen the same way every time.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
-    fmt,
-    time::Duration,
-};
+use std::{cmp::Reverse, collections::BTreeMap, fmt, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     api::{ClusterStatus, Pick},
+    collections::HashMap,
     fleet::{Contact, Fleet, Member, MemberReason},
     identity::{ClusterName, Digest, ObjectId},
 };

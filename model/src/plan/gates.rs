@@ -1,10 +1,11 @@
 //! `dependsOn`: on each cluster, a new revision waits until other objects are Available there.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use super::{Life, Plan};
 use crate::{
     api::ClusterState,
+    collections::HashSet,
     dependencies,
     failure::{Failure, Reason, name_some},
     hub::HubObject,

@@ -40,7 +40,7 @@ impl World {
     fn new() -> Self {
         let order = Order { remove: vec![(x(), Disposal::Delete)], ..Order::default() };
         let cluster = member("a", None, Contact::Ready).1.facts;
-        let mut world = Self { store: Store::default(), start: Instant::now(), now: 3, cluster, order };
+        let mut world = Self { store: Store::default(), start: crate::testing::at(0).instant, now: 3, cluster, order };
         world.store.members.insert("a".into(), world.cluster.clone());
         world.store.update(&object("web", json!({})));
         world.plan(&web(), ORDER, 0);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Resource;
-use crate::{identity::ResourceId, kinds, managed_fields::is_within};
+use crate::{collections::HashMap, identity::ResourceId, kinds, managed_fields::is_within};
 
 /// Leaves a pod that behaves the same. Returns what was repeated, in words that quote no value.
 pub fn merge_repeated(id: &ResourceId, body: &mut Value) -> Vec<String> {
@@ -81,7 +81,7 @@ fn merge_by(
     absorb: impl Fn(&mut Value, &Value),
 ) -> Vec<Value> {
     let Some(Value::Array(items)) = parent.get_mut(list) else { return Vec::new() };
-    let (mut places, mut repeats) = (std::collections::HashMap::new(), Vec::new());
+    let (mut places, mut repeats) = (HashMap::default(), Vec::new());
     for item in std::mem::take(items) {
         let place = *places.entry(key(&item)).or_insert(items.len());
         match items.get_mut(place).filter(|kept| kept.is_object() && item.is_object()) {
@@ -98,7 +98,7 @@ fn merge_by(
 /// The last one wins. An earlier one that is read as `$(NAME)` before that stays, under another name.
 fn merge_env(container: &mut Value) -> Vec<String> {
     let Some(Value::Array(env)) = container.get_mut("env") else { return Vec::new() };
-    let (mut next_of_name, mut found, mut unread) = (std::collections::HashMap::new(), Vec::new(), Vec::new());
+    let (mut next_of_name, mut found, mut unread) = (HashMap::default(), Vec::new(), Vec::new());
     for index in (0..env.len()).rev() {
         let Some(name) = env[index]["name"].as_str().map(String::from) else { continue };
         let Some(next) = next_of_name.insert(name.clone(), index) else { continue };

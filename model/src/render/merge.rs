@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::collections::HashSet;
+
 /// As in a strategic merge patch, `$patch: delete` removes a named item or a key. Unlike a null, it survives every client.
 const DIRECTIVE: &str = "$patch";
 
@@ -54,6 +56,6 @@ fn merge_item(items: &mut Vec<Value>, change: &Value) -> Result<(), Ambiguous> {
 }
 
 fn has_unique_names(items: &[Value]) -> bool {
-    let mut names = std::collections::HashSet::new();
+    let mut names = HashSet::default();
     items.iter().all(|item| item["name"].as_str().is_some_and(|name| names.insert(name)))
 }

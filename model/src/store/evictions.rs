@@ -1,15 +1,13 @@
 //! Which objects each cluster has, and which of them it is losing. The brake counts these.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Instant,
-};
+use std::{collections::BTreeMap, time::Instant};
 
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     api::{Eviction, EvictionState, FederatedStatus},
     brake::Losses,
+    collections::HashMap,
     config,
     identity::{ClusterName, ObjectId},
 };

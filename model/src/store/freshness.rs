@@ -4,12 +4,13 @@
 //! - a [`Basis`]: the object's orders were planned from what the store holds now.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use crate::{
+    collections::HashMap,
     hub::HubObject,
     identity::{ClusterName, ObjectId, ResourceId, is_older},
     kinds,

@@ -4,17 +4,14 @@ mod evictions;
 mod freshness;
 mod watch_progress;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    hash::Hash,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, hash::Hash, sync::Arc};
 
 pub use evictions::Evictions;
 pub use freshness::{Basis, Confirmation, Freshness, SelectedBy, StandingOrder};
 pub use watch_progress::{Backlog, WatchProgress};
 
 use crate::{
+    collections::HashMap,
     dependencies,
     fleet::Facts,
     hub::HubObject,

@@ -1,8 +1,6 @@
 //! Tells a watch that is current from one that is deaf, by comparing what it has delivered with a fresh list.
 
-use std::collections::HashMap;
-
-use crate::{hub::Metadata, identity::is_older};
+use crate::{collections::HashMap, hub::Metadata, identity::is_older};
 
 struct Seen {
     namespace: Option<Box<str>>,

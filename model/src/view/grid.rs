@@ -1,12 +1,13 @@
 //! A window on the objects × clusters grid, from the stored statuses.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 use super::Page;
 use crate::{
     api::{ClusterState, ClusterStatus, DifferenceGroup, FailureGroup, Phase, StageStatus, Summary},
+    collections::HashMap,
     conditions::Readiness,
     failure::Reason,
     hub::{HubObject, MemberRecord},

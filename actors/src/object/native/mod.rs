@@ -12,14 +12,13 @@ use fleetsync_model::{
     plan::{Life, Plan, Planner, Situation, await_dependencies},
     rollout::Revision,
 };
-use k8s_openapi::jiff::Timestamp;
 
 use revisions::Revisions;
 use selection::SelectionFollower;
 use status_back::StatusBackWriter;
 
 use super::{Host, Job, Planning, State};
-use crate::{messages::ObjectMessage, sources::HubResources, workers::Workers};
+use crate::{clock, messages::ObjectMessage, sources::HubResources, workers::Workers};
 
 pub struct NativePlanning {
     hub_resources: Arc<HubResources>,
@@ -61,7 +60,7 @@ impl NativePlanning {
         let (workers, id) = (self.workers.clone(), state.object.id.clone());
         let (object, fleet) = (state.object.clone(), state.fleet.clone());
         let render = move || {
-            let (fleet, stored, now) = (&fleet.members, &object.status, Timestamp::now());
+            let (fleet, stored, now) = (&fleet.members, &object.status, clock::wall());
             planner.plan_within(Situation { fleet, life: Life::Living, stored, now }, Planner::LONG_BUDGET);
             planner
         };
@@ -125,7 +124,7 @@ impl Planning for NativePlanning {
         }
         let Some(mut planner) = self.planner.take() else { return Planned::Unknown };
         self.revisions.known.iter().for_each(|(id, revision)| planner.learn(id, revision.as_ref()));
-        let situation = Situation { fleet: &state.fleet.members, life, stored: &object.status, now: Timestamp::now() };
+        let situation = Situation { fleet: &state.fleet.members, life, stored: &object.status, now: clock::wall() };
         let Some(mut plan) = planner.plan_within(situation, Planner::SHORT_BUDGET) else {
             self.render_elsewhere(planner, state, host);
             return Planned::Soon(self.content);

@@ -15,7 +15,7 @@ use fleetsync_model::{
 
 use crate::{
     client::ApiError,
-    clock::now,
+    clock,
     object::{Host, Job, State},
     revisions::Archive,
 };
@@ -93,7 +93,7 @@ impl Revisions {
         match outcome {
             Ok(known) => (self.known, self.backoff) = (known, Backoff::default()),
             Err(error) => {
-                self.retry_at = Some(self.backoff.retry_at(&host.services.config.retry, now()));
+                self.retry_at = Some(self.backoff.retry_at(&host.services.config.retry, clock::now()));
                 // Only the code is given, since the hub may quote the Secret.
                 let cause = error.code().map_or_else(|| error.to_string(), |code| format!("HTTP {code}"));
                 host.address.note_error(&format!("the hub, for its revisions: {cause}"), self.retry_at);

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use fleetsync_model::{api::FederatedSpec, failure::Failure, hub::HubObject, identity::ResourceId, pacing::Backoff};
 
 use crate::{
-    clock::now,
+    clock,
     messages::ObjectMessage,
     object::{Host, Job},
     sources::{HubResources, Reader, SelectError, Selection},
@@ -85,7 +85,7 @@ fn read(mut reader: Box<Reader>, after_a_change: bool, host: &mut Host<'_>) -> J
                 Ok(selection) => return (reader, Ok(selection.into())),
                 Err(SelectError::Failed(failure)) => return (reader, Err(failure)),
                 Err(SelectError::Unanswered(error)) => {
-                    let due = backoff.retry_at(&config.retry, now());
+                    let due = backoff.retry_at(&config.retry, clock::now());
                     tracing::warn!(%error, "cannot read what it selects; trying again");
                     address.note_error(&format!("the hub: {error}"), Some(due));
                     tokio::time::sleep_until(due.into()).await;

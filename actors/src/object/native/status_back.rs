@@ -18,6 +18,7 @@ use serde_json::json;
 use super::selection::SelectionResult;
 use crate::{
     client::{ApiError, request::Request},
+    clock,
     object::{Host, Job, State},
     sources::{Selection, Source},
 };
@@ -119,7 +120,7 @@ impl StatusBackWriter {
             }
         }
         let pause = if self.refusal.is_some() { config.retry.rejected.0 / 8 } else { config.hub.status_delay.0 };
-        self.not_before = Some(Instant::now() + pause);
+        self.not_before = Some(clock::instant() + pause);
     }
 }
 

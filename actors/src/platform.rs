@@ -1,0 +1,63 @@
+//! What the operator takes from its machine, besides the clock: threads and sockets. A simulation stands in for both.
+
+use std::{cell::RefCell, io, rc::Rc, sync::Arc};
+
+use actix::Arbiter;
+use k8s_openapi::jiff::Timestamp;
+
+/// Gives the client for a server, in place of a socket.
+pub type Dialer = Arc<dyn Fn(&kube::Config) -> kube::Client + Send + Sync>;
+
+/// One simulated machine. Its steady clock is tokio's, and all its threads are the present `LocalSet`.
+pub struct Simulated {
+    pub wall_clock: Box<dyn Fn() -> Timestamp>,
+    pub dialer: Dialer,
+}
+
+thread_local! {
+    static SIMULATED: RefCell<Option<Rc<Simulated>>> = const { RefCell::new(None) };
+}
+
+/// From now on, what runs on this thread runs on `machine`.
+pub fn simulate(machine: Rc<Simulated>) {
+    SIMULATED.set(Some(machine));
+}
+
+pub(crate) fn simulated() -> Option<Rc<Simulated>> {
+    SIMULATED.with_borrow(Clone::clone)
+}
+
+/// A thread with a runtime of its own, which ends when this is dropped.
+pub(crate) struct Thread(Option<Arbiter>);
+
+impl Thread {
+    pub fn new() -> io::Result<Self> {
+        simulated().is_none().then(Arbiter::try_new).transpose().map(Self)
+    }
+
+    pub fn run(&self, start: impl FnOnce() + Send + 'static) {
+        match &self.0 {
+            Some(arbiter) => _ = arbiter.spawn_fn(start),
+            None => start(),
+        }
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        self.0.as_ref().map(Arbiter::stop);
+    }
+}
+
+/// Runs `work` on a thread that may block. A panic in it becomes the caller's.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    if simulated().is_some() {
+        tokio::task::yield_now().await;
+        return work();
+    }
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(outcome) => outcome,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_shutting_down)) => std::future::pending().await,
+    }
+}
