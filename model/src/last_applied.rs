@@ -3,6 +3,8 @@
 //! In a `merge` a null removes a key, so without it the override would do less than its author wrote.
 //! kubectl keeps the file as it was in an annotation.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,11 +12,22 @@ use crate::api::Override;
 
 pub const ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
+/// Only this much of each version of an object is parsed.
+#[derive(Deserialize)]
+struct Resource {
+    metadata: Metadata,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    annotations: BTreeMap<String, String>,
+}
+
 /// `object` is the whole hub object. An override that has been edited since by other means stays as it is.
 pub fn restore_nulls(overrides: &mut [Override], object: &str) {
     let written = || {
-        let object: Value = serde_json::from_str(object).ok()?;
-        let file: Value = serde_json::from_str(object["metadata"]["annotations"][ANNOTATION].as_str()?).ok()?;
+        let Resource { metadata } = serde_json::from_str(object).ok()?;
+        let file: Value = serde_json::from_str(metadata.annotations.get(ANNOTATION)?).ok()?;
         Vec::<Override>::deserialize(&file["spec"]["overrides"]).ok()
     };
     let mut written = if overrides.is_empty() { Vec::new() } else { written().unwrap_or_default() };

@@ -64,7 +64,7 @@ pub struct Refusal {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot reach the hub; check --kubeconfig and --context: {0}")]
+#[error("{0}")]
 pub struct Outage(String);
 
 #[derive(Debug, thiserror::Error)]
@@ -121,11 +121,15 @@ pub fn collection_in(api_version: &str, namespace: Option<&str>, plural: &str) -
 
 /// Tells the failures apart that a command may act on.
 fn explain(error: ApiError) -> anyhow::Error {
-    let ApiError::Refused(status) = error else { return Outage(error.to_string()).into() };
+    let status = match error {
+        ApiError::Refused(status) => status,
+        ApiError::Malformed => return anyhow!("the hub's answer cannot be read; check --kubeconfig and --context"),
+        other => return Outage(format!("cannot reach the hub; check --kubeconfig and --context: {other}")).into(),
+    };
     let message = one_line(&status.message, 1024);
     match status.code {
         404 if status.details.is_none_or(|details| details.name.is_empty()) => NotInstalled.into(),
-        429 | 500.. => Outage(message).into(),
+        429 | 500.. => Outage(format!("the hub has failed; try again: {message}")).into(),
         code => Refusal { code, message }.into(),
     }
 }

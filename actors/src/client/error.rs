@@ -80,6 +80,11 @@ impl ApiError {
         if let Self::Refused(status) = self { Some(refusal::explain(id, status, Reason::ApplyRejected)) } else { None }
     }
 
+    /// Ours, or the server's at the deadline that it was told.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Self::Timeout(_)) || matches!(self, Self::Refused(status) if refusal::is_timeout(status))
+    }
+
     /// Whether the resource has changed or gone since the version that the request named.
     pub fn is_outdated(&self) -> bool {
         matches!(self, Self::Refused(status) if status.code == 404 || refusal::is_stale(status))

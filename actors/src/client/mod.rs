@@ -1,4 +1,4 @@
-//! Talks to one API server. Every call has a deadline, and nothing is retried out of sight.
+//! Talks to one API server. Every call has a deadline, and none is retried unless its caller asks.
 
 mod command;
 mod credential;

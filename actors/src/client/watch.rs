@@ -89,11 +89,19 @@ pub async fn list<T>(
     request: Request,
     decode: impl Fn(&str) -> serde_json::Result<T>,
 ) -> Result<(Vec<T>, String), ApiError> {
+    list_pages(connection, &request, PAGE_SIZE, Some(decode)).await
+}
+
+/// The same, but it starts over with smaller pages if one does not fit in the deadline.
+pub async fn list_patiently<T>(
+    connection: &Connection,
+    request: Request,
+    decode: impl Fn(&str) -> serde_json::Result<T>,
+) -> Result<(Vec<T>, String), ApiError> {
     let mut page_size = PAGE_SIZE;
     loop {
         match list_pages(connection, &request, page_size, Some(&decode)).await {
-            // A page of large resources may not fit in the deadline.
-            Err(ApiError::Timeout(_)) if page_size > MIN_PAGE_SIZE => page_size /= 10,
+            Err(error) if error.is_timeout() && page_size > MIN_PAGE_SIZE => page_size /= 10,
             listed => return listed,
         }
     }
@@ -169,7 +177,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
         let decode = (!matches!(self.listing, Listing::WithoutItems)).then_some(&self.decode);
         let listed = list_pages(&self.connection, &self.request, self.page_size, decode).await;
         // A page of large resources may not fit in the deadline.
-        if matches!(listed, Err(ApiError::Timeout(_))) {
+        if listed.as_ref().is_err_and(ApiError::is_timeout) {
             self.page_size = (self.page_size / 2).max(MIN_PAGE_SIZE);
         }
         let (items, version) = listed?;

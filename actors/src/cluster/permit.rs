@@ -55,7 +55,7 @@ impl Pass {
         // A pass usually ends here, and leaves its place to others. One that is too slow to come back in time has to stay.
         if self.is_resumed && matches!(answer, Err(Denial::Unconfirmed(None))) {
             let (wake, woken) = oneshot::channel();
-            self.services.confirmer.ask(&self.object, &self.facts.name, move || _ = wake.send(()));
+            self.services.confirmer.ask(&self.object, &self.facts.name, move |_| _ = wake.send(()));
             _ = woken.await;
             answer = ask();
         }
@@ -67,9 +67,15 @@ impl Pass {
             Err(Denial::Settling(end)) => self.settling(id, end).into(),
             Err(Denial::Unconfirmed(last_error)) => {
                 let (cluster, object) = (self.cluster.clone(), self.object.clone());
-                let wake = move || cluster.send(ClusterMessage::Confirmed(object));
+                // Once a failure has been reported, the next try comes with the object's own backoff.
+                let is_first_try = last_error.is_none();
+                let wake = move |is_confirmed| {
+                    if is_confirmed || is_first_try {
+                        cluster.send(ClusterMessage::Confirmed(object));
+                    }
+                };
                 self.services.confirmer.ask(&self.object, &self.facts.name, wake);
-                self.outcome.awaits_hub = last_error.is_none();
+                self.outcome.awaits_hub = is_first_try;
                 self.outcome.memory.awaiting_permit = self.outcome.awaits_hub.then(|| (attempt, live.clone()));
                 let cause = last_error.map(|error| format!(": {error}")).unwrap_or_default();
                 let failure = pending(format!("it stays until the hub's state is known to be current{cause}"));

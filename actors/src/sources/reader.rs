@@ -10,7 +10,7 @@ use fleetsync_model::{
     api::{FederatedSpec, Target},
     collections::{HashMap, HashSet},
     failure::{Failure, Reason},
-    identity::{ObjectId, ResourceId},
+    identity::{Digest, ObjectId, ResourceId},
     marks::Marks,
     render::{HubAddition, measure},
     select::{self, MAX_MEBIBYTES, MAX_RESOURCES, Request as SelectRequest, Selected, StandIns, status_back::Original},
@@ -31,10 +31,11 @@ use crate::client::{
 
 const PAGE_SIZE: &str = "100";
 
-/// A selected resource, as `statusBack` needs it.
+/// A selected resource, as it stands on the hub.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
     pub kind: Arc<Kind>,
+    pub content: Digest,
     pub original: Original,
 }
 
@@ -50,6 +51,12 @@ pub enum SelectError {
     Failed(Failure),
     /// The hub did not answer, so what was selected before stands.
     Unanswered(ApiError),
+}
+
+impl Selection {
+    pub fn contents(&self) -> impl Iterator<Item = (ResourceId, Digest)> {
+        self.sources.iter().map(|(id, source)| (id.clone(), source.content))
+    }
 }
 
 impl From<ApiError> for SelectError {
@@ -414,9 +421,9 @@ impl Reader {
         Some(Item {
             bytes: measure(&manifest).unwrap_or(MAX_MEBIBYTES << 20),
             hub_additions: select::hub_additions(&id, live, &manifest),
-            manifest: manifest.into(),
             is_generated: select::is_generated(&id, live),
-            source: Source { kind: kind.clone(), original: Original::new(live) },
+            source: Source { kind: kind.clone(), content: Digest::of(&manifest), original: Original::new(live) },
+            manifest: manifest.into(),
             id,
         })
     }

@@ -15,7 +15,7 @@ use fleetsync_model::{
 };
 
 use super::{
-    ChildId, CredentialWatch, FederationAddress, FederationEvent, ObjectList, Supervisor, handover, members, objects,
+    ChildId, CredentialWatch, FederationAddress, FederationEvent, ObjectList, Supervisor, members, objects, shards,
 };
 use crate::{
     clock,
@@ -59,7 +59,7 @@ pub struct Federation {
     pub unread: Unread,
     /// The writes that tell of those lists on objects that cannot start.
     pub unread_notice: Option<Task<()>>,
-    pub handovers: handover::Handovers,
+    pub shard_transfers: shards::ShardTransfers,
     pub publication: Timer,
     pub next_health_news: Instant,
 }
@@ -79,7 +79,7 @@ impl Federation {
             metrics: supervisor.metrics.clone(),
 
             namespaces: (!services.config.tenancy.enforce).then(Namespaces::new),
-            handovers: handover::Handovers::start(services.hub.clone(), services.config.clone()),
+            shard_transfers: shards::ShardTransfers::start(services.hub.clone(), services.config.clone()),
             address,
             services,
             object_services,

@@ -103,6 +103,7 @@ impl Federation {
         let name = facts.name.clone();
         let id = ChildId::Cluster(name.clone());
         if self.members.get(&name).is_some_and(|entry| entry.record.metadata.uid != record.metadata.uid) {
+            self.metrics.member(&name).ready.set(0);
             self.member_deleted(&name);
         }
         self.services.store.lock().members.insert(name.clone(), facts.clone());

@@ -4,10 +4,10 @@
 
 mod credentials;
 mod federation;
-mod handover;
 mod members;
 mod messages;
 mod objects;
+mod shards;
 mod views;
 mod watches;
 

@@ -69,7 +69,7 @@ impl Federation {
             self.object_deleted(&id);
             self.services.store.lock().update(&object);
             self.tell_dependants(&id);
-            self.sync_handover(&object, &duty);
+            self.sync_shard(&object, &duty);
             let entry = Entry { object, address: None, is_own };
             self.metrics.removals_held.inc_by(entry.held());
             self.objects.insert(id.clone(), entry);
@@ -87,7 +87,7 @@ impl Federation {
             self.services.store.lock().update_from_other_shard(&object);
         }
         self.tell_dependants(&id);
-        self.sync_handover(&object, &duty);
+        self.sync_shard(&object, &duty);
         match address {
             Some(_) if !self.tree.is_running(&child) && before.metadata.generation != object.metadata.generation => {
                 self.rebuild(&child)
@@ -95,8 +95,8 @@ impl Federation {
             Some(_) if !self.tree.is_running(&child) => self.announce_if_parked(&child),
             // Versions go back only when the hub is restored from a backup.
             Some(address) if is_older(&object.metadata.resource_version, &before.metadata.resource_version) => {
-                address.send(ObjectMessage::Event(ObjectEvent::Reread));
                 self.services.store.lock().freshness.inputs_changed(&id);
+                address.send(ObjectMessage::Event(ObjectEvent::Reread));
             }
             Some(address) => address.send(ObjectMessage::Event(ObjectEvent::Changed(object))),
             None if !was_own => self.start_object(&id, Start::TakenOver),
@@ -107,15 +107,15 @@ impl Federation {
         }
     }
 
-    fn sync_handover(&self, object: &Arc<HubObject>, duty: &Duty) {
+    fn sync_shard(&self, object: &Arc<HubObject>, duty: &Duty) {
         match duty {
-            Duty::YieldTo(_) | Duty::Await(_) => self.handovers.add(object),
-            Duty::Run | Duty::Ignore => self.handovers.remove(&object.id),
+            Duty::YieldTo(_) | Duty::Await(_) => self.shard_transfers.add(object),
+            Duty::Run | Duty::Ignore => self.shard_transfers.remove(&object.id),
         }
     }
 
     pub(super) fn object_deleted(&mut self, id: &ObjectId) {
-        self.handovers.remove(id);
+        self.shard_transfers.remove(id);
         self.remove(&ChildId::Object(id.clone()));
         if let Some(entry) = self.objects.remove(id) {
             self.services.store.lock().remove(id);

@@ -91,7 +91,7 @@ pub struct Context<'a> {
 
 pub enum Planned {
     Ready(Box<Plan>),
-    /// It takes a while. The orders that stand are still right, unless the spec has changed.
+    /// It takes a while. The orders stand meanwhile, unless the spec has changed.
     Soon(Content),
     /// What the object wants is not known, so no order may stand.
     Unknown,

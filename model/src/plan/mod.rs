@@ -27,7 +27,7 @@ use crate::{
     config,
     failure::{Failure, Reason},
     fleet::Facts,
-    identity::{ClusterName, ResourceId},
+    identity::{ClusterName, Digest, ResourceId},
     intent::Intent,
     kinds,
     order::{Author, Disposal, Order, Policy},
@@ -74,8 +74,8 @@ pub struct Plan {
     pub gates: BTreeMap<ClusterName, Failure>,
     /// Whether resources come from `select`, and so can go with no edit to the object.
     pub selects: bool,
-    /// What `select` has found, whether or not it is rendered.
-    pub found: BTreeSet<ResourceId>,
+    /// What `select` has found, whether or not it is rendered, with the digest of its content.
+    pub found: BTreeMap<ResourceId, Digest>,
     /// Selected resources that could not be read, whose copies are neither written nor removed.
     pub retained: Vec<Target>,
     /// Resources whose copies are orphaned when they are no longer wanted, whatever the policy.

@@ -100,8 +100,9 @@ pub fn permit(
         Some(Ok(fresh)) if Some(fresh.read_at) >= settled_at && fresh.expires > now => fresh,
         last => return Err(Denial::Unconfirmed(last.and_then(|last| last.clone().err()))),
     };
-    if settled_at.is_some() {
-        removal.check_not_selected_again(store, confirmation)?;
+    match settled_at {
+        Some(_) => removal.check_not_selected_again(store, confirmation)?,
+        None => removal.check_replacement_is_current(store, confirmation)?,
     }
     if let Some(heir) = step.heir().and_then(|heir| store.get(heir))
         && !heirs::is_recorded(heir, &removal.cluster.name, &resource)
@@ -203,6 +204,17 @@ impl Removal<'_> {
         match deletes_contents.then(|| store.objects().filter(is_braked_inside).map(|object| &object.id).min()) {
             Some(Some(inner)) => {
                 Err(self.waits(format!("it holds a copy of {inner}, whose removal the brake has not released")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The watch of a selected kind may have missed that the change which needs a replacement was undone.
+    fn check_replacement_is_current(&self, store: &Store, confirmation: &Confirmation) -> Result<(), Denial> {
+        let resource = self.on_hub();
+        match store.freshness.replaceable(self.owner).find(|(id, _)| **id == resource) {
+            Some((_, planned)) if confirmation.contents.get(&resource) != Some(planned) => {
+                Err(self.waits("it has changed on the hub, which the hub's watch has yet to show"))
             }
             _ => Ok(()),
         }

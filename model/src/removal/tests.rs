@@ -4,10 +4,12 @@ use super::*;
 use crate::{
     copy::{Observed, patches},
     fleet::Contact,
-    identity::{HubId, ObjectKind},
+    identity::{Digest, HubId, ObjectKind},
     marks::Owner,
+    order::Policy,
+    plan::Plan,
     store::{Basis, SelectedBy},
-    testing::{config_map, member, web},
+    testing::{config_map, from_json, member, web},
 };
 
 const SETTLE: Duration = Duration::from_secs(2);
@@ -59,7 +61,8 @@ impl World {
 
     fn confirm(&mut self, second: u64, selected_by: SelectedBy) {
         let (read_at, expires) = (self.at(second), self.at(second + 5));
-        self.store.freshness.confirm(&web(), Ok(Confirmation { read_at, expires, selected_by: selected_by.into() }));
+        let (selected_by, contents) = (selected_by.into(), [(x(), Digest::of(&json!("on the hub")))].into());
+        self.store.freshness.confirm(&web(), Ok(Confirmation { read_at, expires, selected_by, contents }));
     }
 
     /// Adds the object `heir`, which lists `x`.
@@ -188,5 +191,20 @@ fn a_permit_lapses_with_anything_that_it_rests_on() {
         assert!(permit.holds(&world.store, world.at(world.now)));
         change(&mut world);
         assert!(!permit.holds(&world.store, world.at(world.now)), "change {index}");
+    }
+}
+
+#[test]
+fn a_selected_copy_is_replaced_only_for_the_content_that_the_hub_holds() {
+    for (planned, expected) in [("on the hub", "Delete"), ("undone since", "Blocked")] {
+        let mut world = World::new();
+        let apply = from_json(json!({"recreate": [{"kind": "ConfigMap"}]}));
+        let policy = Arc::new(Policy { apply, ..Policy::default() });
+        let plan =
+            Plan { policy: policy.clone(), found: [(x(), Digest::of(&json!(planned)))].into(), ..Plan::default() };
+        world.order = Order { policy, ..Order::default() };
+        let (basis, now) = (Basis { resource_version: "5".into(), ..Basis::default() }, world.at(0));
+        world.store.freshness.planned(&web(), (&plan, basis), [(&world.cluster.name, ORDER, &world.order)], now);
+        assert_eq!(world.outcome(), expected, "{planned}");
     }
 }

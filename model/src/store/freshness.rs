@@ -12,7 +12,7 @@ use std::{
 use crate::{
     collections::HashMap,
     hub::HubObject,
-    identity::{ClusterName, ObjectId, ResourceId, is_older},
+    identity::{ClusterName, Digest, ObjectId, ResourceId, is_older},
     kinds,
     order::{Order, OrderId},
     plan::Plan,
@@ -49,6 +49,9 @@ impl StandingOrder {
 /// The objects whose `select` finds each resource.
 pub type SelectedBy = BTreeMap<ResourceId, Vec<ObjectId>>;
 
+/// The digest of each selected resource.
+pub type Contents = BTreeMap<ResourceId, Digest>;
+
 /// Proof that the store has seen all that one object's removals rest on, as the hub held it at `read_at`.
 #[derive(Clone, Debug)]
 pub struct Confirmation {
@@ -56,6 +59,8 @@ pub struct Confirmation {
     pub expires: Instant,
     /// Read at the same time, for the objects that could select what is to be removed.
     pub selected_by: Arc<SelectedBy>,
+    /// What the object itself selected then, if that was read.
+    pub contents: Contents,
 }
 
 #[derive(Default)]
@@ -64,6 +69,8 @@ struct Removals {
     orders: BTreeMap<ClusterName, StandingOrder>,
     /// Those that the plan removes although it knew them to be selected, as an eviction does.
     known_selected: BTreeSet<ResourceId>,
+    /// The selected resources whose copies may be replaced, as the plan knew them.
+    replaceable: Contents,
     /// The last answer of the hub, or why there was none.
     confirmation: Option<Result<Confirmation, String>>,
 }
@@ -114,12 +121,17 @@ impl Freshness {
                 let since = |resource| unwanted_since.get(resource).copied().unwrap_or(now);
                 unwanted_since = order.remove.iter().map(|(resource, _)| (resource.clone(), since(resource))).collect();
             }
-            next.known_selected.extend(unwanted_since.keys().filter(|resource| plan.found.contains(resource)).cloned());
+            let is_selected = |resource: &&ResourceId| plan.found.contains_key(resource) || plan.retains(resource);
+            next.known_selected.extend(unwanted_since.keys().filter(is_selected).cloned());
             if order.may_remove() || !unwanted_since.is_empty() {
                 next.orders.insert(cluster.clone(), StandingOrder { id, unwanted_since });
             }
         }
         if !next.orders.is_empty() {
+            let is_named =
+                |resource: &ResourceId| plan.policy.apply.recreate.iter().any(|target| target.matches(resource));
+            next.replaceable =
+                plan.found.iter().filter(|(id, _)| is_named(id)).map(|(id, it)| (id.clone(), *it)).collect();
             self.removals.insert(id.clone(), next);
         }
     }
@@ -148,6 +160,10 @@ impl Freshness {
     pub fn unwanted(&self, id: &ObjectId) -> impl Iterator<Item = (&ClusterName, &ResourceId)> {
         let orders = self.removals.get(id).into_iter().flat_map(|removals| &removals.orders);
         orders.flat_map(|(cluster, order)| order.unwanted_since.keys().map(move |resource| (cluster, resource)))
+    }
+
+    pub fn replaceable(&self, id: &ObjectId) -> impl Iterator<Item = (&ResourceId, &Digest)> {
+        self.removals.get(id).into_iter().flat_map(|removals| &removals.replaceable)
     }
 
     pub fn is_known_selected(&self, id: &ObjectId, resource: &ResourceId) -> bool {

@@ -7,7 +7,7 @@ mod watch_progress;
 use std::{collections::BTreeSet, hash::Hash, sync::Arc};
 
 pub use evictions::Evictions;
-pub use freshness::{Basis, Confirmation, Freshness, SelectedBy, StandingOrder};
+pub use freshness::{Basis, Confirmation, Contents, Freshness, SelectedBy, StandingOrder};
 pub use watch_progress::{Backlog, WatchProgress};
 
 use crate::{

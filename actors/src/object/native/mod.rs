@@ -130,7 +130,7 @@ impl Planning for NativePlanning {
             return Planned::Soon(self.content);
         };
         self.planner = Some(planner);
-        plan.found = self.selection.found().cloned().collect();
+        plan.found = self.selection.found().collect();
         Self::relate(&mut plan, spec, state, host);
         Planned::Ready(plan.into())
     }

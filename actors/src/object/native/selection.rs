@@ -2,7 +2,13 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use fleetsync_model::{api::FederatedSpec, failure::Failure, hub::HubObject, identity::ResourceId, pacing::Backoff};
+use fleetsync_model::{
+    api::FederatedSpec,
+    failure::Failure,
+    hub::HubObject,
+    identity::{Digest, ResourceId},
+    pacing::Backoff,
+};
 
 use crate::{
     clock,
@@ -32,8 +38,8 @@ fn reads_alike(a: &FederatedSpec, b: &FederatedSpec) -> bool {
 }
 
 impl SelectionFollower {
-    pub fn found(&self) -> impl Iterator<Item = &ResourceId> {
-        self.result.iter().flatten().flat_map(|selection| selection.sources.keys())
+    pub fn found(&self) -> impl Iterator<Item = (ResourceId, Digest)> {
+        self.result.iter().flatten().flat_map(|selection| selection.contents())
     }
 
     pub fn read_too(&mut self, earlier_secrets: BTreeSet<ResourceId>, host: &Host<'_>) {
@@ -65,8 +71,10 @@ impl SelectionFollower {
         self.result = Some(result);
         if has_changed {
             // At once, since another object may be about to drop what this one has just gained.
-            let listed = object.presumably_listed().into_iter().chain(self.found().cloned()).collect();
-            host.services.store.lock().set_listed(&object.id, object.metadata.generation, &listed);
+            let listed = object.presumably_listed().into_iter().chain(self.found().map(|(id, _)| id)).collect();
+            let mut store = host.services.store.lock();
+            store.set_listed(&object.id, object.metadata.generation, &listed);
+            store.freshness.inputs_changed(&object.id);
         }
         has_changed
     }

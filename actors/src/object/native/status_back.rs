@@ -129,7 +129,7 @@ fn explain(id: &ResourceId, error: &ApiError) -> String {
 }
 
 /// A status names the version that it is true of. Taking something back is right for any version.
-fn request(manager: &str, id: &ResourceId, Source { kind, original }: &Source, change: &Change) -> Request {
+fn request(manager: &str, id: &ResourceId, Source { kind, original, .. }: &Source, change: &Change) -> Request {
     match change {
         Change::Annotate(text) => {
             let mut metadata = json!({"annotations": {ANNOTATION: text}});

@@ -3,8 +3,10 @@
 //! A watch that has gone deaf looks like one with no news. So the metadata of each collection that a removal
 //! rests on is listed, and compared with what its watch has delivered. One round serves all who are waiting.
 
+mod selections;
+
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -15,11 +17,9 @@ use fleetsync_model::{
     hub::Metadata,
     identity::{ClusterName, ObjectId, ObjectKind},
     object::HubWatch,
-    pacing::Backoff,
-    select,
-    store::{Backlog, Confirmation, SelectedBy, Store, WatchProgress},
+    store::{Backlog, Confirmation, Store, WatchProgress},
 };
-use futures::{StreamExt, future, stream};
+use futures::future;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -27,18 +27,18 @@ use crate::{
     client::{
         Connection,
         request::{Path, Request},
-        watch::list,
+        watch::list_patiently,
     },
     clock,
-    sources::{HubResources, Reader, SelectError},
+    sources::HubResources,
 };
 
 /// How long a confirmation lasts, besides the time that the hub took to give it and a member's queue may take.
 const VALIDITY: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// A watch that is behind, and delivers nothing for this long, is deaf.
 const SILENCE: Duration = Duration::from_secs(1);
-const SELECTIONS_AT_ONCE: usize = 8;
 
 /// Whose removals rest on a watch.
 #[derive(Clone, PartialEq, Eq)]
@@ -61,7 +61,8 @@ pub struct TrackedWatch {
     pub restart: Notify,
 }
 
-type Wake = Box<dyn FnOnce() + Send>;
+/// Is told whether the store was confirmed.
+type Wake = Box<dyn FnOnce(bool) + Send>;
 
 #[derive(Default)]
 pub struct Confirmer {
@@ -82,7 +83,7 @@ impl Confirmer {
     }
 
     /// `wake` is called once the store has the outcome, good or bad.
-    pub fn ask(&self, object: &ObjectId, cluster: &ClusterName, wake: impl FnOnce() + Send + 'static) {
+    pub fn ask(&self, object: &ObjectId, cluster: &ClusterName, wake: impl FnOnce(bool) + Send + 'static) {
         self.waiting.lock().entry(object.clone()).or_default().insert(cluster.clone(), Box::new(wake));
         self.asked.notify_one();
     }
@@ -97,7 +98,7 @@ impl Confirmer {
         flush: impl AsyncFn(),
     ) {
         let queueing = Duration::from_secs(config.members.concurrency.get().into()) / config.members.qps.get();
-        let mut backoff = Backoff::default();
+
         loop {
             self.asked.notified().await;
             let (read_at, waiting) = (clock::instant(), std::mem::take(&mut *self.waiting.lock()));
@@ -107,22 +108,19 @@ impl Confirmer {
             let objects: Vec<_> = waiting.keys().collect();
             let mut errors = self.check_watches(hub, &objects).await;
             flush().await;
-            let selected_by = Arc::new(read_selections(hub_resources, store, &objects, &mut errors).await);
-
-            let took = clock::since(read_at);
-            let confirmation =
-                Confirmation { read_at, expires: clock::instant() + VALIDITY + queueing + took, selected_by };
-            let pause = if errors.len() < waiting.len() {
-                backoff = Backoff::default();
-                // On a large hub, the lists take at most half of the time.
-                took.max(SHORTEST_PAUSE)
-            } else {
-                backoff.next(config.retry.min_backoff.0, config.health.interval.0, fastrand::f64())
-            };
+            let mut found = selections::read(hub_resources, store, &objects).await;
+            errors.extend(found.errors);
+            let (took, selected_by) = (clock::since(read_at), Arc::new(found.selected_by));
+            let expires = clock::instant() + VALIDITY + queueing + took;
+            // On a large hub, the lists take at most half of the time.
+            let pause = took.max(if errors.len() < waiting.len() { SHORTEST_PAUSE } else { PAUSE_AFTER_FAILURE });
             for (object, clusters) in waiting {
-                let outcome = errors.remove(&object).map_or_else(|| Ok(confirmation.clone()), Err);
-                store.lock().freshness.confirm(&object, outcome);
-                clusters.into_values().for_each(|wake| wake());
+                let contents = found.contents.remove(&object).unwrap_or_default();
+                let confirmation = Confirmation { read_at, expires, selected_by: selected_by.clone(), contents };
+                let error = errors.remove(&object);
+                let is_confirmed = error.is_none();
+                store.lock().freshness.confirm(&object, error.map_or(Ok(confirmation), Err));
+                clusters.into_values().for_each(|wake| wake(is_confirmed));
             }
             tokio::time::sleep(pause).await;
         }
@@ -160,7 +158,8 @@ impl TrackedWatch {
         let mut progress = self.progress.subscribe();
         let position = progress.borrow().position().to_owned();
         let request = Request::get(self.path.clone().within(namespace)).metadata_only();
-        let (items, version) = list(hub, request, Metadata::decode).await.map_err(|error| error.to_string())?;
+        let (items, version) =
+            list_patiently(hub, request, Metadata::decode).await.map_err(|error| error.to_string())?;
 
         let mut backlog = Backlog::new(&progress.borrow(), namespace, items, version);
         let deadline = clock::instant() + hub.limits().timeout;
@@ -175,47 +174,4 @@ impl TrackedWatch {
         self.restart.notify_waiters();
         Err("their watch has missed a change, and starts over".into())
     }
-}
-
-/// Reads what each object selects, if it could select something that `objects` remove.
-async fn read_selections(
-    hub_resources: &Arc<HubResources>,
-    store: &Mutex<Store>,
-    objects: &[&ObjectId],
-    errors: &mut HashMap<ObjectId, String>,
-) -> SelectedBy {
-    let (unwanted, mut candidates): (BTreeMap<_, BTreeSet<_>>, Vec<_>) = {
-        let store = store.lock();
-        let unwanted = objects
-            .iter()
-            .map(|&id| (id, store.freshness.unwanted(id).map(|(_, resource)| resource.clone()).collect()));
-        (unwanted.collect(), store.objects().filter(|object| object.selects()).cloned().collect())
-    };
-    let may_find_any =
-        |candidate: &_, resources: &BTreeSet<_>| resources.iter().any(|id| select::could_find_copy(candidate, id));
-    candidates.retain(|candidate| unwanted.values().any(|resources| may_find_any(candidate, resources)));
-    let reads = candidates.iter().filter_map(|candidate| {
-        let spec = candidate.spec.clone().ok()?;
-        let mut reader = Reader::once(hub_resources.clone(), candidate.id.clone(), spec, &candidate.status.inventory);
-        Some(async move { (candidate, reader.read().await) })
-    });
-    let (mut reads, mut selected_by) = (stream::iter(reads).buffered(SELECTIONS_AT_ONCE), SelectedBy::new());
-    while let Some((candidate, selection)) = reads.next().await {
-        let explain = |cause: &dyn std::fmt::Display| format!("what {} selects: {cause}", candidate.id);
-        match selection {
-            Ok(selection) => selection
-                .sources
-                .into_keys()
-                .for_each(|id| selected_by.entry(id).or_default().push(candidate.id.clone())),
-            // That stops the object itself, and so it takes nothing over from another.
-            Err(SelectError::Failed(failure)) => {
-                errors.extend(unwanted.contains_key(&candidate.id).then(|| (candidate.id.clone(), explain(&failure))))
-            }
-            Err(SelectError::Unanswered(error)) => {
-                let affected = unwanted.iter().filter(|(_, resources)| may_find_any(candidate, resources));
-                errors.extend(affected.map(|(&id, _)| (id.clone(), explain(&error))));
-            }
-        }
-    }
-    selected_by
 }

@@ -30,12 +30,12 @@ const AT_A_TIME: usize = 4;
 
 type Pending = BTreeMap<ObjectId, Arc<HubObject>>;
 
-pub struct Handovers {
+pub struct ShardTransfers {
     pending: watch::Sender<Pending>,
     _task: Task<()>,
 }
 
-impl Handovers {
+impl ShardTransfers {
     pub fn start(hub: Hub, config: Arc<Config>) -> Self {
         let (pending, changes) = watch::channel(Pending::new());
         Self { pending, _task: Task::new(actix::spawn(sync(hub, config, changes))) }
