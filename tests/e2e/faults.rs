@@ -42,7 +42,7 @@ fn a_sick_member_starves_no_other() {
         let operator = stage.operator(settings);
         operator.until_ready().await;
         reaches_a("2").await;
-        assert!(operator.metric(r#"retries_total{cluster="c""#).await > 0.0);
+        operator.until_metric(r#"retries_total{cluster="c""#, |retries| retries > 0.0).await;
         assert!(
             operator.metric(r#"dispatch_queue_depth{cluster="c""#).await <= OBJECTS as f64,
             "one place for each object"

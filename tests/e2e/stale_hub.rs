@@ -71,6 +71,24 @@ fn a_deaf_watch_hides_no_heir() {
 }
 
 #[test]
+fn an_heir_whose_select_fails_still_gets_what_it_names() {
+    run(async {
+        let stage = Stage::shared().await;
+        let (object, copy) = placed(&stage, "moved").await;
+        stage.hub().apply(&config_map("moved", "1")).await;
+        let named = ["moved", "missing"].map(|name| json!({"apiVersion": "v1", "kind": "ConfigMap", "name": name}));
+        let heir = stage.federate("heir", selecting(&["a"], json!(named))).await;
+        stage.until_verdict(&heir, "False/WaitingForSource").await;
+        drop_manifest(&stage, &object).await;
+        stage.until_ready(&object).await;
+        assert_never_deleted(&stage, &copy).await;
+
+        stage.remove(&heir).await;
+        stage.on("a").until_gone(&copy).await;
+    });
+}
+
+#[test]
 fn a_removal_that_is_under_way_stops_when_the_hub_cannot_be_read() {
     run(async {
         let stage = Stage::own_hub().await;
