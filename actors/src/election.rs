@@ -4,7 +4,9 @@
 //! leader is not told when renewals fail. kube-leader-election compares different machines' clocks.
 
 use std::{
+    future::pending,
     io,
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,7 +16,7 @@ use fleetsync_model::{
     identity::HubId,
     lease::{self, LeaseObserver},
 };
-use futures::StreamExt;
+use futures::{StreamExt, future::select};
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -42,10 +44,13 @@ pub struct Election {
     duration: Duration,
     retry: config::Retry,
     tenancy: String,
+    /// Where the members of each dialect are listed.
+    members: Vec<Path>,
 }
 
 enum Attempt {
-    Won,
+    /// With how long an earlier leader may go on writing.
+    Won(Duration),
     Wait(Instant),
     /// Under our id, every copy of that hub would be a conflict, and would leak when its object is deleted.
     OtherHub(String),
@@ -64,6 +69,7 @@ impl Election {
         connect: impl FnOnce() -> kube::Result<Hub> + Send + 'static,
         hub_id: HubId,
         config: &Config,
+        members: Vec<Path>,
     ) -> io::Result<Arc<Self>> {
         let (thread, (reply, connected)) = (Thread::new()?, oneshot::channel());
         thread.run(move || _ = reply.send(connect()));
@@ -79,16 +85,22 @@ impl Election {
             duration: config.leader_election.lease_duration.0,
             retry: config.retry.clone(),
             tenancy: json!(config.tenancy).to_string(),
+            members,
         }))
     }
 
-    /// Returns once the Lease is ours, with `fence` open. `on_holder` hears who has it meanwhile.
+    /// Returns once the Lease is ours and no other leader can write, with `fence` open. `on_holder` hears who has it meanwhile.
     pub async fn win(self: &Arc<Self>, fence: Fence, on_holder: impl Fn(&str) + Send + Sync + 'static) -> Term {
         let (this, (tell, won)) = (self.clone(), oneshot::channel());
         let term = self.hub.connection.spawn(async move {
-            this.acquire(&fence, on_holder).await;
-            _ = tell.send(());
-            this.hold(&fence).await;
+            let overlap = this.acquire(&fence, on_holder).await;
+            let start = async {
+                tokio::time::sleep(overlap).await;
+                tracing::info!(identity = this.identity, "leading");
+                _ = tell.send(());
+                pending::<()>().await;
+            };
+            select(pin!(this.hold(&fence)), pin!(start)).await;
         });
         _ = won.await;
         term
@@ -102,7 +114,7 @@ impl Election {
         self.hub.connection.call_now(request, self.duration / 3).await
     }
 
-    async fn acquire(&self, fence: &Fence, on_holder: impl Fn(&str)) {
+    async fn acquire(&self, fence: &Fence, on_holder: impl Fn(&str)) -> Duration {
         // The watch only prompts a read, so one that goes deaf delays a takeover and does no more.
         let request = Request::get(self.leases()).with("fieldSelector", format!("metadata.name={}", self.name));
         let mut changes =
@@ -111,7 +123,7 @@ impl Election {
         loop {
             let soon = || clock::instant() + lease::renewal_interval(self.duration);
             let next = match self.attempt(&mut observer, fence, &on_holder).await {
-                Ok(Attempt::Won) => return tracing::info!(identity = self.identity, "leading"),
+                Ok(Attempt::Won(overlap)) => return overlap,
                 Ok(Attempt::Wait(until)) => until,
                 Ok(Attempt::OtherHub(id)) => {
                     tracing::error!(
@@ -148,6 +160,16 @@ impl Election {
             found.as_ref().and_then(lease::holder).map(on_holder);
             return Ok(Attempt::Wait(free_at));
         }
+        let overlap = if found.is_none() && self.has_had_leader().await? {
+            let overlap = lease::writing_time(self.duration);
+            tracing::warn!(
+                ?overlap,
+                "the Lease was deleted; making it anew, and waiting until its last holder has stopped"
+            );
+            overlap
+        } else {
+            Duration::ZERO
+        };
         let (now, end) = (MicroTime(clock::wall()), Moment::after(lease::writing_time(self.duration)));
         let transitions = found.as_ref().and_then(|found| found.spec.as_ref()?.lease_transitions);
         let annotations = json!({lease::HUB_ANNOTATION: self.hub_id.as_str(), lease::TENANCY_ANNOTATION: self.tenancy});
@@ -170,7 +192,19 @@ impl Election {
             None => self.hub.create_in(&self.namespace, Request::create(self.leases(), &claim)).await?,
         };
         fence.open_until(end);
-        Ok(Attempt::Won)
+        Ok(Attempt::Won(overlap))
+    }
+
+    /// Tells a deleted Lease from a first start: a leader gives each member a status.
+    async fn has_had_leader(&self) -> Result<bool, ApiError> {
+        for path in &self.members {
+            let list = optional(self.call(Request::get(path.clone()).with("limit", "100")).await)?;
+            let list: Value = list.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
+            if list["items"].as_array().into_iter().flatten().any(|member| member["status"]["conditions"].is_array()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Changes one field, if the Lease is still ours.

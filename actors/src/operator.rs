@@ -57,7 +57,10 @@ pub async fn run(
     };
     tracing::info!(hub_id = hub_id.as_str(), shard = config.hub.shard.name(), "starting");
     let election = match config.leader_election.enabled {
-        true => Some(Election::new(connect.clone(), hub_id.clone(), &config).await.map_err(Error::Threads)?),
+        true => {
+            let members = [hub.members()].into_iter().chain(kubefed::members(&config)).collect();
+            Some(Election::new(connect.clone(), hub_id.clone(), &config, members).await.map_err(Error::Threads)?)
+        }
         false => None,
     };
     drop(hub);

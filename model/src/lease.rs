@@ -47,25 +47,32 @@ pub fn writing_time(duration: Duration) -> Duration {
     duration * 2 / 3
 }
 
+/// One holder's time with the Lease, as a candidate has seen it.
+struct SeenClaim {
+    resource_version: Option<String>,
+    acquired: Option<Timestamp>,
+    runs_out: Instant,
+}
+
 /// What a candidate has seen of the Lease.
 #[derive(Default)]
-pub struct LeaseObserver {
-    /// The version in which another held it, and when that claim runs out.
-    claim: Option<(Option<String>, Instant)>,
-}
+pub struct LeaseObserver(Option<SeenClaim>);
 
 impl LeaseObserver {
     /// When `me` may take the Lease, if it stays as it is.
+    ///
+    /// Only its holder can end a claim early. A Lease that was deleted, or restored from a backup, has a holder who has yet to notice.
     pub fn free_at(&mut self, me: &str, lease: Option<&Lease>, now: Instant) -> Instant {
-        match lease {
-            Some(lease) if holder(lease).is_none_or(|holder| holder == me) => self.claim = None,
-            Some(lease) if self.claim.as_ref().is_none_or(|(seen, _)| *seen != lease.metadata.resource_version) => {
-                self.claim = Some((lease.metadata.resource_version.clone(), now + duration(lease)));
+        if let Some(lease) = lease {
+            let acquired = lease.spec.as_ref().and_then(|spec| Some(spec.acquire_time.as_ref()?.0));
+            let resource_version = lease.metadata.resource_version.clone();
+            if holder(lease).is_none_or(|holder| holder == me) {
+                self.0.take_if(|claim| claim.acquired == acquired);
+            } else if self.0.as_ref().is_none_or(|claim| claim.resource_version != resource_version) {
+                self.0 = Some(SeenClaim { resource_version, acquired, runs_out: now + duration(lease) });
             }
-            // The holder of a Lease that was deleted has yet to notice.
-            Some(_) | None => {}
         }
-        self.claim.as_ref().map_or(now, |(_, end)| *end)
+        self.0.as_ref().map_or(now, |claim| claim.runs_out)
     }
 }
 
@@ -81,15 +88,20 @@ mod tests {
         let (mut observer, start) = (LeaseObserver::default(), crate::testing::at(0).instant);
         for (second, lease, free_at) in [
             (0, None, 0),
-            (1, Some(("other", "1")), 16),
-            (9, Some(("other", "1")), 16),
-            (10, Some(("other", "2")), 25),
+            (1, Some(("other", "1", 1)), 16),
+            (9, Some(("other", "1", 1)), 16),
+            (10, Some(("other", "2", 1)), 25),
             (11, None, 25),
-            (12, Some(("", "3")), 12),
-            (13, Some(("me", "4")), 13),
+            (12, Some(("", "3", 1)), 12),
+            (13, Some(("me", "4", 2)), 13),
+            (14, Some(("other", "5", 3)), 29),
+            // Backups come back.
+            (15, Some(("me", "4", 2)), 29),
+            (16, Some(("", "3", 1)), 29),
         ] {
-            let lease: Option<Lease> = lease.map(|(holder, version)| {
-                let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": "2001-01-01T00:00:00.000000Z"});
+            let lease: Option<Lease> = lease.map(|(holder, version, term)| {
+                let acquired = format!("2001-01-0{term}T00:00:00.000000Z");
+                let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "acquireTime": acquired});
                 from_json(json!({"metadata": {"resourceVersion": version}, "spec": spec}))
             });
             let now = start + Duration::from_secs(second);

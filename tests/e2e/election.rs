@@ -101,6 +101,23 @@ fn a_leader_paused_past_its_lease_wakes_and_starts_no_write() {
 }
 
 #[test]
+fn a_pod_that_finds_the_lease_deleted_waits_until_its_holder_has_stopped() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        stage.join("a").await;
+        let paused = stage.operator(&with_lease("15s"));
+        edit_arrives(&stage, "1").await;
+        paused.signal(Signal::STOP);
+        let metadata = json!({"metadata": {"namespace": "fleetsync-system"}});
+        stage.hub().delete(&resource("coordination.k8s.io/v1", "Lease", "fleetsync", metadata)).await;
+        let deleted = Timestamp::now();
+        let _successor = stage.operator(&with_lease("15s"));
+        edit_arrives(&stage, "2").await;
+        assert!(Timestamp::now().duration_since(deleted).as_secs() >= 10);
+    });
+}
+
+#[test]
 fn a_hub_that_is_away_is_waited_out() {
     run(async {
         let stage = Stage::own_hub().await;

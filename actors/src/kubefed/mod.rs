@@ -53,9 +53,18 @@ fn core_collection(namespace: &str, plural: &str) -> Path {
     Path::collection(CORE_GROUP, "v1beta1", Some(namespace), plural)
 }
 
-/// Returns only if it cannot build a client. The main shard serves these kinds.
+/// The main shard serves these kinds.
+fn is_served(config: &Config) -> bool {
+    config.kubefed.enabled && config.hub.shard.is_main()
+}
+
+pub fn members(config: &Config) -> Option<Path> {
+    is_served(config).then(|| core_collection(&config.kubefed.namespace.0, "kubefedclusters"))
+}
+
+/// Returns only if it cannot build a client.
 pub async fn serve(config: &Config, hub: &Hub, supervisor: &Address<SupervisorMessage>) -> kube::Result<Infallible> {
-    if !config.kubefed.enabled || !config.hub.shard.is_main() {
+    if !is_served(config) {
         return pending().await;
     }
     let mut lock = lock::LockWatch::new(&config.kubefed, hub);
