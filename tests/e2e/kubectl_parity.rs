@@ -1,5 +1,9 @@
 //! If `kubectl apply` can make a change, so can the operator.
 
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
+
 use crate::support::*;
 
 fn container(manifest: &mut Value) -> &mut Value {
@@ -177,11 +181,17 @@ fn recreate_replaces_a_copy_however_the_server_words_its_refusal() {
             .federate_cluster_wide(with(spec(&["a"], manifests(1)), json!({"apply": {"recreate": [{"name": name}]}})))
             .await;
         stage.until_ready(&object).await;
+        let uids = async || {
+            join_all(manifests(1).iter().map(async |copy| uid(&stage.on("a").get(copy).await).to_owned())).await
+        };
+        let before = uids().await;
         stage.edit(&object, json!({"manifests": manifests(2)})).await;
         stage.until_ready(&object).await;
+        // Within a wave, a replacement that has to wait holds up no other, so they come in any order.
+        assert!(uids().await.iter().zip(&before).all(|(new, old)| new != old));
         assert_eq!(
-            stage.on("a").deleted(),
-            ["storageclasses", "priorityclasses", "pods"].map(|kind| format!("{kind}/{name}"))
+            BTreeSet::from_iter(stage.on("a").deleted()),
+            ["storageclasses", "priorityclasses", "pods"].map(|kind| format!("{kind}/{name}")).into()
         );
         stage.remove(&object).await;
     });
