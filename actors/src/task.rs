@@ -2,10 +2,7 @@
 
 use std::time::Instant;
 
-use crate::{
-    clock,
-    supervision::{Address, KeyedMessage},
-};
+use crate::supervision::{Address, KeyedMessage};
 
 /// A task that is aborted when this is dropped.
 pub type Task<T> = tokio_util::task::AbortOnDropHandle<T>;
@@ -17,7 +14,7 @@ pub struct Timer(Option<(Instant, Task<()>)>);
 impl Timer {
     /// Replaces the message that is waiting, unless that one comes sooner.
     pub fn fire_by<M: KeyedMessage>(&mut self, when: Instant, to: &Address<M>, message: M) {
-        if self.0.as_ref().is_some_and(|(set, _)| (clock::instant()..=when).contains(set)) {
+        if self.0.as_ref().is_some_and(|(set, task)| *set <= when && !task.is_finished()) {
             return;
         }
         let to = to.clone();
