@@ -105,7 +105,7 @@ impl Federation {
             MemberChanged(record) => self.member_changed(record),
             MemberDeleted(name) => self.member_deleted(&name),
             ObjectsListed(source, objects) => self.objects_listed(&source, objects),
-            ObjectChanged(object) => self.object_changed(object),
+            ObjectChanged(object) => self.object_changed(object, ObjectEvent::Changed),
             ObjectDeleted(id) => self.object_deleted(&id),
             Readability(list, failure) => self.readability_changed(list, failure),
             NamespacesChanged(namespaces) => self.namespaces_changed(namespaces),

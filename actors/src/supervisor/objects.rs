@@ -8,7 +8,7 @@ use fleetsync_model::{
     conditions,
     failure::{Failure, Reason},
     hub::HubObject,
-    identity::{ObjectId, is_older},
+    identity::ObjectId,
     object::{HubWatch, Start},
     shard::Duty,
     staggering::batch_size,
@@ -52,12 +52,18 @@ impl Federation {
         let gone: Vec<_> =
             self.objects.keys().filter(|id| source.covers(id) && !listed.contains(id)).cloned().collect();
         gone.iter().for_each(|id| self.object_deleted(id));
-        objects.into_iter().for_each(|object| self.object_changed(object.into()));
+        for object in objects {
+            // The hub may have been restored, so nothing is removed until the actor has planned from this.
+            if self.objects.contains_key(&object.id) {
+                self.services.store.lock().freshness.inputs_changed(&object.id);
+            }
+            self.object_changed(object.into(), ObjectEvent::Listed);
+        }
         self.unlisted.retain(|other| other != source);
         self.start_waiting_objects();
     }
 
-    pub(super) fn object_changed(&mut self, mut object: Arc<HubObject>) {
+    pub(super) fn object_changed(&mut self, mut object: Arc<HubObject>, event: fn(Arc<HubObject>) -> ObjectEvent) {
         let id = object.id.clone();
         if let Some(entry) = self.objects.get(&id) {
             Arc::make_mut(&mut object).share_spec_with(&entry.object);
@@ -93,12 +99,7 @@ impl Federation {
                 self.rebuild(&child)
             }
             Some(_) if !self.tree.is_running(&child) => self.announce_if_parked(&child),
-            // Versions go back only when the hub is restored from a backup.
-            Some(address) if is_older(&object.metadata.resource_version, &before.metadata.resource_version) => {
-                self.services.store.lock().freshness.inputs_changed(&id);
-                address.send(ObjectMessage::Event(ObjectEvent::Reread));
-            }
-            Some(address) => address.send(ObjectMessage::Event(ObjectEvent::Changed(object))),
+            Some(address) => address.send(ObjectMessage::Event(event(object))),
             None if !was_own => self.start_object(&id, Start::TakenOver),
             None if before.metadata.resource_version != object.metadata.resource_version => {
                 self.start_object(&id, Start::Fresh)

@@ -50,8 +50,8 @@ pub enum Start {
 
 pub enum Event<A> {
     Changed(Arc<HubObject>),
-    /// What the actor holds may not be what the hub holds.
-    Reread,
+    /// Unlike a watch, a list may go back in time: the hub may have been restored from a backup.
+    Listed(Arc<HubObject>),
     FleetChanged(Arc<FleetView<A>>),
     /// Something else that its plan reads has changed, such as an object that it depends on.
     InputsChanged,
@@ -158,7 +158,11 @@ impl<A: Clone> State<A> {
         let mut effects = Vec::new();
         match event {
             Event::Changed(object) => self.accept_if_newer(object),
-            Event::Reread => self.must_reread = true,
+            Event::Listed(object) => {
+                self.must_reread |= is_older(&object.metadata.resource_version, &self.object.metadata.resource_version);
+                self.accept_if_newer(object);
+                self.plan = None;
+            }
             Event::InputsChanged => self.plan = None,
             Event::CopySeen(cluster) => _ = self.copies_seen.insert(cluster),
             Event::FleetChanged(fleet) => {
