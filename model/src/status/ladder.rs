@@ -25,13 +25,12 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[ClusterAssessment], next: &F
     let rung = |failure: Option<Failure>, met: Finding| {
         failure.map_or(met, |failure| Finding::unmet(truth(failure.reason), &failure))
     };
-    // With nothing selected, "applied everywhere" would be true and say nothing.
-    let nowhere = || unscheduled.clone().filter(|_| total == 0);
-
     let warnings = plan.warnings.iter().map(|warning| warning.message.as_str()).collect::<Vec<_>>().join("; ");
 
     let staged = next.rollout.as_ref().filter(|_| matches!(plan.staging, Staging::On(_)));
     let rollout = staged.and_then(|rollout| plan.pin.as_ref().and_then(Pin::blocker).or_else(|| rollout.blocker()));
+    // With nothing selected, "applied everywhere" would be true and say nothing.
+    let lacking = || unscheduled.clone().filter(|_| total == 0).or_else(|| passed_over(&staged?.target, standings));
     let paused = if plan.failover_paused { "; failover waits, since too many members are down" } else { "" };
     let mut rungs = [
         rung(
@@ -41,11 +40,11 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[ClusterAssessment], next: &F
         rung(plan.halt.clone(), Finding::met("Started", "")),
         rung(worst(standings, |reason| reason == Reason::OverrideFailed), Finding::met("Rendered", warnings)),
         rung(
-            rollout.clone().or_else(|| worst(standings, |reason| !reason.is_about_health())).or_else(nowhere),
+            rollout.clone().or_else(|| worst(standings, |reason| !reason.is_about_health())).or_else(lacking),
             Finding::met("Applied", of_all("applied to")),
         ),
         rung(
-            rollout.clone().or_else(|| worst(standings, |_| true)).or_else(nowhere),
+            rollout.clone().or_else(|| worst(standings, |_| true)).or_else(lacking),
             Finding::met("Available", of_all("available on")),
         ),
     ];
@@ -74,6 +73,16 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[ClusterAssessment], next: &F
         generation,
         now,
     )
+}
+
+/// A rollout completes without a suspended member, which holds what it was given and so reports no failure.
+fn passed_over(target: &str, standings: &[ClusterAssessment]) -> Option<Failure> {
+    let behind = standings.iter().filter(|it| it.selected && it.entry.revision.as_deref() != Some(target));
+    let names = Some(name_some(behind.map(|it| &it.entry.name), 3)).filter(|names| !names.is_empty())?;
+    Some(Failure::new(
+        Reason::WaitingForRollout,
+        format!("{names}: passed over while suspended, so revision {target} has yet to arrive"),
+    ))
 }
 
 /// The conditions that are present only when they have something to say.
