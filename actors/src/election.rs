@@ -4,9 +4,7 @@
 //! leader is not told when renewals fail. kube-leader-election compares different machines' clocks.
 
 use std::{
-    future::pending,
     io,
-    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -16,7 +14,7 @@ use fleetsync_model::{
     identity::HubId,
     lease::{self, LeaseObserver},
 };
-use futures::{StreamExt, future::select};
+use futures::StreamExt;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -49,8 +47,7 @@ pub struct Election {
 }
 
 enum Attempt {
-    /// With how long an earlier leader may go on writing.
-    Won(Duration),
+    Won,
     Wait(Instant),
     /// Under our id, every copy of that hub would be a conflict, and would leak when its object is deleted.
     OtherHub(String),
@@ -93,14 +90,16 @@ impl Election {
     pub async fn win(self: &Arc<Self>, fence: Fence, on_holder: impl Fn(&str) + Send + Sync + 'static) -> Term {
         let (this, (tell, won)) = (self.clone(), oneshot::channel());
         let term = self.hub.connection.spawn(async move {
-            let overlap = this.acquire(&fence, on_holder).await;
-            let start = async {
-                tokio::time::sleep(overlap).await;
-                tracing::info!(identity = this.identity, "leading");
-                _ = tell.send(());
-                pending::<()>().await;
+            let holding = loop {
+                let overlap = this.acquire(&fence, &on_holder).await;
+                let mut holding = Box::pin(this.hold(&fence));
+                if tokio::time::timeout(overlap, &mut holding).await.is_err() {
+                    break holding;
+                }
             };
-            select(pin!(this.hold(&fence)), pin!(start)).await;
+            tracing::info!(identity = this.identity, "leading");
+            _ = tell.send(());
+            holding.await;
         });
         _ = won.await;
         term
@@ -114,16 +113,18 @@ impl Election {
         self.hub.connection.call_now(request, self.duration / 3).await
     }
 
+    /// Returns how long an earlier leader may go on writing.
     async fn acquire(&self, fence: &Fence, on_holder: impl Fn(&str)) -> Duration {
         // The watch only prompts a read, so one that goes deaf delays a takeover and does no more.
         let request = Request::get(self.leases()).with("fieldSelector", format!("metadata.name={}", self.name));
         let mut changes =
             Box::pin(watch(self.hub.connection.clone(), request, self.retry.clone(), Listing::AtOnce, |_| Ok(())));
-        let mut observer = LeaseObserver::default();
+        // The overlap outlasts an attempt, since a create that seems to fail may have landed.
+        let (mut observer, mut overlap) = (LeaseObserver::default(), Duration::ZERO);
         loop {
             let soon = || clock::instant() + lease::renewal_interval(self.duration);
-            let next = match self.attempt(&mut observer, fence, &on_holder).await {
-                Ok(Attempt::Won(overlap)) => return overlap,
+            let next = match self.attempt(&mut observer, &mut overlap, fence, &on_holder).await {
+                Ok(Attempt::Won) => return overlap,
                 Ok(Attempt::Wait(until)) => until,
                 Ok(Attempt::OtherHub(id)) => {
                     tracing::error!(
@@ -147,6 +148,7 @@ impl Election {
     async fn attempt(
         &self,
         observer: &mut LeaseObserver,
+        overlap: &mut Duration,
         fence: &Fence,
         on_holder: impl Fn(&str),
     ) -> Result<Attempt, ApiError> {
@@ -160,16 +162,13 @@ impl Election {
             found.as_ref().and_then(lease::holder).map(on_holder);
             return Ok(Attempt::Wait(free_at));
         }
-        let overlap = if found.is_none() && self.has_had_leader().await? {
-            let overlap = lease::writing_time(self.duration);
+        if found.is_none() && self.has_had_leader().await? {
+            *overlap = lease::writing_time(self.duration);
             tracing::warn!(
                 ?overlap,
-                "the Lease was deleted; making it anew, and waiting until its last holder has stopped"
+                "there is no Lease; in case it was deleted, work waits until its last holder has stopped"
             );
-            overlap
-        } else {
-            Duration::ZERO
-        };
+        }
         let (now, end) = (MicroTime(clock::wall()), Moment::after(lease::writing_time(self.duration)));
         let transitions = found.as_ref().and_then(|found| found.spec.as_ref()?.lease_transitions);
         let annotations = json!({lease::HUB_ANNOTATION: self.hub_id.as_str(), lease::TENANCY_ANNOTATION: self.tenancy});
@@ -192,7 +191,7 @@ impl Election {
             None => self.hub.create_in(&self.namespace, Request::create(self.leases(), &claim)).await?,
         };
         fence.open_until(end);
-        Ok(Attempt::Won(overlap))
+        Ok(Attempt::Won)
     }
 
     /// Tells a deleted Lease from a first start: a leader gives each member a status.

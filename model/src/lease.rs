@@ -47,10 +47,14 @@ pub fn writing_time(duration: Duration) -> Duration {
     duration * 2 / 3
 }
 
+fn acquired(lease: &Lease) -> Option<Timestamp> {
+    Some(lease.spec.as_ref()?.acquire_time.as_ref()?.0)
+}
+
 /// One holder's time with the Lease, as a candidate has seen it.
 struct SeenClaim {
-    resource_version: Option<String>,
-    acquired: Option<Timestamp>,
+    /// All of it, since a restored hub gives out resource versions a second time.
+    lease: Lease,
     runs_out: Instant,
 }
 
@@ -64,12 +68,10 @@ impl LeaseObserver {
     /// Only its holder can end a claim early. A Lease that was deleted, or restored from a backup, has a holder who has yet to notice.
     pub fn free_at(&mut self, me: &str, lease: Option<&Lease>, now: Instant) -> Instant {
         if let Some(lease) = lease {
-            let acquired = lease.spec.as_ref().and_then(|spec| Some(spec.acquire_time.as_ref()?.0));
-            let resource_version = lease.metadata.resource_version.clone();
             if holder(lease).is_none_or(|holder| holder == me) {
-                self.0.take_if(|claim| claim.acquired == acquired);
-            } else if self.0.as_ref().is_none_or(|claim| claim.resource_version != resource_version) {
-                self.0 = Some(SeenClaim { resource_version, acquired, runs_out: now + duration(lease) });
+                self.0.take_if(|claim| acquired(&claim.lease) == acquired(lease));
+            } else if self.0.as_ref().is_none_or(|claim| claim.lease != *lease) {
+                self.0 = Some(SeenClaim { lease: lease.clone(), runs_out: now + duration(lease) });
             }
         }
         self.0.as_ref().map_or(now, |claim| claim.runs_out)
@@ -98,6 +100,7 @@ mod tests {
             // Backups come back.
             (15, Some(("me", "4", 2)), 29),
             (16, Some(("", "3", 1)), 29),
+            (40, Some(("other", "5", 4)), 55),
         ] {
             let lease: Option<Lease> = lease.map(|(holder, version, term)| {
                 let acquired = format!("2001-01-0{term}T00:00:00.000000Z");
