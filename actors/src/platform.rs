@@ -1,30 +1,44 @@
 //! What the operator takes from its machine, besides the clock: threads and sockets. A simulation stands in for both.
 
-use std::{cell::RefCell, io, rc::Rc, sync::Arc};
+use std::{cell::RefCell, future::poll_fn, io, sync::Arc};
 
 use actix::Arbiter;
 use k8s_openapi::jiff::Timestamp;
+use tokio::{runtime::Handle, task::JoinHandle};
 
 /// Gives the client for a server, in place of a socket.
 pub type Dialer = Arc<dyn Fn(&kube::Config) -> kube::Client + Send + Sync>;
 
 /// One simulated machine. Its steady clock is tokio's, and all its threads are the present `LocalSet`.
 pub struct Simulated {
-    pub wall_clock: Box<dyn Fn() -> Timestamp>,
+    pub wall_clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
     pub dialer: Dialer,
 }
 
 thread_local! {
-    static SIMULATED: RefCell<Option<Rc<Simulated>>> = const { RefCell::new(None) };
+    static SIMULATED: RefCell<Option<Arc<Simulated>>> = const { RefCell::new(None) };
 }
 
 /// From now on, what runs on this thread runs on `machine`.
-pub fn simulate(machine: Rc<Simulated>) {
+pub fn simulate(machine: Arc<Simulated>) {
     SIMULATED.set(Some(machine));
 }
 
-pub(crate) fn simulated() -> Option<Rc<Simulated>> {
+pub(crate) fn simulated() -> Option<Arc<Simulated>> {
     SIMULATED.with_borrow(Clone::clone)
+}
+
+/// Simulated machines share one runtime, so each task has to remember its own.
+pub(crate) fn spawn_on<T: Send + 'static>(
+    runtime: &Handle,
+    work: impl Future<Output = T> + Send + 'static,
+) -> JoinHandle<T> {
+    let Some(machine) = simulated() else { return runtime.spawn(work) };
+    let mut work = Box::pin(work);
+    runtime.spawn(poll_fn(move |context| {
+        simulate(machine.clone());
+        work.as_mut().poll(context)
+    }))
 }
 
 /// A thread with a runtime of its own, which ends when this is dropped.

@@ -2,10 +2,19 @@
 
 use std::time::Instant;
 
-use crate::supervision::{Address, KeyedMessage};
+use tokio::runtime::Handle;
+
+use crate::{
+    platform,
+    supervision::{Address, KeyedMessage},
+};
 
 /// A task that is aborted when this is dropped.
 pub type Task<T> = tokio_util::task::AbortOnDropHandle<T>;
+
+pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task<()> {
+    Task::new(platform::spawn_on(&Handle::current(), work))
+}
 
 /// Delivers one message at a time to come.
 #[derive(Default)]
@@ -18,10 +27,10 @@ impl Timer {
             return;
         }
         let to = to.clone();
-        let task = tokio::spawn(async move {
+        let task = spawn(async move {
             tokio::time::sleep_until(when.into()).await;
             to.send(message);
         });
-        self.0 = Some((when, Task::new(task)));
+        self.0 = Some((when, task));
     }
 }

@@ -29,6 +29,7 @@ use crate::{
     },
     clock,
     metrics::RequestMeters,
+    platform,
 };
 
 /// Stores the id when the settings give none.
@@ -232,7 +233,7 @@ impl Hub {
             let _turn = (place, hub.event_queue.lock().await);
             hub.record_on(subject, &metadata, &event).await;
         };
-        self.connection.0.home.spawn(record.in_current_span());
+        platform::spawn_on(&self.connection.0.home, record.in_current_span());
     }
 
     /// Logs the event too, since a hub may refuse it, as it does in a namespace that is being deleted.

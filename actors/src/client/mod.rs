@@ -39,7 +39,7 @@ use pool::{Pool, Purpose};
 use request::{Path, Request};
 pub use transport::{Limits, Protocol};
 
-use crate::{clock, metrics::RequestMeters, task::Task};
+use crate::{clock, metrics::RequestMeters, platform, task::Task};
 
 /// An API server lets a webhook take 30 s.
 const LONGEST_ADMISSION: Duration = Duration::from_secs(34);
@@ -95,7 +95,7 @@ impl Connection {
 
     /// Runs `work` where this connection's sockets are driven.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task<()> {
-        Task::new(self.0.home.spawn(work))
+        Task::new(platform::spawn_on(&self.0.home, work))
     }
 
     pub fn fence(&self) -> &Fence {
@@ -109,7 +109,7 @@ impl Connection {
     /// Sends `request` in its turn. The deadline starts when that turn comes.
     pub async fn call(&self, request: Request) -> Result<String, ApiError> {
         let this = self.clone();
-        let call = self.0.home.spawn(async move {
+        let call = platform::spawn_on(&self.0.home, async move {
             let _permit = this.0.in_flight.acquire().await;
             this.0.meters.throttled.inc_by(this.0.limiter.wait().await.as_secs_f64());
             // Boxed only now, so that a request takes little room while it waits.

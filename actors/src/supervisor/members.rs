@@ -18,7 +18,7 @@ use crate::{
     cluster::ClusterActor,
     messages::{ClusterHandle, ClusterMessage, FleetView, ObjectEvent, ObjectMessage},
     metrics::MemberMeters,
-    task::Task,
+    task::{self, Task},
 };
 
 /// Each view makes the objects plan again, so in a large fleet the members' changes of health are told together.
@@ -194,7 +194,7 @@ impl Federation {
                 tracing::warn!(%error, "cannot write the status");
             }
         };
-        Some(Task::new(tokio::spawn(write.in_current_span())))
+        Some(task::spawn(write.in_current_span()))
     }
 
     pub(super) fn publish_fleet(&mut self) {

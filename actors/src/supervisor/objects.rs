@@ -23,7 +23,7 @@ use crate::{
     messages::{ObjectEvent, ObjectMessage},
     object::ObjectActor,
     supervision::Address,
-    task::Task,
+    task::{self, Task},
 };
 
 const BATCH_INTERVAL: Duration = Duration::from_millis(100);
@@ -219,13 +219,13 @@ impl Federation {
         let writes: Vec<_> = waiting
             .filter_map(|object| self.write_halted_status(object, self.unread.concerning(&object.id)?))
             .collect();
-        self.unread_notice = Some(Task::new(tokio::spawn(stream::iter(writes).for_each(identity))));
+        self.unread_notice = Some(task::spawn(stream::iter(writes).for_each(identity)));
     }
 
     pub(super) fn announce_parked_object(&self, id: &ObjectId) -> Option<Task<()>> {
         let write =
             self.write_halted_status(&self.objects.get(id)?.object, &Failure::new(Reason::ActorParked, PARKED))?;
-        Some(Task::new(tokio::spawn(write.in_current_span())))
+        Some(task::spawn(write.in_current_span()))
     }
 
     /// Speaks for an object that has no actor. `None` if its status says this already.
