@@ -159,7 +159,12 @@ impl<A: Clone> State<A> {
         match event {
             Event::Changed(object) => self.accept_if_newer(object),
             Event::Listed(object) => {
-                self.must_reread |= is_older(&object.metadata.resource_version, &self.object.metadata.resource_version);
+                let is_back = matches!(self.request, HubRequest::Finished);
+                if is_back {
+                    self.request = HubRequest::Idle;
+                }
+                self.must_reread |=
+                    is_back || is_older(&object.metadata.resource_version, &self.object.metadata.resource_version);
                 self.accept_if_newer(object);
                 self.plan = None;
             }
@@ -255,6 +260,9 @@ impl<A: Clone> State<A> {
             if matches!(self.request, HubRequest::BackingOff(_)) {
                 self.request = HubRequest::Idle;
             }
+        }
+        if !object.is_deleting() {
+            self.finalization = Finalization::Unchecked;
         }
         self.object = object;
     }
