@@ -24,6 +24,7 @@ impl Server<'_> {
         let kind = manifest["kind"].as_str().unwrap();
         let cluster_scoped = ["Namespace", "CustomResourceDefinition"].contains(&kind)
             || (kind.contains("Cluster") && !["ClusterProfile", "KubeFedCluster"].contains(&kind))
+            || kind.ends_with("Class")
             || kind.contains("Admission")
             || kind.contains("Webhook");
         if !cluster_scoped && manifest["metadata"]["namespace"].is_null() {
