@@ -1,0 +1,236 @@
+//! What happens in one run. Every step makes sense in any state, so a history stays valid when steps are taken out.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use strum::{IntoStaticStr, VariantNames};
+
+pub const HUB: &str = "hub";
+pub const MEMBERS: [&str; 4] = ["m0", "m1", "m2", "m3"];
+/// The resources that several objects may want. The last is a Secret, and the others are ConfigMaps.
+pub const SHARED: [&str; 4] = ["r0", "r1", "r2", "r3"];
+/// An image that starts with this never becomes available.
+pub const BROKEN: &str = "broken";
+const STEPS: usize = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Object {
+    /// These three list shared resources.
+    First,
+    Second,
+    ClusterWide,
+    /// It selects the shared ConfigMaps that are on the hub.
+    Selecting,
+    /// A Deployment under a rollout that rolls back.
+    Rolling,
+    /// A Deployment that is divided over two picked members, with failover.
+    Picking,
+    /// A `FederatedConfigMap`.
+    KubeFed,
+}
+
+pub const LISTING: [Object; 3] = [Object::First, Object::Second, Object::ClusterWide];
+pub const NATIVE: [Object; 6] =
+    [Object::First, Object::Second, Object::ClusterWide, Object::Selecting, Object::Rolling, Object::Picking];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Placement {
+    All,
+    Tier(&'static str),
+    /// One bit for each member.
+    Named(u8),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Edit {
+    Create(Object),
+    Delete(Object),
+    Place(Object, Placement),
+    /// Adds the resource to the manifests, or drops it.
+    Toggle(Object, &'static str),
+    /// Creates the ConfigMap on the hub, or deletes it.
+    ToggleSource(&'static str),
+    /// Gives the resource new content, wherever the hub has it.
+    Change(&'static str),
+    Release {
+        object: Object,
+        is_broken: bool,
+    },
+    Suspend(Object),
+    SuspendOn(Object, &'static str),
+    DependOnFirst(Object),
+    Keep(Object, &'static str),
+    Orphan(Object),
+    MoveToOtherShard(Object),
+    ApproveHolds,
+    Relabel(&'static str, &'static str),
+    SuspendMember(&'static str),
+    ToggleTenant(&'static str),
+    Join(&'static str),
+    Leave {
+        member: &'static str,
+        deletes_copies: bool,
+    },
+}
+
+/// What becomes of one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
+pub enum WriteFault {
+    CrashBefore,
+    CrashAfter,
+    LostReply,
+    /// It lands this many seconds after it was sent, whatever has become of its sender.
+    LandsLate(u64),
+    Conflict,
+    TooManyRequests,
+    ErrorBefore,
+    ErrorAfter,
+    /// Somebody else's resource takes the copy's place just before it arrives.
+    Usurped,
+}
+
+#[derive(Clone, Copy, Debug, IntoStaticStr, VariantNames)]
+pub enum Fault {
+    /// It strikes the write to this server that follows `skip` others.
+    Write {
+        server: &'static str,
+        skip: u8,
+        fault: WriteFault,
+    },
+    /// The open watches of this plural deliver nothing more, and stay open.
+    DeafWatch(&'static str, &'static str),
+    LateWatch(&'static str, &'static str, u64),
+    Compact(&'static str),
+    /// Lists and watches of this plural fail for so many seconds.
+    Unreadable(&'static str, &'static str, u64),
+    /// Each request takes two seconds, for so many seconds.
+    Slow(&'static str, u64),
+    Partition(&'static str, u64),
+    Crash,
+    Terminate,
+    PauseLeader(u64),
+    DeleteLease,
+    /// The leader's wall clock moves by so many seconds.
+    ClockJump(i64),
+    BackUpHub,
+    RestoreHub,
+    Drift(&'static str, &'static str),
+    DeleteCopy(&'static str, &'static str),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    Edit(Edit),
+    Fault(Fault),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub action: Action,
+    pub then_wait: Duration,
+}
+
+/// How the operator is installed. All its other settings are the defaults.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Installation {
+    pub has_standby: bool,
+    pub has_second_shard: bool,
+    pub serves_kubefed: bool,
+    pub enforces_tenancy: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct History {
+    /// For the delays of the network, and the operator's own random numbers.
+    pub seed: u64,
+    pub installation: Installation,
+    pub steps: Vec<Step>,
+}
+
+fn one<T: Copy>(rng: &mut Rng, of: &[T]) -> T {
+    of[rng.usize(..of.len())]
+}
+
+fn edit(rng: &mut Rng) -> Edit {
+    let (listing, native) = (one(rng, &LISTING), one(rng, &NATIVE));
+    let any = if rng.u8(..7) == 0 { Object::KubeFed } else { native };
+    let (member, resource, tier) = (one(rng, &MEMBERS), one(rng, &SHARED), one(rng, &["a", "b"]));
+    match rng.u8(..42) {
+        0..3 => Edit::Create(any),
+        3..6 => Edit::Delete(any),
+        6..7 => Edit::Place(any, Placement::All),
+        7..10 => Edit::Place(any, Placement::Tier(tier)),
+        10..12 => Edit::Place(any, Placement::Named(rng.u8(..16))),
+        12..21 => Edit::Toggle(listing, resource),
+        21..24 => Edit::ToggleSource(one(rng, &SHARED[..3])),
+        24..26 => Edit::Change(resource),
+        26..29 => Edit::Release {
+            object: one(rng, &[Object::Rolling, Object::Picking, Object::KubeFed]),
+            is_broken: rng.u8(..3) == 0,
+        },
+        29 => Edit::Suspend(native),
+        30 => Edit::SuspendOn(native, member),
+        31 => Edit::DependOnFirst(one(rng, &[Object::Second, Object::Selecting])),
+        32 => one(rng, &[Edit::Keep(listing, resource), Edit::Orphan(listing)]),
+        33 => Edit::MoveToOtherShard(native),
+        34 => Edit::ApproveHolds,
+        35..38 => Edit::Relabel(member, tier),
+        38 => Edit::SuspendMember(member),
+        39 => Edit::ToggleTenant(member),
+        40 => Edit::Join(member),
+        _ => Edit::Leave { member, deletes_copies: rng.bool() },
+    }
+}
+
+fn fault(rng: &mut Rng) -> Fault {
+    use WriteFault::*;
+    let (member, seconds) = (one(rng, &MEMBERS), one(rng, &[1, 3, 8, 14, 25, 70]));
+    let server = one(rng, &[HUB, member]);
+    let plural = match server {
+        HUB => one(
+            rng,
+            &["memberclusters", "federatedobjects", "clusterfederatedobjects", "configmaps", "federatedconfigmaps"],
+        ),
+        _ => one(rng, &["configmaps", "deployments"]),
+    };
+    let write_faults =
+        [CrashBefore, CrashAfter, LostReply, LandsLate(seconds), Conflict, TooManyRequests, ErrorBefore, ErrorAfter];
+    match rng.u8(..32) {
+        0..9 => Fault::Write { server, skip: rng.u8(..4), fault: one(rng, &write_faults) },
+        9 => Fault::Write { server: member, skip: rng.u8(..4), fault: Usurped },
+        10..14 => Fault::DeafWatch(server, plural),
+        14..16 => Fault::LateWatch(server, plural, seconds),
+        16 => Fault::Compact(server),
+        17..19 => Fault::Unreadable(server, plural, seconds),
+        19..21 => Fault::Slow(server, seconds),
+        21..23 => Fault::Partition(server, seconds * 2),
+        23 => Fault::Crash,
+        24 => Fault::Terminate,
+        25 => Fault::PauseLeader(seconds),
+        26 => Fault::DeleteLease,
+        27 => Fault::ClockJump(one(rng, &[-120, -5, 5, 120])),
+        28 => Fault::BackUpHub,
+        29 => Fault::RestoreHub,
+        30 => Fault::Drift(member, one(rng, &SHARED)),
+        _ => Fault::DeleteCopy(member, one(rng, &SHARED)),
+    }
+}
+
+impl History {
+    pub fn generate(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let [has_standby, has_second_shard, serves_kubefed, enforces_tenancy] =
+            [2, 4, 4, 4].map(|odds| rng.u8(..odds) == 0);
+        let step = |_| Step {
+            action: if rng.u8(..5) < 3 { Action::Edit(edit(rng)) } else { Action::Fault(fault(rng)) },
+            // Most follow closely, or land near the end of `brake.settle` or `brake.grace`.
+            then_wait: Duration::from_millis(one(rng, &[0, 0, 0, 10, 50, 500, 1000, 2010, 3000, 11_000, 30_000])),
+        };
+        let steps = (0..STEPS).map(step).collect();
+        Self {
+            seed,
+            installation: Installation { has_standby, has_second_shard, serves_kubefed, enforces_tenancy },
+            steps,
+        }
+    }
+}
