@@ -1,0 +1,59 @@
+use std::time::Duration;
+
+use crate::{
+    Campaign, Counterexample, History,
+    history::{Action, Edit, Fault, Installation, Object, Step},
+    run,
+};
+
+fn assert_passes(history: History) {
+    if let Some(found) = Counterexample::find(history).unwrap() {
+        panic!("{found}");
+    }
+}
+
+/// Each action is followed by so many milliseconds.
+fn history(steps: &[(Action, u64)]) -> History {
+    let step = |&(action, wait)| Step { action, then_wait: Duration::from_millis(wait) };
+    History { seed: 1, installation: Installation::default(), steps: steps.iter().map(step).collect() }
+}
+
+#[test]
+fn a_seed_gives_the_same_trace_byte_for_byte() {
+    let trace = |seed| run(&History::generate(seed)).unwrap().trace;
+    let (first, second) = (trace(1), trace(2));
+    assert!(first.lines().count() > 1000 && first != second);
+    assert!(trace(1) == first && std::thread::spawn(move || trace(2)).join().unwrap() == second);
+}
+
+#[test]
+fn no_history_breaks_a_guarantee() {
+    let campaign = Campaign::run(1..=50).unwrap();
+    campaign.violations.keys().for_each(|&seed| assert_passes(History::generate(seed)));
+    assert!(campaign.violations.is_empty(), "they fail only sometimes: {:?}", campaign.violations);
+    assert_eq!(campaign.never_occurred(), [""; 0]);
+}
+
+#[test]
+fn a_rollout_that_passes_over_a_suspended_member_is_not_ready() {
+    let release = Edit::Release { object: Object::Rolling, is_broken: false };
+    assert_passes(history(&[(Action::Edit(Edit::SuspendMember("m2")), 2000), (Action::Edit(release), 30_000)]));
+}
+
+#[test]
+fn an_actor_that_is_ahead_of_its_watch_follows_a_restored_hub() {
+    assert_passes(history(&[
+        (Action::Fault(Fault::Unreadable("hub", "federatedobjects", 70)), 500),
+        (Action::Edit(Edit::SuspendMember("m2")), 11_000),
+        (Action::Fault(Fault::RestoreHub), 3000),
+    ]));
+}
+
+#[test]
+fn a_restore_brings_back_an_object_whose_end_the_watch_has_missed() {
+    assert_passes(history(&[
+        (Action::Edit(Edit::Delete(Object::Picking)), 1900),
+        (Action::Fault(Fault::DeafWatch("hub", "federatedobjects")), 1000),
+        (Action::Fault(Fault::RestoreHub), 0),
+    ]));
+}
