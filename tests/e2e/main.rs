@@ -46,6 +46,7 @@ mod sandbox;
 mod scheduling;
 mod selecting;
 mod shards;
+mod simulated_server;
 mod stale_hub;
 mod status;
 mod status_back;

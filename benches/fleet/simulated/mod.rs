@@ -1,56 +1,61 @@
-//! Simulated members: a small API server in memory, for the benchmarks alone.
-//!
-//! It has real TLS, HTTP/1.1 and HTTP/2, pages, watches, preconditions and managed fields. It validates
-//! nothing, every namespace exists, and a Deployment is available at once.
+//! Simulated members: the simulation's API server, behind real TLS, HTTP/1.1 and HTTP/2.
 
-mod store;
 mod stored;
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 use axum::{
     Json, Router,
     body::{Body, Bytes},
-    extract::{Query, State},
-    http::{Method, StatusCode, Uri},
+    extract::{Path, State},
+    http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
+    routing::any,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
+use fleetsync_simulation::server::{
+    ApiServer, Call, Reply, Target, Verb, Write,
+    kinds::{KINDS, NAMESPACE},
+};
 use futures::{StreamExt, stream};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
     service::TowerToHyperService,
 };
+use k8s_openapi::jiff::Timestamp;
 use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use serde_json::{Value, json};
 use tokio::{net::TcpSocket, sync::Mutex};
 use tokio_rustls::TlsAcceptor;
 
-use crate::arrivals::Arrivals;
-use store::Store;
+use crate::{arrivals::Arrivals, plain};
 
-/// Group and version, plural and kind.
-const KINDS: [(&str, &str, &str); 3] =
-    [("v1", "configmaps", "ConfigMap"), ("v1", "services", "Service"), ("apps/v1", "deployments", "Deployment")];
-
-#[derive(Default)]
 pub struct Member {
     /// It takes requests and never answers.
     pub is_dead: AtomicBool,
-    stores: Mutex<HashMap<String, Store>>,
+    server: Mutex<ApiServer>,
 }
 
 impl Member {
+    fn new(index: usize) -> Self {
+        // Its UIDs are about as long as real ones.
+        let mut server = ApiServer::new(&format!("{index:032x}"));
+        for name in ["kube-system", plain::NAMESPACE] {
+            let (body, now) = (&json!({"metadata": {"name": name}}), Timestamp::now());
+            let create = Write { verb: Verb::Create, body, manager: "admin", is_dry_run: false, now };
+            _ = server.write(&Target::new(NAMESPACE, "", name), &create);
+        }
+        server.complete = Some(stored::complete);
+        Self { is_dead: false.into(), server: server.into() }
+    }
+
     pub async fn copies(&self) -> usize {
-        self.stores.lock().await.values().map(Store::count).sum()
+        let server = self.server.lock().await;
+        KINDS.into_iter().filter(|kind| kind.is_namespaced).map(|kind| server.all(kind).count()).sum()
     }
 }
 
@@ -62,8 +67,6 @@ pub struct Simulation {
     port: u16,
     authority: String,
 }
-
-type Parameters = HashMap<String, String>;
 
 impl Simulation {
     pub fn start(members: usize) -> anyhow::Result<Arc<Self>> {
@@ -80,15 +83,19 @@ impl Simulation {
         socket.bind(([127, 0, 0, 1], 0).into())?;
         let listener = socket.listen(4096)?;
         let simulation = Arc::new(Self {
-            members: (0..members).map(|_| Member::default()).collect(),
+            members: (0..members).map(Member::new).collect(),
             arrivals: Arrivals::default(),
             writes: 0.into(),
             lists: 0.into(),
             port: listener.local_addr()?.port(),
             authority: BASE64_STANDARD.encode(identity.cert.pem()),
         });
-        let (acceptor, routes) =
-            (TlsAcceptor::from(Arc::new(tls)), Router::new().fallback(answer).with_state(simulation.clone()));
+        let (acceptor, routes) = (
+            TlsAcceptor::from(Arc::new(tls)),
+            Router::new()
+                .nest("/{member}", Router::new().route("/{*path}", any(answer)))
+                .with_state(simulation.clone()),
+        );
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 let (acceptor, service) = (acceptor.clone(), TowerToHyperService::new(routes.clone()));
@@ -114,74 +121,32 @@ impl Simulation {
     }
 }
 
-fn refusal(code: StatusCode, name: &str) -> Response {
-    let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
-    let status = json!({"kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": reason, "details": {"name": name}});
-    (code, Json(status)).into_response()
-}
-
-fn discovery(group_version: &str) -> Response {
-    let served = KINDS.iter().filter(|(its, ..)| *its == group_version);
-    let resource = |(_, plural, kind): &(_, &str, &str)| json!({"name": plural, "singularName": "", "kind": kind, "namespaced": true, "verbs": ["patch"]});
-    Json(json!({"groupVersion": group_version, "resources": Value::from_iter(served.map(resource))})).into_response()
-}
-
 async fn answer(
     State(simulation): State<Arc<Simulation>>,
-    method: Method,
-    uri: Uri,
-    Query(parameters): Query<Parameters>,
+    Path((index, _)): Path<(usize, String)>,
+    head: Parts,
     body: Bytes,
 ) -> Response {
-    let mut segments = uri.path().split('/').skip(1);
-    let index = segments.next().and_then(|index| index.parse().ok()).unwrap_or(usize::MAX);
-    let Some(member) = simulation.members.get(index) else { return refusal(StatusCode::NOT_FOUND, "") };
+    let Some(member) = simulation.members.get(index) else { return StatusCode::NOT_FOUND.into_response() };
     if member.is_dead.load(Relaxed) {
         return std::future::pending().await;
     }
-    match segments.collect::<Vec<_>>()[..] {
-        ["readyz"] => "ok".into_response(),
-        ["version"] => Json(json!({"gitVersion": "v1.34.0-simulated"})).into_response(),
-        ["apis"] => {
-            let apps = json!({"name": "apps", "versions": [{"groupVersion": "apps/v1", "version": "v1"}]});
-            Json(json!({"groups": [apps]})).into_response()
-        }
-        ["api", "v1"] => discovery("v1"),
-        ["apis", "apps", "v1"] => discovery("apps/v1"),
-        ["api", "v1", "namespaces", name] => {
-            Json(json!({"metadata": {"name": name, "uid": format!("member-{index}")}})).into_response()
-        }
-        [.., "namespaces", namespace, plural, name] => {
-            simulation.writes.fetch_add((method != Method::GET).into(), Relaxed);
-            let (mut stores, key) = (member.stores.lock().await, format!("{namespace}/{name}"));
-            let (store, body) =
-                (stores.entry(plural.into()).or_default(), serde_json::from_slice(&body).unwrap_or_default());
-            let outcome = match method {
-                Method::GET => store.get(&key),
-                Method::DELETE => store.delete(&key, &body),
-                Method::PATCH if parameters.contains_key("force") && !parameters.contains_key("dryRun") => {
-                    store.apply(key, body, |copy| simulation.arrivals.record(index, copy))
-                }
-                _ => Err(StatusCode::METHOD_NOT_ALLOWED),
-            };
-            outcome.map_or_else(|code| refusal(code, name), IntoResponse::into_response)
-        }
-        [.., plural] => {
-            let mut stores = member.stores.lock().await;
-            let store = stores.entry(plural.into()).or_default();
-            let number =
-                |name: &str| parameters.get(name).and_then(|text| text.parse::<u64>().ok()).unwrap_or(u64::MAX);
-            if !parameters.contains_key("watch") {
-                simulation.lists.fetch_add(1, Relaxed);
-                return store
-                    .page(parameters.get("continue").map_or("", String::as_str), number("limit") as usize)
-                    .into_response();
+    let call = Call::new(&head, &body);
+    let reply = member.server.lock().await.handle(&call, Timestamp::now());
+    simulation.writes.fetch_add(call.verb.is_some().into(), Relaxed);
+    match reply {
+        Ok(Reply::Text(text)) => {
+            simulation.lists.fetch_add(call.is_list().into(), Relaxed);
+            if call.is_write() {
+                simulation.arrivals.record(index, &call.body);
             }
-            let (mut events, end) =
-                (store.watch(number("resourceVersion")), Duration::from_secs(number("timeoutSeconds")));
-            let events = stream::poll_fn(move |context| events.poll_recv(context)).take_until(tokio::time::sleep(end));
-            Body::from_stream(events.map(Ok::<_, std::io::Error>)).into_response()
+            text.into_response()
         }
-        [] => refusal(StatusCode::NOT_FOUND, ""),
+        Ok(Reply::Watch(mut lines)) => {
+            let lines = stream::poll_fn(move |context| lines.poll_recv(context));
+            let lines = lines.take_until(tokio::time::sleep(call.watch_timeout()));
+            Body::from_stream(lines.map(Ok::<_, std::io::Error>)).into_response()
+        }
+        Err(refusal) => (StatusCode::from_u16(refusal.code()).unwrap_or_default(), Json(refusal.0)).into_response(),
     }
 }

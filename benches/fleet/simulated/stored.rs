@@ -27,9 +27,10 @@ fn fill(target: &mut Value, defaults: Value) {
     }
 }
 
-pub fn as_stored(mut body: Value, uid: &str) -> Value {
-    let mut owned = body.clone();
-    owned["metadata"] = json!({"labels": body["metadata"]["labels"], "annotations": body["metadata"]["annotations"]});
+pub fn complete(body: &mut Value, applied: &Value) {
+    let mut owned = applied.clone();
+    owned["metadata"] =
+        json!({"labels": applied["metadata"]["labels"], "annotations": applied["metadata"]["annotations"]});
     owned
         .as_object_mut()
         .into_iter()
@@ -59,10 +60,9 @@ pub fn as_stored(mut body: Value, uid: &str) -> Value {
             json!({"strategy": strategy, "revisionHistoryLimit": 10, "progressDeadlineSeconds": 600}),
         );
         let conditions = ["Available", "Progressing"].map(|name| json!({"type": name, "status": "True", "lastUpdateTime": TIME, "lastTransitionTime": TIME, "reason": "Simulated", "message": "Every replica of this Deployment is simulated."}));
-        body["status"] = json!({"observedGeneration": 1, "replicas": replicas, "updatedReplicas": replicas, "readyReplicas": replicas, "availableReplicas": replicas, "conditions": conditions});
-        body["metadata"]["generation"] = 1.into();
+        body["status"] = json!({"observedGeneration": body["metadata"]["generation"], "replicas": replicas, "updatedReplicas": replicas, "readyReplicas": replicas, "availableReplicas": replicas, "conditions": conditions});
+
         managers.push(entry("kube-controller-manager", "Update", &json!({"status": body["status"]})));
     }
-    fill(&mut body["metadata"], json!({"uid": uid, "creationTimestamp": TIME, "managedFields": managers}));
-    body
+    body["metadata"]["managedFields"] = managers.into();
 }
