@@ -10,6 +10,7 @@ use std::{
 };
 
 use crate::{
+    api::Mode,
     collections::HashMap,
     hub::HubObject,
     identity::{ClusterName, Digest, ObjectId, ResourceId, is_older},
@@ -112,7 +113,9 @@ impl Freshness {
     ) {
         let mut before = self.removals.remove(id).unwrap_or_default();
         let mut next = Removals { basis, confirmation: before.confirmation, ..Removals::default() };
-        for (cluster, id, order) in orders {
+        // An order that only reports starts no wait. So the hub is read after a member is resumed, and not before.
+        for (cluster, id, order) in orders.into_iter().filter(|(.., order)| order.policy.apply.mode != Mode::ReportDiff)
+        {
             let mut unwanted_since = before.orders.remove(cluster).map(|last| last.unwanted_since).unwrap_or_default();
             if order.is_empty() {
                 // Each new resource holds the order back until its intent is stored. That must not restart the wait.
