@@ -57,3 +57,12 @@ fn a_restore_brings_back_an_object_whose_end_the_watch_has_missed() {
         (Action::Fault(Fault::RestoreHub), 0),
     ]));
 }
+
+#[test]
+fn a_member_that_is_resumed_as_an_heir_arrives_keeps_its_copy() {
+    assert_passes(history(&[
+        (Action::Edit(Edit::SuspendMember("m0")), 0),
+        (Action::Edit(Edit::Delete(Object::First)), 3000),
+        (Action::Edit(Edit::ToggleSource("r1")), 0),
+    ]));
+}

@@ -7,8 +7,11 @@ use super::{
     truth::{Place, Truth, content, is_kubefeds, owners},
 };
 use crate::{
-    history::Fault,
-    server::{Change, kinds::OBJECT},
+    history::{Fault, HUB},
+    server::{
+        Change,
+        kinds::{CONFIG_MAP, OBJECT},
+    },
 };
 
 const SETTLE: Duration = Duration::from_secs(2);
@@ -92,7 +95,13 @@ impl Checker {
 
     /// The wait may have begun before the copy was last wanted, since a watch can skip that. But not before its owner was last `Ready`.
     fn has_waited(&self, place: &Place, owner: &str, by: &Sender) -> bool {
-        let start = self.ready_at.get(owner).copied().filter(|_| !self.was_restored()).unwrap_or(self.truths[0].0);
+        let may_have_misjudged = self.has_suffered(|fault| match fault {
+            Fault::DeafWatch(HUB, plural) | Fault::LateWatch(HUB, plural, _) | Fault::Unreadable(HUB, plural, _) => {
+                plural == CONFIG_MAP.plural
+            }
+            other => matches!(other, Fault::RestoreHub),
+        });
+        let start = self.ready_at.get(owner).copied().filter(|_| !may_have_misjudged).unwrap_or(self.truths[0].0);
         let is_unwanted = |truth: &&Truth| !truth.wants(owner, place);
         let is_eviction =
             |truth: &Truth| truth.standing(owner, &place.member).is_some_and(|it| it.removal == Removal::Evicted);

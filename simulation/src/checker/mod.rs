@@ -26,6 +26,8 @@ use crate::{
 
 /// Its length is a multiple of three, so that its base64 does not depend on what follows.
 pub const SECRET_VALUE: &str = "hunter2hunter2-";
+/// How long a leader may write after its last renewal.
+const WRITING_TIME: Duration = Duration::from_secs(10);
 /// The kinds of copy that are followed.
 const COPIES: [&Kind; 3] = [CONFIG_MAP, SECRET, DEPLOYMENT];
 
@@ -171,7 +173,10 @@ impl Checker {
         // KubeFed's readers expect each probe to move `lastProbeTime`.
         self.hub_writes += usize::from(server == HUB && target.kind != KUBEFED_CLUSTER);
         self.member_writes += usize::from(server != HUB);
-        if !leads {
+        // A restore erases who took the Lease. A real one outlasts that leader's time to write, and this one takes no time.
+        let is_just_restored =
+            || self.faults.iter().any(|(at, fault)| matches!(fault, Fault::RestoreHub) && by.sent < *at + WRITING_TIME);
+        if !leads && !is_just_restored() {
             self.violation(format_args!(
                 "one writer: operator {} writes {} while another leads",
                 by.process, call.path

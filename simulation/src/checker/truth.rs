@@ -117,6 +117,14 @@ fn kind_named(name: &Value) -> Option<&'static Kind> {
     KINDS.into_iter().find(|kind| name == kind.name)
 }
 
+/// Where a status says that copies may exist.
+fn intent(status: &Value) -> impl Iterator<Item = Place> {
+    items(&status["clusters"]).filter(|entry| entry["reached"] == true).flat_map(|entry| {
+        items(&status["inventory"])
+            .filter_map(|id| Some(Place::new(entry["name"].as_str()?, kind_named(&id["kind"])?, id["name"].as_str()?)))
+    })
+}
+
 impl Truth {
     pub fn of(hub: &ApiServer, installation: Installation) -> Self {
         let mut truth = Self { has_tenants: installation.enforces_tenancy, ..Self::default() };
@@ -124,27 +132,32 @@ impl Truth {
         let is_member = |record: &Value| !is_deleting(record) || record["spec"]["onLeave"] == "Delete";
         truth.members = hub.all(MEMBER).filter(|record| is_member(record)).map(|record| name(record).into()).collect();
         for (kind, object) in objects(hub) {
+            // KubeFed's status has no room for the intent.
+            let stored = object["metadata"]["annotations"]["fleetsync.dev/state"].as_str();
+            let stored: Value = stored.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+            let status = if kind == FEDERATED_CONFIG_MAP { &stored["status"] } else { &object["status"] };
+            if !object["metadata"]["finalizers"].is_null() {
+                truth.recorded.extend(intent(status).map(|place| (owner_name(kind, object), place)));
+            }
             let members = hub.all(if kind == FEDERATED_CONFIG_MAP { KUBEFED_CLUSTER } else { MEMBER });
             for member in members.filter(|record| is_member(record)) {
                 let is_refused =
                     installation.enforces_tenancy && kind == OBJECT && member["spec"]["allowedNamespaces"].is_null();
-                truth.add(hub, (kind, object), member, is_refused);
+                truth.add(hub, (kind, object, status), member, is_refused);
             }
         }
         truth
     }
 
-    fn add(&mut self, hub: &ApiServer, (kind, object): (&'static Kind, &Value), member: &Value, is_refused: bool) {
+    fn add(
+        &mut self,
+        hub: &ApiServer,
+        (kind, object, status): (&'static Kind, &Value, &Value),
+        member: &Value,
+        is_refused: bool,
+    ) {
         let (owner, spec, cluster) = (owner_name(kind, object), &object["spec"], name(member));
-        let stored = object["metadata"]["annotations"]["fleetsync.dev/state"].as_str();
-        let stored: Value = stored.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        let status = if kind == FEDERATED_CONFIG_MAP { &stored["status"] } else { &object["status"] };
         let entry = items(&status["clusters"]).find(|entry| entry["name"] == cluster).unwrap_or_default();
-        if entry["reached"] == true && !object["metadata"]["finalizers"].is_null() {
-            let place = |id: &Value| Some(Place::new(cluster, kind_named(&id["kind"])?, id["name"].as_str()?));
-            self.recorded.extend(items(&status["inventory"]).filter_map(place).map(|place| (owner.clone(), place)));
-        }
-
         let is_matched = is_matched(&spec["placement"], member);
         let is_placed = is_matched && (spec["placement"]["pick"].is_null() || entry["picked"] == true);
         let is_leaving = is_deleting(object) || is_deleting(member);
