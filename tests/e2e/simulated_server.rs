@@ -140,9 +140,10 @@ impl Script {
         .await;
         self.send("PATCH", apply, APPLY, x(json!({}), json!({"a": "3", "b": "1"}))).await;
         // It changes nothing, so no watch sees it.
-        let current = self.send("PATCH", apply, APPLY, x(json!({}), json!({"a": "3", "b": "1"}))).await;
+        let mut current = self.send("PATCH", apply, APPLY, x(json!({}), json!({"a": "3", "b": "1"}))).await;
         self.send("PUT", "configmaps/x?fieldManager=two", JSON, first.clone()).await;
-        self.send("PUT", "configmaps/x?fieldManager=two", JSON, with(current, json!({"data": {"b": null}}))).await;
+        current["data"].as_object_mut().unwrap().remove("b");
+        self.send("PUT", "configmaps/x?fieldManager=two", JSON, current).await;
         self.send("PATCH", "configmaps/x", PATCH, json!([{"op": "test", "path": "/data/a", "value": "no"}])).await;
         for name in ["y", "z"] {
             self.send(
