@@ -12,6 +12,9 @@ pub const SHARED: [&str; 4] = ["r0", "r1", "r2", "r3"];
 /// An image that starts with this never becomes available.
 pub const BROKEN: &str = "broken";
 const STEPS: usize = 24;
+/// In milliseconds. Most steps follow closely, or land near the end of `brake.settle` or `brake.grace`.
+const WAITS: [u64; 11] = [0, 0, 0, 10, 50, 500, 1000, 2010, 3000, 11_000, 30_000];
+const WAITS_IN_A_RACE: [u64; 4] = [10, 50, 500, 1000];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Object {
@@ -182,6 +185,18 @@ fn edit(rng: &mut Rng) -> Edit {
     }
 }
 
+/// Takes `edit` back, or gives another object the resource that it has dropped.
+fn second_thought(rng: &mut Rng, edit: Edit) -> Edit {
+    match edit {
+        Edit::Delete(object) => Edit::Create(object),
+        Edit::Place(object, _) => Edit::Place(object, Placement::All),
+        Edit::Toggle(_, resource) if rng.bool() => Edit::Toggle(one(rng, &LISTING), resource),
+        Edit::Relabel(member, tier) => Edit::Relabel(member, if tier == "a" { "b" } else { "a" }),
+        Edit::Leave { member, .. } => Edit::Join(member),
+        toggle => toggle,
+    }
+}
+
 fn fault(rng: &mut Rng) -> Fault {
     use WriteFault::*;
     let (member, seconds) = (one(rng, &MEMBERS), one(rng, &[1, 3, 8, 14, 25, 70]));
@@ -216,17 +231,31 @@ fn fault(rng: &mut Rng) -> Fault {
     }
 }
 
+impl Step {
+    fn new(rng: &mut Rng, action: Action, waits: &[u64]) -> Self {
+        Self { action, then_wait: Duration::from_millis(one(rng, waits)) }
+    }
+}
+
 impl History {
     pub fn generate(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let [has_standby, has_second_shard, serves_kubefed, enforces_tenancy] =
             [2, 4, 4, 4].map(|odds| rng.u8(..odds) == 0);
-        let step = |_| Step {
-            action: if rng.u8(..5) < 3 { Action::Edit(edit(rng)) } else { Action::Fault(fault(rng)) },
-            // Most follow closely, or land near the end of `brake.settle` or `brake.grace`.
-            then_wait: Duration::from_millis(one(rng, &[0, 0, 0, 10, 50, 500, 1000, 2010, 3000, 11_000, 30_000])),
-        };
-        let steps = (0..STEPS).map(step).collect();
+        let mut steps = Vec::new();
+        while steps.len() < STEPS {
+            let (edit, fault) = (edit(rng), Action::Fault(fault(rng)));
+            match rng.u8(..6) {
+                0..3 => steps.push(Step::new(rng, Action::Edit(edit), &WAITS)),
+                3..5 => steps.push(Step::new(rng, fault, &WAITS)),
+                // A wrong delete takes a race like this one, which chance alone seldom brings about.
+                _ => {
+                    let regret = Action::Edit(second_thought(rng, edit));
+                    steps.extend([Action::Edit(edit), fault].map(|action| Step::new(rng, action, &WAITS_IN_A_RACE)));
+                    steps.push(Step::new(rng, regret, &WAITS));
+                }
+            }
+        }
         Self {
             seed,
             installation: Installation { has_standby, has_second_shard, serves_kubefed, enforces_tenancy },
