@@ -120,7 +120,7 @@ impl Bench<'_> {
         report.note("Plain client applies all copies", baseline, "s");
         report.note("All copies arrive", time, "s");
         report.check("  against the plain client", time / baseline, "x", 2.5);
-        report.check("Operator's hub writes per new object", on_hub / OBJECTS as f64 - 1.0, "", 3.0);
+        report.check("Operator's hub writes per new object", on_hub / OBJECTS as f64 - 1.0, "", 2.0);
         report.check("Member writes per copy", on_members / copies as f64, "", 1.0);
         report.note("Operator CPU", own, "s");
         report.check("  against the API servers", own / servers, "x", 0.2);

@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{API_VERSION, Condition, FederatedStatus},
+    config::Tenancy,
+    first_intent,
     hub::{HubObject, MemberRecord},
     identity::{HubId, ObjectKind},
     marks::HUB_LABEL,
@@ -38,6 +40,11 @@ pub trait Dialect: Send + Sync {
 
     /// Stores the status, and with it the intent.
     fn status_write(&self, object: &HubObject, status: &FederatedStatus) -> HubWrite;
+
+    /// The annotations that store the intent of a new object's `status`, if it can go with the finalizer.
+    fn first_intent(&self, _object: &HubObject, _status: &FederatedStatus) -> Option<Value> {
+        None
+    }
 
     /// Leaves the rest of the status as it is.
     fn conditions_write(&self, object: &HubObject, conditions: &[Condition]) -> HubWrite;
@@ -75,7 +82,21 @@ pub trait Dialect: Send + Sync {
 }
 
 /// `FederatedObject`, `ClusterFederatedObject` and `MemberCluster`.
-pub struct Native;
+#[derive(Default)]
+pub struct Native {
+    has_tenants: bool,
+}
+
+impl Native {
+    pub fn new(tenancy: &Tenancy) -> Self {
+        Self { has_tenants: tenancy.enforce }
+    }
+
+    /// A tenant could write there that it has copies on any member, and sway that member's brake.
+    fn trusts_annotations(&self, kind: &ObjectKind) -> bool {
+        !(self.has_tenants && kind.is_namespaced())
+    }
+}
 
 impl Dialect for Native {
     fn member_kind(&self) -> MemberKind<'_> {
@@ -87,7 +108,16 @@ impl Dialect for Native {
     }
 
     fn decode_object(&self, kind: &ObjectKind, json: &str) -> serde_json::Result<HubObject> {
-        HubObject::decode(kind.clone(), json)
+        let mut object = HubObject::decode(kind.clone(), json)?;
+        if self.trusts_annotations(kind) {
+            first_intent::restore(&mut object, json);
+        }
+        Ok(object)
+    }
+
+    fn first_intent(&self, object: &HubObject, status: &FederatedStatus) -> Option<Value> {
+        let text = first_intent::encode(object, status).filter(|_| self.trusts_annotations(&object.id.kind))?;
+        Some(json!({first_intent::ANNOTATION: text}))
     }
 
     fn status_write(&self, _: &HubObject, status: &FederatedStatus) -> HubWrite {

@@ -71,6 +71,21 @@ struct Envelope<'a> {
     status: Option<&'a RawValue>,
 }
 
+/// One annotation of a whole resource. Few need any, so [`Metadata`] holds none.
+pub(crate) fn annotation(json: &str, key: &str) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Resource {
+        metadata: Annotated,
+    }
+
+    #[derive(Deserialize)]
+    struct Annotated {
+        annotations: BTreeMap<String, String>,
+    }
+
+    serde_json::from_str::<Resource>(json).ok()?.metadata.annotations.remove(key)
+}
+
 pub(crate) fn decode<T: DeserializeOwned>(field: &str, raw: Option<&RawValue>) -> Result<T, Failure> {
     let mut text = serde_json::Deserializer::from_str(raw.map_or("{}", RawValue::get));
     serde_path_to_error::deserialize(&mut text).map_err(|error| {
@@ -108,7 +123,7 @@ impl HubObject {
         let (spec, mut status) = match decode::<FederatedStatus>("status", status) {
             Ok(status) => {
                 let spec = decode("spec", spec).map(|mut spec: FederatedSpec| {
-                    last_applied::restore_nulls(&mut spec.overrides, json);
+                    last_applied::restore_nulls(&mut spec.overrides, || annotation(json, last_applied::ANNOTATION));
                     Arc::new(spec)
                 });
                 (spec, status)

@@ -3,8 +3,6 @@
 //! In a `merge` a null removes a key, so without it the override would do less than its author wrote.
 //! kubectl keeps the file as it was in an annotation.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,22 +10,10 @@ use crate::api::Override;
 
 pub const ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// Only this much of each version of an object is parsed.
-#[derive(Deserialize)]
-struct Resource {
-    metadata: Metadata,
-}
-
-#[derive(Deserialize)]
-struct Metadata {
-    annotations: BTreeMap<String, String>,
-}
-
-/// `object` is the whole hub object. An override that has been edited since by other means stays as it is.
-pub fn restore_nulls(overrides: &mut [Override], object: &str) {
+/// `read` gives the annotation. An override that has been edited since by other means stays as it is.
+pub fn restore_nulls(overrides: &mut [Override], read: impl FnOnce() -> Option<String>) {
     let written = || {
-        let Resource { metadata } = serde_json::from_str(object).ok()?;
-        let file: Value = serde_json::from_str(metadata.annotations.get(ANNOTATION)?).ok()?;
+        let file: Value = serde_json::from_str(&read()?).ok()?;
         Vec::<Override>::deserialize(&file["spec"]["overrides"]).ok()
     };
     let mut written = if overrides.is_empty() { Vec::new() } else { written().unwrap_or_default() };
@@ -61,12 +47,10 @@ mod tests {
     fn a_null_comes_back_unless_its_override_has_been_edited_since() {
         let written = json!([{"merge": {"data": {"debug": null, "a": "1"}}}, {"jsonPatch": [{"op": "add", "path": "/a", "value": null}]}]);
         let annotation = json!({"spec": {"overrides": written}}).to_string();
-        let object =
-            json!({"metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": annotation}}});
         let edited = json!([{"merge": {"data": {"a": "2"}}}]);
         for (stored, expected) in [(without_nulls(written.clone()), &written), (edited.clone(), &edited)] {
             let mut overrides: Vec<Override> = from_json(stored);
-            restore_nulls(&mut overrides, &object.to_string());
+            restore_nulls(&mut overrides, || Some(annotation.clone()));
             assert_eq!(json!(overrides), *expected);
         }
     }

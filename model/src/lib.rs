@@ -84,6 +84,7 @@ pub mod tenancy;
 #[doc(hidden)]
 pub mod view;
 
+mod first_intent;
 mod last_applied;
 mod managed_fields;
 mod pointer;

@@ -44,6 +44,10 @@ impl config::Retry {
 }
 
 impl Backoff {
+    pub fn has_failed(self) -> bool {
+        self.failures > 0
+    }
+
     /// When to try again, by the `[retry]` settings.
     pub fn retry_at(&mut self, settings: &config::Retry, now: Now) -> Instant {
         now.instant + self.next(settings.min_backoff.0, settings.max_backoff.0, now.jitter)

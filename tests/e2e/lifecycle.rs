@@ -232,7 +232,7 @@ fn the_finalizer_and_the_intent_come_before_any_member_write() {
         hub.heal();
         stage.until_ready(&object).await;
 
-        // Without faults: three hub writes for a new object, one for an edit, and one for each copy.
+        // Without faults: two hub writes for a new object, one for an edit, and one for each copy.
         let before = stage.hub().writes().await;
         let object = stage.federate("second", spec(&["a"], [config_map("second", "1")])).await;
         stage.until_ready(&object).await;
@@ -240,6 +240,6 @@ fn the_finalizer_and_the_intent_come_before_any_member_write() {
         stage.until_ready(&object).await;
         operator.idle_a_while("a").await;
         // Two of the writes that the hub has counted are the test's own.
-        assert_eq!((stage.hub().writes().await - before - 2.0, member.audited().len()), (4.0, 3));
+        assert_eq!((stage.hub().writes().await - before - 2.0, member.audited().len()), (3.0, 3));
     });
 }

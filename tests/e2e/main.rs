@@ -18,6 +18,7 @@ mod election;
 mod faults;
 mod federate;
 mod files;
+mod first_intent;
 mod gitops;
 mod green;
 mod habits;

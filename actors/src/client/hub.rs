@@ -82,11 +82,17 @@ fn parse_id(namespace: &str, config_map: &Value) -> Result<HubId, String> {
 
 impl Hub {
     pub fn connect(access: kube::Config, config: &Config, meters: RequestMeters) -> kube::Result<Self> {
-        Ok(Self::over(Connection::new(access, Limits::of_hub(&config.hub), meters, Fence::default())?))
+        let connection = Connection::new(access, Limits::of_hub(&config.hub), meters, Fence::default())?;
+        Ok(Self { dialect: Arc::new(Native::new(&config.tenancy)), ..Self::over(connection) })
     }
 
     pub fn over(connection: Connection) -> Self {
-        Self { connection, dialect: Arc::new(Native), profile_version: Arc::default(), event_queue: Arc::default() }
+        Self {
+            connection,
+            dialect: Arc::new(Native::default()),
+            profile_version: Arc::default(),
+            event_queue: Arc::default(),
+        }
     }
 
     /// The same hub, for another dialect's kinds.
@@ -157,9 +163,13 @@ impl Hub {
         if crd.name == name { Ok(crd.deletion_timestamp.is_some()) } else { Err(ApiError::Malformed) }
     }
 
-    pub async fn add_finalizer(&self, object: &HubObject) -> Result<HubObject, ApiError> {
+    pub async fn add_finalizer(&self, object: &HubObject, annotations: Option<Value>) -> Result<HubObject, ApiError> {
         let finalizers = [&object.metadata.finalizers[..], &[object.id.kind.finalizer().into()]].concat();
-        self.write(object, HubWrite::Patch(json!({"metadata": {"finalizers": finalizers}}))).await
+        let mut patch = json!({"metadata": {"finalizers": finalizers}});
+        if let Some(annotations) = annotations {
+            patch["metadata"]["annotations"] = annotations;
+        }
+        self.write(object, HubWrite::Patch(patch)).await
     }
 
     pub async fn remove_finalizer(&self, object: &HubObject) -> Result<HubObject, ApiError> {

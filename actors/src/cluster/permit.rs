@@ -109,7 +109,7 @@ impl Pass {
     async fn record_handover(&self, heir: &HubObject, id: &ResourceId) -> Result<(), ApiError> {
         let (hub, mut heir) = (&self.services.hub, heir.clone());
         if !heir.has_finalizer() {
-            heir = hub.add_finalizer(&heir).await?;
+            heir = hub.add_finalizer(&heir, None).await?;
         }
         let status =
             removal::record_handover(&self.services.store.lock(), &self.object, &heir, &self.order.sources.id(id));

@@ -143,7 +143,8 @@ impl ObjectActor {
     }
 
     fn write(&mut self, write: Write, context: &mut Context<Self>) {
-        let urgent = matches!(write, Write::AddFinalizer | Write::Status(..)).then(|| self.services.priority.urgent());
+        let urgent =
+            matches!(write, Write::AddFinalizer(_) | Write::Status(..)).then(|| self.services.priority.urgent());
         let (hub, object, held) = (self.services.hub.clone(), self.state.object.clone(), (urgent, self.turn.take()));
         let request = async move {
             let _held = held;
@@ -175,7 +176,7 @@ async fn perform(write: Write, hub: &Hub, object: &HubObject) -> Result<HubObjec
     };
     match write {
         Write::Reread => hub.read(&object.id).await,
-        Write::AddFinalizer => hub.add_finalizer(object).await.inspect_err(|error| {
+        Write::AddFinalizer(annotations) => hub.add_finalizer(object, annotations).await.inspect_err(|error| {
             warn(hub.dialect.finalizer_refused(&error.to_string()).filter(|_| error.code() != Some(409)))
         }),
         Write::Status(status, _) | Write::Report(status, _) => {

@@ -7,8 +7,8 @@ use std::{
 };
 
 use fleetsync_model::{
+    api::FederatedStatus,
     config::{Config, Shard},
-    dialect::HubWrite,
     hub::HubObject,
     identity::ObjectId,
     lease::LeaseObserver,
@@ -16,7 +16,6 @@ use fleetsync_model::{
 };
 use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
-use serde_json::json;
 use tokio::sync::watch;
 
 use crate::{
@@ -83,7 +82,8 @@ async fn sync(hub: Hub, config: Arc<Config>, mut changes: watch::Receiver<Pendin
                 Duty::Await(other) if restarting.contains(&other) => own.clone(),
                 _ => return,
             };
-            match hub.write(&object, HubWrite::PatchStatus(json!({"shard": next.name()}))).await {
+            // The whole status, since its intent may so far be in an annotation.
+            match hub.set_status(&object, &FederatedStatus { shard: next.name(), ..object.status.clone() }).await {
                 Ok(_) => tracing::info!(object = %object.id, "passed to {next}"),
                 Err(error) if matches!(error.code(), Some(404 | 409)) => {}
                 Err(error) => tracing::warn!(object = %object.id, %error, "cannot pass it to {next}; trying again"),

@@ -67,8 +67,8 @@ impl HubWatcher {
     pub async fn follow_native_kinds(self) {
         let objects = ObjectList::all(&self.config.hub).into_iter().map(|source| {
             let concerns = if source.kind.is_namespaced() { Concerns::SameNamespace } else { Concerns::EveryObject };
-            let kind = source.kind.clone();
-            self.follow_objects(source, concerns, move |json| HubObject::decode(kind.clone(), json), |_| {})
+            let (kind, dialect) = (source.kind.clone(), &self.hub.dialect);
+            self.follow_objects(source, concerns, move |json| dialect.decode_object(&kind, json), |_| {})
         });
         future::join3(self.follow_members(), future::join_all(objects), self.follow_namespaces()).await;
     }

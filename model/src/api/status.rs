@@ -52,6 +52,18 @@ pub struct FederatedStatus {
     pub inventory: Vec<ResourceId>,
 }
 
+impl FederatedStatus {
+    /// Whether it is a whole status. Until the first results are in, there is at most an intent.
+    pub fn is_assessed(&self) -> bool {
+        self.summary.is_some()
+    }
+
+    /// Whether it has never said where copies may exist.
+    pub fn is_blank(&self) -> bool {
+        !self.is_assessed() && self.clusters.is_empty()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     /// Clusters that the placement selects.

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     api::{ClusterStatus, FederatedSpec, FederatedStatus},
+    dialect::{Dialect, Native},
     extension::Extension,
     failure::Failure,
     hub::{self, HubObject, Metadata},
@@ -112,7 +113,8 @@ pub fn decode(kind: &Arc<FederatedType>, json: &str) -> serde_json::Result<HubOb
 
 /// Reads an object of a native kind too.
 pub fn decode_any(kind: &ObjectKind, json: &str) -> serde_json::Result<HubObject> {
-    FederatedType::of(kind).map_or_else(|| HubObject::decode(kind.clone(), json), |kind| decode(&kind.into(), json))
+    FederatedType::of(kind)
+        .map_or_else(|| Native::default().decode_object(kind, json), |kind| decode(&kind.into(), json))
 }
 
 /// The intent of an object that only KubeFed has looked after.

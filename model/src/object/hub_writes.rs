@@ -1,6 +1,8 @@
-//! An object's one hub request at a time: the finalizer, then the intent, then statuses, and at last the finalizer again.
+//! An object's one hub request at a time: the finalizer and the intent, then statuses, and at last the finalizer again.
 
 use std::{sync::Arc, time::Instant};
+
+use serde_json::Value;
 
 use super::{Context, Effect, State, Stored, reporting::Turn};
 use crate::{
@@ -17,7 +19,8 @@ use crate::{
 #[derive(Debug)]
 pub enum Write {
     Reread,
-    AddFinalizer,
+    /// With the annotations that hold the first intent, if it can go along.
+    AddFinalizer(Option<Value>),
     /// One that work waits for, or that a restart must not lose.
     Status(Box<FederatedStatus>, Vec<Event>),
     /// A status that no work waits for.
@@ -160,10 +163,16 @@ impl<A: Clone> State<A> {
                 Some(Write::RemoveFinalizer(vec![Event::warning("Abandoned", message)]))
             }
             _ if let Some(failure) = object.spec.as_ref().err().or(too_large) => self.halt(failure, context),
-            _ if !object.has_finalizer() => Some(Write::AddFinalizer),
+            _ if !object.has_finalizer() => Some(Write::AddFinalizer(self.first_intent(context))),
             _ if self.stored == Stored::Overtaken => self.withdraw_ready(context, effects),
             _ => self.admit_seen_copies().or_else(|| self.next_status(context, effects)),
         }
+    }
+
+    /// The hub may have no room for an annotation, or a policy against it. So after a failure the finalizer goes alone.
+    fn first_intent(&self, context: &Context<'_>) -> Option<Value> {
+        let status = self.assess(context).filter(|_| !self.backoff.has_failed())?.first_intent(&self.object)?;
+        context.dialect.first_intent(&self.object, &status)
     }
 
     /// `None` if the status says this already.

@@ -11,7 +11,7 @@ use crate::{
     intent::Intent,
     order::{Report, Urgency},
     staggering::Outstanding,
-    status::{self, Inputs},
+    status::{self, Assessment, Inputs},
 };
 
 /// How many times `hub.status_delay` a report may wait if it only confirms the stored status.
@@ -71,25 +71,32 @@ impl<A: Clone> State<A> {
         }
     }
 
-    /// The write for a new status, if one is due.
-    pub(super) fn next_status(&mut self, context: &Context<'_>, effects: &mut Vec<Effect<A>>) -> Option<Write> {
-        let (Context { config, store, now, .. }, object) = (context, &*self.object);
-        let uncounted_until = store.lock().evictions.uncounted_until(now.instant);
+    /// The status that the plan and the reports call for.
+    pub(super) fn assess(&self, Context { config, store, now, .. }: &Context<'_>) -> Option<Assessment> {
+        let is_counted = store.lock().evictions.uncounted_until(now.instant).is_none();
         let losses = &|cluster: &_| store.lock().evictions.losses(cluster, &config.brake, now.wall);
         let mut next = status::assess(&Inputs {
-            generation: object.metadata.generation,
+            generation: self.object.metadata.generation,
             plan: self.plan.as_ref()?,
             fleet: &self.fleet.members,
-            stored: &object.status,
+            stored: &self.object.status,
             progress: &self.links.progress(),
-            brake: Brake { settings: &config.brake, object: &object.id, losses, is_counted: uncounted_until.is_none() },
+            brake: Brake { settings: &config.brake, object: &self.object.id, losses, is_counted },
             now: now.wall,
         });
         next.status.shard = config.hub.shard.name();
+        Some(next)
+    }
+
+    /// The write for a new status, if one is due.
+    pub(super) fn next_status(&mut self, context: &Context<'_>, effects: &mut Vec<Effect<A>>) -> Option<Write> {
+        let (Context { config, store, now, .. }, object) = (context, &*self.object);
+        let mut next = self.assess(context)?;
         next.events = context.dialect.status_events(object, &next.status, next.events);
         store.lock().evictions.record(&object.id, &next.status);
 
-        let evictions = &next.status.evictions;
+        let (evictions, uncounted_until) =
+            (&next.status.evictions, store.lock().evictions.uncounted_until(now.instant));
         // No grace ends while the losses are being counted.
         let graces = evictions.iter().filter_map(|eviction| eviction.grace_ends(&config.brake));
         let graces = graces.map(|end| now.instant_of(end).max(uncounted_until.unwrap_or(now.instant)));

@@ -6,7 +6,7 @@ use crate::{
     dialect::Native,
     identity::ObjectKind,
     plan::{Life, Planner, Situation},
-    testing::{at, config_map, fleet},
+    testing::{at, config_map, fleet, from_json},
 };
 
 /// An object for the cluster `a`, with a hub that does as it is told when the test says so.
@@ -25,8 +25,10 @@ impl Scene {
     fn new(start: Start) -> Self {
         let spec = json!({"placement": {"clusters": ["a"]}, "manifests": [config_map("x")]});
         let metadata = json!({"name": "web", "namespace": "shop", "generation": 1, "resourceVersion": "1"});
-        let object =
-            HubObject::decode(ObjectKind::Namespaced, &json!({"metadata": metadata, "spec": spec}).to_string());
+        let object = HubObject::decode(
+            ObjectKind::Namespaced,
+            &json!({"metadata": metadata, "spec": spec, "status": {"observedGeneration": -1}}).to_string(),
+        );
         let handles = [("a".into(), ClusterHandle { address: (), incarnation: Incarnation(1), outages: 0 })].into();
         let fleet = FleetView { members: fleet(), handles, unread: Unread::default(), version: 0 };
         let state = State::new(object.unwrap().into(), fleet.into(), Incarnation(2), start);
@@ -40,7 +42,7 @@ impl Scene {
         let mut config = Config::default();
         config.retry.rejected.0 *= 60;
         let (store, now) = (&self.store, at(self.second));
-        let context = Context { config: &config, dialect: &Native, store, is_connecting: false, now };
+        let context = Context { config: &config, dialect: &Native::default(), store, is_connecting: false, now };
         let plan = |state: &State<()>| {
             let (object, life) =
                 (&state.object, if state.object.is_deleting() { Life::Deleting } else { Life::Living });
@@ -77,7 +79,10 @@ impl Scene {
     fn hub_accepts(&mut self) -> String {
         let write = self.write.take().unwrap();
         let object = self.next_version(|object| match write {
-            Write::AddFinalizer => object.metadata.finalizers.push(FINALIZER.into()),
+            Write::AddFinalizer(annotations) => {
+                object.metadata.finalizers.push(FINALIZER.into());
+                crate::first_intent::restore(object, &json!({"metadata": {"annotations": annotations}}).to_string());
+            }
             Write::Status(status, _) | Write::Report(status, _) => object.status = *status,
             Write::Halt(conditions, _) => object.status.conditions = conditions,
             Write::Reread | Write::RemoveFinalizer(_) | Write::Dialect(_) => {}
@@ -94,7 +99,6 @@ impl Scene {
     fn ready() -> Self {
         let mut scene = Self::new(Start::Fresh);
         assert_eq!(scene.after(Event::InputsChanged), "AddFinalizer");
-        assert_eq!(scene.hub_accepts(), "Status");
         assert_eq!(scene.hub_accepts(), "+1-0");
         assert_eq!(scene.member_obeys(), "AskForTurn");
         assert_eq!(scene.after(Event::TurnGranted), "Report");
@@ -145,10 +149,25 @@ fn nothing_is_removed_unless_the_crd_is_known_to_stay() {
 fn no_order_goes_out_while_its_intent_may_not_be_stored() {
     let mut scene = Scene::new(Start::Fresh);
     scene.after(Event::InputsChanged);
-    assert_eq!(scene.hub_accepts(), "Status");
+    assert_eq!(scene.after(Event::Written(Err(refusal(422)))), "");
+    assert_eq!(scene.after(Event::InputsChanged), "AddFinalizer");
+    assert_eq!(scene.hub_accepts(), "Status", "the second try leaves the annotation out");
     assert_eq!(scene.after(Event::Written(Err(refusal(504)))), "");
     assert_eq!(scene.after(Event::InputsChanged), "Status");
     assert_eq!(scene.hub_accepts(), "+1-0");
+}
+
+#[test]
+fn a_first_intent_that_is_taken_off_the_object_goes_into_the_status() {
+    let mut scene = Scene::new(Start::Fresh);
+    scene.after(Event::InputsChanged);
+    assert_eq!(scene.hub_accepts(), "+1-0");
+    let replaced = scene.next_version(|object| {
+        let spec = json!({"placement": {"clusters": ["a"]}, "manifests": [config_map("y")]});
+        (object.spec, object.status) = (Ok(Arc::new(from_json(spec))), Default::default());
+    });
+    assert_eq!(scene.after(Event::Changed(replaced)), "+0-0 Status");
+    assert_eq!(scene.hub_accepts(), "+1-1");
 }
 
 #[test]

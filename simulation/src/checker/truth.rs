@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Removal;
 use crate::{
@@ -117,6 +117,18 @@ fn kind_named(name: &Value) -> Option<&'static Kind> {
     KINDS.into_iter().find(|kind| name == kind.name)
 }
 
+/// A status that has yet to be written is stood in for by an annotation, unless a tenant could have written that.
+fn first_status(kind: &'static Kind, object: &Value, installation: Installation) -> Option<Value> {
+    let first: Value =
+        serde_json::from_str(object["metadata"]["annotations"]["fleetsync.dev/first-intent"].as_str()?).ok()?;
+    let is_unwritten = object["status"]["summary"].is_null() && object["status"]["clusters"].is_null();
+    let is_tenants = installation.enforces_tenancy && kind == OBJECT;
+    let clusters =
+        items(&first["clusters"]).map(|name| json!({"name": name, "reached": true, "picked": first["picked"]}));
+    (is_unwritten && !is_tenants && first["uid"] == object["metadata"]["uid"])
+        .then(|| json!({"clusters": Value::from_iter(clusters), "inventory": first["inventory"]}))
+}
+
 /// Where a status says that copies may exist.
 fn intent(status: &Value) -> impl Iterator<Item = Place> {
     items(&status["clusters"]).filter(|entry| entry["reached"] == true).flat_map(|entry| {
@@ -135,7 +147,12 @@ impl Truth {
             // KubeFed's status has no room for the intent.
             let stored = object["metadata"]["annotations"]["fleetsync.dev/state"].as_str();
             let stored: Value = stored.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-            let status = if kind == FEDERATED_CONFIG_MAP { &stored["status"] } else { &object["status"] };
+            let first = first_status(kind, object, installation);
+            let status = if kind == FEDERATED_CONFIG_MAP {
+                &stored["status"]
+            } else {
+                first.as_ref().unwrap_or(&object["status"])
+            };
             if !object["metadata"]["finalizers"].is_null() {
                 truth.recorded.extend(intent(status).map(|place| (owner_name(kind, object), place)));
             }

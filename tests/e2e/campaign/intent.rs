@@ -8,7 +8,7 @@ use crate::support::*;
 /// For the native kinds.
 #[derive(Default)]
 pub struct Intents {
-    /// Each place that a status has ever named. A late write of a dead operator may outlive the entry.
+    /// Each place that an intent has ever named. A late write of a dead operator may outlive the entry.
     announced: BTreeSet<(String, String)>,
     pub copies_checked: usize,
     pub premature: Vec<Place>,
@@ -16,6 +16,11 @@ pub struct Intents {
 
 impl Intents {
     pub fn see_on_hub(&mut self, write: &Seen) {
+        let first = write.body["metadata"]["annotations"]["fleetsync.dev/first-intent"].as_str();
+        let first: Value = first.map(|text| serde_json::from_str(text).unwrap()).unwrap_or_default();
+        for member in first["clusters"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+            self.announced.extend(names(&first["inventory"]).into_iter().map(|name| (member.into(), name.into())));
+        }
         let status = &write.body["status"];
         let clusters = status["clusters"].as_array().into_iter().flatten();
         for member in clusters.filter(|entry| entry["reached"] == true).filter_map(|entry| entry["name"].as_str()) {
