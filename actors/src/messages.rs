@@ -24,6 +24,8 @@ pub type ObjectEvent = object::Event<Address<ClusterMessage>>;
 
 pub enum ObjectMessage {
     Event(ObjectEvent),
+    /// There is a new view of the fleet.
+    FleetPublished,
     Step,
     Drain,
 }
@@ -33,6 +35,7 @@ pub enum ObjectKey {
     Event(Discriminant<ObjectEvent>, Option<ClusterName>),
     /// By its order, so that a late answer to an earlier one cannot displace it.
     Report(ClusterName, u64),
+    FleetPublished,
     Step,
     Drain,
 }
@@ -51,6 +54,7 @@ impl KeyedMessage for ObjectMessage {
                 ObjectKey::Event(discriminant(event), Some(cluster.clone()))
             }
             Self::Event(event) => ObjectKey::Event(discriminant(event), None),
+            Self::FleetPublished => ObjectKey::FleetPublished,
             Self::Step => ObjectKey::Step,
             Self::Drain => ObjectKey::Drain,
         }

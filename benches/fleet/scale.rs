@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use axum::http::Method;
 use fleetsync::sandbox::{Cluster, Fleet};
 use serde_json::{Value, json};
 
@@ -109,6 +110,19 @@ impl Rig {
         }
         let longest = times.iter().max().map_or(f64::NAN, Duration::as_secs_f64);
         Ok((median(times), longest))
+    }
+
+    /// The operator's CPU time for a change of a label that no object reads: the mean of ten, with its idle work.
+    async fn relabel(&self) -> anyhow::Result<f64> {
+        let (before, path) = (self.operator.cpu_time()?, "/apis/fleetsync.dev/v1/memberclusters/member-0");
+        let mut member = self.hub()?.get(path).await?;
+        for round in 0..10 {
+            member["metadata"] = json!({"name": "member-0", "labels": {"group": "0", "rack": round.to_string()}});
+            plain::send(self.hub()?, Method::PATCH, path, &member).await?;
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            self.operator.until_passes(0).await?;
+        }
+        Ok((self.operator.cpu_time()? - before) / 10.0)
     }
 
     async fn restart(self, options: &Options) -> anyhow::Result<(Self, Restart)> {
@@ -217,6 +231,7 @@ pub async fn many(options: &Options, report: &mut Report) -> anyhow::Result<()> 
     let rig = Rig::start(Shape { objects: 50_000, members: 2, groups: 1, manifests }, options).await?;
     report.note("All 100,000 copies arrive", rig.fill().await?, "s");
     report.note("One edit, median", rig.latency(0, "edit", 10, everyone).await?.0 * 1e3, "ms");
+    report.check("Operator CPU for a label that no object reads", rig.relabel().await?, "s", 0.05);
     let (_, restart) = rig.restart(options).await?;
     report.note("First edit after a restart, from the process's start", restart.edit, "s");
     report.note("Full resync", restart.resync, "s");

@@ -98,3 +98,26 @@ fn bad_credentials_are_named_and_their_repair_needs_no_restart() {
         stage.until_ready(&stage.federate("web", spec(&["a"], [config_map("settings", "1")])).await).await;
     });
 }
+
+#[test]
+fn a_label_that_woke_no_object_counts_once_an_object_comes_to_read_it() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        stage.join("a").await;
+        let (operator, settings) = (stage.operator(""), config_map("settings", "1"));
+        let object = stage.federate("web", spec(&["a"], [settings.clone()])).await;
+        stage.until_ready(&object).await;
+        operator.idle_a_while("a").await;
+
+        let handled = async || operator.metric(r#"messages_total{actor="object""#).await;
+        let before = handled().await;
+        stage.hub().patch(&stage.member("a"), json!({"metadata": {"labels": {"rack": "7"}}})).await;
+        operator.idle_a_while("a").await;
+        assert!(before > 0.0 && handled().await == before);
+
+        let placement = json!({"clusters": null, "selector": {"matchLabels": {"rack": "7"}}});
+        stage.edit(&object, json!({"placement": placement, "manifests": [config_map("next", "1")]})).await;
+        stage.until_ready(&object).await;
+        assert_eq!(stage.on("a").get(&settings).await, Value::Null);
+    });
+}

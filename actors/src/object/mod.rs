@@ -38,6 +38,8 @@ pub struct ObjectServices {
     pub config: Arc<Config>,
     pub hub: Hub,
     pub store: Arc<Mutex<Store>>,
+    /// `None` until the members have been listed. An object that a change does not concern finds it here at its next step.
+    pub fleet: Mutex<Option<Arc<FleetView>>>,
     pub pacer: Pacer,
     pub priority: StatusWritePriority,
     pub hub_retries: Counter,
@@ -83,6 +85,7 @@ impl ObjectActor {
 
     /// The reconcile loop: read what the plan needs, plan, give the clusters their orders, and write to the hub.
     fn step(&mut self, context: &mut Context<Self>) {
+        self.follow_fleet(context);
         let Self { services, address, state, planning, timer, .. } = self;
         let (moment, mut host) = (services.context(), Host { services, address, timer, context });
         planning.prepare(state, &mut host);
@@ -91,6 +94,15 @@ impl ObjectActor {
         effects.extend(state.write_hub(leftovers, |state| planning.own_write(state, &host), &moment));
         self.carry_out(effects, context);
         self.turn = None;
+        // The Supervisor may have looked for standing orders before this step gave its own.
+        self.follow_fleet(context);
+    }
+
+    fn follow_fleet(&mut self, context: &mut Context<Self>) {
+        let latest = self.services.fleet.lock().clone();
+        if let Some(fleet) = latest.filter(|fleet| !Arc::ptr_eq(fleet, &self.state.fleet)) {
+            self.notify(ObjectEvent::FleetChanged(fleet), context);
+        }
     }
 
     fn notify(&mut self, event: ObjectEvent, context: &mut Context<Self>) {
@@ -210,6 +222,7 @@ impl Handler<ObjectMessage> for ObjectActor {
     fn handle(&mut self, message: ObjectMessage, context: &mut Context<Self>) {
         match message {
             ObjectMessage::Event(event) => self.notify(event, context),
+            ObjectMessage::FleetPublished => self.follow_fleet(context),
             ObjectMessage::Step if !self.draining => self.step(context),
             ObjectMessage::Step | ObjectMessage::Drain => {
                 self.draining = true;

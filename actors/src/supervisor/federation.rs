@@ -50,8 +50,6 @@ pub struct Federation {
     /// Objects that start in a later batch.
     pub deferred: VecDeque<ObjectId>,
     pub next_batch: Timer,
-    /// `None` until the members have been listed.
-    pub fleet: Option<Arc<FleetView>>,
     pub unlisted: Vec<ObjectList>,
     /// `None` until they have been listed, if tenancy needs them.
     pub namespaces: Option<Namespaces>,
@@ -90,12 +88,17 @@ impl Federation {
             objects: BTreeMap::new(),
             deferred: VecDeque::new(),
             next_batch: Timer::default(),
-            fleet: None,
+
             unread: Unread::default(),
             unread_notice: None,
             publication: Timer::default(),
             next_health_news: clock::instant(),
         }
+    }
+
+    /// `None` until the members have been listed.
+    pub fn fleet(&self) -> Option<Arc<FleetView>> {
+        self.object_services.fleet.lock().clone()
     }
 
     pub fn handle(&mut self, event: FederationEvent) {
@@ -123,7 +126,7 @@ impl Federation {
             FromMember(name, _, MemberNews::CopySeen(id)) => self.tell(&id, ObjectEvent::CopySeen(name)),
             ChildExited(id, incarnation, cause) => self.child_failed(id, incarnation, &cause),
             Rebuild(id) if self.restarting.contains_key(&id) => self.rebuild(&id),
-            PublishFleet if self.fleet.is_some() => self.publish_fleet(),
+            PublishFleet if self.fleet().is_some() => self.publish_fleet(),
             Rebuild(_) | PublishFleet => {}
             StartNextBatch => self.start_next_batch(),
         }

@@ -16,7 +16,7 @@ use super::{ChildId, Federation, FederationEvent, federation::PARKED};
 use crate::{
     clock,
     cluster::ClusterActor,
-    messages::{ClusterHandle, ClusterMessage, FleetView, ObjectEvent, ObjectMessage},
+    messages::{ClusterHandle, ClusterMessage, FleetView},
     metrics::MemberMeters,
     task::{self, Task},
 };
@@ -49,7 +49,7 @@ impl Federation {
             self.pin(record);
         }
         records.into_iter().for_each(|record| self.member_changed(record.into()));
-        if self.fleet.is_none() {
+        if self.fleet().is_none() {
             self.publish_fleet();
             self.start_waiting_objects();
         }
@@ -78,7 +78,7 @@ impl Federation {
         for record in outdated.map(|entry| entry.record.clone()).collect::<Vec<_>>() {
             self.member_changed(record);
         }
-        if is_first && self.fleet.is_some() {
+        if is_first && self.fleet().is_some() {
             self.publish_fleet();
             self.start_waiting_objects();
         }
@@ -208,9 +208,8 @@ impl Federation {
         }
         let pairs = u32::try_from(self.objects.len() * self.members.len()).unwrap_or(u32::MAX);
         self.next_health_news = clock::instant() + (PAUSE_PER_PAIR * pairs).min(LONGEST_PAUSE);
-        let view = self.fleet.insert(view.into());
-        for address in self.objects.values().filter_map(|entry| entry.address.as_ref()) {
-            address.send(ObjectMessage::Event(ObjectEvent::FleetChanged(view.clone())));
-        }
+        let view = Arc::new(view);
+        let before = self.object_services.fleet.lock().replace(view.clone());
+        self.tell_of_fleet(before.as_deref().and_then(|before| view.relabelled_since(before)).as_ref());
     }
 }

@@ -101,6 +101,7 @@ impl Supervisor {
             config: config.clone(),
             hub: hub.clone(),
             store: store.clone(),
+            fleet: Default::default(),
             pacer: self.limits.pacer.clone(),
             priority: StatusWritePriority::new(config.hub.concurrency),
             hub_retries: self.metrics.hub_retries.clone(),

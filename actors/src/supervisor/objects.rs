@@ -1,6 +1,11 @@
 //! The Supervisor's object children.
 
-use std::{collections::VecDeque, convert::identity, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    convert::identity,
+    sync::Arc,
+    time::Duration,
+};
 
 use fleetsync_model::{
     api::Eviction,
@@ -10,6 +15,7 @@ use fleetsync_model::{
     hub::HubObject,
     identity::ObjectId,
     object::{HubWatch, Start},
+    plan::may_read_label,
     shard::Duty,
     staggering::batch_size,
     status,
@@ -146,8 +152,24 @@ impl Federation {
         }
     }
 
+    /// `relabelled` has the keys of the members' labels that have changed, if nothing else has.
+    pub(super) fn tell_of_fleet(&self, relabelled: Option<&BTreeSet<&str>>) {
+        let is_concerned = |entry: &&Entry| match (relabelled, &entry.object.spec) {
+            (Some(keys), Ok(spec)) if entry.object.id.kind.is_native() => {
+                keys.iter().any(|key| may_read_label(spec, key))
+            }
+            _ => true,
+        };
+        let removers = Vec::from_iter(self.services.store.lock().freshness.removers().cloned());
+        let entries =
+            self.objects.values().filter(is_concerned).chain(removers.iter().filter_map(|id| self.objects.get(id)));
+        entries
+            .filter_map(|entry| entry.address.as_ref())
+            .for_each(|address| address.send(ObjectMessage::FleetPublished));
+    }
+
     pub(super) fn is_synced(&self) -> bool {
-        self.fleet.is_some() && self.namespaces.is_some() && self.unlisted.is_empty()
+        self.fleet().is_some() && self.namespaces.is_some() && self.unlisted.is_empty()
     }
 
     pub(super) fn start_waiting_objects(&mut self) {
@@ -184,7 +206,7 @@ impl Federation {
     }
 
     pub(super) fn start_object(&mut self, id: &ObjectId, start: Start) {
-        let fleet = self.fleet.clone().filter(|_| self.is_synced());
+        let fleet = self.fleet().filter(|_| self.is_synced());
         let Some((fleet, entry)) = fleet.zip(self.objects.get_mut(id).filter(|entry| entry.is_own)) else { return };
         let (services, object, child) =
             (self.object_services.clone(), entry.object.clone(), ChildId::Object(id.clone()));

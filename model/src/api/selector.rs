@@ -78,6 +78,10 @@ impl Selector {
         self.expressions().all(|expression| expression.matches(labels))
     }
 
+    pub fn names(&self, key: &str) -> bool {
+        self.match_labels.contains_key(key) || self.match_expressions.iter().any(|requirement| requirement.key == key)
+    }
+
     /// Says which term `labels` do not meet.
     pub fn first_miss(&self, labels: &BTreeMap<String, String>) -> Option<String> {
         let label = self

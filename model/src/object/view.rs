@@ -1,10 +1,13 @@
 //! What the Supervisor tells every object of the fleet.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use crate::{
     failure::Failure,
-    fleet::{Contact, Fleet},
+    fleet::{Contact, Facts, Fleet},
     identity::{ClusterName, Incarnation, ObjectId},
 };
 
@@ -22,6 +25,29 @@ impl<A> FleetView<A> {
     pub fn health_of(&self, name: &ClusterName) -> (Option<&Contact>, Option<(Incarnation, u64)>) {
         let handle = self.handles.get(name).map(|handle| (handle.incarnation, handle.outages));
         (self.members.get(name).map(|member| &member.contact), handle)
+    }
+
+    /// The keys of the labels that differ from `before` on some member. `None` if anything else differs too.
+    pub fn relabelled_since<'a>(&'a self, before: &'a Self) -> Option<BTreeSet<&'a str>> {
+        if self.unread != before.unread || !self.members.keys().eq(before.members.keys()) {
+            return None;
+        }
+        let mut keys = BTreeSet::new();
+        for ((name, now), was) in self.members.iter().zip(before.members.values()) {
+            if self.health_of(name) != before.health_of(name) {
+                return None;
+            }
+            let (now, was) = (&*now.facts, &*was.facts);
+            if now == was {
+                continue;
+            }
+            if (Facts { labels: was.labels.clone(), ..now.clone() }) != *was {
+                return None;
+            }
+            let all = now.labels.keys().chain(was.labels.keys());
+            keys.extend(all.filter(|key| now.labels.get(*key) != was.labels.get(*key)).map(String::as_str));
+        }
+        Some(keys)
     }
 }
 
@@ -57,5 +83,33 @@ impl fmt::Display for HubWatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}s", self.kind)?;
         self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::testing::{LOST, fleet, member};
+
+    #[test]
+    fn only_a_change_of_labels_alone_is_a_relabelling() {
+        let view =
+            |members| FleetView::<()> { members, handles: BTreeMap::new(), unread: Unread::default(), version: 0 };
+        let mut suspended = member("a", Some("test"), Contact::Ready);
+        Arc::make_mut(&mut suspended.1.facts).suspended = true;
+        for (changed, expected) in [
+            (member("a", Some("prod"), Contact::Ready), Some(vec![])),
+            (member("a", Some("test"), Contact::Ready), Some(vec!["env"])),
+            (member("a", None, Contact::Ready), Some(vec!["env"])),
+            (member("c", Some("test"), Contact::Ready), Some(vec!["env"])),
+            (member("a", Some("test"), LOST), None),
+            (member("d", None, Contact::Ready), None),
+            (suspended, None),
+        ] {
+            let (before, now) = (view(fleet()), view(fleet().into_iter().chain([changed.clone()]).collect()));
+            assert_eq!(now.relabelled_since(&before).map(Vec::from_iter), expected, "{changed:?}");
+        }
     }
 }

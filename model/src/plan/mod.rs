@@ -2,6 +2,7 @@
 
 mod checks;
 mod gates;
+mod labels;
 mod planner;
 mod renderings;
 mod schedule;
@@ -17,6 +18,7 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 
 pub use gates::await_dependencies;
+pub use labels::may_read_label;
 pub use planner::{Planner, Situation};
 pub use schedule::is_candidate;
 pub use staging::{Pin, Staging};

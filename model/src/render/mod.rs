@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 pub use manifest::{HubAddition, Resource, identify, wave_of};
 pub use {
     limits::{Meter, measure},
-    overrides::is_omitted,
+    overrides::{is_omitted, variables},
     variables::{expand_text, misspelt_variables},
 };
 

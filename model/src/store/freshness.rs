@@ -154,6 +154,11 @@ impl Freshness {
         orders.get(cluster).filter(|_| is_current)
     }
 
+    /// The objects with a standing order. It counts only while it was planned from the latest fleet.
+    pub fn removers(&self) -> impl Iterator<Item = &ObjectId> {
+        self.removals.keys()
+    }
+
     /// The order as it was last planned, current or not.
     pub fn last_order(&self, id: &ObjectId, cluster: &ClusterName) -> Option<&StandingOrder> {
         self.removals.get(id)?.orders.get(cluster)
