@@ -158,7 +158,7 @@ fn edit(rng: &mut Rng) -> Edit {
     let (listing, native) = (one(rng, &LISTING), one(rng, &NATIVE));
     let any = if rng.u8(..7) == 0 { Object::KubeFed } else { native };
     let (member, resource, tier) = (one(rng, &MEMBERS), one(rng, &SHARED), one(rng, &["a", "b"]));
-    match rng.u8(..42) {
+    match rng.u8(..45) {
         0..3 => Edit::Create(any),
         3..6 => Edit::Delete(any),
         6..7 => Edit::Place(any, Placement::All),
@@ -174,13 +174,14 @@ fn edit(rng: &mut Rng) -> Edit {
         29 => Edit::Suspend(native),
         30 => Edit::SuspendOn(native, member),
         31 => Edit::DependOnFirst(one(rng, &[Object::Second, Object::Selecting])),
-        32 => one(rng, &[Edit::Keep(listing, resource), Edit::Orphan(listing)]),
+        32 => Edit::Orphan(listing),
         33 => Edit::MoveToOtherShard(native),
         34 => Edit::ApproveHolds,
         35..38 => Edit::Relabel(member, tier),
         38 => Edit::SuspendMember(member),
         39 => Edit::ToggleTenant(member),
         40 => Edit::Join(member),
+        41..44 => Edit::Keep(listing, resource),
         _ => Edit::Leave { member, deletes_copies: rng.bool() },
     }
 }
