@@ -246,9 +246,14 @@ impl History {
         let mut steps = Vec::new();
         while steps.len() < STEPS {
             let (edit, fault) = (edit(rng), Action::Fault(fault(rng)));
-            match rng.u8(..6) {
-                0..3 => steps.push(Step::new(rng, Action::Edit(edit), &WAITS)),
-                3..5 => steps.push(Step::new(rng, fault, &WAITS)),
+            match rng.u8(..60) {
+                0..30 => steps.push(Step::new(rng, Action::Edit(edit), &WAITS)),
+                30..49 => steps.push(Step::new(rng, fault, &WAITS)),
+                // Long enough for a failover.
+                49 => {
+                    let outage = Action::Fault(Fault::Partition(one(rng, &MEMBERS), 140));
+                    steps.push(Step { action: outage, then_wait: Duration::from_secs(60) });
+                }
                 // A wrong delete takes a race like this one, which chance alone seldom brings about.
                 _ => {
                     let regret = Action::Edit(second_thought(rng, edit));
