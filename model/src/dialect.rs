@@ -42,7 +42,7 @@ pub trait Dialect: Send + Sync {
     fn status_write(&self, object: &HubObject, status: &FederatedStatus) -> HubWrite;
 
     /// The annotations that store the intent of a new object's `status`, if it can go with the finalizer.
-    fn first_intent(&self, _object: &HubObject, _status: &FederatedStatus) -> Option<Value> {
+    fn intent_annotations(&self, _object: &HubObject, _status: &FederatedStatus) -> Option<Value> {
         None
     }
 
@@ -115,9 +115,9 @@ impl Dialect for Native {
         Ok(object)
     }
 
-    fn first_intent(&self, object: &HubObject, status: &FederatedStatus) -> Option<Value> {
-        let text = first_intent::encode(object, status).filter(|_| self.trusts_annotations(&object.id.kind))?;
-        Some(json!({first_intent::ANNOTATION: text}))
+    fn intent_annotations(&self, object: &HubObject, status: &FederatedStatus) -> Option<Value> {
+        let text = first_intent::encode(status).filter(|_| self.trusts_annotations(&object.id.kind))?;
+        Some(json!({first_intent::annotation(object): text}))
     }
 
     fn status_write(&self, _: &HubObject, status: &FederatedStatus) -> HubWrite {

@@ -2,7 +2,9 @@
 //!
 //! It stands in for the status until one is written. From then on it means nothing.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::json;
 
 use crate::{
@@ -12,15 +14,16 @@ use crate::{
     render,
 };
 
-pub const ANNOTATION: &str = "fleetsync.dev/first-intent";
+/// It holds the UID. So a file that was exported from another object neither lends its intent nor fights over the key.
+pub fn annotation(object: &HubObject) -> String {
+    format!("fleetsync.dev/intent-{}", object.metadata.uid)
+}
 
 /// The annotation stays for good, and takes room from the user's own. A larger intent goes into the status.
 const MAX_BYTES: usize = 2048;
 
 #[derive(Serialize, Deserialize)]
 struct FirstIntent {
-    /// An object that was made from this one's YAML has its annotations, and not its copies.
-    uid: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     shard: Option<String>,
     clusters: Vec<ClusterName>,
@@ -39,10 +42,9 @@ fn is_within_reach(object: &HubObject, id: &ResourceId) -> bool {
 }
 
 /// The annotation's value for the intent of `status`. `None` if it names no cluster, or does not fit.
-pub fn encode(object: &HubObject, status: &FederatedStatus) -> Option<String> {
+pub fn encode(status: &FederatedStatus) -> Option<String> {
     let reached = || status.clusters.iter().filter(|entry| entry.reached);
     let intent = FirstIntent {
-        uid: object.metadata.uid.clone(),
         shard: status.shard.clone(),
         clusters: reached().map(|entry| entry.name.clone()).collect(),
         picked: reached().next()?.picked,
@@ -53,17 +55,23 @@ pub fn encode(object: &HubObject, status: &FederatedStatus) -> Option<String> {
 
 /// Fills in a status that has no intent of its own. `json` is the whole hub object.
 pub fn restore(object: &mut HubObject, json: &str) {
+    #[derive(Deserialize)]
+    struct Resource {
+        #[serde(default)]
+        status: BTreeMap<String, IgnoredAny>,
+    }
+
     let stored = || {
-        let text = crate::hub::annotation(json, ANNOTATION).filter(|text| text.len() <= MAX_BYTES)?;
+        let text = crate::hub::annotation(json, &annotation(object)).filter(|text| text.len() <= MAX_BYTES)?;
         let intent: FirstIntent = serde_json::from_str(&text).ok()?;
         let is_sound = intent.clusters.is_sorted_by(|a, b| a < b)
             && intent.inventory.is_sorted_by(|a, b| a < b)
             && intent.inventory.iter().all(|id| is_within_reach(object, id));
-        (intent.uid == object.metadata.uid && is_sound).then_some(intent)
+        // A status that cannot be read only looks blank.
+        let Resource { status } = serde_json::from_str(json).ok()?;
+        (is_sound && !status.contains_key("summary") && !status.contains_key("clusters")).then_some(intent)
     };
-    // A status that cannot be read looks blank, and may hold a later intent.
-    let is_blank = object.status.is_blank() && object.spec.is_ok();
-    if let Some(FirstIntent { shard, clusters, picked, inventory, .. }) = is_blank.then(stored).flatten() {
+    if let Some(FirstIntent { shard, clusters, picked, inventory }) = object.status.is_blank().then(stored).flatten() {
         let clusters = clusters.into_iter().map(|name| ClusterStatus { picked, ..ClusterStatus::reached(name) });
         (object.status.shard, object.status.clusters, object.status.inventory) = (shard, clusters.collect(), inventory);
     }
@@ -77,7 +85,7 @@ mod tests {
     use crate::{identity::ObjectKind, testing::from_json};
 
     fn read(uid: &str, annotation: &str, status: Value) -> HubObject {
-        let metadata = json!({"name": "web", "namespace": "shop", "uid": uid, "annotations": {ANNOTATION: annotation}});
+        let metadata = json!({"name": "web", "namespace": "shop", "uid": uid, "annotations": {"fleetsync.dev/intent-1": annotation}});
         let json = json!({"metadata": metadata, "spec": {"placement": {"all": true}}, "status": status}).to_string();
         let mut object = HubObject::decode(ObjectKind::Namespaced, &json).unwrap();
         restore(&mut object, &json);
@@ -95,7 +103,7 @@ mod tests {
     #[test]
     fn it_counts_only_for_its_own_object_and_until_there_is_a_status() {
         let stored = intent("shop", "web");
-        let text = encode(&read("1", "", json!({})), &stored).unwrap();
+        let text = encode(&stored).unwrap();
         assert_eq!(read("1", &text, json!({})).status, stored);
         let summary = json!({"selected": 0, "applied": 0, "available": 0, "failed": 0, "unreachable": 0});
         for (case, uid, status, counts) in [
@@ -111,16 +119,12 @@ mod tests {
 
     #[test]
     fn a_written_one_reaches_no_further_than_a_manifest() {
-        let new = read("1", "", json!({}));
-        let written = [intent("other", "web"), intent("shop", "../web")].map(|it| encode(&new, &it).unwrap());
-        for text in written.iter().map(String::as_str).chain([
-            "",
-            "{",
-            "[]",
-            r#"{"uid": "1", "clusters": ["a", "a"], "inventory": []}"#,
-        ]) {
+        let written = [intent("other", "web"), intent("shop", "../web")].map(|it| encode(&it).unwrap());
+        for text in
+            written.iter().map(String::as_str).chain(["", "{", "[]", r#"{"clusters": ["a", "a"], "inventory": []}"#])
+        {
             assert_eq!(read("1", text, json!({})).status, FederatedStatus::default(), "{text}");
         }
-        assert_eq!(encode(&new, &intent("shop", &"x".repeat(MAX_BYTES))), None);
+        assert_eq!(encode(&intent("shop", &"x".repeat(MAX_BYTES))), None);
     }
 }

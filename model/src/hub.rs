@@ -106,11 +106,14 @@ pub struct HubObject {
     /// An error if the spec or the status cannot be read. Nothing may then be done on its behalf.
     pub spec: Result<Arc<FederatedSpec>, Failure>,
     pub status: FederatedStatus,
+    /// Its first intent was taken off it. `status` has that from an earlier version, and the hub does not.
+    pub has_lost_intent: bool,
     /// What a foreign kind holds. Its `spec` above then has only its approvals.
     pub dialect: Extension,
 }
 
 impl HubObject {
+    /// Reads the spec and the status. `Dialect::decode_object` also reads an intent that is in an annotation.
     pub fn decode(kind: ObjectKind, json: &str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -139,7 +142,29 @@ impl HubObject {
         status.conditions.shrink_to_fit();
         status.clusters.shrink_to_fit();
         status.inventory.shrink_to_fit();
-        Ok(Self { id: metadata.object_id(kind), metadata, spec, status, dialect: Extension::default() })
+        Ok(Self {
+            id: metadata.object_id(kind),
+            metadata,
+            spec,
+            status,
+            has_lost_intent: false,
+            dialect: Extension::default(),
+        })
+    }
+
+    /// `kubectl replace` drops the annotation with the first intent, and copies may have been written under it.
+    pub fn keep_first_intent(this: &mut Arc<Self>, earlier: &Self) {
+        let known = &earlier.status;
+        if this.status.is_blank()
+            && !known.is_blank()
+            && !known.is_assessed()
+            && this.metadata.uid == earlier.metadata.uid
+        {
+            let Self { status, has_lost_intent, .. } = Arc::make_mut(this);
+            (status.shard, status.clusters, status.inventory) =
+                (known.shard.clone(), known.clusters.clone(), known.inventory.clone());
+            *has_lost_intent = true;
+        }
     }
 
     /// Most versions differ from the one before in their status alone, and the actors hold on to a spec.

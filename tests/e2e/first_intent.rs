@@ -2,8 +2,6 @@
 
 use crate::support::*;
 
-const ANNOTATION: &str = "fleetsync.dev/first-intent";
-
 fn is_status(seen: &Seen) -> bool {
     seen.is_write() && seen.uri.contains("/federatedobjects/") && seen.uri.contains("/status?")
 }
@@ -62,7 +60,7 @@ fn an_object_that_is_replaced_before_its_first_status_leaves_nothing_behind() {
         stage.kubectl(&["replace", "-f", &stage.file(&[&object])]).await.ok();
         hub.heal();
         let live = stage.until_ready(&object).await;
-        assert_eq!(live["metadata"]["annotations"][ANNOTATION], Value::Null);
+        assert_eq!(first_intents(&live).len(), 0);
         assert_eq!(stage.on("a").get(&old).await, Value::Null);
     });
 }
@@ -76,7 +74,23 @@ fn an_object_with_no_room_for_the_annotation_has_its_intent_in_the_status() {
         let object = with(object, json!({"metadata": {"annotations": {"filler": filler}}}));
         stage.hub().create(&object).await;
         let live = stage.until_ready(&object).await;
-        assert_eq!(live["metadata"]["annotations"][ANNOTATION], Value::Null);
+        assert_eq!(first_intents(&live).len(), 0);
         assert_eq!(names(&live["status"]["inventory"]), ["settings"]);
+    });
+}
+
+#[test]
+fn a_file_that_was_exported_with_the_annotation_applies_again_and_again() {
+    run(async {
+        let stage = Stage::shared().await;
+        let object = stage.federate("web", spec(&["a"], [config_map("settings", "1")])).await;
+        let annotations = stage.until_ready(&object).await["metadata"]["annotations"].take();
+        stage.remove(&object).await;
+        let exported =
+            with(stage.object("web", object["spec"].clone()), json!({"metadata": {"annotations": annotations}}));
+        for _ in 0..2 {
+            stage.kubectl_apply(&exported, &["--server-side"]).await.ok();
+            assert_eq!(first_intents(&stage.until_ready(&exported).await).len(), 2);
+        }
     });
 }

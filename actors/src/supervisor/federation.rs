@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
+    sync::{Arc, Weak},
     time::Instant,
 };
 
@@ -59,6 +59,8 @@ pub struct Federation {
     pub unread_notice: Option<Task<()>>,
     pub shard_transfers: shards::ShardTransfers,
     pub publication: Timer,
+    /// The views of the fleet that have been published. An object that sleeps holds on to the last that it saw.
+    pub views: Vec<Weak<FleetView>>,
     pub next_health_news: Instant,
 }
 
@@ -75,7 +77,6 @@ impl Federation {
         Self {
             tree: Tree::new(supervisor.arbiters.clone(), supervisor.settings.clone(), on_exit),
             metrics: supervisor.metrics.clone(),
-
             namespaces: (!services.config.tenancy.enforce).then(Namespaces::new),
             shard_transfers: shards::ShardTransfers::start(services.hub.clone(), services.config.clone()),
             address,
@@ -92,6 +93,7 @@ impl Federation {
             unread: Unread::default(),
             unread_notice: None,
             publication: Timer::default(),
+            views: Vec::new(),
             next_health_news: clock::instant(),
         }
     }

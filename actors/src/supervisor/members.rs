@@ -25,6 +25,9 @@ use crate::{
 const PAUSE_PER_PAIR: Duration = Duration::from_micros(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
+/// Past this, every object is woken to let go of its old view, which bounds their memory.
+const MAX_VIEWS: usize = 32;
+
 pub struct Entry {
     pub record: Arc<MemberRecord>,
     facts: Arc<Facts>,
@@ -210,6 +213,9 @@ impl Federation {
         self.next_health_news = clock::instant() + (PAUSE_PER_PAIR * pairs).min(LONGEST_PAUSE);
         let view = Arc::new(view);
         let before = self.object_services.fleet.lock().replace(view.clone());
+        self.views.retain(|view| view.strong_count() > 0);
+        self.views.push(Arc::downgrade(&view));
+        let before = before.filter(|_| self.views.len() <= MAX_VIEWS);
         self.tell_of_fleet(before.as_deref().and_then(|before| view.relabelled_since(before)).as_ref());
     }
 }

@@ -73,6 +73,7 @@ impl Federation {
         let id = object.id.clone();
         if let Some(entry) = self.objects.get(&id) {
             Arc::make_mut(&mut object).share_spec_with(&entry.object);
+            HubObject::keep_first_intent(&mut object, &entry.object);
         }
         let (child, duty) = (ChildId::Object(id.clone()), self.services.config.hub.shard.duty(&object));
         let is_own = duty == Duty::Run;

@@ -107,6 +107,7 @@ pub fn decode(kind: &Arc<FederatedType>, json: &str) -> serde_json::Result<HubOb
         metadata,
         spec: Ok(spec.into()),
         status: FederatedStatus { inventory, ..status },
+        has_lost_intent: false,
         dialect: Extension::new(object),
     })
 }

@@ -163,16 +163,18 @@ impl<A: Clone> State<A> {
                 Some(Write::RemoveFinalizer(vec![Event::warning("Abandoned", message)]))
             }
             _ if let Some(failure) = object.spec.as_ref().err().or(too_large) => self.halt(failure, context),
-            _ if !object.has_finalizer() => Some(Write::AddFinalizer(self.first_intent(context))),
+            _ if !object.has_finalizer() => Some(Write::AddFinalizer(self.intent_annotations(context))),
             _ if self.stored == Stored::Overtaken => self.withdraw_ready(context, effects),
             _ => self.admit_seen_copies().or_else(|| self.next_status(context, effects)),
         }
     }
 
     /// The hub may have no room for an annotation, or a policy against it. So after a failure the finalizer goes alone.
-    fn first_intent(&self, context: &Context<'_>) -> Option<Value> {
-        let status = self.assess(context).filter(|_| !self.backoff.has_failed())?.first_intent(&self.object)?;
-        context.dialect.first_intent(&self.object, &status)
+    fn intent_annotations(&self, context: &Context<'_>) -> Option<Value> {
+        let status = self.assess(context).filter(|_| !self.backoff.has_failed())?.bare_intent(&self.object)?;
+        // A member that is leaving has to wait for these copies.
+        context.store.lock().evictions.record(&self.object.id, &status);
+        context.dialect.intent_annotations(&self.object, &status)
     }
 
     /// `None` if the status says this already.

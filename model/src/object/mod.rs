@@ -130,8 +130,6 @@ pub struct State<A> {
     request: HubRequest,
     /// The intent of a status write whose outcome is not known yet.
     unsure_intent: Option<Intent>,
-    /// The annotation with the first intent has been taken off the object, so that intent is in memory alone.
-    has_lost_intent: bool,
     backoff: Backoff,
     reporting: Reporting,
 }
@@ -150,7 +148,7 @@ impl<A: Clone> State<A> {
             finalization: Finalization::Unchecked,
             request: HubRequest::Idle,
             unsure_intent: None,
-            has_lost_intent: false,
+
             backoff: Backoff::default(),
             reporting: Reporting::default(),
         }
@@ -253,12 +251,7 @@ impl<A: Clone> State<A> {
     }
 
     fn accept(&mut self, mut object: Arc<HubObject>) {
-        let known = &self.object.status;
-        self.has_lost_intent = object.status.is_blank() && !known.is_blank() && !known.is_assessed();
-        if self.has_lost_intent {
-            let status = &mut Arc::make_mut(&mut object).status;
-            (status.clusters, status.inventory) = (known.clusters.clone(), known.inventory.clone());
-        }
+        HubObject::keep_first_intent(&mut object, &self.object);
         let (old, new) = (&self.object.metadata, &object.metadata);
         if old.resource_version != new.resource_version {
             // A write names its version, so one whose outcome is unknown has landed by now or never will.
@@ -278,7 +271,7 @@ impl<A: Clone> State<A> {
 
     /// The intent that is sure to be on the hub.
     fn durable_intent(&self) -> Intent {
-        if !self.object.has_finalizer() || self.has_lost_intent {
+        if !self.object.has_finalizer() || self.object.has_lost_intent {
             return Intent::default();
         }
         let mut intent = Intent::of(&self.object.status);

@@ -118,7 +118,7 @@ impl<A: Clone> State<A> {
             return None;
         }
         if holds_up_work || next.is_urgent {
-            let status = next.first_intent(object).unwrap_or(next.status);
+            let status = next.bare_intent(object).unwrap_or(next.status);
             return Some(Write::Status(status.into(), next.events));
         }
         if !next.is_news

@@ -83,7 +83,9 @@ impl Scene {
                 object.metadata.finalizers.push(FINALIZER.into());
                 crate::first_intent::restore(object, &json!({"metadata": {"annotations": annotations}}).to_string());
             }
-            Write::Status(status, _) | Write::Report(status, _) => object.status = *status,
+            Write::Status(status, _) | Write::Report(status, _) => {
+                (object.status, object.has_lost_intent) = (*status, false)
+            }
             Write::Halt(conditions, _) => object.status.conditions = conditions,
             Write::Reread | Write::RemoveFinalizer(_) | Write::Dialect(_) => {}
         });
@@ -99,6 +101,7 @@ impl Scene {
     fn ready() -> Self {
         let mut scene = Self::new(Start::Fresh);
         assert_eq!(scene.after(Event::InputsChanged), "AddFinalizer");
+        assert!(scene.store.lock().evictions.is_reached(&"a".into()), "the member could leave without its copy");
         assert_eq!(scene.hub_accepts(), "+1-0");
         assert_eq!(scene.member_obeys(), "AskForTurn");
         assert_eq!(scene.after(Event::TurnGranted), "Report");

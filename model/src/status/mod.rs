@@ -73,7 +73,7 @@ pub struct Assessment {
 
 impl Assessment {
     /// For a new object, the status without what its first results are about to replace. It halves the hub's work for that write.
-    pub fn first_intent(&self, object: &HubObject) -> Option<FederatedStatus> {
+    pub fn bare_intent(&self, object: &HubObject) -> Option<FederatedStatus> {
         let is_new =
             object.status.observed_generation < 0 && object.status.conditions.is_empty() && object.id.kind.is_native();
         let FederatedStatus { clusters, inventory, shard, .. } = &self.status;

@@ -119,13 +119,13 @@ fn kind_named(name: &Value) -> Option<&'static Kind> {
 
 /// A status that has yet to be written is stood in for by an annotation, unless a tenant could have written that.
 fn first_status(kind: &'static Kind, object: &Value, installation: Installation) -> Option<Value> {
-    let first: Value =
-        serde_json::from_str(object["metadata"]["annotations"]["fleetsync.dev/first-intent"].as_str()?).ok()?;
+    let key = format!("fleetsync.dev/intent-{}", object["metadata"]["uid"].as_str()?);
+    let first: Value = serde_json::from_str(object["metadata"]["annotations"][key].as_str()?).ok()?;
     let is_unwritten = object["status"]["summary"].is_null() && object["status"]["clusters"].is_null();
     let is_tenants = installation.enforces_tenancy && kind == OBJECT;
     let clusters =
         items(&first["clusters"]).map(|name| json!({"name": name, "reached": true, "picked": first["picked"]}));
-    (is_unwritten && !is_tenants && first["uid"] == object["metadata"]["uid"])
+    (is_unwritten && !is_tenants)
         .then(|| json!({"clusters": Value::from_iter(clusters), "inventory": first["inventory"]}))
 }
 

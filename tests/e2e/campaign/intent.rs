@@ -16,8 +16,7 @@ pub struct Intents {
 
 impl Intents {
     pub fn see_on_hub(&mut self, write: &Seen) {
-        let first = write.body["metadata"]["annotations"]["fleetsync.dev/first-intent"].as_str();
-        let first: Value = first.map(|text| serde_json::from_str(text).unwrap()).unwrap_or_default();
+        let first = first_intents(&write.body).pop().unwrap_or_default();
         for member in first["clusters"].as_array().into_iter().flatten().filter_map(Value::as_str) {
             self.announced.extend(names(&first["inventory"]).into_iter().map(|name| (member.into(), name.into())));
         }

@@ -96,6 +96,13 @@ pub fn entry<'a>(object: &'a Value, cluster: &str) -> &'a Value {
     find(&object["status"]["clusters"], "name", cluster)
 }
 
+/// The annotations that hold an object's first intent.
+pub fn first_intents(object: &Value) -> Vec<Value> {
+    let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
+    let intents = annotations.filter(|(key, _)| key.starts_with("fleetsync.dev/intent-"));
+    intents.map(|(_, text)| serde_json::from_str(text.as_str().unwrap()).unwrap()).collect()
+}
+
 pub fn names(list: &Value) -> Vec<&str> {
     list.as_array().into_iter().flatten().filter_map(|item| item["name"].as_str()).collect()
 }
