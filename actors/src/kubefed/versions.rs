@@ -56,6 +56,7 @@ pub struct PropagatedVersions {
     not_before: Option<Instant>,
     backoff: Backoff,
     must_reread: bool,
+    times_listed: u32,
 }
 
 impl PropagatedVersions {
@@ -152,9 +153,13 @@ impl PropagatedVersions {
     }
 
     pub fn sync(&mut self, state: &State, host: &mut Host<'_>) {
+        if self.job.is_running() {
+            return;
+        }
+        self.must_reread |= std::mem::replace(&mut self.times_listed, state.times_listed) != state.times_listed;
         let (must_read, changes) =
             (self.records.is_empty() || self.must_reread, self.changes(state).unwrap_or_default());
-        let is_due = !self.job.is_running() && !state.object.is_deleting() && (must_read || !changes.is_empty());
+        let is_due = !state.object.is_deleting() && (must_read || !changes.is_empty());
         if !is_due || host.waits_until(self.not_before) {
             return;
         }

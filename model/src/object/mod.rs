@@ -120,6 +120,8 @@ pub struct State<A> {
     pub fleet: Arc<FleetView<A>>,
     /// `None` when what it was made from has changed, and at rest.
     pub plan: Option<Box<Plan>>,
+    /// After a list, what else was read from the hub may be from before a restore.
+    pub times_listed: u32,
     basis: Basis,
     stored: Stored,
     links: Links<A>,
@@ -141,6 +143,7 @@ impl<A: Clone> State<A> {
             object,
             fleet,
             plan: None,
+            times_listed: 0,
             basis: Basis::default(),
             stored: Stored::Unchecked,
             copies_seen: BTreeSet::new(),
@@ -167,7 +170,7 @@ impl<A: Clone> State<A> {
                 self.must_reread |=
                     is_back || is_older(&object.metadata.resource_version, &self.object.metadata.resource_version);
                 self.accept_if_newer(object);
-                self.plan = None;
+                (self.plan, self.times_listed) = (None, self.times_listed.wrapping_add(1));
             }
             Event::InputsChanged => self.plan = None,
             Event::CopySeen(cluster) => _ = self.copies_seen.insert(cluster),
@@ -243,9 +246,9 @@ impl<A: Clone> State<A> {
         self.object.has_finalizer() && !self.object.is_deleting() && !self.must_reread
     }
 
-    /// Ignores the echo of a version that one of our own writes has already replaced.
+    /// Ignores the echo of a version that one of our own writes has already replaced. One that is in doubt outranks none.
     fn accept_if_newer(&mut self, object: Arc<HubObject>) {
-        if !is_older(&object.metadata.resource_version, &self.object.metadata.resource_version) {
+        if self.must_reread || !is_older(&object.metadata.resource_version, &self.object.metadata.resource_version) {
             self.accept(object);
         }
     }

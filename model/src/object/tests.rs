@@ -174,6 +174,17 @@ fn a_first_intent_that_is_taken_off_the_object_goes_into_the_status() {
 }
 
 #[test]
+fn an_edit_to_a_restored_hub_is_not_taken_for_an_echo() {
+    let mut scene = Scene::ready();
+    let version = |scene: &Scene, version: &str| scene.next_version(|it| it.metadata.resource_version = version.into());
+    let (restored, edited) = (version(&scene, "2"), version(&scene, "3"));
+    assert_eq!(scene.after(Event::Listed(restored.clone())), "+0-0 Reread");
+    scene.after(Event::Changed(edited));
+    scene.after(Event::Written(Ok(restored)));
+    assert_eq!(scene.state.object.metadata.resource_version, "3");
+}
+
+#[test]
 fn a_rebuilt_actor_reads_its_object_before_anything_else() {
     let mut scene = Scene::new(Start::Rebuilt);
     assert_eq!(scene.after(Event::InputsChanged), "Reread");
