@@ -44,7 +44,7 @@ pub struct Link {
     pub late: BTreeMap<&'static str, Instant>,
     /// Watches that were open then are deaf.
     pub deafened: BTreeMap<&'static str, Instant>,
-    /// Watches that were open then are broken, as by a restart of the server.
+    /// Watches and requests that were open then are broken, as by a restart of the server.
     pub reset: Option<Instant>,
     /// Each with the number of writes that pass first.
     pub write_faults: Vec<(u8, WriteFault)>,
@@ -158,6 +158,9 @@ impl Network {
         let (opened, end) = (Instant::now(), Instant::now() + call.watch_timeout());
         let reply = self.deliver(server, (call, sender), fault, latency()).await?;
         sleep(latency()).await;
+        if self.link(server, |link| link.reset) > Some(opened) {
+            return Err(io::ErrorKind::ConnectionReset.into());
+        }
         Ok(match (fault, reply) {
             (Some(WriteFault::CrashAfter), _) => return process.crash().await,
             (Some(WriteFault::LostReply), _) => return pending().await,

@@ -197,7 +197,8 @@ impl Truth {
             .all(|it| it["cluster"] != cluster || !["Waiting", "Held"].iter().any(|state| it["state"] == *state));
         let standing = Standing {
             removal,
-            may_delete: !is_protected && !is_locked_out && is_released,
+            // Deleting an object has no grace.
+            may_delete: !is_protected && !is_locked_out && (is_released || is_deleting(object)),
             is_frozen: is_object_suspended && status["observedGeneration"] == object["metadata"]["generation"],
             is_eligible: is_matched
                 && !is_leaving
