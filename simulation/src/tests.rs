@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::{
     Campaign, Counterexample, History,
-    history::{Action, Edit, Fault, Installation, Object, Step},
+    history::{Action, Edit, Fault, Installation, Object, Placement, Step},
     run,
 };
 
@@ -65,4 +65,19 @@ fn a_member_that_is_resumed_as_an_heir_arrives_keeps_its_copy() {
         (Action::Edit(Edit::Delete(Object::First)), 3000),
         (Action::Edit(Edit::ToggleSource("r1")), 0),
     ]));
+}
+
+#[test]
+fn a_pick_outlasts_a_watch_that_has_missed_its_members_new_label() {
+    let steps = [
+        (Action::Edit(Edit::Place(Object::Picking, Placement::Named(0b0011))), 30_000),
+        (Action::Fault(Fault::DeafWatch("hub", "memberclusters")), 10),
+        (Action::Edit(Edit::Relabel("m0", "a")), 10),
+        (Action::Edit(Edit::Place(Object::Picking, Placement::Tier("a"))), 60_000),
+    ];
+    let outcome = run(&history(&steps)).unwrap();
+    let (_, race) = outcome.trace.split_once("DeafWatch").unwrap();
+    let (race, _) = race.split_once("all has converged").unwrap();
+    let deletes = |member| race.contains(&format!("{member} Delete /apis/apps/v1/namespaces/shop/deployments/picking"));
+    assert_eq!((outcome.violation, ["m0", "m1", "m2"].map(deletes)), (None, [false, false, true]));
 }

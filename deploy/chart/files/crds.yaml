@@ -1460,7 +1460,9 @@ spec:
                       description: The MemberCluster's name.
                       type: string
                     picked:
-                      description: Whether `placement.pick` has chosen this cluster.
+                      description: >-
+                        Whether `placement.pick` has chosen this cluster. One that stops matching stays
+                        picked until its copies have gone.
                       type: boolean
                     reached:
                       description: >-
@@ -1480,6 +1482,11 @@ spec:
                       description: The revision that was last applied here in full.
                       nullable: true
                       type: string
+                    standIn:
+                      description: >-
+                        Whether it was picked in place of such a cluster, which gets its pick back if
+                        it matches again by then.
+                      type: boolean
                     state:
                       description: One of Pending, Applied, Available, Failed, Unreachable, Removing and Suspended.
                       type: string
@@ -3106,7 +3113,9 @@ spec:
                       description: The MemberCluster's name.
                       type: string
                     picked:
-                      description: Whether `placement.pick` has chosen this cluster.
+                      description: >-
+                        Whether `placement.pick` has chosen this cluster. One that stops matching stays
+                        picked until its copies have gone.
                       type: boolean
                     reached:
                       description: >-
@@ -3126,6 +3135,11 @@ spec:
                       description: The revision that was last applied here in full.
                       nullable: true
                       type: string
+                    standIn:
+                      description: >-
+                        Whether it was picked in place of such a cluster, which gets its pick back if
+                        it matches again by then.
+                      type: boolean
                     state:
                       description: One of Pending, Applied, Available, Failed, Unreachable, Removing and Suspended.
                       type: string

@@ -93,8 +93,11 @@ pub struct ClusterStatus {
     pub inherited: bool,
     /// The revision that was last applied here in full.
     pub revision: Option<String>,
-    /// Whether `placement.pick` has chosen this cluster.
+    /// Whether `placement.pick` has chosen this cluster. One that stops matching stays picked until its copies have gone.
     pub picked: bool,
+    /// Whether it was picked in place of such a cluster, which gets its pick back if it matches again by then.
+    #[serde(rename = "standIn")]
+    pub stand_in: bool,
     /// Its share under `placement.divideReplicas`, over all workloads.
     pub replicas: Option<i64>,
     /// The values that `spec.feedback` asks for: text as it is, and anything else as JSON.
@@ -117,6 +120,7 @@ impl ClusterStatus {
             inherited: false,
             revision: None,
             picked: false,
+            stand_in: false,
             replicas: None,
             feedback: BTreeMap::new(),
             jobs: Vec::new(),

@@ -1,6 +1,11 @@
 //! `placement.pick` and `failover`: some of the matching clusters, chosen the same way every time.
 
-use std::{cmp::Reverse, collections::BTreeMap, fmt, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -15,6 +20,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Priority {
     Picked,
+    /// The cluster that it replaces may match again, or may only have seemed not to, to a watch that was behind.
+    StandIn,
     HasCopies,
     New,
     /// Picked, and down for longer than `failover.after`.
@@ -27,6 +34,8 @@ enum Priority {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ranking {
     pub is_picked: bool,
+    /// Picked while an earlier pick, which no longer matches, still has its copies.
+    pub is_stand_in: bool,
     claim: Priority,
     /// Its value of `spreadBy`, and how many picks that had when it was last considered.
     domain: Option<(String, usize)>,
@@ -38,6 +47,7 @@ impl fmt::Display for Ranking {
         f.write_str(if self.is_picked { "picked: " } else { "not picked, since others rank higher: " })?;
         f.write_str(match self.claim {
             Priority::Picked => "it was picked before",
+            Priority::StandIn => "it was picked in place of one that had stopped matching",
             Priority::HasCopies => "it still has copies",
             Priority::New => "it is a new candidate",
             Priority::Failed => "it has been down for longer than failover.after",
@@ -98,6 +108,7 @@ pub fn pick(
             let (was_picked, reached) = stored.get(name).map_or((false, false), |entry| (entry.picked, entry.reached));
             let claim = match outages {
                 Some(outages) if was_picked && outages.has_failed(member) => Priority::Failed,
+                _ if was_picked && stored.get(name).is_some_and(|entry| entry.stand_in) => Priority::StandIn,
                 _ if was_picked => Priority::Picked,
                 Some(_) if member.contact != Contact::Ready => Priority::NotReady,
                 _ if reached => Priority::HasCopies,
@@ -106,15 +117,17 @@ pub fn pick(
             let preferred = rule.prefer.iter().filter(|preference| preference.selector.matches(labels));
             let preference = preferred.fold(0, |sum: i32, preference| sum.saturating_add(preference.weight));
             let domain = rule.spread_by.as_ref().and_then(|key| Some((labels.get(key)?.clone(), 0)));
-            (name, lot(object, name), Ranking { is_picked: false, claim, domain, preference })
+            (name, lot(object, name), Ranking { is_picked: false, is_stand_in: false, claim, domain, preference })
         })
         .collect();
+    let names = BTreeSet::from_iter(candidates.iter().map(|member| &member.facts.name));
+    let has_lapsed_pick = stored.values().any(|entry| entry.picked && entry.reached && !names.contains(&entry.name));
     for _ in 0..usize::try_from(rule.count).unwrap_or(0) {
         let best = ranked.iter_mut().filter(|(.., ranking)| !ranking.is_picked).min_by_key(|(_, lot, ranking)| {
             (ranking.claim, ranking.domain.as_ref().map(|(_, picks)| *picks), Reverse(ranking.preference), *lot)
         });
         let Some((.., best)) = best else { break };
-        best.is_picked = true;
+        (best.is_picked, best.is_stand_in) = (true, has_lapsed_pick && best.claim != Priority::Picked);
         let Some((taken, _)) = best.domain.clone() else { continue };
         let waiting = ranked.iter_mut().filter(|(.., ranking)| !ranking.is_picked);
         for (_, picks) in
@@ -152,6 +165,24 @@ mod tests {
         assert_eq!(picks(spread.clone(), &fleet.each_ref(), "a", None), "ac");
         assert_eq!(picks(spread, &fleet.each_ref(), "ab", None), "ab");
         assert_eq!(picks(preferring, &fleet.each_ref(), "bc", None), "bc");
+    }
+
+    #[test]
+    fn a_stand_in_yields_to_the_pick_that_it_replaced_and_no_other_does() {
+        let fleet = ["a", "b", "c"].map(|name| member(name, None, Contact::Ready).1);
+        let entry = |name, stand_in| {
+            from_json(json!({"name": name, "state": "Applied", "reached": true, "picked": true, "standIn": stand_in}))
+        };
+        let rank =
+            |members: &[&Member], stored: &[_]| pick(&web(), &from_json(json!({"count": 2})), members, stored, None);
+        for [lapsed, kept, new] in [["a", "b", "c"], ["b", "c", "a"], ["c", "a", "b"]] {
+            let matching = Vec::from_iter(fleet.iter().filter(|member| member.facts.name.as_str() != lapsed));
+            let without = rank(&matching, &[entry(lapsed, false), entry(kept, false)]);
+            assert_eq!([kept, new].map(|name| without[name].is_stand_in), [false, true]);
+            assert!(!rank(&matching, &[entry(kept, false), entry(new, true)])[new].is_stand_in);
+            let undone = rank(&fleet.each_ref(), &[entry(lapsed, false), entry(kept, false), entry(new, true)]);
+            assert_eq!([lapsed, kept, new].map(|name| undone[name].is_picked), [true, true, false]);
+        }
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub use staging::{Pin, Staging};
 pub use warnings::{Warning, WarningReason};
 
 use crate::{
-    api::{Cause, DeletionPolicy, EvictionState, FederatedStatus, Mode, Phase, Target},
+    api::{Cause, ClusterStatus, DeletionPolicy, EvictionState, FederatedStatus, Mode, Phase, Target},
     config,
     failure::{Failure, Reason},
     fleet::Facts,
@@ -189,6 +189,16 @@ impl Plan {
 
     pub fn is_picked(&self, cluster: &ClusterName) -> bool {
         self.rankings.get(cluster).is_some_and(|ranking| ranking.is_picked)
+    }
+
+    pub fn is_stand_in(&self, cluster: &ClusterName) -> bool {
+        self.rankings.get(cluster).is_some_and(|ranking| ranking.is_stand_in)
+    }
+
+    /// A cluster that has stopped matching keeps its pick for as long as it has copies, so that an undo saves them.
+    pub fn has_pick(&self, cluster: &ClusterName, before: Option<&ClusterStatus>) -> bool {
+        let has_stopped_matching = !self.rankings.contains_key(cluster) && !self.selected.contains_key(cluster);
+        self.is_picked(cluster) || (has_stopped_matching && before.is_some_and(|entry| entry.picked))
     }
 
     /// What is wrong with the spec itself.

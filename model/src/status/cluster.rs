@@ -125,7 +125,8 @@ pub fn assess(
             Progress::Reported(report) => report.jobs.clone(),
             Progress::Awaited | Progress::Resumed => before.map(|entry| entry.jobs.clone()).unwrap_or_default(),
         },
-        picked: inputs.plan.is_picked(name),
+        picked: inputs.plan.has_pick(name, before),
+        stand_in: inputs.plan.is_stand_in(name),
         replicas: inputs.plan.replicas.get(name).copied(),
         feedback: match progress {
             _ if !inputs.plan.policy.observation.has_feedback() => Default::default(),
@@ -185,8 +186,9 @@ fn carry(
     let same_work = stored.observed_generation == inputs.generation
         && inputs.plan.has_content_of(stored)
         && entry.reached == reached
+        && entry.stand_in == inputs.plan.is_stand_in(&entry.name)
         && (entry.picked, entry.replicas.as_ref())
-            == (inputs.plan.is_picked(&entry.name), inputs.plan.replicas.get(&entry.name))
+            == (inputs.plan.has_pick(&entry.name, Some(entry)), inputs.plan.replicas.get(&entry.name))
         && braked.is_some_and(|failure| failure.reason == Reason::RemovalHeld)
             == (entry.reason == Some(Reason::RemovalHeld.to_string()))
         && (entry.state == ClusterState::Removing) != selected;

@@ -41,7 +41,11 @@ impl Checker {
             self.count(Milestone::RemovalHeld);
         }
         let owner = owner_name(target.kind, after);
-        for member in picks(before).filter(|member| picks(after).all(|still| still != *member)) {
+        // A stand-in yields to a member that matches again before its copies have gone.
+        let is_stand_in =
+            |member| items(&before["status"]["clusters"]).any(|it| it["name"] == member && it["standIn"] == true);
+        for member in picks(before).filter(|member| !is_stand_in(*member) && picks(after).all(|still| still != *member))
+        {
             self.check_lost_pick(&owner, member);
         }
         if is_ready(after) && [OBJECT, CLUSTER_OBJECT].contains(&target.kind) {
