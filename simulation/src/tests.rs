@@ -81,3 +81,13 @@ fn a_pick_outlasts_a_watch_that_has_missed_its_members_new_label() {
     let deletes = |member| race.contains(&format!("{member} Delete /apis/apps/v1/namespaces/shop/deployments/picking"));
     assert_eq!((outcome.violation, ["m0", "m1", "m2"].map(deletes)), (None, [false, false, true]));
 }
+
+#[test]
+fn a_stand_in_that_stops_matching_returns_as_a_stand_in() {
+    let place = |placement, wait| (Action::Edit(Edit::Place(Object::Picking, placement)), wait);
+    assert_passes(history(&[
+        place(Placement::Named(0b0011), 1000),
+        place(Placement::Tier("b"), 500),
+        place(Placement::All, 50),
+    ]));
+}

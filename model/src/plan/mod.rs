@@ -191,14 +191,15 @@ impl Plan {
         self.rankings.get(cluster).is_some_and(|ranking| ranking.is_picked)
     }
 
-    pub fn is_stand_in(&self, cluster: &ClusterName) -> bool {
-        self.rankings.get(cluster).is_some_and(|ranking| ranking.is_stand_in)
-    }
-
-    /// A cluster that has stopped matching keeps its pick for as long as it has copies, so that an undo saves them.
-    pub fn has_pick(&self, cluster: &ClusterName, before: Option<&ClusterStatus>) -> bool {
-        let has_stopped_matching = !self.rankings.contains_key(cluster) && !self.selected.contains_key(cluster);
-        self.is_picked(cluster) || (has_stopped_matching && before.is_some_and(|entry| entry.picked))
+    /// Whether the cluster has a pick, and whether as a stand-in.
+    ///
+    /// One that has stopped matching stays as it was `before` for as long as it has copies, so that an undo saves them.
+    pub fn pick_of(&self, cluster: &ClusterName, before: Option<&ClusterStatus>) -> (bool, bool) {
+        match (self.rankings.get(cluster), before) {
+            (Some(ranking), _) => (ranking.is_picked, ranking.is_stand_in),
+            (None, Some(entry)) if !self.selected.contains_key(cluster) => (entry.picked, entry.stand_in),
+            (None, _) => (false, false),
+        }
     }
 
     /// What is wrong with the spec itself.

@@ -115,6 +115,7 @@ pub fn assess(
     }
     failures.sort_by_key(|failure| (failure.reason.class(), failure.reason));
 
+    let (picked, stand_in) = inputs.plan.pick_of(name, before);
     let entry = ClusterStatus {
         name: name.clone(),
         state: if aim == Aim::Evacuate { ClusterState::Removing } else { state(failures.first()) },
@@ -125,8 +126,8 @@ pub fn assess(
             Progress::Reported(report) => report.jobs.clone(),
             Progress::Awaited | Progress::Resumed => before.map(|entry| entry.jobs.clone()).unwrap_or_default(),
         },
-        picked: inputs.plan.has_pick(name, before),
-        stand_in: inputs.plan.is_stand_in(name),
+        picked,
+        stand_in,
         replicas: inputs.plan.replicas.get(name).copied(),
         feedback: match progress {
             _ if !inputs.plan.policy.observation.has_feedback() => Default::default(),
@@ -186,9 +187,8 @@ fn carry(
     let same_work = stored.observed_generation == inputs.generation
         && inputs.plan.has_content_of(stored)
         && entry.reached == reached
-        && entry.stand_in == inputs.plan.is_stand_in(&entry.name)
-        && (entry.picked, entry.replicas.as_ref())
-            == (inputs.plan.has_pick(&entry.name, Some(entry)), inputs.plan.replicas.get(&entry.name))
+        && (entry.picked, entry.stand_in) == inputs.plan.pick_of(&entry.name, Some(entry))
+        && entry.replicas.as_ref() == inputs.plan.replicas.get(&entry.name)
         && braked.is_some_and(|failure| failure.reason == Reason::RemovalHeld)
             == (entry.reason == Some(Reason::RemovalHeld.to_string()))
         && (entry.state == ClusterState::Removing) != selected;
