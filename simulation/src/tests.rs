@@ -91,3 +91,10 @@ fn a_stand_in_that_stops_matching_returns_as_a_stand_in() {
         place(Placement::All, 50),
     ]));
 }
+
+#[test]
+fn a_manifest_that_is_put_back_while_the_hub_refuses_its_list_keeps_its_copies() {
+    let toggle = Action::Edit(Edit::Toggle(Object::First, "r0"));
+    let refusal = Action::Fault(Fault::Unreadable("hub", "federatedobjects", 25));
+    assert_passes(history(&[(toggle, 50), (refusal, 10), (toggle, 30_000)]));
+}
