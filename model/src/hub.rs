@@ -97,6 +97,16 @@ pub(crate) fn decode<T: DeserializeOwned>(field: &str, raw: Option<&RawValue>) -
     })
 }
 
+/// What the hub holds of a [`HubObject`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Record {
+    Whole,
+    /// Its status has an intent from an earlier version, which the hub does not.
+    LacksIntent,
+    /// It is a [tombstone](crate::tombstone).
+    Gone,
+}
+
 /// A federated object of any kind.
 #[derive(Clone, Debug, AsRef)]
 pub struct HubObject {
@@ -106,8 +116,7 @@ pub struct HubObject {
     /// An error if the spec or the status cannot be read. Nothing may then be done on its behalf.
     pub spec: Result<Arc<FederatedSpec>, Failure>,
     pub status: FederatedStatus,
-    /// Its first intent was taken off it. `status` has that from an earlier version, and the hub does not.
-    pub has_lost_intent: bool,
+    pub record: Record,
     /// What a foreign kind holds. Its `spec` above then has only its approvals.
     pub dialect: Extension,
 }
@@ -147,7 +156,7 @@ impl HubObject {
             metadata,
             spec,
             status,
-            has_lost_intent: false,
+            record: Record::Whole,
             dialect: Extension::default(),
         })
     }
@@ -156,14 +165,15 @@ impl HubObject {
     pub fn keep_first_intent(this: &mut Arc<Self>, earlier: &Self) {
         let known = &earlier.status;
         if this.status.is_blank()
+            && this.record != Record::Gone
             && !known.is_blank()
             && !known.is_assessed()
             && this.metadata.uid == earlier.metadata.uid
         {
-            let Self { status, has_lost_intent, .. } = Arc::make_mut(this);
+            let Self { status, record, .. } = Arc::make_mut(this);
             (status.shard, status.clusters, status.inventory) =
                 (known.shard.clone(), known.clusters.clone(), known.inventory.clone());
-            *has_lost_intent = true;
+            *record = Record::LacksIntent;
         }
     }
 

@@ -82,6 +82,8 @@ pub mod store;
 #[doc(hidden)]
 pub mod tenancy;
 #[doc(hidden)]
+pub mod tombstone;
+#[doc(hidden)]
 pub mod view;
 
 mod first_intent;

@@ -1,5 +1,9 @@
 //! Deletion that ends, and leaves nothing unaccounted for.
 
+use std::collections::BTreeSet;
+
+use tokio::sync::watch;
+
 use crate::support::*;
 
 #[test]
@@ -236,8 +240,48 @@ fn creating_and_deleting_in_quick_succession_leaves_nothing() {
         assert!(rounds_that_wrote >= 10);
         let ours = format!("/api/v1/namespaces/{}/configmaps?labelSelector=fleetsync.dev/hub", stage.namespace);
         for member in ["a", "b"] {
-            assert_eq!(stage.on(member).cluster.get(&ours).await.unwrap()["items"], json!([]));
+            // A delete that overtakes the finalizer ends before the copies have gone.
+            let copies = async || stage.on(member).cluster.get(&ours).await.unwrap()["items"].take();
+            until("no copy", copies, |copies| *copies == json!([])).await;
         }
+    });
+}
+
+#[test]
+fn a_delete_that_overtakes_the_finalizer_leaves_nothing_even_if_the_name_returns() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (a, relay) = (stage.on("a"), stage.join_behind_relay("a").await);
+        let (asked, released) = (watch::Sender::new(BTreeSet::new()), watch::Sender::new(false));
+        let (tell, release) = (asked.clone(), released.subscribe());
+        let hold = move |request: Value| {
+            let (is_dry_run, mut release) = (request["dryRun"] == true, release.clone());
+            tell.send_modify(|all| _ = all.insert((request["name"].to_string(), is_dry_run)));
+            async move { drop(release.wait_for(|&is_released| is_released || is_dry_run).await) }
+        };
+        let _webhook = Webhook::on_delete(stage.hub(), "federatedobjects", hold).await;
+        let federate = async |name, copy| stage.federate(name, spec(&["a"], [config_map(copy, "1")])).await;
+        let objects = [federate("gone", "first").await, federate("returns", "second").await];
+        let dry_run = ["delete", "fo", "gone", "--dry-run=server", "-n", &stage.namespace];
+        let is_in_force = async || stage.kubectl(&dry_run).await.success && !asked.borrow().is_empty();
+        until("the webhook", is_in_force, |&is_so| is_so).await;
+
+        let operate = async {
+            until("the deletes", async || asked.borrow().len(), |&count| count == 3).await;
+            let operator = stage.operator("");
+            a.until_holds(&config_map("first", "1")).await;
+            a.until_holds(&config_map("second", "1")).await;
+            relay.on(|seen| seen.method == "DELETE", Action::Answer(500));
+            released.send_replace(true);
+            operator
+        };
+        let (_operator, ..) = tokio::join!(operate, stage.remove(&objects[0]), stage.remove(&objects[1]));
+        let successor = federate("returns", "third").await;
+        a.until_holds(&config_map("third", "1")).await;
+        relay.heal();
+        a.until_gone(&config_map("first", "1")).await;
+        a.until_gone(&config_map("second", "1")).await;
+        stage.hub().until(&successor, |live| names(&live["status"]["inventory"]) == ["third"]).await;
     });
 }
 

@@ -3,14 +3,10 @@
 mod apply;
 mod cache;
 mod concurrency;
-
 mod examine;
-
 mod health;
 mod informers;
-
 mod interner;
-
 mod namespaces;
 mod pass;
 mod permit;

@@ -98,7 +98,6 @@ impl Confirmer {
         flush: impl AsyncFn(),
     ) {
         let queueing = Duration::from_secs(config.members.concurrency.get().into()) / config.members.qps.get();
-
         loop {
             self.asked.notified().await;
             let (read_at, waiting) = (clock::instant(), std::mem::take(&mut *self.waiting.lock()));

@@ -134,6 +134,7 @@ impl ObjectActor {
                         },
                     ));
                 }
+                Effect::End => context.stop(),
                 Effect::Step => self.address.send(ObjectMessage::Step),
                 Effect::StepAt(due) => self.timer.fire_by(due, &self.address, ObjectMessage::Step),
                 Effect::Retrying(error, due) => {

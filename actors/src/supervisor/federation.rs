@@ -89,7 +89,6 @@ impl Federation {
             objects: BTreeMap::new(),
             deferred: VecDeque::new(),
             next_batch: Timer::default(),
-
             unread: Unread::default(),
             unread_notice: None,
             publication: Timer::default(),
@@ -111,7 +110,7 @@ impl Federation {
             MemberDeleted(name) => self.member_deleted(&name),
             ObjectsListed(source, objects) => self.objects_listed(&source, objects),
             ObjectChanged(object) => self.object_changed(object, ObjectEvent::Changed),
-            ObjectDeleted(id) => self.object_deleted(&id),
+            ObjectDeleted(last) => self.object_deleted(&last),
             Readability(list, failure) => self.readability_changed(list, failure),
             NamespacesChanged(namespaces) => self.namespaces_changed(namespaces),
             Replan(namespace) => self.replan_namespace(&namespace),
@@ -126,6 +125,7 @@ impl Federation {
             }
             FromMember(name, from, MemberNews::Leaving) => self.member_leaving(&name, from),
             FromMember(name, _, MemberNews::CopySeen(id)) => self.tell(&id, ObjectEvent::CopySeen(name)),
+            ChildExited(ChildId::Object(id), _, Cause::Stopped) if self.is_tombstone(&id) => self.forget_object(&id),
             ChildExited(id, incarnation, cause) => self.child_failed(id, incarnation, &cause),
             Rebuild(id) if self.restarting.contains_key(&id) => self.rebuild(&id),
             PublishFleet if self.fleet().is_some() => self.publish_fleet(),

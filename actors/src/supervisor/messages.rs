@@ -51,7 +51,8 @@ pub enum FederationEvent {
     MemberDeleted(ClusterName),
     ObjectsListed(ObjectList, Vec<HubObject>),
     ObjectChanged(Arc<HubObject>),
-    ObjectDeleted(ObjectId),
+    /// As it was last stored.
+    ObjectDeleted(Arc<HubObject>),
     /// The named list keeps being refused, or with `None` works again.
     Readability(HubWatch, Option<Failure>),
     NamespacesChanged(Namespaces),
@@ -79,6 +80,8 @@ pub enum Subject {
     Sole(Discriminant<FederationEvent>),
     Objects(ObjectList),
     Record(ChildId),
+    /// By UID, so that a new object of the same name cannot displace it.
+    Deletion(String),
     Readability(HubWatch),
     Namespace(Arc<str>),
     Credential(CredentialWatch, Option<String>),
@@ -112,7 +115,7 @@ impl FederationEvent {
             Self::MemberDeleted(name) => Subject::Record(ChildId::Cluster(name.clone())),
             Self::ObjectsListed(source, _) => Subject::Objects(source.clone()),
             Self::ObjectChanged(object) => Subject::Record(ChildId::Object(object.id.clone())),
-            Self::ObjectDeleted(id) => Subject::Record(ChildId::Object(id.clone())),
+            Self::ObjectDeleted(last) => Subject::Deletion(last.metadata.uid.clone()),
             Self::Readability(list, _) => Subject::Readability(list.clone()),
             Self::Replan(namespace) => Subject::Namespace(namespace.clone()),
             Self::CredentialsListed(watched, _) => Subject::Credential(watched.clone(), None),

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeSet, VecDeque},
     convert::identity,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use fleetsync_model::{
@@ -12,13 +12,13 @@ use fleetsync_model::{
     collections::HashSet,
     conditions,
     failure::{Failure, Reason},
-    hub::HubObject,
+    hub::{HubObject, Record},
     identity::ObjectId,
     object::{HubWatch, Start},
     plan::may_read_label,
     shard::Duty,
     staggering::batch_size,
-    status,
+    status, tombstone,
 };
 use futures::{StreamExt, stream};
 use tracing::Instrument;
@@ -40,6 +40,8 @@ pub struct Entry {
     pub address: Option<Address<ObjectMessage>>,
     /// Whether this shard works on it. The others' objects are followed for the store.
     pub is_own: bool,
+    /// When it got the finalizer, if that was seen.
+    guarded_since: Option<Instant>,
 }
 
 impl Entry {
@@ -55,9 +57,9 @@ impl Entry {
 impl Federation {
     pub(super) fn objects_listed(&mut self, source: &ObjectList, objects: Vec<HubObject>) {
         let listed: HashSet<_> = objects.iter().map(|object| &object.id).collect();
-        let gone: Vec<_> =
-            self.objects.keys().filter(|id| source.covers(id) && !listed.contains(id)).cloned().collect();
-        gone.iter().for_each(|id| self.object_deleted(id));
+        let is_gone = |id: &&ObjectId| source.covers(id) && !listed.contains(id) && !self.is_tombstone(id);
+        let gone: Vec<_> = self.objects.keys().filter(is_gone).cloned().collect();
+        gone.iter().for_each(|id| self.forget_object(id));
         for object in objects {
             // The hub may have been restored, so nothing is removed until the actor has planned from this.
             if self.objects.contains_key(&object.id) {
@@ -74,16 +76,19 @@ impl Federation {
         if let Some(entry) = self.objects.get(&id) {
             Arc::make_mut(&mut object).share_spec_with(&entry.object);
             HubObject::keep_first_intent(&mut object, &entry.object);
+            if entry.object.record == Record::Gone {
+                tombstone::bequeath(&entry.object, Arc::make_mut(&mut object));
+            }
         }
         let (child, duty) = (ChildId::Object(id.clone()), self.services.config.hub.shard.duty(&object));
         let is_own = duty == Duty::Run;
         let Some(entry) = self.objects.get_mut(&id).filter(|entry| entry.object.metadata.uid == object.metadata.uid)
         else {
-            self.object_deleted(&id);
+            self.forget_object(&id);
             self.services.store.lock().update(&object);
             self.tell_dependants(&id);
             self.sync_shard(&object, &duty);
-            let entry = Entry { object, address: None, is_own };
+            let entry = Entry { object, address: None, is_own, guarded_since: None };
             self.metrics.removals_held.inc_by(entry.held());
             self.objects.insert(id.clone(), entry);
             return self.start_object(&id, Start::Fresh);
@@ -91,6 +96,9 @@ impl Federation {
         let (held, was_own) = (entry.held(), std::mem::replace(&mut entry.is_own, is_own));
         let before = std::mem::replace(&mut entry.object, object.clone());
         self.metrics.removals_held.inc_by(entry.held() - held);
+        if !before.has_finalizer() {
+            entry.guarded_since = Some(clock::instant());
+        }
         entry.address.take_if(|_| !is_own);
         let address = entry.address.clone();
         if is_own {
@@ -122,7 +130,20 @@ impl Federation {
         }
     }
 
-    pub(super) fn object_deleted(&mut self, id: &ObjectId) {
+    pub(super) fn object_deleted(&mut self, last: &HubObject) {
+        let held = self.objects.get(&last.id).filter(|entry| entry.is_own);
+        match held.and_then(|held| tombstone::of(last, &held.object, held.guarded_since.map(clock::since))) {
+            Some(tombstone) => self.object_changed(tombstone.into(), ObjectEvent::Changed),
+            None if self.is_tombstone(&last.id) => {}
+            None => self.forget_object(&last.id),
+        }
+    }
+
+    pub(super) fn is_tombstone(&self, id: &ObjectId) -> bool {
+        self.objects.get(id).is_some_and(|entry| entry.object.record == Record::Gone)
+    }
+
+    pub(super) fn forget_object(&mut self, id: &ObjectId) {
         self.shard_transfers.remove(id);
         self.remove(&ChildId::Object(id.clone()));
         if let Some(entry) = self.objects.remove(id) {

@@ -101,7 +101,7 @@ impl HubWatcher {
             match event {
                 Event::Listed { items, .. } => to.send(FederationEvent::ObjectsListed(source.clone(), items)),
                 Event::Applied(object) => to.send(FederationEvent::ObjectChanged(object.into())),
-                Event::Deleted(object) => to.send(FederationEvent::ObjectDeleted(object.id)),
+                Event::Deleted(object) => to.send(FederationEvent::ObjectDeleted(object.into())),
                 Event::Alive | Event::Failed(_) => {}
             }
         };

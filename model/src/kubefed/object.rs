@@ -18,7 +18,7 @@ use crate::{
     dialect::{Dialect, Native},
     extension::Extension,
     failure::Failure,
-    hub::{self, HubObject, Metadata},
+    hub::{self, HubObject, Metadata, Record},
     identity::ObjectKind,
 };
 
@@ -107,7 +107,7 @@ pub fn decode(kind: &Arc<FederatedType>, json: &str) -> serde_json::Result<HubOb
         metadata,
         spec: Ok(spec.into()),
         status: FederatedStatus { inventory, ..status },
-        has_lost_intent: false,
+        record: Record::Whole,
         dialect: Extension::new(object),
     })
 }

@@ -42,7 +42,6 @@ pub struct Memory {
     pub accepted: HashMap<ResourceId, Accepted>,
     pub repairs: HashMap<ResourceId, RepairBudget>,
     pub(super) refusals: HashMap<ResourceId, Refusal>,
-
     /// The copy at which the last pass stopped for want of a permit. On a slow member, a permit would not outlast
     /// reading it again, and the write names this version.
     pub awaiting_permit: Option<(Attempt, Rc<Observed>)>,

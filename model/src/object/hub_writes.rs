@@ -9,7 +9,7 @@ use crate::{
     api::{ClusterStatus, Condition, FederatedStatus},
     dialect::HubWrite,
     failure::{Failure, Reason},
-    hub::HubObject,
+    hub::{HubObject, Record},
     intent::Intent,
     pacing::Backoff,
     plan::Aim,
@@ -200,6 +200,7 @@ impl<A: Clone> State<A> {
 
     fn send(&mut self, write: Write) -> Option<Effect<A>> {
         match (&write, self.reporting.turn) {
+            _ if self.object.record == Record::Gone => return Some(self.write_in_memory(write)),
             (Write::Report(..), Turn::Unasked) => {
                 self.reporting.turn = Turn::Awaited;
                 return Some(Effect::AskForTurn);
@@ -220,6 +221,17 @@ impl<A: Clone> State<A> {
         };
         self.request = HubRequest::InFlight(purpose, self.object.clone());
         Some(Effect::Write(write))
+    }
+
+    /// A tombstone has nothing on the hub to write to.
+    fn write_in_memory(&mut self, write: Write) -> Effect<A> {
+        match write {
+            Write::Reread => self.must_reread = false,
+            Write::Status(status, _) | Write::Report(status, _) => Arc::make_mut(&mut self.object).status = *status,
+            _ => return Effect::End,
+        }
+        (self.plan, self.unsure_intent) = (None, None);
+        Effect::Step
     }
 
     pub(super) fn written(

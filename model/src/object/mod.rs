@@ -29,7 +29,7 @@ use crate::{
     config::Config,
     dialect::Dialect,
     fleet::Contact,
-    hub::HubObject,
+    hub::{HubObject, Record},
     identity::{ClusterName, Incarnation, is_older},
     intent::Intent,
     order::{Dispatch, Report, Urgency},
@@ -77,6 +77,8 @@ pub enum Effect<A> {
     StepAt(Instant),
     /// A request to the hub has failed, and is made again at that time.
     Retrying(WriteError, Instant),
+    /// A tombstone's work is done.
+    End,
 }
 
 /// What a decision reads besides the object's own state.
@@ -151,7 +153,6 @@ impl<A: Clone> State<A> {
             finalization: Finalization::Unchecked,
             request: HubRequest::Idle,
             unsure_intent: None,
-
             backoff: Backoff::default(),
             reporting: Reporting::default(),
         }
@@ -274,7 +275,7 @@ impl<A: Clone> State<A> {
 
     /// The intent that is sure to be on the hub.
     fn durable_intent(&self) -> Intent {
-        if !self.object.has_finalizer() || self.object.has_lost_intent {
+        if !self.object.has_finalizer() || self.object.record == Record::LacksIntent {
             return Intent::default();
         }
         let mut intent = Intent::of(&self.object.status);

@@ -64,6 +64,7 @@ impl Scene {
             Effect::Withdraw(()) => Some("Withdraw".into()),
             Effect::ReadDefinition => Some("ReadDefinition".into()),
             Effect::AskForTurn => Some("AskForTurn".into()),
+            Effect::End => Some("End".into()),
             Effect::Step | Effect::StepAt(_) | Effect::Retrying(..) => None,
         };
         Vec::from_iter(effects.into_iter().filter_map(&mut describe)).join(" ")
@@ -84,7 +85,7 @@ impl Scene {
                 crate::first_intent::restore(object, &json!({"metadata": {"annotations": annotations}}).to_string());
             }
             Write::Status(status, _) | Write::Report(status, _) => {
-                (object.status, object.has_lost_intent) = (*status, false)
+                (object.status, object.record) = (*status, Record::Whole)
             }
             Write::Halt(conditions, _) => object.status.conditions = conditions,
             Write::Reread | Write::RemoveFinalizer(_) | Write::Dialect(_) => {}
@@ -135,6 +136,17 @@ fn the_finalizer_goes_only_after_the_copies_and_the_leftovers() {
     scene.leftovers = Leftovers::default();
     assert_eq!(scene.after(Event::InputsChanged), "RemoveFinalizer");
     assert_eq!(scene.hub_accepts(), "");
+}
+
+#[test]
+fn a_tombstone_removes_its_copies_and_ends_without_a_write() {
+    let mut scene = Scene::ready();
+    let last = scene.next_version(|_| {});
+    let tombstone = crate::tombstone::of(&last, &last, Some(Default::default())).unwrap();
+    assert_eq!(scene.after(Event::Changed(tombstone.into())), "+0-0 ReadDefinition");
+    assert_eq!(scene.after(Event::DefinitionRead(Ok(false))), "+0-1");
+    assert_eq!(scene.after(Event::InputsChanged), "");
+    assert_eq!(scene.member_obeys(), "End");
 }
 
 #[test]

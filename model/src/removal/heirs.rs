@@ -7,7 +7,7 @@ use crate::{
     api::{ClusterStatus, FederatedStatus, Mode},
     config::Shard,
     fleet::Facts,
-    hub::HubObject,
+    hub::{HubObject, Record},
     identity::{ClusterName, ObjectId, ResourceId},
     kinds, plan, render,
     store::{SelectedBy, Store},
@@ -57,7 +57,7 @@ pub(super) fn holds_anothers(store: &Store, removal: &Removal<'_>, container: &R
 /// Whether deleting `heir` would remove the copy.
 pub(super) fn is_recorded(heir: &HubObject, cluster: &ClusterName, resource: &ResourceId) -> bool {
     heir.has_finalizer()
-        && !heir.has_lost_intent
+        && heir.record == Record::Whole
         && heir.status.inventory.contains(resource)
         && heir.status.clusters.iter().any(|entry| entry.reached && entry.name == *cluster)
 }
