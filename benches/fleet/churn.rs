@@ -11,10 +11,10 @@ use crate::{
     operator::{Options, metric},
     plain,
     report::Report,
-    scale::{Rig, Shape, name},
+    rig::{Rig, Shape, name},
 };
 
-const SHAPE: Shape = Shape { objects: 200, members: 50, groups: 10, manifests: plain::application };
+const SHAPE: Shape = Shape { objects: 200, members: 50, groups: 10, shards: 1, manifests: plain::application };
 const ROUNDS_PER_MINUTE: usize = 300;
 const OPEN_FILES: &str = "open files";
 const FIGURES: [&str; 6] =

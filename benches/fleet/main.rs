@@ -3,10 +3,12 @@
 mod arrivals;
 mod churn;
 mod hub;
+mod many;
 mod operator;
 mod plain;
 mod real;
 mod report;
+mod rig;
 mod scale;
 mod simulated;
 
@@ -35,6 +37,10 @@ enum Benchmark {
     Growth,
     /// 50,000 objects on 2 simulated members
     Many,
+    /// 20,000 objects in one pod, and then in four shards
+    Shards,
+    /// 10,000 simulated members with 10 objects each
+    Wide,
     /// Objects and members come and go, and nothing may keep growing
     Churn {
         #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(4..))]
@@ -51,7 +57,9 @@ async fn main() -> anyhow::Result<ExitCode> {
         Benchmark::Real => real::run(&operator, &mut report).await,
         Benchmark::Scale => scale::run(&operator, &mut report).await,
         Benchmark::Growth => scale::growth(&operator, &mut report).await,
-        Benchmark::Many => scale::many(&operator, &mut report).await,
+        Benchmark::Many => many::run(&operator, &mut report).await,
+        Benchmark::Shards => many::shards(&operator, &mut report).await,
+        Benchmark::Wide => scale::wide(&operator, &mut report).await,
         Benchmark::Churn { minutes } => churn::run(&operator, minutes, &mut report).await,
     }?;
     Ok(report.exit_code())

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    num::NonZeroUsize,
     path::PathBuf,
     process::{Child, Command},
     time::Duration,
@@ -22,6 +23,9 @@ pub struct Options {
     /// One more line of settings, such as 'members.http2 = false'
     #[arg(long, global = true)]
     set: Vec<String>,
+    /// For a quick profile: divides the number of objects on simulated members
+    #[arg(long, global = true, default_value = "1")]
+    pub divide: NonZeroUsize,
 }
 
 /// The rest are the defaults.
@@ -46,13 +50,21 @@ pub fn signal(pid: u32, signal: Signal) -> anyhow::Result<()> {
 
 impl Operator {
     pub fn start(fleet: &Fleet, options: &Options) -> anyhow::Result<Self> {
-        let (port, file) = (free_port()?, fleet.directory().join("operator.toml"));
+        Self::start_with(fleet, options, "")
+    }
+
+    pub fn start_with(fleet: &Fleet, options: &Options, setting: &str) -> anyhow::Result<Self> {
+        let port = free_port()?;
+        let (name, file) = (format!("operator-{port}"), fleet.directory().join(format!("operator-{port}.toml")));
         let http = format!("http = {{address = '127.0.0.1:{port}', ui_address = '127.0.0.1:{}'}}", free_port()?);
-        fs::write(&file, [RAISED_LIMITS, &http, &options.set.join("\n")].join("\n"))?;
+        fs::write(&file, [RAISED_LIMITS, setting, &http, &options.set.join("\n")].join("\n"))?;
         let mut command = Command::new(options.program.canonicalize()?);
         command.arg("run").arg("--config").arg(file).arg("--kubeconfig").arg(fleet.kubeconfig());
-        let client = kube::Config::new(format!("http://127.0.0.1:{port}").parse()?).try_into()?;
-        Ok(Self { child: fleet.spawn_unwatched("operator", command)?, client })
+        let mut access = kube::Config::new(format!("http://127.0.0.1:{port}").parse()?);
+        // A 503 from /readyz is an answer.
+        access.default_retry = false;
+        let client = access.try_into()?;
+        Ok(Self { child: fleet.spawn_unwatched(&name, command)?, client })
     }
 
     pub fn cpu_time(&self) -> anyhow::Result<f64> {
@@ -82,6 +94,15 @@ impl Operator {
         Ok(self.client.request_text(Request::get("/metrics").body(Vec::new())?).await.unwrap_or_default())
     }
 
+    pub async fn is_ready(&self) -> bool {
+        let Ok(request) = Request::get("/readyz").body(Vec::new().into()) else { return false };
+        self.client.send(request).await.is_ok_and(|answer| answer.status().is_success())
+    }
+
+    pub async fn until_ready(&self) -> anyhow::Result<()> {
+        until("/readyz", Duration::from_millis(100), async || Ok(self.is_ready().await)).await
+    }
+
     pub async fn until_members_ready(&self, count: usize) -> anyhow::Result<()> {
         let is_so = async || Ok(metric(&self.metrics().await?, "member_ready") == count as f64);
         until("the members", Duration::from_secs(1), is_so).await
@@ -98,8 +119,12 @@ impl Operator {
     }
 
     /// As a rolling update does, so that the Lease is given up.
+    pub fn terminate(&self) -> anyhow::Result<()> {
+        signal(self.child.id(), Signal::TERM)
+    }
+
     pub fn stop(mut self) -> anyhow::Result<()> {
-        signal(self.child.id(), Signal::TERM)?;
+        self.terminate()?;
         ensure!(self.child.wait()?.success(), "the operator did not stop cleanly");
         Ok(())
     }

@@ -64,6 +64,11 @@ pub fn config_map(name: &str, stamp: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(name, stamp), "data": data})
 }
 
+/// Just a ConfigMap.
+pub fn settings(name: &str, stamp: &str) -> Vec<Value> {
+    vec![config_map(name, stamp)]
+}
+
 /// A ConfigMap, a Service and a Deployment.
 pub fn application(name: &str, stamp: &str) -> Vec<Value> {
     let app = json!({"app": name});

@@ -68,7 +68,7 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     bench.freeze(&operator, report).await?;
     let peak = peak.max(operator.peak_memory()?);
     let operator = bench.restart(operator, &fleet, options, report).await?;
-    report.check("Operator peak memory, whole run", peak.max(operator.peak_memory()?), "MiB", 40.0);
+    report.check("Operator peak memory, whole run", peak.max(operator.peak_memory()?), "MiB", 32.0);
     Ok(())
 }
 
@@ -119,11 +119,11 @@ impl Bench<'_> {
         let (on_hub, on_members) = self.writes_since(before).await?;
         report.note("Plain client applies all copies", baseline, "s");
         report.note("All copies arrive", time, "s");
-        report.check("  against the plain client", time / baseline, "x", 2.5);
+        report.check("  against the plain client", time / baseline, "x", 2.0);
         report.check("Operator's hub writes per new object", on_hub / OBJECTS as f64 - 1.0, "", 2.0);
         report.check("Member writes per copy", on_members / copies as f64, "", 1.0);
         report.note("Operator CPU", own, "s");
-        report.check("  against the API servers", own / servers, "x", 0.2);
+        report.check("  against the API servers", own / servers, "x", 0.08);
         report.note("Operator peak memory so far", operator.peak_memory()?, "MiB");
         Ok(())
     }
