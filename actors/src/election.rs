@@ -57,8 +57,13 @@ pub fn leases(namespace: &str) -> Path {
     Path::collection("coordination.k8s.io", "v1", Some(namespace), "leases")
 }
 
-/// One time as the leader. The Lease is renewed until this is dropped, and it completes when the Lease is lost.
-pub type Term = Task<()>;
+/// One time as the leader.
+pub struct Term {
+    /// The Lease is renewed until this is dropped, and it completes when the Lease is lost.
+    pub renewals: Task<()>,
+    /// A resource version from about when the last leader stopped work.
+    pub unled_since: Option<String>,
+}
 
 impl Election {
     /// `connect` runs on the election's thread, which then drives that connection.
@@ -89,20 +94,19 @@ impl Election {
     /// Returns once the Lease is ours and no other leader can write, with `fence` open. `on_holder` hears who has it meanwhile.
     pub async fn win(self: &Arc<Self>, fence: Fence, on_holder: impl Fn(&str) + Send + Sync + 'static) -> Term {
         let (this, (tell, won)) = (self.clone(), oneshot::channel());
-        let term = self.hub.connection.spawn(async move {
-            let holding = loop {
-                let overlap = this.acquire(&fence, &on_holder).await;
+        let renewals = self.hub.connection.spawn(async move {
+            let (holding, observer) = loop {
+                let (overlap, observer) = this.acquire(&fence, &on_holder).await;
                 let mut holding = Box::pin(this.hold(&fence));
                 if tokio::time::timeout(overlap, &mut holding).await.is_err() {
-                    break holding;
+                    break (holding, observer);
                 }
             };
             tracing::info!(identity = this.identity, "leading");
-            _ = tell.send(());
+            _ = tell.send(observer.last_renewal);
             holding.await;
         });
-        _ = won.await;
-        term
+        Term { unled_since: won.await.ok().flatten(), renewals }
     }
 
     fn leases(&self) -> Path {
@@ -113,8 +117,8 @@ impl Election {
         self.hub.connection.call_now(request, self.duration / 3).await
     }
 
-    /// Returns how long an earlier leader may go on writing.
-    async fn acquire(&self, fence: &Fence, on_holder: impl Fn(&str)) -> Duration {
+    /// Returns how long an earlier leader may go on writing, and what was seen of it.
+    async fn acquire(&self, fence: &Fence, on_holder: impl Fn(&str)) -> (Duration, LeaseObserver) {
         // The watch only prompts a read, so one that goes deaf delays a takeover and does no more.
         let request = Request::get(self.leases()).with("fieldSelector", format!("metadata.name={}", self.name));
         let mut changes =
@@ -124,7 +128,7 @@ impl Election {
         loop {
             let soon = || clock::instant() + lease::renewal_interval(self.duration);
             let next = match self.attempt(&mut observer, &mut overlap, fence, &on_holder).await {
-                Ok(Attempt::Won) => return overlap,
+                Ok(Attempt::Won) => return (overlap, observer),
                 Ok(Attempt::Wait(until)) => until,
                 Ok(Attempt::OtherHub(id)) => {
                     tracing::error!(

@@ -3,7 +3,7 @@
 use std::{future::pending, ops::ControlFlow, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 
 use fleetsync_model::{config::Config, identity::HubId};
-use futures::{FutureExt, future::maybe_done};
+use futures::{FutureExt, future::join};
 use tracing::Instrument;
 
 use crate::{
@@ -31,7 +31,7 @@ pub enum Error {
     Supervisor,
 }
 
-/// How long a drain may keep a standby waiting. The new leader allows for writes that are still in flight.
+/// How long the writes in flight may keep a standby waiting. The new leader allows for those that take longer.
 const HANDOVER: Duration = Duration::from_secs(1);
 
 /// Runs the operator until `shutdown` completes. Call it on an actix system.
@@ -86,14 +86,20 @@ pub async fn run(
     }
 }
 
-fn native(config: &Config, hub: &Hub, hub_resources: Arc<HubResources>, workers: Arc<Workers>) -> Setup {
+fn native(
+    config: &Config,
+    hub: &Hub,
+    hub_resources: Arc<HubResources>,
+    workers: Arc<Workers>,
+    since: Option<String>,
+) -> Setup {
     Setup {
         config: config.clone(),
         hub: hub.clone(),
         new_planning: Box::new(move || Box::new(NativePlanning::new(hub_resources.clone(), workers.clone()))),
         propagation: Box::new(NativePropagation),
         awaited_lists: ObjectList::all(&config.hub),
-        watch: Box::new(|watcher| watcher.follow_native_kinds().boxed_local()),
+        watch: Box::new(|watcher| watcher.follow_native_kinds(since).boxed_local()),
     }
 }
 
@@ -110,7 +116,8 @@ async fn lead(
     let (address, inbox) = supervision::mailbox(observer.metrics.supervisor.clone());
     let (hub_resources, limits) =
         (HubResources::new(hub.clone(), hub_id.clone(), config.clone()), FleetLimits::default());
-    FederationAddress::start(&address, native(config, hub, hub_resources.clone(), limits.workers.clone()));
+    let since = lease.as_ref().and_then(|(_, term)| term.unled_since.clone());
+    FederationAddress::start(&address, native(config, hub, hub_resources.clone(), limits.workers.clone(), since));
     let supervisor = Supervisor::new(
         address.clone(),
         settings.clone(),
@@ -125,7 +132,7 @@ async fn lead(
     let mut supervisor = pin!(supervisor);
     let deposed = async {
         match &mut lease {
-            Some((_, term)) => _ = term.await,
+            Some((_, term)) => _ = (&mut term.renewals).await,
             None => pending().await,
         }
     };
@@ -139,20 +146,19 @@ async fn lead(
 
     tracing::info!("draining");
     address.send(SupervisorMessage::Drain);
-    let mut drained = pin!(maybe_done(tokio::time::timeout(settings.drain_timeout.0, supervisor)));
-    if let Some((election, mut term)) = lease {
-        _ = tokio::time::timeout(HANDOVER, &mut drained).await;
+    let hand_over = async {
+        let Some((election, mut term)) = lease else { return };
         // A renewal that ended later would open the fence again.
-        term.abort();
-        _ = (&mut term).await;
+        term.renewals.abort();
+        _ = (&mut term.renewals).await;
         fence.close();
+        _ = tokio::time::timeout(HANDOVER, fence.until_no_write_in_flight()).await;
         observer.metrics.leader.set(0);
         election.release().await;
-    }
-    (&mut drained).await;
-    match drained.take_output() {
-        Some(Ok(outcome)) => outcome.map_err(|_| Error::Supervisor)?,
-        _ => tracing::warn!("some requests were still in flight; the next start will check their outcome"),
+    };
+    match join(tokio::time::timeout(settings.drain_timeout.0, supervisor), hand_over).await.0 {
+        Ok(outcome) => outcome.map_err(|_| Error::Supervisor)?,
+        Err(_) => tracing::warn!("some requests were still in flight; the next start will check their outcome"),
     }
     Ok(ControlFlow::Break(()))
 }

@@ -60,7 +60,11 @@ struct SeenClaim {
 
 /// What a candidate has seen of the Lease.
 #[derive(Default)]
-pub struct LeaseObserver(Option<SeenClaim>);
+pub struct LeaseObserver {
+    claim: Option<SeenClaim>,
+    /// The Lease's resource version when it was last seen held, or else when it was first seen.
+    pub last_renewal: Option<String>,
+}
 
 impl LeaseObserver {
     /// When `me` may take the Lease, if it stays as it is.
@@ -68,13 +72,16 @@ impl LeaseObserver {
     /// Only its holder can end a claim early. A Lease that was deleted, or restored from a backup, has a holder who has yet to notice.
     pub fn free_at(&mut self, me: &str, lease: Option<&Lease>, now: Instant) -> Instant {
         if let Some(lease) = lease {
+            if holder(lease).is_some() || self.last_renewal.is_none() {
+                self.last_renewal.clone_from(&lease.metadata.resource_version);
+            }
             if holder(lease).is_none_or(|holder| holder == me) {
-                self.0.take_if(|claim| acquired(&claim.lease) == acquired(lease));
-            } else if self.0.as_ref().is_none_or(|claim| claim.lease != *lease) {
-                self.0 = Some(SeenClaim { lease: lease.clone(), runs_out: now + duration(lease) });
+                self.claim.take_if(|claim| acquired(&claim.lease) == acquired(lease));
+            } else if self.claim.as_ref().is_none_or(|claim| claim.lease != *lease) {
+                self.claim = Some(SeenClaim { lease: lease.clone(), runs_out: now + duration(lease) });
             }
         }
-        self.0.as_ref().map_or(now, |claim| claim.runs_out)
+        self.claim.as_ref().map_or(now, |claim| claim.runs_out)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::{dependencies, hub::HubObject};
+
 /// About what it takes to connect to one member.
 const TURN: Duration = Duration::from_millis(8);
 /// While the hub is being listed, each connection is followed by this many empty turns.
@@ -66,6 +68,12 @@ impl ConnectQueue {
     pub fn end(&self) -> Instant {
         self.end
     }
+}
+
+/// Whether it has an edit to deliver, for which it needs to know of no other object.
+pub fn may_start_early(object: &HubObject) -> bool {
+    let is_edited = object.status.observed_generation != object.metadata.generation;
+    is_edited && !object.is_deleting() && dependencies::of(object).next().is_none()
 }
 
 /// How many of the waiting objects start now, given the number of clusters of each.

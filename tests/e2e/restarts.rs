@@ -7,6 +7,39 @@ use futures::{StreamExt, stream};
 use crate::support::*;
 
 #[test]
+fn an_edit_arrives_while_the_hub_is_being_listed_and_its_removal_waits_for_the_list() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (a, relay) = (stage.on("a"), stage.join_behind_relay("a").await);
+        let ((hub, start), settings) = (stage.operator_behind_relay().await, "leader_election.enabled = true");
+        let (operator, dropped) = (start(settings), config_map("dropped", "1"));
+        let object = stage.federate("web", spec(&["a"], [config_map("settings", "1"), dropped.clone()])).await;
+        stage.until_ready(&object).await;
+        operator.end(Signal::TERM).await;
+
+        // No operator hears of these, and the first of them is not to be seen on the member.
+        for value in ["2", "3"] {
+            stage.edit(&object, json!({"manifests": [config_map("settings", value)]})).await;
+        }
+        let heir = stage
+            .federate("heir", with(spec(&["a"], [dropped.clone()]), json!({"dependsOn": [{"name": "web"}]})))
+            .await;
+        let (uid, writes) = (a.get(&dropped).await["metadata"]["uid"].take(), relay.writes().len());
+        hub.on(|seen| seen.uri.contains("/federatedobjects?limit=500"), Action::Hold);
+        let operator = start(&format!("{settings}\nhub.timeout = '1h'"));
+        a.until_holds(&config_map("settings", "3")).await;
+        stage.hub().until(&object, |live| live["status"].to_string().contains("not been listed yet")).await;
+        assert_eq!((relay.writes().len(), operator.get("/readyz").await.0), (writes + 1, 503));
+
+        hub.heal();
+        hub.release();
+        stage.until_ready(&object).await;
+        stage.until_ready(&heir).await;
+        assert_eq!(a.get(&dropped).await["metadata"]["uid"], uid);
+    });
+}
+
+#[test]
 fn digests_in_an_unknown_form_lead_at_most_to_a_comparison() {
     run(async {
         let stage = Stage::own_hub().await;

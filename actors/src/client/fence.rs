@@ -7,6 +7,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::clock;
 
@@ -30,12 +31,14 @@ impl Moment {
 pub struct Fence {
     end: Arc<Mutex<Option<Moment>>>,
     outer: Option<Box<Self>>,
+    /// Each write in flight holds a receiver.
+    in_flight: watch::Sender<()>,
 }
 
 impl Fence {
     /// One that is closed whenever this one is, and can be closed by itself.
     pub fn inner(&self) -> Self {
-        Self { end: Arc::default(), outer: Some(self.clone().into()) }
+        Self { end: Arc::default(), outer: Some(self.clone().into()), in_flight: self.in_flight.clone() }
     }
 
     pub fn open_until(&self, end: Moment) {
@@ -44,6 +47,15 @@ impl Fence {
 
     pub fn close(&self) {
         self.open_until(Moment::after(Duration::ZERO));
+    }
+
+    /// Lets one write through, unless it is closed. The write holds the result until it ends.
+    pub(super) fn pass(&self) -> Option<impl Send + use<>> {
+        Some(self.in_flight.subscribe()).filter(|_| !self.remaining().is_zero())
+    }
+
+    pub async fn until_no_write_in_flight(&self) {
+        self.in_flight.closed().await;
     }
 
     pub fn remaining(&self) -> Duration {

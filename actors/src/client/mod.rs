@@ -182,9 +182,8 @@ impl Connection {
         timeout: Duration,
         exchange: impl FnOnce(Arc<Client>, http::Request<Vec<u8>>) -> F,
     ) -> Result<T, ApiError> {
-        if request.is_write() && self.0.fence.remaining().is_zero() {
-            return Err(ApiError::Connect("this operator no longer leads".into()));
-        }
+        let pass = || self.0.fence.pass().ok_or_else(|| ApiError::Connect("this operator no longer leads".into()));
+        let _in_flight = request.is_write().then(pass).transpose()?;
         if request.is_permitted.as_ref().is_some_and(|is_permitted| !is_permitted()) {
             return Err(ApiError::PermitLapsed);
         }

@@ -61,6 +61,14 @@ pub enum Listing {
     InTurn(Pacer),
     /// A `Listed` is empty, so it costs nothing however large the collection is.
     WithoutItems,
+    /// The same, but it first tries to watch from this resource version.
+    From(String),
+}
+
+impl Listing {
+    fn has_items(&self) -> bool {
+        matches!(self, Self::AtOnce | Self::InTurn(_))
+    }
 }
 
 struct Watcher<D> {
@@ -140,8 +148,9 @@ pub fn watch<T>(
     listing: Listing,
     decode: impl Fn(&str) -> serde_json::Result<T>,
 ) -> impl Stream<Item = Event<T>> {
-    let page_size = if matches!(listing, Listing::WithoutItems) { 1 } else { PAGE_SIZE };
-    let (not_before, (version, open, backoff)) = (clock::instant(), Default::default());
+    let page_size = if listing.has_items() { PAGE_SIZE } else { 1 };
+    let version = if let Listing::From(version) = &listing { Some(version.clone()) } else { None };
+    let (not_before, (open, backoff)) = (clock::instant(), Default::default());
     let watcher =
         Watcher { connection, request, retry, decode, page_size, listing, version, open, backoff, not_before };
     futures::stream::unfold(watcher, |mut watcher| async move {
@@ -162,7 +171,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
             // Boxed, since a watch is open for far longer than it lists.
             return match self.listing.clone() {
                 Listing::InTurn(pacer) => pacer.run(Box::pin(self.list())).await,
-                Listing::AtOnce | Listing::WithoutItems => Box::pin(self.list()).await,
+                _ => Box::pin(self.list()).await,
             };
         };
         // Jitter keeps a fleet's watches from ending together.
@@ -174,7 +183,7 @@ impl<T, D: Fn(&str) -> serde_json::Result<T>> Watcher<D> {
     }
 
     async fn list(&mut self) -> Result<Event<T>, ApiError> {
-        let decode = (!matches!(self.listing, Listing::WithoutItems)).then_some(&self.decode);
+        let decode = self.listing.has_items().then_some(&self.decode);
         let listed = list_pages(&self.connection, &self.request, self.page_size, decode).await;
         // A page of large resources may not fit in the deadline.
         if listed.as_ref().is_err_and(ApiError::is_timeout) {

@@ -156,6 +156,9 @@ impl TrackedWatch {
     async fn catch_up(&self, hub: &Connection, namespace: Option<&str>) -> Result<(), String> {
         let mut progress = self.progress.subscribe();
         let position = progress.borrow().position().to_owned();
+        if position.is_empty() {
+            return Err("they have not been listed yet".into());
+        }
         let request = Request::get(self.path.clone().within(namespace)).metadata_only();
         let (items, version) =
             list_patiently(hub, request, Metadata::decode).await.map_err(|error| error.to_string())?;

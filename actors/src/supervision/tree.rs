@@ -216,8 +216,13 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
         self.children.get(id).is_some_and(|child| matches!(child.state, State::Parked))
     }
 
-    pub fn any_running(&self) -> bool {
-        self.children.values().any(|child| matches!(child.state, State::Running(_)))
+    /// Forgets the children that are waiting to be rebuilt.
+    pub fn remove_failed(&mut self) {
+        self.children.retain(|_, child| matches!(child.state, State::Running(_)));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.children.is_empty()
     }
 
     /// `threads` is what [`Arbiters::inspect`] has just found.

@@ -1,7 +1,7 @@
 //! The members and the objects of one dialect, and what happens when the actor of one fails.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::{Arc, Weak},
     time::Instant,
 };
@@ -50,6 +50,8 @@ pub struct Federation {
     /// Objects that start in a later batch.
     pub deferred: VecDeque<ObjectId>,
     pub next_batch: Timer,
+    /// Objects that were edited while the hub was being listed. They start at once, and always read the hub first.
+    pub early: BTreeSet<ObjectId>,
     pub unlisted: Vec<ObjectList>,
     /// `None` until they have been listed, if tenancy needs them.
     pub namespaces: Option<Namespaces>,
@@ -89,6 +91,7 @@ impl Federation {
             objects: BTreeMap::new(),
             deferred: VecDeque::new(),
             next_batch: Timer::default(),
+            early: BTreeSet::new(),
             unread: Unread::default(),
             unread_notice: None,
             publication: Timer::default(),
@@ -110,6 +113,7 @@ impl Federation {
             MemberDeleted(name) => self.member_deleted(&name),
             ObjectsListed(source, objects) => self.objects_listed(&source, objects),
             ObjectChanged(object) => self.object_changed(object, ObjectEvent::Changed),
+            ChangedBeforeList(object) => self.changed_before_list(object),
             ObjectDeleted(last) => self.object_deleted(&last),
             Readability(list, failure) => self.readability_changed(list, failure),
             NamespacesChanged(namespaces) => self.namespaces_changed(namespaces),
@@ -192,6 +196,7 @@ impl Federation {
 
     pub fn drain(&mut self) {
         self.restarting.clear();
+        self.tree.remove_failed();
         self.members
             .values()
             .filter_map(|entry| entry.handle.as_ref())

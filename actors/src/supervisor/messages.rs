@@ -51,6 +51,8 @@ pub enum FederationEvent {
     MemberDeleted(ClusterName),
     ObjectsListed(ObjectList, Vec<HubObject>),
     ObjectChanged(Arc<HubObject>),
+    /// From the watch that runs until its kind has been listed.
+    ChangedBeforeList(Arc<HubObject>),
     /// As it was last stored.
     ObjectDeleted(Arc<HubObject>),
     /// The named list keeps being refused, or with `None` works again.
@@ -114,7 +116,9 @@ impl FederationEvent {
             Self::MemberChanged(record) => Subject::Record(ChildId::Cluster(record.metadata.name.as_str().into())),
             Self::MemberDeleted(name) => Subject::Record(ChildId::Cluster(name.clone())),
             Self::ObjectsListed(source, _) => Subject::Objects(source.clone()),
-            Self::ObjectChanged(object) => Subject::Record(ChildId::Object(object.id.clone())),
+            Self::ObjectChanged(object) | Self::ChangedBeforeList(object) => {
+                Subject::Record(ChildId::Object(object.id.clone()))
+            }
             Self::ObjectDeleted(last) => Subject::Deletion(last.metadata.uid.clone()),
             Self::Readability(list, _) => Subject::Readability(list.clone()),
             Self::Replan(namespace) => Subject::Namespace(namespace.clone()),

@@ -166,7 +166,7 @@ impl Handler<SupervisorMessage> for Supervisor {
         let is_synced = self.federations().next().is_some_and(Federation::is_synced);
         self.metrics.set_ready(is_synced && !self.draining);
         self.limits.pacer.connect_queue().is_hub_unlisted = !is_synced;
-        if self.draining && !self.federations().any(|federation| federation.tree.any_running()) {
+        if self.draining && self.federations().all(|federation| federation.tree.is_empty()) {
             context.stop();
         }
     }

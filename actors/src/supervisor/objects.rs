@@ -17,7 +17,7 @@ use fleetsync_model::{
     object::{HubWatch, Start},
     plan::may_read_label,
     shard::Duty,
-    staggering::batch_size,
+    staggering::{batch_size, may_start_early},
     status, tombstone,
 };
 use futures::{StreamExt, stream};
@@ -123,6 +123,14 @@ impl Federation {
         }
     }
 
+    pub(super) fn changed_before_list(&mut self, object: Arc<HubObject>) {
+        if may_start_early(&object) || self.early.contains(&object.id) {
+            self.services.store.lock().evictions.is_partial |= !self.is_synced();
+            self.early.insert(object.id.clone());
+            self.object_changed(object, ObjectEvent::Changed);
+        }
+    }
+
     fn sync_shard(&self, object: &Arc<HubObject>, duty: &Duty) {
         match duty {
             Duty::YieldTo(_) | Duty::Await(_) => self.shard_transfers.add(object),
@@ -196,7 +204,8 @@ impl Federation {
 
     pub(super) fn start_waiting_objects(&mut self) {
         if !self.is_synced() {
-            return;
+            let waiting = self.early.iter().filter(|id| self.objects.get(id).is_some_and(Entry::is_waiting));
+            return Vec::from_iter(waiting.cloned()).iter().for_each(|id| self.start_object(id, Start::Fresh));
         }
         let waiting = self.objects.values().filter(|entry| entry.is_waiting()).map(|entry| entry.object.clone());
         // What an object selects may have changed, and another's removal has to know.
@@ -204,6 +213,10 @@ impl Federation {
         others.iter().for_each(|object| self.start_object(&object.id, Start::Fresh));
         self.deferred = settled.iter().map(|object| object.id.clone()).collect();
         self.start_next_batch();
+        let evictions = &mut self.services.store.lock().evictions;
+        if std::mem::take(&mut evictions.is_partial) {
+            evictions.expect_more_until(clock::instant() + TIME_TO_PLAN);
+        }
     }
 
     /// Those that probably have nothing to do start in batches, so that an edit does not wait behind them.
@@ -228,7 +241,9 @@ impl Federation {
     }
 
     pub(super) fn start_object(&mut self, id: &ObjectId, start: Start) {
-        let fleet = self.fleet().filter(|_| self.is_synced());
+        let is_early = self.early.contains(id);
+        let start = if is_early && start == Start::Fresh { Start::Rebuilt } else { start };
+        let fleet = self.fleet().filter(|_| self.is_synced() || (is_early && self.namespaces.is_some()));
         let Some((fleet, entry)) = fleet.zip(self.objects.get_mut(id).filter(|entry| entry.is_own)) else { return };
         let (services, object, child) =
             (self.object_services.clone(), entry.object.clone(), ChildId::Object(id.clone()));

@@ -64,13 +64,37 @@ pub struct HubWatcher {
 }
 
 impl HubWatcher {
-    pub async fn follow_native_kinds(self) {
-        let objects = ObjectList::all(&self.config.hub).into_iter().map(|source| {
+    /// `since` is a resource version from about when the last leader stopped.
+    pub async fn follow_native_kinds(self, since: Option<String>) {
+        let listing = since.map_or(Listing::WithoutItems, Listing::From);
+        let objects = ObjectList::all(&self.config.hub).into_iter().map(async |source| {
             let concerns = if source.kind.is_namespaced() { Concerns::SameNamespace } else { Concerns::EveryObject };
-            let (kind, dialect) = (source.kind.clone(), &self.hub.dialect);
-            self.follow_objects(source, concerns, move |json| dialect.decode_object(&kind, json), |_| {})
+            let decode = |json: &str| self.hub.dialect.decode_object(&source.kind, json);
+            let (edits, until_listed) = future::abortable(self.follow_edits(&source, listing.clone(), decode));
+            let screen = |event: &mut _| _ = matches!(event, Event::Listed { .. }).then(|| until_listed.abort());
+            _ = future::join(edits, self.follow_objects(source.clone(), concerns, decode, screen)).await;
         });
         future::join3(self.follow_members(), future::join_all(objects), self.follow_namespaces()).await;
+    }
+
+    /// A large hub takes a while to list, so a second watch finds the edits meanwhile.
+    ///
+    /// It may miss some, or show old ones. The list finds the first, and an actor that starts early reads its object again.
+    async fn follow_edits(
+        &self,
+        source: &ObjectList,
+        listing: Listing,
+        decode: impl Fn(&str) -> serde_json::Result<HubObject>,
+    ) {
+        let request = Request::get(hub::objects(&source.kind, source.namespace.as_deref()));
+        let mut events =
+            Box::pin(watch(self.hub.connection.clone(), request, self.config.retry.clone(), listing, decode));
+        while let Some(event) = events.next().await {
+            if let Event::Applied(object) = event {
+                self.to.send(FederationEvent::ChangedBeforeList(object.into()));
+            }
+            tokio::task::consume_budget().await;
+        }
     }
 
     pub async fn follow_members(&self) {

@@ -251,6 +251,7 @@ impl<A: Clone> State<A> {
             (Ok(_), Purpose::RemoveFinalizer) => self.request = HubRequest::Finished,
             (Ok(object), Purpose::Read) => {
                 self.must_reread = false;
+                self.links.assume_ordered(&object);
                 // The answer stands even if it is older than what was held, but not against what came meanwhile.
                 if Arc::ptr_eq(&based_on, &self.object) { self.accept(object) } else { self.accept_if_newer(object) }
             }

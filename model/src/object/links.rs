@@ -50,6 +50,11 @@ impl<A: Clone> Links<A> {
         }
     }
 
+    /// Someone else has written this intent, and may have acted on it.
+    pub fn assume_ordered(&mut self, object: &HubObject) {
+        self.ordered.extend(Intent::of(&object.status).clusters);
+    }
+
     /// Works out the order of each cluster in the `stored` intent, and sends those that have changed.
     /// `first` is the urgency of an order that replaces none.
     pub fn sync(

@@ -1,6 +1,9 @@
 //! Which objects each cluster has, and which of them it is losing. The brake counts these.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -20,6 +23,8 @@ pub struct Evictions {
     by_object: HashMap<ObjectId, Placements>,
     /// Until then, objects that have yet to start may be losing clusters.
     uncounted_until: Option<Instant>,
+    /// Some objects run, and the hub's lists are not in yet.
+    pub is_partial: bool,
 }
 
 impl Evictions {
@@ -59,9 +64,9 @@ impl Evictions {
         self.uncounted_until = self.uncounted_until.max(Some(end));
     }
 
-    /// When the losses will be complete, if they are not yet.
+    /// When the losses may be complete, if they are not yet.
     pub fn uncounted_until(&self, now: Instant) -> Option<Instant> {
-        self.uncounted_until.filter(|&end| end > now)
+        self.uncounted_until.max(self.is_partial.then(|| now + Duration::from_secs(1))).filter(|&end| end > now)
     }
 
     pub fn losses(&self, cluster: &ClusterName, settings: &config::Brake, now: Timestamp) -> Losses {

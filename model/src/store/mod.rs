@@ -64,7 +64,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Takes the latest version of an object. Every object is here before any actor starts, so a restart hides nothing.
+    /// Takes the latest version of an object.
     pub fn update(&mut self, object: &Arc<HubObject>) {
         let id = &object.id;
         let listed = match self.objects.remove(id) {
