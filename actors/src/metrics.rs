@@ -35,8 +35,8 @@ pub struct Metrics {
     pub(crate) removals_held: Gauge,
     pub(crate) hub: RequestMeters,
     pub(crate) hub_retries: Counter,
-    pub(crate) supervisor: MailboxMeters,
-    pub(crate) objects: MailboxMeters,
+    pub(crate) supervisor: Arc<MailboxMeters>,
+    pub(crate) objects: Arc<MailboxMeters>,
     members: Mutex<BTreeMap<ClusterName, Weak<MemberMeters>>>,
     /// When each hub watch last gave a sign of life.
     watches: Mutex<BTreeMap<HubWatch, Weak<Mutex<Instant>>>>,
@@ -51,7 +51,7 @@ impl Default for Durations {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct MailboxMeters {
     pub actors: Gauge,
     pub depth: Gauge,
@@ -81,7 +81,7 @@ pub struct MemberMeters {
     pub retries: Counter,
     pub repairs: Counter,
     pub requests: RequestMeters,
-    pub mailbox: MailboxMeters,
+    pub mailbox: Arc<MailboxMeters>,
 }
 
 /// What `key` stands for in `held`, or else what `make` gives.

@@ -54,7 +54,7 @@ mod tests {
 
     #[tokio::test]
     async fn an_object_with_much_work_leaves_threads_for_the_others() {
-        let id = |name: &str| ObjectId { kind: ObjectKind::Cluster, namespace: None, name: name.into() };
+        let id = |name: &str| ObjectId::new(ObjectKind::Cluster, None, name);
         let (workers, gate, costly) = (Workers::default(), Arc::new(tokio::sync::RwLock::new(())), id("costly"));
         let closed = gate.write().await;
         let blocked = (0..THREADS * 2).map(|_| {

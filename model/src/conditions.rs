@@ -3,7 +3,7 @@
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::Serialize;
 
-use crate::api::Condition;
+use crate::{api::Condition, interned::Text};
 
 /// Ordered from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +34,8 @@ impl Readiness {
     pub fn of(conditions: &[Condition], generation: i64) -> Self {
         match find(conditions, "Ready").filter(|ready| ready.observed_generation == Some(generation)) {
             Some(ready) => {
-                Self { status: ready.status.clone(), reason: ready.reason.clone(), message: ready.message.clone() }
+                let [status, reason, message] = [&ready.status, &ready.reason, &ready.message].map(ToString::to_string);
+                Self { status, reason, message }
             }
             None => Self::not_observed("this generation"),
         }
@@ -71,7 +72,7 @@ pub fn condition(
     name: &str,
     (truth, reason, message): (Truth, &str, &str),
 ) -> Condition {
-    let status = format!("{truth:?}");
+    let status = Text::from(format!("{truth:?}"));
     let unchanged = find(before, name).filter(|earlier| earlier.status == status);
     Condition {
         type_: name.into(),

@@ -28,7 +28,7 @@ pub fn resolve(owner: &ObjectId, index: usize, named: &Dependency) -> Result<Obj
         (_, None, None) => return invalid("it is needed for a FederatedObject"),
         (_, own, written) => own.or(written),
     };
-    Ok(ObjectId { kind, namespace: namespace.map(Into::into), name: named.name.as_str().into() })
+    Ok(ObjectId::new(kind, namespace, &named.name))
 }
 
 pub fn of(object: &HubObject) -> impl Iterator<Item = ObjectId> {

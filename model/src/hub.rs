@@ -19,6 +19,7 @@ use crate::{
     failure::Failure,
     fleet::{Contact, Facts, MemberReason, NamespaceTemplate},
     identity::{ObjectId, ObjectKind, ResourceId},
+    interned::Interned,
     last_applied, render,
 };
 
@@ -30,8 +31,8 @@ pub struct Metadata {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
-    pub labels: BTreeMap<String, String>,
-    pub finalizers: Vec<String>,
+    pub labels: Interned<BTreeMap<String, String>>,
+    pub finalizers: Interned<Vec<String>>,
     pub deletion_timestamp: Option<String>,
     pub owner_references: Vec<IgnoredAny>,
 }
@@ -52,7 +53,7 @@ impl Metadata {
     }
 
     pub fn object_id(&self, kind: ObjectKind) -> ObjectId {
-        ObjectId { kind, namespace: self.namespace.as_deref().map(Into::into), name: self.name.as_str().into() }
+        ObjectId::new(kind, self.namespace.as_deref(), &self.name)
     }
 
     /// Reads the metadata of any resource.
@@ -289,7 +290,7 @@ impl MemberRecord {
         let spec = self.spec.as_ref().ok();
         Facts {
             name: self.metadata.name.as_str().into(),
-            labels: self.metadata.labels.clone(),
+            labels: BTreeMap::clone(&self.metadata.labels),
             values: spec.map(|spec| spec.values.clone()),
             suspended: spec.is_some_and(|spec| spec.suspend),
             approvals: spec.map(|spec| spec.approvals.clone()).unwrap_or_default(),

@@ -6,13 +6,15 @@ use derive_more::{Display, From};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
+use crate::interned::{Interned, Text};
+
 pub const API_VERSION: &str = "fleetsync.dev/v1";
 pub const FINALIZER: &str = "fleetsync.dev/cleanup";
 
 /// The name of a `MemberCluster`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, From)]
 #[from(&str)]
-pub struct ClusterName(Arc<str>);
+pub struct ClusterName(Text);
 
 impl ClusterName {
     pub fn as_str(&self) -> &str {
@@ -111,18 +113,28 @@ impl ObjectKind {
 }
 
 /// A federated object, by name. Its text form is what copies record as their owner.
+pub type ObjectId = Interned<ObjectName>;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[display("{}/{}", kind.name(), qualified(namespace, name))]
-pub struct ObjectId {
+pub struct ObjectName {
     pub kind: ObjectKind,
     pub namespace: Option<Arc<str>>,
     pub name: Arc<str>,
 }
 
+impl ObjectId {
+    pub fn new(kind: ObjectKind, namespace: Option<&str>, name: &str) -> Self {
+        ObjectName { kind, namespace: namespace.map(Into::into), name: name.into() }.into()
+    }
+}
+
+pub type ResourceId = Interned<ResourceName>;
+
 /// A resource on a member. The API version is left out, so changing it prunes nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema, Display)]
 #[display("{kind} {}", qualified(namespace, name))]
-pub struct ResourceId {
+pub struct ResourceName {
     /// The API group; absent for the core group.
     #[serde(default, skip_serializing_if = "str::is_empty")]
     pub group: Arc<str>,
@@ -137,7 +149,12 @@ pub struct ResourceId {
 
 impl ResourceId {
     pub fn new(group: &str, kind: &str, namespace: Option<&str>, name: &str) -> Self {
-        Self { group: group.into(), kind: kind.into(), namespace: namespace.map(Into::into), name: name.into() }
+        let namespace = namespace.map(Into::into);
+        ResourceName { group: group.into(), kind: kind.into(), namespace, name: name.into() }.into()
+    }
+
+    pub fn in_namespace(&self, namespace: Option<&str>) -> Self {
+        Self::new(&self.group, &self.kind, namespace, &self.name)
     }
 
     pub fn group_kind(&self) -> (&str, &str) {
@@ -172,7 +189,7 @@ pub fn is_older(a: &str, b: &str) -> bool {
 }
 
 /// The first 128 bits of the SHA-256 of compact JSON with sorted keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[display("{}", hex::encode(_0))]
 pub struct Digest([u8; 16]);
 

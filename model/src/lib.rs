@@ -34,6 +34,8 @@ pub mod identity;
 #[doc(hidden)]
 pub mod intent;
 #[doc(hidden)]
+pub mod interned;
+#[doc(hidden)]
 pub mod kinds;
 #[doc(hidden)]
 pub mod kubefed;

@@ -31,7 +31,7 @@ pub fn without_namespaces(order: &Order, is_cluster_scoped: impl Fn(&ResourceId)
     let mut taken: BTreeSet<_> = order.apply.iter().map(|resource| resource.id.clone()).collect();
     let mut moves = BTreeMap::new();
     let mut find = |id: &ResourceId, taken: &mut BTreeSet<_>| {
-        let moved = ResourceId { namespace: None, ..id.clone() };
+        let moved = id.in_namespace(None);
         if id.namespace.is_some() && is_cluster_scoped(id) && taken.insert(moved.clone()) {
             moves.insert(id.clone(), moved);
         }
@@ -46,7 +46,7 @@ pub fn without_namespaces(order: &Order, is_cluster_scoped: impl Fn(&ResourceId)
     let mut order = order.clone();
     let unscoped = |resource: &Arc<Resource>| {
         let Some(id) = moves.get(&resource.id) else { return resource.clone() };
-        let mut body = resource.body.unpack();
+        let mut body = resource.body();
         pointer::remove(&mut body, "/metadata/namespace");
         resource.moved(id.clone(), body).into()
     };
@@ -54,7 +54,7 @@ pub fn without_namespaces(order: &Order, is_cluster_scoped: impl Fn(&ResourceId)
     for (id, _) in &mut order.remove {
         // A manifest that has gained a namespace still means the same copy, so its earlier id must not reach that.
         if wanted.contains(id) {
-            let alias = ResourceId { namespace: Some("".into()), ..id.clone() };
+            let alias = id.in_namespace(Some(""));
             order.sources.cluster_scoped.insert(alias.clone(), std::mem::replace(id, alias));
         } else if let Some(moved) = moves.get(id) {
             *id = moved.clone();
@@ -97,7 +97,7 @@ impl NamespaceTemplate {
     }
 
     pub fn resource(&self, resource: &Resource) -> Resource {
-        let (id, mut body) = (self.id(&resource.id), resource.body.unpack());
+        let (id, mut body) = (self.id(&resource.id), resource.body());
         if id.is_namespace() {
             body["metadata"]["name"] = json!(id.name);
             body["metadata"]["annotations"][SOURCE] = json!(resource.id.name);
@@ -177,8 +177,8 @@ mod tests {
         let subjects = |own| json!([{"namespace": own}, {"namespace": "monitoring"}, {"name": format!("system:serviceaccounts:{own}")}, 7]);
         let body = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "b"}, "subjects": subjects("shop")});
         let moved = template().resource(&Resource::new(body, Some("shop")).unwrap());
-        assert_eq!(moved.body.unpack()["metadata"]["namespace"], "hub1-shop");
-        assert_eq!(moved.body.unpack()["subjects"], subjects("hub1-shop"));
+        assert_eq!(moved.body()["metadata"]["namespace"], "hub1-shop");
+        assert_eq!(moved.body()["subjects"], subjects("hub1-shop"));
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! JSON that is kept for long and seldom read. As text it takes a fraction of the memory of a tree.
 
-use std::borrow::Borrow;
+use std::{borrow::Borrow, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Value", into = "Value")]
-pub struct Packed(Box<str>);
+pub struct Packed(Arc<str>);
 
 impl Packed {
     /// `Null` if it is nested more deeply than any resource may be.

@@ -49,7 +49,7 @@ pub fn any_fleet() -> impl Strategy<Value = Fleet> {
 }
 
 pub fn web() -> ObjectId {
-    ObjectId { kind: ObjectKind::Namespaced, namespace: Some("shop".into()), name: "web".into() }
+    ObjectId::new(ObjectKind::Namespaced, Some("shop"), "web")
 }
 
 pub fn config_map(name: &str) -> Value {

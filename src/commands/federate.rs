@@ -145,7 +145,7 @@ async fn from_hub(options: &Options) -> anyhow::Result<Vec<Value>> {
         json!({"select": Value::from_iter(entries.into_iter().map(|(_, entry)| entry))}),
     );
 
-    let id = ObjectId { kind: kind_for(own), namespace: own.map(Into::into), name: options.name.as_str().into() };
+    let id = ObjectId::new(kind_for(own), own, &options.name);
     let spec: Arc<FederatedSpec> = serde_json::from_value(object["spec"].clone())?;
     let selected = inspector
         .select(&id, &spec, &[], BTreeSet::new())
@@ -168,9 +168,8 @@ async fn from_hub(options: &Options) -> anyhow::Result<Vec<Value>> {
 /// Gives each namespaced resource its namespace. As with kubectl, a later one replaces an earlier of the same name.
 fn from_files(options: &Options) -> anyhow::Result<Vec<Value>> {
     let (mut all, namespace) = (files::resources(&options.inputs)?, options.namespace.as_deref().unwrap_or("default"));
-    let hook = |resource: &Resource| {
-        resource.body.unpack()["metadata"]["annotations"]["helm.sh/hook"].as_str().map(String::from)
-    };
+    let hook =
+        |resource: &Resource| resource.body()["metadata"]["annotations"]["helm.sh/hook"].as_str().map(String::from);
     // These would run at once, and not when Helm means them to.
     all.retain(|resource| {
         let is_for_later = hook(resource).is_some_and(|hooks| !hooks.contains("install") && !hooks.contains("upgrade"));
@@ -182,7 +181,7 @@ fn from_files(options: &Options) -> anyhow::Result<Vec<Value>> {
         all.insert(0, Resource::new(body, None).map_err(anyhow::Error::msg)?);
     }
     let definitions = all.iter().filter(|one| &*one.id.kind == "CustomResourceDefinition");
-    let definitions: Vec<_> = definitions.map(|one| one.body.unpack()["spec"].take()).collect();
+    let definitions: Vec<_> = definitions.map(|one| one.body()["spec"].take()).collect();
     let scope_of = |id: &ResourceId| {
         definitions
             .iter()
@@ -192,7 +191,7 @@ fn from_files(options: &Options) -> anyhow::Result<Vec<Value>> {
     let mut placed = BTreeMap::new();
     for resource in &all {
         let (group, kind) = resource.id.group_kind();
-        let mut body = resource.body.unpack();
+        let mut body = resource.body();
         if body["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep" {
             body["metadata"]["annotations"]["fleetsync.dev/keep"] = "true".into();
         }

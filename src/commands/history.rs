@@ -54,7 +54,7 @@ pub struct Rollback {
 }
 
 fn progress(object: &HubObject) -> anyhow::Result<&RolloutStatus> {
-    object.status.rollout.as_ref().with_context(|| format!("{} keeps no history; give it a spec.rollout", object.id))
+    object.status.rollout.as_deref().with_context(|| format!("{} keeps no history; give it a spec.rollout", object.id))
 }
 
 pub async fn history(options: &History) -> anyhow::Result<()> {

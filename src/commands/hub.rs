@@ -180,7 +180,7 @@ impl Hub {
         let mut namespaces = tenancy::Namespaces::new();
         if settings.tenancy.enforce {
             let listed = self.list(Path::core(None, "namespaces"), None, Metadata::decode).await?;
-            namespaces.extend(listed.into_iter().map(|namespace| (namespace.name, namespace.labels)));
+            namespaces.extend(listed.into_iter().map(|namespace| (namespace.name, (*namespace.labels).clone())));
         }
         Ok(fleet(members, |member| tenancy::facts(member, &settings.tenancy, &namespaces)))
     }

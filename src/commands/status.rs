@@ -134,7 +134,8 @@ fn object_table(objects: &[HubObject], namespace: Option<&str>, width: Width) ->
     let rows = objects.iter().map(|object| {
         let (style, Readiness { status, reason, message }) = (style(&object.readiness()), object.readiness());
         let held = find(&object.status.conditions, "RemovalHeld");
-        let (reason, message) = held.map_or((reason, message), |held| (held.reason.clone(), held.message.clone()));
+        let (reason, message) =
+            held.map_or((reason, message), |held| (held.reason.to_string(), held.message.to_string()));
         let summary = object.status.summary.clone().unwrap_or_default();
         let available = format!("{}/{}", summary.available, summary.selected);
         let revision = object.status.revision.clone().unwrap_or_default();
@@ -172,7 +173,7 @@ fn describe(object: &HubObject) -> String {
     if !status.clusters.is_empty() {
         let rows = status.clusters.iter().map(|entry| {
             let [revision, reason, message] =
-                [&entry.revision, &entry.reason, &entry.message].map(|text| text.clone().unwrap_or_default());
+                [&entry.revision, &entry.reason, &entry.message].map(|text| text.as_deref().unwrap_or_default().into());
             [entry.name.to_string(), format!("{:?}", entry.state), revision, reason, message]
         });
         sections.push(table(["CLUSTER", "STATE", "REVISION", "REASON", "MESSAGE"], rows));

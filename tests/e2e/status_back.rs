@@ -153,11 +153,7 @@ fn life_of_a_job(rng: &mut Rng) -> Vec<Value> {
 fn every_sum_of_a_job_passes_the_servers_validation_in_any_order() {
     run(async {
         let stage = Stage::alone(&["hub"]).await;
-        let owner = ObjectId {
-            kind: ObjectKind::Namespaced,
-            namespace: Some(stage.namespace.as_str().into()),
-            name: "web".into(),
-        };
+        let owner = ObjectId::new(ObjectKind::Namespaced, Some(&stage.namespace), "web");
         let clusters = ["a", "b", "c"].map(ClusterName::from);
         for seed in seeds(1..=30) {
             let (mut rng, name) = (Rng::with_seed(seed), format!("job-{seed}"));

@@ -9,8 +9,12 @@ use fleetsync_model::{
     object::WriteError,
     refusal,
 };
-use kube::{client::Body, core::Status};
+use http_body_util::BodyExt;
+use kube::core::Status;
 use serde_json::json;
+use tower::BoxError;
+
+use super::transport::Answer;
 
 /// A wrong header must not silence a member for good.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
@@ -50,10 +54,10 @@ impl ApiError {
     }
 
     /// A proxy's refusal has no `Status` in its body, and says when to come back only in a header.
-    pub(super) async fn of(response: http::Response<Body>) -> Self {
+    pub(super) async fn of(response: http::Response<Answer>) -> Self {
         let (head, body) = response.into_parts();
-        let body = match body.collect_bytes().await {
-            Ok(body) => body,
+        let body = match body.collect().await {
+            Ok(body) => body.to_bytes(),
             Err(error) => return error.into(),
         };
         let mut status: Status = serde_json::from_slice(&body)
@@ -119,6 +123,12 @@ impl From<ApiError> for WriteError {
 impl From<serde_json::Error> for ApiError {
     fn from(_: serde_json::Error) -> Self {
         Self::Malformed
+    }
+}
+
+impl From<BoxError> for ApiError {
+    fn from(error: BoxError) -> Self {
+        kube::Error::Service(error).into()
     }
 }
 

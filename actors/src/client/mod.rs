@@ -23,11 +23,12 @@ use std::{
 use fleetsync_model::refusal;
 use futures::{AsyncBufRead, TryStreamExt};
 use http_body_util::BodyExt;
-use kube::{Client, client::Body, core::Status};
+use kube::{client::Body, core::Status};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::{runtime::Handle, sync::Semaphore};
+use tower::ServiceExt;
 
 pub use command::CommandClient;
 pub use credential::Unusable;
@@ -37,6 +38,7 @@ pub use limiter::Limiter;
 pub use pacer::Pacer;
 use pool::{Pool, Purpose};
 use request::{Path, Request};
+use transport::{Answer, Client};
 pub use transport::{Limits, Protocol};
 
 use crate::{clock, metrics::RequestMeters, platform, task::Task};
@@ -161,7 +163,7 @@ impl Connection {
         // Told the deadline, the server drops a write that we have stopped waiting for. Its answer needs time to arrive.
         let request = request.with("timeout", format!("{}ms", timeout.mul_f64(0.95).as_millis()));
         self.exchange(request, Purpose::Call, timeout, async |client, request| {
-            String::from_utf8(send(&client, request).await?.collect_bytes().await?.into())
+            String::from_utf8(send(&client, request).await?.collect().await?.to_bytes().into())
                 .map_err(|_| ApiError::Malformed)
         })
         .await
@@ -203,7 +205,7 @@ impl Connection {
 }
 
 /// kube's own helpers log the bodies of failures, which may quote a Secret.
-async fn send(client: &Client, request: http::Request<Vec<u8>>) -> Result<Body, ApiError> {
-    let response = client.send(request.map(Body::from)).await?;
+async fn send(client: &Client, request: http::Request<Vec<u8>>) -> Result<Answer, ApiError> {
+    let response = client.clone().oneshot(request.map(Body::from)).await?;
     if response.status().is_success() { Ok(response.into_body()) } else { Err(ApiError::of(response).await) }
 }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use kube::{Client, Config};
+use kube::Config;
 
-use super::{Limits, transport};
+use super::{
+    Limits,
+    transport::{self, Client},
+};
 use crate::platform::{self, Dialer};
 
 /// An API server allows 100 streams on a socket, and a request that finds none free waits.
@@ -39,7 +42,13 @@ impl Pool {
             return Ok(client.clone());
         }
         let client = Arc::new(match &self.dialer {
-            Some(dial) => dial(&self.config),
+            Some(dial) => {
+                let client = dial(&self.config);
+                transport::boxed(tower::service_fn(move |request| {
+                    let client = client.clone();
+                    async move { client.send(request).await }
+                }))
+            }
             None => transport::client(&self.config, self.limits)?,
         });
         self.clients.push(client.clone());

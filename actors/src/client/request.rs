@@ -66,8 +66,11 @@ impl Path {
 
 /// JSON that means the same to a YAML parser, which folds or refuses these characters unless they are escaped.
 fn as_yaml(body: &Value) -> String {
-    let mut text = String::new();
-    for c in body.to_string().chars() {
+    let (json, mut text) = (body.to_string(), String::new());
+    if json.is_ascii() && !json.contains('\u{7f}') {
+        return json;
+    }
+    for c in json.chars() {
         match c {
             '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
                 text += &format!("\\u{:04x}", u32::from(c));

@@ -1,4 +1,5 @@
-//! Builds the HTTP client. kube's own speaks no HTTP/2, and cannot leave out just one check of a certificate.
+//! Builds the HTTP client. kube's own speaks no HTTP/2, cannot leave out just one check of a certificate, and
+//! keeps a queue that takes 17 KiB for each member.
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
@@ -8,6 +9,8 @@ use fleetsync_model::{
     hub::Waivers,
 };
 use http::Uri;
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use hyper::body::Bytes;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::{
@@ -17,7 +20,10 @@ use hyper_util::{
     },
     rt::{TokioExecutor, TokioTimer},
 };
-use kube::{Client, Config, client::ConfigExt};
+use kube::{
+    Config,
+    client::{Body, ConfigExt},
+};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
@@ -26,13 +32,26 @@ use rustls::{
     },
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
-use tower::{BoxError, Service, ServiceBuilder};
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
 use super::credential::{self, ClientCertificate};
 
 /// How much a server may send ahead of our reading, for one answer and for one connection.
 const STREAM_WINDOW: u32 = 256 * 1024;
 const CONNECTION_WINDOW: u32 = 4 * STREAM_WINDOW;
+
+pub type Answer = UnsyncBoxBody<Bytes, BoxError>;
+pub type Client = BoxCloneSyncService<http::Request<Body>, http::Response<Answer>, BoxError>;
+
+pub fn boxed<S, B>(service: S) -> Client
+where
+    S: Service<http::Request<Body>, Response = http::Response<B>, Error: Into<BoxError>, Future: Send>,
+    S: Clone + Send + Sync + 'static,
+    B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let boxed = |response: http::Response<B>| response.map(|body| body.map_err(Into::into).boxed_unsync());
+    Client::new(service.map_response(boxed).map_err(Into::into))
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -138,7 +157,7 @@ where
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?);
-    Ok(Client::new(layers.map_err(BoxError::from).service(http), &config.default_namespace))
+    Ok(boxed(layers.map_err(BoxError::from).service(http)))
 }
 
 /// The chain is always checked.

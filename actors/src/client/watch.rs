@@ -15,7 +15,7 @@ use futures::{AsyncBufRead, AsyncBufReadExt, Stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{ApiError, Connection, Pacer, request::Request};
+use super::{ApiError, Connection, Pacer, request::Request, transport::Client};
 use crate::clock;
 
 const PAGE_SIZE: u32 = 500;
@@ -87,7 +87,7 @@ struct Watcher<D> {
 
 struct Open {
     body: Pin<Box<dyn AsyncBufRead + Send>>,
-    client: Arc<kube::Client>,
+    client: Arc<Client>,
     since: Instant,
 }
 

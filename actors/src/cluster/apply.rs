@@ -280,7 +280,7 @@ impl Pass {
         let (body, refused) = (subject.wanted.body(Some(live)), |error| subject.refused(&error));
         let whole = self.read(&subject.kind, subject.id()).await.map_err(refused)?;
         // The marks were checked on the version that was refused.
-        let Some(whole) = whole.filter(|whole| whole["metadata"]["resourceVersion"] == live.seen.resource_version)
+        let Some(whole) = whole.filter(|whole| whole["metadata"]["resourceVersion"] == *live.seen.resource_version)
         else {
             return Ok(true);
         };

@@ -12,7 +12,6 @@ use fleetsync_model::{
     member::Copies,
 };
 
-use super::Interner;
 use crate::client::discovery::Kind;
 
 pub enum Lookup {
@@ -33,16 +32,12 @@ struct KindCache {
     copies: Copies,
 }
 
+#[derive(Default)]
 pub struct Cache {
     kinds: HashMap<Arc<Kind>, KindCache>,
-    interner: Interner,
 }
 
 impl Cache {
-    pub fn new(interner: Interner) -> Self {
-        Self { kinds: HashMap::default(), interner }
-    }
-
     fn of_kind(&mut self, kind: &Arc<Kind>) -> &mut KindCache {
         self.kinds.entry(kind.clone()).or_insert_with(|| KindCache { sync: Sync::Starting, copies: Copies::default() })
     }
@@ -65,7 +60,6 @@ impl Cache {
     }
 
     pub fn record_write(&mut self, kind: &Arc<Kind>, written: Rc<Observed>) {
-        let written = Rc::new(self.interner.share(Rc::unwrap_or_clone(written)));
         let of_kind = self.of_kind(kind);
         // A watch that is past this write knows better: the copy may be gone again already.
         let is_news = match &of_kind.sync {
@@ -108,7 +102,7 @@ impl Cache {
     /// `None` if one of our writes is ahead of this event.
     fn advance(&mut self, kind: &Arc<Kind>, event: &Observed) -> Option<&mut KindCache> {
         let of_kind = self.of_kind(kind);
-        of_kind.sync = Sync::At(event.resource_version.clone());
+        of_kind.sync = Sync::At(event.resource_version.to_string());
         let overtaken =
             of_kind.copies.get(&event.id).is_some_and(|held| is_older(&event.resource_version, &held.resource_version));
         (!overtaken).then_some(of_kind)

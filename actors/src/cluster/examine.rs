@@ -45,7 +45,7 @@ impl Pass {
                 let read = move || observation.read(&on_hub, &live);
                 let reading =
                     if may_take_long { self.services.limits.workers.run(&self.object, read).await } else { read() };
-                self.outcome.memory.readings.insert(id.clone(), (version, reading.clone()));
+                self.outcome.memory.readings.insert(id.clone(), (version.into(), reading.clone()));
                 reading
             }
         };

@@ -13,7 +13,7 @@ use fleetsync_model::{
 };
 use serde_json::json;
 
-use super::{ClusterActor, Session, cache::Cache, probe::reach};
+use super::{ClusterActor, Session, probe::reach};
 use crate::{
     access::{Access, connect},
     clock,
@@ -169,7 +169,7 @@ impl ClusterActor {
             connection: access.connection.clone(),
             cluster_id: self.health.learned.cluster_id.clone(),
             discovery: Default::default(),
-            cache: Cache::new(self.services.limits.interner.clone()).into(),
+            cache: Default::default(),
         }));
         self.work.connected();
     }
@@ -177,7 +177,7 @@ impl ClusterActor {
     fn announce(&self, verdict: &MemberVerdict) {
         match verdict.reason {
             MemberReason::Connected => tracing::info!("the member is ready"),
-            reason => tracing::warn!(?reason, cause = verdict.ready.message, "the member is not ready"),
+            reason => tracing::warn!(?reason, cause = verdict.ready.message.as_str(), "the member is not ready"),
         }
         let (hub, metadata) = (&self.services.hub, &self.record.metadata);
         if let Some(event) = hub.dialect.member_event(verdict) {

@@ -49,9 +49,9 @@ impl ClusterActor {
         let Some(session) = self.session.as_ref().filter(|_| !self.informers.kinds.contains_key(&kind)) else { return };
         let (namespace, label) = self.services.hub.dialect.copies(&self.services.hub_id);
         let request = Request::get(kind.within(namespace)).with("labelSelector", label);
-        let (decoded, interner) = (kind.clone(), self.services.limits.interner.clone());
+        let decoded = kind.clone();
         let listing = Listing::InTurn(self.services.limits.pacer.clone());
-        let decode = move |json: &str| Ok(decoded.observe(json).map(|copy| interner.share(copy)));
+        let decode = move |json: &str| Ok(decoded.observe(json));
         let events = watch(session.connection.clone(), request, self.services.config.retry.clone(), listing, decode);
         let watched = kind.clone();
         let informer =

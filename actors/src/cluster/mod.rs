@@ -6,7 +6,6 @@ mod concurrency;
 mod examine;
 mod health;
 mod informers;
-mod interner;
 mod namespaces;
 mod pass;
 mod permit;
@@ -32,7 +31,6 @@ use parking_lot::Mutex;
 
 pub use cache::Lookup;
 pub use concurrency::ConcurrencyBudget;
-pub use interner::Interner;
 pub use pass::{ATTEMPTS, Pass};
 pub use probe::connect_once;
 pub use propagation::{NativePropagation, Propagation, Sweep};
@@ -62,7 +60,6 @@ pub struct ClusterServices {
 /// What bounds the memory and the CPU of all members together.
 #[derive(Clone, Default)]
 pub struct FleetLimits {
-    pub interner: Interner,
     pub pacer: Pacer,
     pub concurrency: ConcurrencyBudget,
     pub workers: Arc<Workers>,

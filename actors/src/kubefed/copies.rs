@@ -139,7 +139,7 @@ impl<'a> KubeFedPass<'a> {
         let unknown = |error| {
             Failure::of(&live.id, Reason::MemberError, format!("cannot tell whether it is the hub's own: {error}"))
         };
-        Ok(found.map_err(unknown)?.is_some_and(|own| own["metadata"]["uid"] == live.uid))
+        Ok(found.map_err(unknown)?.is_some_and(|own| own["metadata"]["uid"] == *live.uid))
     }
 
     async fn propagate(&mut self, wanted: &Resource) -> Reconciled {
@@ -149,7 +149,7 @@ impl<'a> KubeFedPass<'a> {
         let mut is_absent = match self.pass.cached(&kind, id) {
             Lookup::Known(Some(seen))
                 if self.finding.settled
-                    == Some((wanted.digest, seen.resource_version.clone(), self.handling.clone())) =>
+                    == Some((wanted.digest, seen.resource_version.to_string(), self.handling.clone())) =>
             {
                 return self.settled(&seen);
             }
@@ -191,7 +191,7 @@ impl<'a> KubeFedPass<'a> {
                 LabelOwner::Ours => {
                     self.pass.outcome.memory.touched = true;
                     recorded = match &self.finding.recorded {
-                        Some((_, uid, version)) => (is_repair && *uid == seen.uid).then(|| version.clone()),
+                        Some((_, uid, version)) => (is_repair && *uid == *seen.uid).then(|| version.clone()),
                         None => self.pass.order.recorded.clone(),
                     };
                     None
@@ -237,7 +237,7 @@ impl<'a> KubeFedPass<'a> {
         let (memory, version) = (&mut self.finding, copy::version(copy));
         let status = copy.get("status").filter(|status| self.handling.collects_status && status.is_object());
         *memory = Finding {
-            recorded: Some((wanted.digest, seen.uid.clone(), version.clone())),
+            recorded: Some((wanted.digest, seen.uid.to_string(), version.clone())),
             settled: None,
             trouble: Some(PropagationError::RetrievalFailed),
             version: Some(version),
@@ -245,7 +245,7 @@ impl<'a> KubeFedPass<'a> {
             replicas: Count::of_workload(copy).filter(|_| self.handling.counts_replicas),
         };
         if !self.handling.counts_replicas || memory.replicas.is_some() {
-            memory.settled = Some((wanted.digest, seen.resource_version.clone(), self.handling.clone()));
+            memory.settled = Some((wanted.digest, seen.resource_version.to_string(), self.handling.clone()));
             return Ok(());
         }
         // No watch shows that a pod has been unschedulable for long enough.

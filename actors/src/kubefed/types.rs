@@ -209,7 +209,7 @@ impl Follower {
     ) -> Result<(), ApiError> {
         let metadata = &config.metadata;
         let path = super::core_collection(&self.state.settings.own.namespace.0, PLURAL).join(&metadata.name);
-        let mut finalizers = metadata.finalizers.clone();
+        let mut finalizers = metadata.finalizers.to_vec();
         let request =
             match (metadata.deletion_timestamp.is_some(), finalizers.iter().any(|one| one == TYPE_FINALIZER), status) {
                 (true, true, _) => {
@@ -238,10 +238,10 @@ impl Follower {
         let (connection, ObjectList { kind, namespace }) = (&self.watcher.hub.connection, self.source(&kind.into()));
         let request = Request::get(hub::objects(&kind, namespace.as_deref())).metadata_only();
         let (objects, _) = optional(list(connection, request, Metadata::decode).await)?.unwrap_or_default();
-        for mut object in objects.into_iter().filter(|object| object.finalizers.iter().any(|one| one == FINALIZER)) {
-            object.finalizers.retain(|one| one != FINALIZER);
+        for object in objects.into_iter().filter(|object| object.finalizers.iter().any(|one| one == FINALIZER)) {
+            let others: Vec<_> = object.finalizers.iter().filter(|one| *one != FINALIZER).cloned().collect();
             let path = hub::objects(&kind, object.namespace.as_deref()).join(&object.name);
-            connection.call(hub::finalizers_request(path, &object, &object.finalizers)).await?;
+            connection.call(hub::finalizers_request(path, &object, &others)).await?;
         }
         Ok(())
     }

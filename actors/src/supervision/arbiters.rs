@@ -4,7 +4,6 @@ use std::{
     cell::RefCell,
     io,
     num::NonZeroU32,
-    pin::pin,
     rc::Rc,
     sync::{
         Arc,
@@ -13,6 +12,7 @@ use std::{
 };
 
 use fleetsync_model::identity::Incarnation;
+use futures::FutureExt;
 
 use super::tree::Stall;
 use crate::platform;
@@ -26,16 +26,17 @@ pub(super) struct Pulse {
 
 impl Pulse {
     /// Runs `future`, which must not unwind, and shows each of its polls.
-    pub async fn track<F: Future>(&self, incarnation: Incarnation, future: F) -> F::Output {
-        let mut future = pin!(future);
-        std::future::poll_fn(|cx| {
+    pub fn track<F>(self: Arc<Self>, incarnation: Incarnation, mut future: F) -> impl Future<Output = F::Output>
+    where
+        F: Future + Unpin,
+    {
+        std::future::poll_fn(move |cx| {
             self.polls.fetch_add(1, Relaxed);
             self.inside.store(incarnation.0, Relaxed);
-            let poll = future.as_mut().poll(cx);
+            let poll = future.poll_unpin(cx);
             self.inside.store(0, Relaxed);
             poll
         })
-        .await
     }
 }
 

@@ -4,7 +4,6 @@
 //! the number of subjects: objects, clusters or kinds.
 
 use std::{
-    collections::BTreeMap,
     fmt::Debug,
     hash::Hash,
     pin::Pin,
@@ -14,8 +13,9 @@ use std::{
 };
 
 use derive_where::derive_where;
-use fleetsync_model::{collections::HashMap, failure::one_line, view::ActorState};
+use fleetsync_model::{collections::HashKey, failure::one_line, view::ActorState};
 use futures::Stream;
+use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 
 use crate::{clock, metrics::MailboxMeters};
@@ -51,28 +51,26 @@ pub struct Reading {
     /// Since when the next message has waited.
     pub oldest: Option<Instant>,
     pub handled: u64,
-    pub error: Option<LastError>,
+    pub error: Option<Box<LastError>>,
 }
 
 struct Mailbox<M: KeyedMessage> {
     state: Mutex<State<M>>,
-    meters: MailboxMeters,
+    meters: Arc<MailboxMeters>,
 }
 
 #[derive_where(Default)]
 struct State<M: KeyedMessage> {
-    queue: BTreeMap<u64, (M, Instant)>,
-    places: HashMap<M::Key, u64>,
-    sent: u64,
+    queue: LinkedHashMap<M::Key, (M, Instant), HashKey>,
     taken: u64,
     /// A message was taken, and its handler has not come back for the next.
     handling: bool,
     closed: bool,
     waker: Option<Waker>,
-    error: Option<LastError>,
+    error: Option<Box<LastError>>,
 }
 
-pub fn mailbox<M: KeyedMessage>(meters: MailboxMeters) -> (Address<M>, Inbox<M>) {
+pub fn mailbox<M: KeyedMessage>(meters: Arc<MailboxMeters>) -> (Address<M>, Inbox<M>) {
     meters.actors.inc();
     let mailbox = Arc::new(Mailbox { state: Mutex::default(), meters });
     (Address(mailbox.clone()), Inbox(mailbox))
@@ -88,11 +86,10 @@ impl<M: KeyedMessage> Address<M> {
         if state.closed {
             return;
         }
-        state.sent += 1;
         // The newer message goes to the back, so that it still follows all that was sent before it.
-        let place = state.sent;
-        let replaced = state.places.insert(message.key(), place).and_then(|earlier| state.queue.remove(&earlier));
-        state.queue.insert(place, (message, replaced.as_ref().map_or_else(clock::instant, |(_, since)| *since)));
+        let key = message.key();
+        let replaced = state.queue.remove(&key);
+        state.queue.insert(key, (message, replaced.as_ref().map_or_else(clock::instant, |(_, since)| *since)));
         if replaced.is_some() {
             self.0.meters.merged.inc();
         } else {
@@ -115,7 +112,7 @@ impl<M: KeyedMessage> Address<M> {
 
     /// Leaves word, for whoever looks, of an error in this actor's work.
     pub fn note_error(&self, message: &str, retry_at: Option<Instant>) {
-        self.0.state.lock().error = Some(LastError::new(message, retry_at));
+        self.0.state.lock().error = Some(LastError::new(message, retry_at).into());
     }
 
     pub fn read(&self) -> Reading {
@@ -147,7 +144,7 @@ impl<M: KeyedMessage> Vitals for Mailbox<M> {
         let state = self.state.lock();
         Reading {
             depth: state.queue.len(),
-            oldest: state.queue.first_key_value().map(|(_, (_, since))| *since),
+            oldest: state.queue.front().map(|(_, (_, since))| *since),
             handled: state.taken,
             error: state.error.clone(),
             ..Reading::default()
@@ -159,8 +156,7 @@ impl<M: KeyedMessage> Vitals for Mailbox<M> {
         if !std::mem::replace(&mut state.closed, true) {
             self.meters.actors.dec();
             self.meters.depth.dec_by(state.queue.len() as i64);
-            state.queue.clear();
-            state.places = HashMap::default();
+            state.queue = LinkedHashMap::default();
         }
     }
 }
@@ -176,14 +172,12 @@ impl<M: KeyedMessage> Stream for Inbox<M> {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let Some((_, (message, since))) = state.queue.pop_first() else {
+        let Some((key, (message, since))) = state.queue.pop_front() else {
             // Most mailboxes are empty most of the time, and would keep the room of their busiest moment.
-            (state.queue, state.places) = Default::default();
+            state.queue = LinkedHashMap::default();
             state.waker = Some(cx.waker().clone());
             return Poll::Pending;
         };
-        let key = message.key();
-        state.places.remove(&key);
         state.taken += 1;
         state.handling = true;
         drop(state);

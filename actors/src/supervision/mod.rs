@@ -14,7 +14,7 @@ pub use mailbox::{Address, Inbox, KeyedMessage, Reading, mailbox};
 pub use tree::{Cause, Finding, INSPECTIONS_UNTIL_STUCK, Tree};
 
 /// Runs `actor` on the present arbiter, fed from `inbox`, until it stops.
-pub fn drive<A, M>(actor: A, inbox: Inbox<M>) -> impl Future<Output = ()>
+pub fn drive<A, M>(actor: A, inbox: Inbox<M>) -> impl Future<Output = ()> + Unpin
 where
     A: Actor<Context = Context<A>> + Handler<M>,
     M: KeyedMessage,

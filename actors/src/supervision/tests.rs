@@ -1,4 +1,7 @@
-use std::{num::NonZeroU32, sync::mpsc as blocking};
+use std::{
+    num::NonZeroU32,
+    sync::{Arc, mpsc as blocking},
+};
 
 use actix::{ActorContext, WrapFuture};
 use fleetsync_model::{config::Config, identity::Incarnation, pacing::Verdict};
@@ -56,14 +59,14 @@ impl Handler<Command> for Counter {
     }
 }
 
-fn meters() -> MailboxMeters {
-    MailboxMeters::default()
+fn meters() -> Arc<MailboxMeters> {
+    Arc::default()
 }
 
 struct Family {
     tree: Tree<&'static str>,
     exits: mpsc::UnboundedReceiver<(&'static str, Incarnation, Cause)>,
-    meters: MailboxMeters,
+    meters: Arc<MailboxMeters>,
 }
 
 impl Family {

@@ -12,7 +12,7 @@ use fleetsync_model::{
 };
 use futures::{
     FutureExt,
-    future::{AbortHandle, Abortable},
+    future::{AbortHandle, Abortable, Aborted},
 };
 use tracing::{Instrument, Span};
 
@@ -88,10 +88,10 @@ enum State {
 struct Child {
     state: State,
     budget: RestartBudget,
-    meters: MailboxMeters,
+    meters: Arc<MailboxMeters>,
     restarts: u64,
     /// What ended its last life.
-    failure: Option<LastError>,
+    failure: Option<Box<LastError>>,
 }
 
 impl Drop for Child {
@@ -131,7 +131,7 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
     pub fn start<A, M>(
         &mut self,
         id: Id,
-        meters: MailboxMeters,
+        meters: Arc<MailboxMeters>,
         span: Span,
         build: impl FnOnce(Address<M>, Incarnation) -> A + Send + 'static,
     ) -> (Address<M>, Incarnation)
@@ -143,18 +143,16 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
         let (address, inbox) = mailbox(meters.clone());
         let (abort, registration) = AbortHandle::new_pair();
         let (own_address, own_id, on_exit) = (address.clone(), id.clone(), self.on_exit.clone());
-        let thread = self.arbiters.spawn(incarnation, move |pulse| async move {
+        // There is one for each object, and an async block would take twice the room.
+        let thread = self.arbiters.spawn(incarnation, move |pulse| {
             let life = futures::future::lazy(move |_| super::drive(build(own_address, incarnation), inbox)).flatten();
             let life = pulse.track(incarnation, AssertUnwindSafe(life.instrument(span)).catch_unwind());
-            if let Ok(outcome) = Abortable::new(life, registration).await {
-                on_exit(
-                    own_id,
-                    incarnation,
-                    outcome.map_or_else(|panic| Cause::Panic(describe(&*panic)), |()| Cause::Stopped),
-                );
-            }
+            Abortable::new(life, registration).map(move |outcome| match outcome {
+                Ok(Ok(())) => on_exit(own_id, incarnation, Cause::Stopped),
+                Ok(Err(panic)) => on_exit(own_id, incarnation, Cause::Panic(describe(&*panic))),
+                Err(Aborted) => {}
+            })
         });
-
         let life = Life {
             incarnation,
             born: clock::instant(),
@@ -193,7 +191,7 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
         };
         let verdict = child.budget.spend(&self.settings, born, clock::instant(), fastrand::f64());
         let (Verdict::Restart(delay) | Verdict::Park(delay)) = verdict;
-        child.failure = Some(LastError::new(&cause.to_string(), Some(clock::instant() + delay)));
+        child.failure = Some(LastError::new(&cause.to_string(), Some(clock::instant() + delay)).into());
         child.enter(if matches!(verdict, Verdict::Park(_)) { State::Parked } else { State::Restarting });
         Some(verdict)
     }

@@ -139,8 +139,10 @@ impl HubWatcher {
         let (list, mut all) = (HubWatch { kind: "Namespace".into(), namespace: None }, Namespaces::new());
         let deliver = |event: Event<Metadata>| {
             match event {
-                Event::Listed { items, .. } => all = items.into_iter().map(|item| (item.name, item.labels)).collect(),
-                Event::Applied(item) => _ = all.insert(item.name, item.labels),
+                Event::Listed { items, .. } => {
+                    all = items.into_iter().map(|item| (item.name, (*item.labels).clone())).collect()
+                }
+                Event::Applied(item) => _ = all.insert(item.name, (*item.labels).clone()),
                 Event::Deleted(item) => _ = all.remove(&item.name),
                 Event::Alive | Event::Failed(_) => return,
             }

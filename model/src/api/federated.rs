@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::{
     Apply, Dependency, FederatedStatus, Feedback, HealthRule, Placement, Rollout, Select, Selector, StatusBack, Target,
 };
-use crate::packed::Packed;
+use crate::{interned::Interned, packed::Packed};
 
 /// The two kinds differ in scope alone.
 macro_rules! federated_kind {
@@ -61,7 +61,7 @@ pub struct FederatedSpec {
     #[schemars(length(min = 1, max = 100))]
     pub select: Vec<Select>,
     /// The clusters that get the resources. Give exactly one of `all`, `clusters` and `selector`.
-    pub placement: Placement,
+    pub placement: Interned<Placement>,
     /// Per-cluster changes to the manifests, applied in order.
     #[schemars(length(max = 1000))]
     pub overrides: Vec<Override>,
@@ -69,7 +69,7 @@ pub struct FederatedSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub apply: Apply,
     /// Sends a change out in stages and batches, gated on health. Absent, it goes everywhere at once, and no history is kept.
-    pub rollout: Option<Rollout>,
+    pub rollout: Option<Box<Rollout>>,
     /// When a copy counts as available or failed.
     #[schemars(length(max = 32))]
     pub health: Vec<HealthRule>,

@@ -14,6 +14,7 @@ macro_rules! omit_empty {
 }
 
 mod apply;
+mod condition;
 mod federated;
 mod member;
 mod placement;
@@ -26,8 +27,8 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 pub use apply::*;
+pub use condition::Condition;
 pub use federated::*;
-pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 pub use member::*;
 pub use placement::*;
 pub use rollout::*;

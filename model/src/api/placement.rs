@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Effect, Selector};
 
 #[apply(omit_empty)]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "!has(self.failover) || has(self.pick)", "message": "failover needs pick, which chooses the replacement"},
@@ -36,7 +36,7 @@ pub struct Placement {
 }
 
 #[apply(omit_empty)]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Toleration {
     /// The taint's key.
@@ -47,7 +47,7 @@ pub struct Toleration {
 }
 
 #[apply(omit_empty)]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Pick {
     /// How many clusters.
@@ -61,7 +61,7 @@ pub struct Pick {
     pub prefer: Vec<Preference>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Preference {
     /// Negative to avoid.
@@ -71,7 +71,7 @@ pub struct Preference {
     pub selector: Selector,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Failover {
     /// How long a picked member may be unreachable or unhealthy before another is picked, such as `5m`.
@@ -80,7 +80,7 @@ pub struct Failover {
 }
 
 #[apply(omit_empty)]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Share {
     /// The clusters; absent, all. The first entry that matches a cluster counts.

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, RolloutStatus, federated::is_default};
-use crate::identity::{ClusterName, ResourceId};
+use crate::{
+    identity::{ClusterName, ResourceId},
+    interned::Text,
+};
 
 /// How far the spec has reached the fleet.
 #[apply(omit_empty)]
@@ -26,7 +29,7 @@ pub struct FederatedStatus {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The progress of `spec.rollout`.
-    pub rollout: Option<RolloutStatus>,
+    pub rollout: Option<Box<RolloutStatus>>,
     /// Counts of clusters.
     pub summary: Option<Summary>,
     /// Every cluster that is selected or may still hold a copy.
@@ -92,7 +95,7 @@ pub struct ClusterStatus {
     /// Whether all that the object has here was handed over by another object, and is not applied yet.
     pub inherited: bool,
     /// The revision that was last applied here in full.
-    pub revision: Option<String>,
+    pub revision: Option<Text>,
     /// Whether `placement.pick` has chosen this cluster. One that stops matching stays picked until its copies have gone.
     pub picked: bool,
     /// Whether it was picked in place of such a cluster, which gets its pick back if it matches again by then.
@@ -105,9 +108,9 @@ pub struct ClusterStatus {
     /// The Jobs that have been started here.
     pub jobs: Vec<JobRun>,
     /// The cause of the state, unless all is well.
-    pub reason: Option<String>,
+    pub reason: Option<Text>,
     /// The cause in words.
-    pub message: Option<String>,
+    pub message: Option<Text>,
 }
 
 impl ClusterStatus {

@@ -28,7 +28,7 @@ pub fn ignored_paths<'a>(
     let scales_it = |other: &Resource| {
         matches!(other.id.group_kind(), ("autoscaling", "HorizontalPodAutoscaler") | ("keda.sh", "ScaledObject"))
             && other.id.namespace == wanted.id.namespace
-            && is_it(&other.body.unpack()["spec"]["scaleTargetRef"])
+            && is_it(&other.body()["spec"]["scaleTargetRef"])
     };
     if count_is_left_open || (wanted.has_replicas && siblings.any(scales_it)) {
         paths.push(REPLICAS.into());

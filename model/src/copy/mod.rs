@@ -9,8 +9,6 @@ mod remedy;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
 use serde_json::Value;
 
 pub use availability::{first_status_wait, is_settled};
@@ -22,6 +20,7 @@ use crate::{
     api::{Adopt, Apply, JobOutcome, Mode},
     failure::{Failure, Reason, name_some},
     identity::{Digest, HubId, ResourceId, split_api_version},
+    interned::{Interned, Text},
     marks::{
         Marks, Owner, Ownership,
         kubefed::{LabelOwner, MANAGED, label_owner},
@@ -35,13 +34,13 @@ const KEEP: &str = "fleetsync.dev/keep";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Observed {
     pub id: ResourceId,
-    pub uid: String,
-    pub resource_version: String,
-    pub marks: Marks,
+    pub uid: Box<str>,
+    pub resource_version: Box<str>,
+    pub marks: Interned<Marks>,
     /// If it has KubeFed's label: the field manager that set that.
-    pub labelled_by: Option<Box<str>>,
+    pub labelled_by: Option<Text>,
     /// The finalizers that it waits for, once it is being deleted.
-    pub terminating: Option<Vec<String>>,
+    pub terminating: Option<Interned<Vec<String>>>,
     /// Of the fields that our field manager owns, with their values.
     pub applied: Digest,
     pub wave: i32,
@@ -67,11 +66,12 @@ impl Observed {
             metadata["namespace"].as_str(),
             &text(&metadata["name"]),
         );
-        let finalizers = || metadata["finalizers"].as_array().into_iter().flatten().map(text).collect();
+        let finalizers =
+            || metadata["finalizers"].as_array().into_iter().flatten().map(text).collect::<Vec<_>>().into();
         Self {
-            uid: text(&metadata["uid"]),
-            resource_version: text(&metadata["resourceVersion"]),
-            marks: Marks::read(&id, metadata),
+            uid: text(&metadata["uid"]).into(),
+            resource_version: text(&metadata["resourceVersion"]).into(),
+            marks: Marks::read(&id, metadata).into(),
             labelled_by: (metadata["labels"][MANAGED] == "true").then(|| {
                 fields::rival(live, &["metadata", "labels", MANAGED].map(Into::into)).unwrap_or_default().into()
             }),
@@ -84,12 +84,6 @@ impl Observed {
             without_status_since: availability::without_status_since(&id, live),
             id,
         }
-    }
-
-    /// The texts that many copies have in common, so that a cache can hold each once.
-    pub fn common_texts(&mut self) -> impl Iterator<Item = &mut Arc<str>> {
-        let ResourceId { group, kind, namespace, name } = &mut self.id;
-        [group, kind, name].into_iter().chain(namespace).chain(self.marks.texts())
     }
 
     /// Whether the two lead to the same decisions. Most watch events change nothing that matters.
@@ -113,7 +107,7 @@ impl Observed {
     }
 
     pub fn waiting_for_deletion(&self, reason: Reason) -> Option<Failure> {
-        let message = match self.terminating.as_deref()? {
+        let message = match self.terminating.as_ref()?.as_slice() {
             [] => "it is still being deleted".to_owned(),
             finalizers => format!("its deletion waits for the finalizer {}", name_some(finalizers, 5)),
         };

@@ -29,7 +29,7 @@ pub fn marked(
     // No stored resource has version 1, and a create ignores the field.
     metadata["resourceVersion"] = live.map_or("1", |live| &live.resource_version).into();
     if let Some(live) = live {
-        metadata["uid"] = live.uid.as_str().into();
+        metadata["uid"] = (*live.uid).into();
         if live.marks.adopted || live.marks.hub.is_none() {
             metadata["annotations"][ADOPTED] = "true".into();
         }

@@ -85,8 +85,8 @@ pub fn decode(json: &str) -> serde_json::Result<MemberRecord> {
         Some(Condition {
             type_: "Ready".into(),
             status: if *reason == MemberReason::Connected { "True" } else { "False" }.into(),
-            reason: format!("{reason:?}"),
-            message: stored.message.clone(),
+            reason: format!("{reason:?}").into(),
+            message: stored.message.as_str().into(),
             observed_generation: Some(metadata.generation),
             last_transition_time: Time(time(&stored.last_transition_time)),
         })
@@ -141,7 +141,7 @@ impl Cluster {
             r#type: (*name).into(),
             status: (*status).into(),
             reason: (*reason).into(),
-            message: verdict.ready.message.clone(),
+            message: verdict.ready.message.to_string(),
             last_probe_time: probed.map(|probed| format!("{probed:.0}")),
             last_transition_time: Some(format!("{since:.0}")),
         };

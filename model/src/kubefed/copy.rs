@@ -107,7 +107,7 @@ pub(super) fn delete_options(handling: &Handling, live: &Observed) -> Value {
     let mut options = json!(handling.delete_options);
     for (field, seen) in [("uid", &live.uid), ("resourceVersion", &live.resource_version)] {
         if options["preconditions"][field].is_null() {
-            options["preconditions"][field] = seen.as_str().into();
+            options["preconditions"][field] = (**seen).into();
         }
     }
     options
@@ -210,7 +210,7 @@ pub fn build(
     handling: &Handling,
     live: Option<&Value>,
 ) -> Result<Value, (PropagationError, String)> {
-    let mut body = wanted.body.unpack();
+    let mut body = wanted.body();
     if let Some(live) = live {
         retain(&wanted.id, handling, &mut body, live)
             .map_err(|problem| (PropagationError::FieldRetentionFailed, format!("spec.template: {problem}")))?;
@@ -222,7 +222,7 @@ pub fn build(
             keep_the_members_annotations(&mut body, live);
         }
     }
-    let written = wanted.body.unpack();
+    let written = wanted.body();
     let is_same = |path: &&str| body.pointer(path) == written.pointer(path);
     if !overrides::FORBIDDEN.iter().all(is_same)
         || !identify(&body, None).is_ok_and(|(id, _)| id.group == wanted.id.group)

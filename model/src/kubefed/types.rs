@@ -58,7 +58,7 @@ impl FederatedType {
     /// The reverse.
     pub fn object(&self, copy: &ResourceId) -> ObjectId {
         let namespace = if self.is_namespace() { Some(copy.name.clone()) } else { copy.namespace.clone() };
-        ObjectId { kind: self.object_kind(), namespace, name: copy.name.clone() }
+        ObjectId::new(self.object_kind(), namespace.as_deref(), &copy.name)
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Owner<'a> {
     pub object: &'a ObjectId,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Marks {
     pub(crate) hub: Option<Arc<str>>,
     pub owners: Box<[Arc<str>]>,
@@ -74,10 +74,6 @@ impl Marks {
             has_unknown_digest: content == Some(None),
             adopted: !annotations[ADOPTED].is_null(),
         }
-    }
-
-    pub(crate) fn texts(&mut self) -> impl Iterator<Item = &mut Arc<str>> {
-        self.hub.iter_mut().chain(&mut self.owners)
     }
 
     pub fn is_of(&self, hub: &HubId) -> bool {

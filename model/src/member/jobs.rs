@@ -37,7 +37,7 @@ impl Memory {
 
     pub fn note_run(&mut self, wanted: &Resource, live: &Observed, cluster_id: Option<&str>) {
         let is_this_run = live.marks.content == Some(wanted.digest) || live.terminating.is_none();
-        if kinds::is_job(&wanted.id) && is_this_run && wanted.body.unpack()["spec"]["suspend"] != true {
+        if kinds::is_job(&wanted.id) && is_this_run && wanted.body()["spec"]["suspend"] != true {
             let (resource, content, cluster_id) = (wanted.id.clone(), wanted.digest.to_string(), short(cluster_id));
             self.jobs.insert(resource.clone(), JobRun { resource, content, cluster_id, outcome: live.outcome() });
         }

@@ -50,10 +50,10 @@ pub struct Memory {
     /// What the last pass was to apply.
     applied: Rendered,
     /// What each copy showed, and at which resource version.
-    pub readings: HashMap<ResourceId, (String, Reading)>,
+    pub readings: HashMap<ResourceId, (Box<str>, Reading)>,
     pub jobs: BTreeMap<ResourceId, JobRun>,
     /// For new custom resources, by UID: when the wait for a first status ends, on our own clock.
-    pub first_status_due: HashMap<ResourceId, (String, Instant)>,
+    pub first_status_due: HashMap<ResourceId, (Box<str>, Instant)>,
     pub unwanted: Unwanted,
     /// Whether a write may have reached the member, or a copy has been seen there.
     pub touched: bool,

@@ -94,7 +94,7 @@ mod tests {
     use super::*;
 
     fn id(name: &str) -> ObjectId {
-        ObjectId { kind: ObjectKind::Cluster, namespace: None, name: name.into() }
+        ObjectId::new(ObjectKind::Cluster, None, name)
     }
 
     fn start_all(queue: &mut Queue, now: Instant) -> String {

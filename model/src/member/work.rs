@@ -17,6 +17,7 @@ use crate::{
     copy::Observed,
     failure::{Class, Failure, Reason},
     identity::ObjectId,
+    interned::unless_default,
     order::{Dispatch, History, Report},
     pacing::{Backoff, Now},
 };
@@ -234,7 +235,7 @@ impl<A: Clone> Work<A> {
         let Some((dispatch, to)) = slot.dispatch.as_ref().zip(slot.reply_to.clone()) else { return };
         let report = dispatch.order.sources.report(report);
         if slot.report.as_deref() != Some(&report) {
-            let report = if report == **ALL_WELL { ALL_WELL.clone() } else { report.into() };
+            let report = unless_default(report, &ALL_WELL);
             self.answers.push(Answer { to, serial: dispatch.id.serial, report: slot.report.insert(report).clone() });
         }
     }

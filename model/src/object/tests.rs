@@ -81,7 +81,7 @@ impl Scene {
         let write = self.write.take().unwrap();
         let object = self.next_version(|object| match write {
             Write::AddFinalizer(annotations) => {
-                object.metadata.finalizers.push(FINALIZER.into());
+                object.metadata.finalizers = vec![FINALIZER.into()].into();
                 crate::first_intent::restore(object, &json!({"metadata": {"annotations": annotations}}).to_string());
             }
             Write::Status(status, _) | Write::Report(status, _) => {

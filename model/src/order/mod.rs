@@ -229,8 +229,10 @@ mod tests {
             let wanted =
                 Resource::new(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}}), None)
                     .unwrap();
-            let mut live = Observed::new(&wanted.body.unpack());
-            live.marks.owners = ["ClusterFederatedObject/base".into()].into();
+            let mut live = Observed::new(&wanted.body());
+            live.marks =
+                crate::marks::Marks { owners: ["ClusterFederatedObject/base".into()].into(), ..Default::default() }
+                    .into();
             assert_eq!(Disposal::may_recreate(&policy, &wanted, &live), expected, "{kind}");
         }
     }

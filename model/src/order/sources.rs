@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::Report;
-use crate::identity::ResourceId;
+use crate::identity::{ResourceId, ResourceName};
 
 /// The hub's names for what one order calls otherwise. Most orders have none.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,9 +39,9 @@ impl Sources {
 
 /// `id` with another name for the namespace that it is, or is in.
 pub(crate) fn renamed(id: &ResourceId, rename: impl FnOnce(&Arc<str>) -> Arc<str>) -> ResourceId {
-    let mut id = id.clone();
-    if let Some(namespace) = if id.is_namespace() { Some(&mut id.name) } else { id.namespace.as_mut() } {
+    let mut name = ResourceName::clone(id);
+    if let Some(namespace) = if id.is_namespace() { Some(&mut name.name) } else { name.namespace.as_mut() } {
         *namespace = rename(namespace);
     }
-    id
+    if name == **id { id.clone() } else { name.into() }
 }

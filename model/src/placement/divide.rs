@@ -23,7 +23,7 @@ pub fn total(resource: &Resource) -> Option<i64> {
     let kind = resource.id.group_kind();
     let is_workload =
         matches!(kind, ("apps", "Deployment" | "StatefulSet" | "ReplicaSet") | ("", "ReplicationController"));
-    is_workload.then(|| resource.body.unpack()["spec"]["replicas"].as_i64())?
+    is_workload.then(|| resource.body()["spec"]["replicas"].as_i64())?
 }
 
 impl Share {

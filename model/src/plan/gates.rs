@@ -25,15 +25,16 @@ pub fn await_dependencies(plan: &mut Plan, object: &HubObject, find: impl Fn(&Ob
         .status
         .clusters
         .iter()
-        .filter(|entry| entry.reached && entry.revision.as_ref() == plan.revision_of(&entry.name));
+        .filter(|entry| entry.reached && entry.revision.as_deref() == plan.revision_of(&entry.name));
     let served: HashSet<_> = served.map(|entry| &entry.name).collect();
     for id in dependencies::of(object) {
         let found = find(&id);
         let current = found
             .iter()
             .filter(|found| found.status.observed_generation == found.metadata.generation && !found.is_deleting());
-        let entries = current
-            .flat_map(|found| found.status.clusters.iter().filter(|entry| entry.revision == found.status.revision));
+        let entries = current.flat_map(|found| {
+            found.status.clusters.iter().filter(|entry| entry.revision.as_deref() == found.status.revision.as_deref())
+        });
         let available: HashSet<_> =
             entries.filter(|entry| entry.state == ClusterState::Available).map(|entry| &entry.name).collect();
         let problem = if found.is_some() { "is not Available there" } else { "does not exist" };

@@ -170,8 +170,8 @@ impl Plan {
         self.retained.iter().any(|target| target.matches(id))
     }
 
-    pub fn revision_of(&self, cluster: &ClusterName) -> Option<&String> {
-        self.assigned.get(cluster).or(self.revision.as_ref())
+    pub fn revision_of(&self, cluster: &ClusterName) -> Option<&str> {
+        self.assigned.get(cluster).or(self.revision.as_ref()).map(String::as_str)
     }
 
     /// Whether a rollout or a pin keeps the spec's present form of `id` from this cluster.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use k8s_openapi::jiff::Timestamp;
@@ -21,6 +21,7 @@ use crate::{
     failure::{Failure, Reason},
     fleet::{Facts, Fleet},
     identity::{ClusterName, Digest, ObjectId, ResourceId},
+    interned::unless_default,
     kinds,
     observation::{self, Observation},
     order::Policy,
@@ -40,6 +41,9 @@ pub struct Situation<'a> {
     pub now: Timestamp,
 }
 
+static USUAL_POLICY: LazyLock<Arc<Policy>> = LazyLock::new(Arc::default);
+static USUAL_OBSERVATION: LazyLock<Arc<Observation>> = LazyLock::new(Arc::default);
+
 type Templates = BTreeMap<ClusterName, Result<Arc<Template>, Failure>>;
 
 /// The replicas of each divided workload on one cluster.
@@ -52,7 +56,7 @@ pub struct Planner {
     spec: Arc<FederatedSpec>,
     template: Result<Arc<Template>, Failure>,
     /// `None` if the plan is to show where things end up, with no regard to a rollout.
-    revisions: Option<Revisions>,
+    revisions: Option<Box<Revisions>>,
     observation: Result<Arc<Observation>, Failure>,
     retained: Vec<crate::api::Target>,
     to_orphan: BTreeSet<ResourceId>,
@@ -80,7 +84,8 @@ impl Planner {
             template.iter().filter(|_| spec.status_back != StatusBack::None).flat_map(|template| &template.selected);
         Self {
             id: id.clone(),
-            observation: Observation::new(&spec, returned.cloned().collect()).map(Arc::new),
+            observation: Observation::new(&spec, returned.cloned().collect())
+                .map(|it| unless_default(it, &USUAL_OBSERVATION)),
             retained: selected.map(|selected| selected.retained.clone()).unwrap_or_default(),
             to_orphan: selected.map(|selected| selected.to_orphan.clone()).unwrap_or_default(),
             unknown_variables: warnings::unknown_variables(&spec),
@@ -97,7 +102,7 @@ impl Planner {
     pub fn staged(id: &ObjectId, spec: Arc<FederatedSpec>, selected: Result<&Selected, &Failure>) -> Self {
         let mut planner = Self::new(id, spec.clone(), selected);
         let is_staged = spec.rollout.is_some() && spec.apply.mode != Mode::ReportDiff && planner.template.is_ok();
-        planner.revisions = selected.ok().filter(|_| is_staged).map(|selected| Revisions::new(&spec, selected));
+        planner.revisions = selected.ok().filter(|_| is_staged).map(|selected| Revisions::new(&spec, selected).into());
         planner
     }
 
@@ -133,16 +138,11 @@ impl Planner {
         let (apply, deletion, life) = (self.spec.apply.clone(), self.spec.deletion.clone(), situation.life);
         let account = apply.service_account_name.as_ref().map(|name| Account::named(name, &self.id)).transpose();
         let observation = self.observation.clone().unwrap_or_default();
+        let policy =
+            Policy { apply, deletion, observation, account: account.clone().ok().flatten(), ..Policy::default() };
         let mut plan = Plan {
             revision: self.template.as_ref().ok().map(|template| template.revision.clone()),
-            policy: Policy {
-                apply,
-                deletion,
-                observation,
-                account: account.clone().ok().flatten(),
-                ..Policy::default()
-            }
-            .into(),
+            policy: unless_default(policy, &USUAL_POLICY),
             namespace: self.id.namespace.clone(),
             suspended_on: self.spec.suspend_on.iter().map(|name| name.as_str().into()).collect(),
             inherited_only: (situation.stored.clusters.iter())
@@ -327,7 +327,7 @@ impl Planner {
 }
 
 fn scaled(workload: &Resource, replicas: i64) -> Arc<Resource> {
-    let mut body = workload.body.unpack();
+    let mut body = workload.body();
     body.get_mut("spec")
         .and_then(|spec| spec.as_object_mut())
         .map(|spec| spec.insert("replicas".into(), replicas.into()));

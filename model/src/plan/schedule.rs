@@ -84,7 +84,7 @@ fn tally(plan: &Plan, members: usize, unmatched: usize) -> String {
 /// Under failover, a cluster that is no longer picked keeps its copies until all the picked ones work.
 pub fn await_replacements(stored: &FederatedStatus, plan: &mut Plan) {
     let works = |entry: &&ClusterStatus| {
-        (entry.state, entry.revision.as_ref(), entry.replicas.as_ref())
+        (entry.state, entry.revision.as_deref(), entry.replicas.as_ref())
             == (ClusterState::Available, plan.revision_of(&entry.name), plan.replicas.get(&entry.name))
     };
     let working: Vec<_> = stored.clusters.iter().filter(works).map(|entry| &entry.name).collect();

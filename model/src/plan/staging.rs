@@ -112,7 +112,7 @@ impl Revisions {
     fn workloads_to_test(&self, target: &Template, last_good: Option<&String>) -> WorkloadsToTest {
         let has_pods = |one: &&Resource| {
             kinds::is_workload(&one.id) && {
-                let spec = one.body.unpack()["spec"].take();
+                let spec = one.body()["spec"].take();
                 spec["replicas"] != 0 && spec["suspend"] != true
             }
         };
@@ -143,7 +143,7 @@ impl Revisions {
         plan.in_target = plan.listed.clone();
         plan.staging = Staging::On(rules);
 
-        let applied = stored.clusters.iter().filter(|entry| entry.revision.as_ref() == Some(target));
+        let applied = stored.clusters.iter().filter(|entry| entry.revision.as_deref() == Some(target));
         let mut given: BTreeMap<_, _> = applied.map(|entry| (&entry.name, target)).collect();
         given.extend(stored.rollout.iter().flat_map(|progress| progress.assignments()));
         plan.assigned =

@@ -42,7 +42,7 @@ pub fn retarget_services(resources: &mut [Arc<Resource>]) {
     let with_repeats: Vec<_> = resources.iter().filter(|one| !one.repeats().is_empty()).cloned().collect();
     for workload in with_repeats {
         let Some(pod_spec) = kinds::pod_spec(&workload.id) else { continue };
-        let [written, sent] = [workload.body.unpack(), workload.printable()];
+        let [written, sent] = [workload.body(), workload.printable()];
         let labels =
             written.pointer(&format!("{}/metadata/labels", pod_spec.trim_end_matches("/spec"))).unwrap_or(&Value::Null);
         let number_of = |body: &Value, name: &Value| {
@@ -54,7 +54,7 @@ pub fn retarget_services(resources: &mut [Arc<Resource>]) {
             one.id.group_kind() == ("", "Service") && one.id.namespace == workload.id.namespace
         };
         for service in resources.iter_mut().filter(is_beside_it) {
-            let mut body = service.body.unpack();
+            let mut body = service.body();
             if !is_within(&body["spec"]["selector"], labels) {
                 continue;
             }

@@ -71,10 +71,10 @@ proptest! {
         let operation = json!({"op": op, "path": format!("/spec{path}"), "value": value});
         let rules = json!({"manifests": [widget(spec)], "overrides": [{"jsonPatch": [operation]}], "placement": {"all": true}});
         if let Ok(template) = Template::new(&web(), from_json(rules), &[]) {
-            let (mut expected, rendered) = (template.base[0].body.unpack(), template.render(&fleet()["a"].facts, &mut Meter::new(u64::MAX)));
+            let (mut expected, rendered) = (template.base[0].body(), template.render(&fleet()["a"].facts, &mut Meter::new(u64::MAX)));
             let standard = serde_json::from_value(operation).map(|operation| json_patch::patch(&mut expected, &[operation]));
             if matches!(standard, Ok(Ok(()))) {
-                prop_assert_eq!(&rendered.unwrap()[0].body, &Resource::new(expected, None).unwrap().body);
+                prop_assert_eq!(rendered.unwrap()[0].body(), Resource::new(expected, None).unwrap().body());
             }
         }
     }
@@ -84,8 +84,8 @@ proptest! {
         let wanted = Resource::new(widget(json!({"ignored": spec, "other": spec})), None).unwrap();
         let (paths, live) = ([format!("/spec/ignored{path}")], widget(json!({"ignored": live, "other": live})));
         let mut body = ignore::body(&wanted, &paths, Some(&live));
-        body["spec"]["ignored"] = wanted.body.unpack()["spec"]["ignored"].clone();
-        prop_assert_eq!(body, wanted.body.unpack());
+        body["spec"]["ignored"] = wanted.body()["spec"]["ignored"].clone();
+        prop_assert_eq!(body, wanted.body());
     }
 
     #[test]
@@ -93,7 +93,7 @@ proptest! {
         if let Some(field) = spec.pointer_mut(&path) {
             *field = "ours".into();
             let (wanted, path) = (Resource::new(widget(spec), None).unwrap(), format!("/spec{path}"));
-            let mut live = wanted.body.unpack();
+            let mut live = wanted.body();
             *live.pointer_mut(&path).unwrap() = "theirs".into();
             prop_assert_eq!(ignore::body(&wanted, &[path], Some(&live)), live);
         }

@@ -19,7 +19,8 @@ pub const WAVE: &str = "fleetsync.dev/wave";
 pub struct Resource {
     pub id: ResourceId,
     pub version: String,
-    pub body: Packed,
+    /// It may lack the namespace, so that most are just the text in the spec, and share its memory.
+    pub(crate) body: Packed,
     /// Whether it gives `spec.replicas`, which every pass asks.
     pub has_replicas: bool,
     pub digest: Digest,
@@ -81,8 +82,9 @@ impl Resource {
         let (id, version) = identify(&body, confined_to)?;
         assigned::strip(&id, &mut body)?;
         if let Some(Value::Object(metadata)) = body.get_mut("metadata") {
-            metadata.remove("namespace");
-            metadata.extend(id.namespace.as_deref().map(|namespace| ("namespace".into(), json!(namespace))));
+            if metadata.get("namespace").is_some_and(|written| *written != json!(id.namespace) || written.is_null()) {
+                metadata.remove("namespace");
+            }
             for field in ["labels", "annotations"] {
                 if metadata.get(field).is_some_and(|entries| !entries.is_object() && !entries.is_null()) {
                     return Err(format!("metadata.{field} must be a map"));
@@ -96,7 +98,7 @@ impl Resource {
 
     fn unchecked(id: ResourceId, version: String, body: Value) -> Self {
         let (packed, has_replicas) = ((&body).into(), !body["spec"]["replicas"].is_null());
-        let (stored, repeats) = as_stored(&id, body);
+        let (stored, repeats) = as_stored(&id, in_namespace(&id, body));
         Self {
             notes: ManifestNotes::of(&id, &stored, repeats),
             digest: Digest::of(&stored),
@@ -109,6 +111,14 @@ impl Resource {
             dialect: Extension::default(),
             hub_additions: Box::default(),
         }
+    }
+
+    pub fn body(&self) -> Value {
+        in_namespace(&self.id, self.body.unpack())
+    }
+
+    pub(super) fn sharing_text_with(self, manifest: &Packed) -> Self {
+        if self.body == *manifest { Self { body: manifest.clone(), ..self } } else { self }
     }
 
     /// The same resource with another identity or body.
@@ -124,7 +134,7 @@ impl Resource {
 
     /// Takes those of `additions` that the body has unchanged. One that has been overridden is the user's.
     pub fn with_hub_additions<'a>(self, additions: impl IntoIterator<Item = &'a HubAddition>) -> Self {
-        let body = std::cell::LazyCell::new(|| self.body.unpack());
+        let body = std::cell::LazyCell::new(|| self.body());
         let unchanged = additions.into_iter().filter(|added| body.pointer(&added.path) == Some(&added.value));
         let hub_additions = unchanged.cloned().collect();
         drop(body);
@@ -146,7 +156,7 @@ impl Resource {
         if self.id.group_kind() != ("apiextensions.k8s.io", "CustomResourceDefinition") {
             return false;
         }
-        let spec = self.body.unpack()["spec"].take();
+        let spec = self.body()["spec"].take();
         let mut versions = spec["versions"].as_array().into_iter().flatten();
         spec["group"] == *other.id.group
             && spec["names"]["kind"] == *other.id.kind
@@ -159,7 +169,7 @@ impl Resource {
     }
 
     fn manifest_with(&self, keeps: impl Fn(&Value, &str) -> bool) -> Value {
-        let mut body = self.body.unpack();
+        let mut body = self.body();
         let unwanted: Vec<_> = self.hub_additions.iter().filter(|added| !keeps(&body, &added.path)).collect();
         // Backwards, so that removing a list item moves none that is still to go.
         unwanted.iter().rev().for_each(|added| pointer::remove(&mut body, &added.path));
@@ -182,6 +192,13 @@ impl Resource {
     pub fn stored_form_with(&self, keeps: impl Fn(&Value, &str) -> bool) -> Value {
         as_stored(&self.id, self.manifest_with(keeps)).0
     }
+}
+
+fn in_namespace(id: &ResourceId, mut body: Value) -> Value {
+    if let Some((Value::Object(metadata), namespace)) = body.get_mut("metadata").zip(id.namespace.as_deref()) {
+        metadata.entry("namespace").or_insert(namespace.into());
+    }
+    body
 }
 
 /// `None` if the annotation is there and is not a number.

@@ -60,15 +60,15 @@ impl Template {
         }
         let mut seen = BTreeMap::new();
         let mut base = Vec::with_capacity(spec.manifests().len());
-        for (index, manifest) in spec.manifests().enumerate() {
+        for (index, manifest) in spec.manifests.iter().flatten().enumerate() {
             let field = format!("spec.manifests[{index}]");
-            let resource = Resource::new(manifest, owner.namespace.as_deref())
+            let resource = Resource::new(manifest.unpack(), owner.namespace.as_deref())
                 .map_err(|problem| Failure::invalid(&field, problem))?;
             if let Some(first) = seen.insert(resource.id.clone(), index) {
                 let problem = format!("{} is already spec.manifests[{first}]: keep one of them", resource.id);
                 return Err(Failure::invalid(field, problem));
             }
-            base.push(Arc::new(resource));
+            base.push(Arc::new(resource.sharing_text_with(manifest)));
         }
         let mut selected = BTreeSet::new();
         for manifest in from_hub {

@@ -95,7 +95,7 @@ pub fn apply(
 /// An error starts with the rest of the field's path.
 fn changed(resource: &Resource, rule: &Override, cluster: &Facts, meter: &mut Meter) -> Result<Resource, String> {
     meter.spend(resource.bytes)?;
-    let mut body = resource.body.unpack();
+    let mut body = resource.body();
     if let Some(patch) = &rule.merge {
         let patch = expand(&Value::Object(patch.clone()), cluster).map_err(|problem| format!(".merge: {problem}"))?;
         meter.spend(limits::measure(&patch).unwrap_or(limits::MAX_RENDERED_BYTES))?;

@@ -185,7 +185,7 @@ fn resources_come_in_kind_order() {
         ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration"),
     ];
     let manifests = expected.iter().rev().map(|(api_version, kind)| named(api_version, kind)).collect();
-    let owner = ObjectId { kind: ObjectKind::Cluster, namespace: None, name: "base".into() };
+    let owner = ObjectId::new(ObjectKind::Cluster, None, "base");
     let base = template(&owner, manifests, json!([])).unwrap().base;
     assert!(base.iter().map(|resource| &*resource.id.kind).eq(expected.map(|(_, kind)| kind)));
     assert_eq!(base[0].id.namespace, None);
@@ -241,7 +241,7 @@ proptest! {
             match template.render(&fleet()["a"].facts, &mut Meter::new(u64::MAX)) {
                 Ok(rendered) => {
                     prop_assert_eq!(&rendered[0].id, &template.base[0].id);
-                    prop_assert_eq!(&rendered[0].body.unpack()["metadata"]["namespace"], "shop");
+                    prop_assert_eq!(&rendered[0].body()["metadata"]["namespace"], "shop");
                 }
                 Err(failure) => prop_assert_eq!(failure.reason, Reason::OverrideFailed),
             }

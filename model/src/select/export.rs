@@ -93,5 +93,5 @@ pub fn export(id: &ResourceId, live: &Value) -> Value {
         }
     }
     // The rest is what any exported manifest loses. A failure is reported when the result is rendered.
-    crate::render::Resource::new(manifest.clone(), None).map_or(manifest, |resource| resource.body.unpack())
+    crate::render::Resource::new(manifest.clone(), None).map_or(manifest, |resource| resource.body())
 }

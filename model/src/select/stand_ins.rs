@@ -21,11 +21,9 @@ pub struct StandIns {
 impl StandIns {
     /// One that names no namespace gets `namespace`, unless its kind is known to have none. A later one replaces an earlier.
     pub fn add(&mut self, resource: &Resource, namespace: &str) {
-        let mut id = resource.id.clone();
-        if !kinds::is_known_cluster_scoped(&id.group, &id.kind) {
-            id.namespace.get_or_insert(namespace.into());
-        }
-        self.resources.insert(id, resource.clone());
+        let id = &resource.id;
+        let usual = (!kinds::is_known_cluster_scoped(&id.group, &id.kind)).then_some(namespace);
+        self.resources.insert(id.in_namespace(id.namespace.as_deref().or(usual)), resource.clone());
     }
 
     pub fn is_empty(&self) -> bool {
@@ -90,8 +88,8 @@ impl StandIns {
 }
 
 fn as_stored(id: &ResourceId, resource: &Resource, is_namespaced: bool) -> (ResourceId, Value) {
-    let id = ResourceId { namespace: id.namespace.clone().filter(|_| is_namespaced), ..id.clone() };
-    let mut live = resource.body.unpack();
+    let id = id.in_namespace(id.namespace.as_deref().filter(|_| is_namespaced));
+    let mut live = resource.body();
     live["metadata"]["namespace"] = json!(id.namespace);
     // With this it is treated as an export, and loses what the hub's own would.
     live["metadata"]["uid"] = "from-a-file".into();

@@ -134,12 +134,12 @@ pub fn assess(
             Progress::Reported(report) if matches!(aim, Aim::Deliver(_)) => report.feedback.clone(),
             _ => before.map(|entry| entry.feedback.clone()).unwrap_or_default(),
         },
-        reason: failures.first().map(|failure| failure.reason.to_string()),
-        message: failures.first().map(|failure| one_line(&failure.to_string(), MAX_MESSAGE_BYTES)),
+        reason: failures.first().map(|failure| failure.reason.to_string().into()),
+        message: failures.first().map(|failure| one_line(&failure.to_string(), MAX_MESSAGE_BYTES).into()),
     };
     let mut standing = ClusterAssessment { entry, selected, failures, carried: false };
     if standing.is_applied() {
-        standing.entry.revision = inputs.plan.revision_of(name).cloned();
+        standing.entry.revision = inputs.plan.revision_of(name).map(Into::into);
     }
     Entry::Listed { standing, may_hold }
 }
@@ -190,7 +190,7 @@ fn carry(
         && (entry.picked, entry.stand_in) == inputs.plan.pick_of(&entry.name, Some(entry))
         && entry.replicas.as_ref() == inputs.plan.replicas.get(&entry.name)
         && braked.is_some_and(|failure| failure.reason == Reason::RemovalHeld)
-            == (entry.reason == Some(Reason::RemovalHeld.to_string()))
+            == (entry.reason.as_deref().and_then(Reason::parse) == Some(Reason::RemovalHeld))
         && (entry.state == ClusterState::Removing) != selected;
     if !same_work {
         return None;
@@ -200,8 +200,8 @@ fn carry(
         (None, _) => return None,
         (Some(reason), _) => {
             let group =
-                stored.failed.iter().find(|group| group.reason == *reason && group.clusters.contains(&entry.name));
-            let message = group.map(|group| &group.message).or(entry.message.as_ref()).unwrap_or(reason);
+                stored.failed.iter().find(|group| group.reason == **reason && group.clusters.contains(&entry.name));
+            let message = group.map(|group| &*group.message).or(entry.message.as_deref()).unwrap_or(reason);
             let resource = group.and_then(|group| group.resource.clone());
             vec![Failure { resource, ..Failure::new(Reason::parse(reason)?, message) }]
         }

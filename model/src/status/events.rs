@@ -95,7 +95,7 @@ fn new_failures(stored: &FederatedStatus, next: &FederatedStatus) -> Vec<Event> 
     let stalled = |conditions| find(conditions, "Stalled").filter(|stalled| stalled.status == "True");
     if let Some(now) = stalled(&next.conditions)
         && stalled(&stored.conditions).is_none_or(|before| before.reason != now.reason)
-        && !next.failed.iter().any(|group| group.reason == now.reason)
+        && !next.failed.iter().any(|group| group.reason == *now.reason)
     {
         events.push(Event::warning(&now.reason, &now.message));
     }

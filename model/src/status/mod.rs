@@ -122,7 +122,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let (diffed, more_diffed) = differences::group(inputs, &standings, &stored.diffed, |report| &report.diffed);
     let (rollout, wake_at) = staged::advance(inputs, &standings);
     let mut status = FederatedStatus {
-        rollout,
+        rollout: rollout.map(Box::new),
         observed_generation: inputs.generation,
         revision: plan.revision.clone(),
         spec_revision: plan.spec_revision.clone(),
@@ -159,7 +159,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         standings.iter().any(|standing| standing.failures.iter().any(|failure| failure.reason == Reason::Pending));
     let reconciling = find(&status.conditions, "Reconciling").is_some_and(|condition| condition.status == "True");
     let mut events = events::between(inputs, &intent, &status, &abandoned);
-    events.extend(status.rollout.iter().flat_map(|now| staged::events(stored.rollout.as_ref(), now)));
+    events.extend(status.rollout.iter().flat_map(|now| staged::events(stored.rollout.as_deref(), now)));
     let ready = |conditions| find(conditions, "Ready").map(|ready| (&ready.reason, ready.observed_generation));
     // An edit outdates `Ready` by its generation. After any other change, only this write does.
     let is_green = |conditions| is_ready(conditions, inputs.generation);
@@ -168,7 +168,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let has_new_run = |entry: &ClusterStatus| before.get(&entry.name).map_or(&[][..], |old| &old.jobs) != entry.jobs;
     let is_urgent = status.evictions != stored.evictions
         || status.clusters.iter().any(has_new_run)
-        || staged::is_decision(stored.rollout.as_ref(), status.rollout.as_ref());
+        || staged::is_decision(stored.rollout.as_deref(), status.rollout.as_deref());
     Assessment { status, events, is_news, is_urgent, wake_at }
 }
 

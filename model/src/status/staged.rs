@@ -47,7 +47,7 @@ fn workloads(Inputs { plan, progress, .. }: &Inputs<'_>, name: &ClusterName) -> 
 }
 
 pub fn advance(inputs: &Inputs<'_>, standings: &[ClusterAssessment]) -> (Option<RolloutStatus>, Option<Timestamp>) {
-    let stored = inputs.stored.rollout.as_ref();
+    let stored = inputs.stored.rollout.as_deref();
     let selected = || standings.iter().filter(|standing| standing.selected);
     match &inputs.plan.staging {
         Staging::Off => (None, None),
@@ -59,7 +59,7 @@ pub fn advance(inputs: &Inputs<'_>, standings: &[ClusterAssessment]) -> (Option<
                 name: standing.entry.name.clone(),
                 health: health(inputs, standing),
                 is_reached: standing.entry.reached,
-                applied: standing.entry.revision.clone(),
+                applied: standing.entry.revision.as_deref().map(Into::into),
                 workloads: workloads(inputs, &standing.entry.name),
             };
             let (next, wake_at) =

@@ -15,8 +15,14 @@ use crate::{
     identity::{ClusterName, ObjectId},
 };
 
-/// The clusters that one object has reached, each with its eviction from there if there is one.
-type Placements = BTreeMap<ClusterName, Option<Box<Eviction>>>;
+/// The clusters that one object has reached, in order, each with its eviction from there if there is one.
+struct Placements(Box<[(ClusterName, Option<Box<Eviction>>)]>);
+
+impl Placements {
+    fn get(&self, cluster: &ClusterName) -> Option<&Option<Box<Eviction>>> {
+        Some(&self.0[self.0.binary_search_by_key(&cluster, |(name, _)| name).ok()?].1)
+    }
+}
 
 #[derive(Default)]
 pub struct Evictions {
@@ -31,14 +37,14 @@ impl Evictions {
     /// Takes a status as soon as it is decided, since its write may wait behind those of a thousand others.
     pub fn record(&mut self, id: &ObjectId, status: &FederatedStatus) {
         let reached = status.clusters.iter().filter(|entry| entry.reached).map(|entry| (entry.name.clone(), None));
-        let mut placements: Placements = reached.collect();
+        let mut placements: BTreeMap<_, _> = reached.collect();
         // An eviction that is over says nothing of a cluster that has the object again.
         for eviction in &status.evictions {
             if eviction.state != EvictionState::Done || !placements.contains_key(&eviction.cluster) {
                 placements.insert(eviction.cluster.clone(), Some(eviction.clone().into()));
             }
         }
-        self.by_object.insert(id.clone(), placements);
+        self.by_object.insert(id.clone(), Placements(placements.into_iter().collect()));
     }
 
     pub(super) fn forget(&mut self, id: &ObjectId) {

@@ -1,9 +1,9 @@
 //! Tells a watch that is current from one that is deaf, by comparing what it has delivered with a fresh list.
 
-use crate::{collections::HashMap, hub::Metadata, identity::is_older};
+use crate::{collections::HashMap, hub::Metadata, identity::is_older, interned::Text};
 
 struct Seen {
-    namespace: Option<Box<str>>,
+    namespace: Option<Text>,
     resource_version: Box<str>,
 }
 

@@ -279,11 +279,10 @@ impl<'a> Work<'a> {
             .patch_in(collection.clone(), &object.metadata, json!({"metadata": {"annotations": {ORPHAN: "true"}}}))
             .await?;
         self.hub.delete_in(collection.clone(), &object.metadata).await?;
-        while let Some(mut now) =
-            read().await?.filter(|now| now.has_finalizer() && now.metadata.uid == object.metadata.uid)
+        while let Some(now) = read().await?.filter(|now| now.has_finalizer() && now.metadata.uid == object.metadata.uid)
         {
-            now.metadata.finalizers.retain(|finalizer| finalizer != kubefed::FINALIZER);
-            let patch = json!({"metadata": {"resourceVersion": now.metadata.resource_version, "finalizers": now.metadata.finalizers}});
+            let others: Vec<_> = now.metadata.finalizers.iter().filter(|one| *one != kubefed::FINALIZER).collect();
+            let patch = json!({"metadata": {"resourceVersion": now.metadata.resource_version, "finalizers": others}});
             match self.hub.patch_in(collection.clone(), &now.metadata, patch).await {
                 Err(error) if !matches!(refusal_code(&error), Some(404 | 409)) => return Err(error),
                 _ => {}
@@ -296,10 +295,11 @@ impl<'a> Work<'a> {
 fn holds_every_copy(native: &HubObject, of: &HubObject) -> bool {
     let status = &native.status;
     let holds = |name: &str| {
-        status
-            .clusters
-            .iter()
-            .any(|entry| entry.name.as_str() == name && entry.revision.is_some() && entry.revision == status.revision)
+        status.clusters.iter().any(|entry| {
+            entry.name.as_str() == name
+                && entry.revision.is_some()
+                && entry.revision.as_deref() == status.revision.as_deref()
+        })
     };
     status.observed_generation == native.metadata.generation
         && of.kubefed().into_iter().flat_map(|theirs| &theirs.status.clusters).all(|entry| holds(&entry.name))

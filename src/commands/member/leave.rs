@@ -143,7 +143,7 @@ async fn forget(hub: &Hub, record: &MemberRecord, options: &Options) -> anyhow::
                 name_some(objects.iter().map(|object| &object.id), 5)
             )),
             Some(record) => {
-                Some(format!("{name} waits for the finalizer {}", name_some(&record.metadata.finalizers, 5)))
+                Some(format!("{name} waits for the finalizer {}", name_some(record.metadata.finalizers.iter(), 5)))
             }
             None => None,
         })

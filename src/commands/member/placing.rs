@@ -61,12 +61,14 @@ fn change(text: &str) -> Result<(String, Option<String>), &'static str> {
 
 pub async fn label(options: &Label) -> anyhow::Result<()> {
     let edit = |record: &mut MemberRecord| {
+        let mut labels = (*record.metadata.labels).clone();
         for (key, value) in options.changes.iter().cloned() {
             match value {
-                Some(value) => record.metadata.labels.insert(key, value),
-                None => record.metadata.labels.remove(&key),
+                Some(value) => labels.insert(key, value),
+                None => labels.remove(&key),
             };
         }
+        record.metadata.labels = labels.into();
         Ok(json!({"metadata": {"labels": Value::from_iter(options.changes.iter().cloned())}}))
     };
     carry_out(&options.common, "labelled", edit).await

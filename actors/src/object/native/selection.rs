@@ -1,6 +1,10 @@
 //! Keeps an object's view of what it selects up to date.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use fleetsync_model::{
     api::FederatedSpec,
@@ -19,6 +23,8 @@ use crate::{
 
 /// A tool that changes many resources is given this long, so that they are read together.
 const GATHERING: Duration = Duration::from_millis(100);
+
+static NOTHING: LazyLock<Arc<Selection>> = LazyLock::new(Arc::default);
 
 pub type SelectionResult = Result<Arc<Selection>, Failure>;
 
@@ -55,7 +61,7 @@ impl SelectionFollower {
         if !self.followed.as_ref().is_some_and(is_followed) {
             self.followed = Some((spec.clone(), self.earlier_secrets.clone()));
             (self.result, self.next_read) = if spec.select.is_empty() && self.earlier_secrets.is_empty() {
-                (Some(Ok(Arc::default())), Job::default())
+                (Some(Ok(NOTHING.clone())), Job::default())
             } else {
                 let reader = Reader::once(hub.clone(), object.id.clone(), spec.clone(), &object.status.inventory);
                 (None, read(reader.with_earlier_secrets(self.earlier_secrets.clone()).following().into(), false, host))

@@ -1,0 +1,24 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self, Time};
+use macro_rules_attribute::apply;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::interned::Text;
+
+// Kubernetes' own, but that its texts are shared. Every object has eight, and most say the same.
+#[apply(omit_empty)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(with = "v1::Condition")]
+pub struct Condition {
+    #[serde(rename = "type", default)]
+    pub type_: Text,
+    #[serde(default)]
+    pub status: Text,
+    #[serde(default)]
+    pub reason: Text,
+    #[serde(default)]
+    pub message: Text,
+    pub observed_generation: Option<i64>,
+    pub last_transition_time: Time,
+}
