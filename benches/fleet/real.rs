@@ -102,9 +102,11 @@ impl Bench<'_> {
     }
 
     async fn create(&self, operator: &Operator, report: &mut Report) -> anyhow::Result<()> {
+        let idle = cpu_time(std::process::id())?;
         let (copies, baseline) = (OBJECTS * MEMBERS.len(), self.directly("direct", OBJECTS).await?.as_secs_f64());
+        report.note("Plain client CPU, its watches included", cpu_time(std::process::id())? - idle, "s");
         let (before, own, servers) = (self.writes().await?, operator.cpu_time()?, self.server_time()?);
-        let start = Instant::now();
+        let (hub_before, start) = (cpu_time(self.hub.pid)?, Instant::now());
         each(OBJECTS, IN_FLIGHT, async |n| hub::apply(self.hub, &object(&name(n), "first")).await.map(drop)).await?;
         let time = (self.arrivals.of("first", copies, everyone).await? - start).as_secs_f64();
         // Listing the objects here would count as the servers' work.
@@ -114,6 +116,7 @@ impl Bench<'_> {
             Ok(metric(&operator.metrics().await?, "hub_requests_total") == before)
         };
         hub::until("the statuses to be written", Duration::ZERO, is_quiet).await?;
+        report.note("The hub's API server CPU", cpu_time(self.hub.pid)? - hub_before, "s");
         let (own, servers) = (operator.cpu_time()? - own, self.server_time()? - servers);
         hub::until_all_ready(self.hub).await?;
         let (on_hub, on_members) = self.writes_since(before).await?;
@@ -122,6 +125,7 @@ impl Bench<'_> {
         report.check("  against the plain client", time / baseline, "x", 2.0);
         report.check("Operator's hub writes per new object", on_hub / OBJECTS as f64 - 1.0, "", 2.0);
         report.check("Member writes per copy", on_members / copies as f64, "", 1.0);
+        report.note("All API servers' CPU", servers, "s");
         report.note("Operator CPU", own, "s");
         report.check("  against the API servers", own / servers, "x", 0.08);
         report.note("Operator peak memory so far", operator.peak_memory()?, "MiB");

@@ -137,6 +137,7 @@ impl HubObject {
             Ok(status) => {
                 let spec = decode("spec", spec).map(|mut spec: FederatedSpec| {
                     last_applied::restore_nulls(&mut spec.overrides, || annotation(json, last_applied::ANNOTATION));
+                    spec.manifests.iter_mut().for_each(Vec::shrink_to_fit);
                     Arc::new(spec)
                 });
                 (spec, status)

@@ -3,6 +3,10 @@
 //! The label says which should, and `status.shard` which does. One that is deaf to the hub may go on
 //! repairing copies, so the next starts only once the status names it.
 
+use std::sync::Arc;
+
+use serde_json::json;
+
 use crate::{config::Shard, hub::HubObject};
 
 pub const LABEL: &str = "fleetsync.dev/shard";
@@ -23,6 +27,18 @@ impl Shard {
         Self(object.metadata.labels.get(LABEL).filter(|_| object.id.kind.is_native()).cloned().unwrap_or_default())
     }
 
+    /// Of another shard's manifests, only what they name is kept. That is all that a handover asks.
+    pub fn abridged(&self, mut object: HubObject) -> HubObject {
+        let is_anothers = Self::of(&object) != *self;
+        let specs = object.spec.iter_mut().filter(|_| is_anothers);
+        for manifest in specs.flat_map(|spec| Arc::make_mut(spec).manifests.iter_mut().flatten()) {
+            let whole = manifest.unpack();
+            let metadata = json!({"name": whole["metadata"]["name"], "namespace": whole["metadata"]["namespace"]});
+            *manifest = json!({"apiVersion": whole["apiVersion"], "kind": whole["kind"], "metadata": metadata}).into();
+        }
+        object
+    }
+
     pub fn duty(&self, object: &HubObject) -> Duty {
         let wanted = Self::of(object);
         // With no cluster in the intent nobody may write to a member, and the write of an intent names its version.
@@ -39,10 +55,21 @@ impl Shard {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
-    use crate::identity::ObjectKind;
+    use crate::{identity::ObjectKind, testing::config_map};
+
+    #[test]
+    fn only_another_shards_manifests_are_abridged_and_they_name_the_same() {
+        let mut elsewhere = config_map("y");
+        elsewhere["metadata"]["namespace"] = "other".into();
+        let spec = json!({"placement": {"all": true}, "manifests": [config_map("x"), elsewhere]});
+        let json = json!({"metadata": {"name": "web", "labels": {LABEL: "a"}}, "spec": spec}).to_string();
+        let whole = HubObject::decode(ObjectKind::Cluster, &json).unwrap();
+        assert_eq!(Shard("a".into()).abridged(whole.clone()).spec, whole.spec);
+        let abridged = Shard("b".into()).abridged(whole.clone());
+        assert!(abridged.listed().count() == 2 && abridged.listed().eq(whole.listed()));
+        assert!(abridged.spec.unwrap().manifests().all(|manifest| manifest["data"].is_null()));
+    }
 
     #[test]
     fn no_two_shards_run_one_object() {

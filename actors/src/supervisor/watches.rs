@@ -69,7 +69,8 @@ impl HubWatcher {
         let listing = since.map_or(Listing::WithoutItems, Listing::From);
         let objects = ObjectList::all(&self.config.hub).into_iter().map(async |source| {
             let concerns = if source.kind.is_namespaced() { Concerns::SameNamespace } else { Concerns::EveryObject };
-            let decode = |json: &str| self.hub.dialect.decode_object(&source.kind, json);
+            let decode =
+                |json: &str| Ok(self.config.hub.shard.abridged(self.hub.dialect.decode_object(&source.kind, json)?));
             let (edits, until_listed) = future::abortable(self.follow_edits(&source, listing.clone(), decode));
             let screen = |event: &mut _| _ = matches!(event, Event::Listed { .. }).then(|| until_listed.abort());
             _ = future::join(edits, self.follow_objects(source.clone(), concerns, decode, screen)).await;

@@ -75,7 +75,9 @@ impl Selector {
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.expressions().all(|expression| expression.matches(labels))
+        // Each plan asks this of every member, and an `Expression` owns its texts.
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self.match_expressions.iter().all(|requirement| requirement.expression().matches(labels))
     }
 
     pub fn names(&self, key: &str) -> bool {
