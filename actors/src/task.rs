@@ -21,6 +21,11 @@ pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task<()> {
 pub struct Timer(Option<(Instant, Task<()>)>);
 
 impl Timer {
+    /// A task that has ended keeps its memory for as long as its handle.
+    pub fn forget_if_fired(&mut self) {
+        self.0.take_if(|(_, task)| task.is_finished());
+    }
+
     /// Replaces the message that is waiting, unless that one comes sooner.
     pub fn fire_by<M: KeyedMessage>(&mut self, when: Instant, to: &Address<M>, message: M) {
         if self.0.as_ref().is_some_and(|(set, task)| *set <= when && !task.is_finished()) {

@@ -64,7 +64,8 @@ pub struct ObjectActor {
     address: Address<ObjectMessage>,
     incarnation: Incarnation,
     state: State,
-    planning: Box<dyn Planning>,
+    /// `None` at rest, if it is cheap to make again.
+    planning: Option<Box<dyn Planning>>,
     /// Held from the moment that a report may be written until it has been.
     turn: Option<OwnedSemaphorePermit>,
     timer: Timer,
@@ -79,14 +80,25 @@ impl ObjectActor {
         fleet: Arc<FleetView>,
         start: Start,
     ) -> Self {
-        let (state, planning) = (State::new(object, fleet, incarnation, start), (services.new_planning)());
-        Self { services, address, incarnation, state, planning, turn: None, timer: Timer::default(), draining: false }
+        let state = State::new(object, fleet, incarnation, start);
+        Self {
+            services,
+            address,
+            incarnation,
+            state,
+            planning: None,
+            turn: None,
+            timer: Timer::default(),
+            draining: false,
+        }
     }
 
     /// The reconcile loop: read what the plan needs, plan, give the clusters their orders, and write to the hub.
     fn step(&mut self, context: &mut Context<Self>) {
         self.follow_fleet(context);
+        self.timer.forget_if_fired();
         let Self { services, address, state, planning, timer, .. } = self;
+        let planning = planning.get_or_insert_with(&services.new_planning);
         let (moment, mut host) = (services.context(), Host { services, address, timer, context });
         planning.prepare(state, &mut host);
         let mut effects = state.give_orders(|state| planning.plan(state, &mut host), &moment);
@@ -94,6 +106,7 @@ impl ObjectActor {
         effects.extend(state.write_hub(leftovers, |state| planning.own_write(state, &host), &moment));
         self.carry_out(effects, context);
         self.turn = None;
+        self.planning.take_if(|planning| self.state.is_at_rest() && planning.is_cheap());
         // The Supervisor may have looked for standing orders before this step gave its own.
         self.follow_fleet(context);
     }

@@ -32,6 +32,11 @@ pub trait Planning {
     /// Reads and writes what the object keeps elsewhere on the hub.
     fn follow_up(&mut self, state: &mut State, host: &mut Host<'_>) -> Leftovers;
 
+    /// Whether a new one would come to the same plan soon, and without a request.
+    fn is_cheap(&self) -> bool {
+        false
+    }
+
     /// Only if the engine has nothing to write to the object.
     fn own_write(&self, _: &State, _: &Host<'_>) -> Option<HubWrite> {
         None

@@ -19,6 +19,8 @@ struct Link<A> {
     handle: ClusterHandle<A>,
     dispatch: Dispatch,
     report: Option<Arc<Report>>,
+    /// The order that had been answered when all were held.
+    held: Option<Arc<Order>>,
 }
 
 impl<A: Clone> Link<A> {
@@ -82,8 +84,9 @@ impl<A: Clone> Links<A> {
             let order = last.clone();
             if let Some(link) = self.links.get_mut(name) {
                 let after_outage = std::mem::replace(&mut link.handle.outages, handle.outages) != handle.outages;
-                let is_same = link.dispatch.order.covers(&order, &stored.resources);
-                if !is_same || after_outage {
+                let held = link.held.take();
+                let is_same = held.as_ref().unwrap_or(&link.dispatch.order).covers(&order, &stored.resources);
+                if !is_same || after_outage || held.is_some() {
                     effects.push(link.give(
                         order,
                         if is_same { Urgency::Resync } else { Urgency::Edit },
@@ -101,7 +104,7 @@ impl<A: Clone> Links<A> {
             let link = self
                 .links
                 .entry(name.clone())
-                .or_insert(Link { handle: handle.clone(), dispatch, report: None }.into());
+                .or_insert(Link { handle: handle.clone(), dispatch, report: None, held: None }.into());
             effects.push(link.give(order, urgency, &mut self.last));
         }
         effects
@@ -118,7 +121,11 @@ impl<A: Clone> Links<A> {
     /// Stops every order, and keeps what each cluster has learned.
     pub fn hold_all(&mut self) -> Vec<Effect<A>> {
         let at_work = self.links.values_mut().filter(|link| !link.dispatch.order.is_empty());
-        at_work.map(|link| link.give(Arc::default(), Urgency::Edit, &mut self.last)).collect()
+        let hold = |link: &mut Box<Link<A>>| {
+            link.held = link.report.is_some().then(|| link.dispatch.order.clone());
+            link.give(Arc::default(), Urgency::Edit, &mut self.last)
+        };
+        at_work.map(hold).collect()
     }
 
     /// Returns whether this is the first answer to a resync, and found nothing to tell.

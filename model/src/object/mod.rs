@@ -162,7 +162,14 @@ impl<A: Clone> State<A> {
     pub fn handle(&mut self, event: Event<A>, context: &Context<'_>) -> Vec<Effect<A>> {
         let mut effects = Vec::new();
         match event {
-            Event::Changed(object) => self.accept_if_newer(object),
+            Event::Changed(object) => {
+                let before = self.object.clone();
+                self.accept_if_newer(object);
+                // The echo of our own write.
+                if before.metadata.resource_version == self.object.metadata.resource_version {
+                    return effects;
+                }
+            }
             Event::Listed(object) => {
                 let is_back = matches!(self.request, HubRequest::Finished);
                 if is_back {
@@ -240,6 +247,10 @@ impl<A: Clone> State<A> {
     /// The actors that hold an order, which has to be withdrawn when this one ends.
     pub fn clusters(&self) -> impl Iterator<Item = &A> {
         self.links.addresses()
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.stored == Stored::AtRest
     }
 
     /// Whether it is living, has its finalizer, and is as the hub has it.

@@ -139,6 +139,16 @@ fn the_finalizer_goes_only_after_the_copies_and_the_leftovers() {
 }
 
 #[test]
+fn a_list_that_is_only_behind_leaves_the_object_ready() {
+    let mut scene = Scene::ready();
+    let (current, behind) =
+        (scene.state.object.clone(), scene.next_version(|it| it.metadata.resource_version = "2".into()));
+    assert_eq!(scene.after(Event::Listed(behind)), "+0-0 Reread");
+    assert_eq!(scene.after(Event::Written(Ok(current))), "+1-0");
+    assert_eq!(scene.member_obeys(), "");
+}
+
+#[test]
 fn a_tombstone_removes_its_copies_and_ends_without_a_write() {
     let mut scene = Scene::ready();
     let last = scene.next_version(|_| {});

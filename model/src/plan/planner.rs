@@ -117,6 +117,13 @@ impl Planner {
         self.has_planned || self.template.as_ref().ok().map(|template| &template.revision) != recorded
     }
 
+    /// Whether it holds only a small spec's own manifests.
+    pub fn is_cheap(&self) -> bool {
+        let FederatedSpec { select, overrides, rollout, health, .. } = &*self.spec;
+        (select.is_empty() && overrides.is_empty() && rollout.is_none() && health.is_empty())
+            && self.template.as_ref().is_ok_and(|template| template.bytes <= 2 << 10)
+    }
+
     pub fn learn(&mut self, id: &str, revision: Result<&Arc<Revision>, &Failure>) {
         if let Some(revisions) = self.revisions.as_mut().filter(|revisions| !revisions.knows(id)) {
             revisions.learn(&self.id, &self.spec, id, revision);

@@ -135,6 +135,12 @@ impl Planning for NativePlanning {
         Planned::Ready(plan.into())
     }
 
+    fn is_cheap(&self) -> bool {
+        self.planner.as_ref().is_some_and(|planner| planner.is_cheap())
+            && self.revisions.is_idle()
+            && self.status_back.is_idle()
+    }
+
     fn follow_up(&mut self, state: &mut State, host: &mut Host<'_>) -> Leftovers {
         let revisions = self.revisions.sync(state, self.newest(state), host);
         let is_writing = self.status_back.write(state, self.selection.result.as_ref(), host);

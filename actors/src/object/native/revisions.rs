@@ -54,6 +54,11 @@ impl Revisions {
         needed(object, newest).iter().any(|id| !self.known.contains_key(id))
     }
 
+    /// Whether none is on the hub, as far as it knows, and none is being cleared away.
+    pub fn is_idle(&self) -> bool {
+        self.kept.iter().all(BTreeSet::is_empty) && self.retry_at.is_none() && !self.job.is_running()
+    }
+
     /// Starts a round if one is due. Returns whether revisions are left that must go before the object, or its record of them.
     pub fn sync(&mut self, state: &State, newest: Option<Newest>, host: &mut Host<'_>) -> bool {
         let object = &state.object;

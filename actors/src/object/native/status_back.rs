@@ -88,6 +88,10 @@ impl StatusBackWriter {
         true
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.written.is_empty() && !self.job.is_running()
+    }
+
     fn start(&mut self, changes: Vec<(ResourceId, Source, Change)>, object: &HubObject, host: &mut Host<'_>) {
         let account =
             object.spec.as_ref().map(|spec| tenancy::hub_account(&host.services.config.tenancy, &object.id, spec));
