@@ -115,7 +115,7 @@ async fn lead(
     let (settings, fence) = (&config.supervisor, hub.connection.fence());
     let (address, inbox) = supervision::mailbox(observer.metrics.supervisor.clone());
     let (hub_resources, limits) =
-        (HubResources::new(hub.clone(), hub_id.clone(), config.clone()), FleetLimits::default());
+        (HubResources::new(hub.clone(), hub_id.clone(), config.clone()), FleetLimits::new(config));
     let since = lease.as_ref().and_then(|(_, term)| term.unled_since.clone());
     FederationAddress::start(&address, native(config, hub, hub_resources.clone(), limits.workers.clone(), since));
     let supervisor = Supervisor::new(

@@ -13,7 +13,7 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 macro_rules! reasons {
     ($($name:ident($class:ident) $next_step:literal,)*) => {
         /// Within a class, an earlier one needs attention first.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Display)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Display)]
         pub enum Reason { $($name,)* }
 
         impl Reason {
@@ -100,7 +100,7 @@ impl Reason {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Failure {
     pub reason: Reason,
     pub resource: Option<ResourceId>,

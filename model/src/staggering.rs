@@ -1,11 +1,14 @@
 //! Spreads out the work of a restart or a large change, so that an edit does not wait behind it.
 
-use std::time::{Duration, Instant};
+use std::{
+    num::NonZeroU32,
+    time::{Duration, Instant},
+};
 
 use crate::{dependencies, hub::HubObject};
 
 /// About what it takes to connect to one member.
-const TURN: Duration = Duration::from_millis(8);
+const SHORTEST_TURN: Duration = Duration::from_millis(4);
 /// While the hub is being listed, each connection is followed by this many empty turns.
 const TURNS_LEFT_TO_THE_HUB: u32 = 4;
 
@@ -16,6 +19,7 @@ const BATCH_WEIGHT: usize = 2000;
 /// The order in which members are first connected.
 #[derive(Debug)]
 pub struct ConnectQueue {
+    turn: Duration,
     end: Instant,
     /// All the time by which turns have been put off.
     delay: Duration,
@@ -31,13 +35,15 @@ pub struct Place {
 }
 
 impl ConnectQueue {
-    pub fn new(now: Instant) -> Self {
-        Self { end: now, delay: Duration::ZERO, is_hub_unlisted: false }
+    /// Each connection reads a Secret. Those reads must not pile up at the hub's rate limit, ahead of an edit's.
+    pub fn new(hub_qps: NonZeroU32, now: Instant) -> Self {
+        let turn = SHORTEST_TURN.max(Duration::from_millis(800) / hub_qps.get());
+        Self { turn, end: now, delay: Duration::ZERO, is_hub_unlisted: false }
     }
 
     pub fn join(&mut self, now: Instant) -> Place {
         let at = now.max(self.end);
-        self.end = at + TURN;
+        self.end = at + self.turn;
         Place { at, delay_then: self.delay }
     }
 
@@ -48,7 +54,7 @@ impl ConnectQueue {
             return Err(due);
         }
         // A turn that nobody follows holds nothing up.
-        if self.is_hub_unlisted && self.end > due + TURN {
+        if self.is_hub_unlisted && self.end > due + self.turn {
             self.put_off(TURNS_LEFT_TO_THE_HUB);
         }
         Ok(())
@@ -60,8 +66,8 @@ impl ConnectQueue {
     }
 
     fn put_off(&mut self, turns: u32) {
-        self.end += TURN * turns;
-        self.delay += TURN * turns;
+        self.end += self.turn * turns;
+        self.delay += self.turn * turns;
     }
 
     /// When every member will have had its turn.
@@ -114,11 +120,12 @@ mod tests {
     use std::iter::repeat_n;
 
     use super::*;
+    use crate::config::Hub;
 
     /// The turn in which each member that waits is connected, and the end of the line.
     fn turns(is_hub_unlisted: bool, hurried: usize) -> Vec<u128> {
         let start = crate::testing::at(0).instant;
-        let mut queue = ConnectQueue { is_hub_unlisted, ..ConnectQueue::new(start) };
+        let mut queue = ConnectQueue { is_hub_unlisted, ..ConnectQueue::new(Hub::default().qps, start) };
         let places = [(); 3].map(|()| queue.join(start));
         (0..hurried).for_each(|_| queue.go_first());
         let wait = |place| {
@@ -127,7 +134,7 @@ mod tests {
             due
         };
         let times = places.map(wait).into_iter().chain([queue.end()]);
-        times.map(|time| (time - start).as_millis() / TURN.as_millis()).collect()
+        times.map(|time| (time - start).as_millis() / queue.turn.as_millis()).collect()
     }
 
     #[test]
@@ -138,9 +145,19 @@ mod tests {
     }
 
     #[test]
+    fn connections_go_as_fast_as_the_hub_may_be_asked_for_their_secrets() {
+        let start = crate::testing::at(0).instant;
+        for (qps, milliseconds) in [(10, 80), (100, 8), (100_000, 4)] {
+            let mut queue = ConnectQueue::new(qps.try_into().unwrap(), start);
+            queue.join(start);
+            assert_eq!((queue.end() - start).as_millis(), milliseconds, "{qps}");
+        }
+    }
+
+    #[test]
     fn a_member_that_joins_later_connects_at_once() {
         let start = crate::testing::at(0).instant;
-        let (mut queue, later) = (ConnectQueue::new(start), start + Duration::from_secs(1));
+        let (mut queue, later) = (ConnectQueue::new(Hub::default().qps, start), start + Duration::from_secs(1));
         queue.go_first();
         let place = queue.join(later);
         assert_eq!(queue.take_turn(place, later), Ok(()));

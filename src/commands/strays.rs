@@ -70,7 +70,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
                 _ if is_listed => continue,
                 _ => "its owner does not list it for this member",
             };
-            rows.push(Stray { member: name, resource: copy.id, owners: copy.marks.owners.clone(), why });
+            rows.push(Stray { member: name, resource: copy.id.clone(), owners: copy.marks.owners.clone(), why });
         }
     }
     rows.sort();

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fleetsync_model::staggering::ConnectQueue;
+use fleetsync_model::{config, staggering::ConnectQueue};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 
@@ -25,14 +25,13 @@ pub struct Pacer {
     start: Instant,
 }
 
-impl Default for Pacer {
-    fn default() -> Self {
-        let start = clock::instant();
-        Self { turns: Semaphore::new(AT_A_TIME).into(), queue: Mutex::new(ConnectQueue::new(start)).into(), start }
-    }
-}
-
 impl Pacer {
+    pub fn new(hub: &config::Hub) -> Self {
+        let start = clock::instant();
+        let queue = Mutex::new(ConnectQueue::new(hub.qps, start)).into();
+        Self { turns: Semaphore::new(AT_A_TIME).into(), queue, start }
+    }
+
     pub fn connect_queue(&self) -> MutexGuard<'_, ConnectQueue> {
         self.queue.lock()
     }
@@ -72,7 +71,7 @@ mod tests {
 
     #[tokio::test]
     async fn lists_wait_for_a_turn_but_not_for_those_that_hang() {
-        let (pacer, started) = (Pacer::default(), Cell::new(0));
+        let (pacer, started) = (Pacer::new(&config::Hub::default()), Cell::new(0));
         let hang = async || {
             started.set(started.get() + 1);
             pending::<()>().await

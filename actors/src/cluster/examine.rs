@@ -27,7 +27,7 @@ impl Pass {
         let cached = self.session.cache.borrow().look_up(&kind, id);
         let known =
             self.outcome.memory.readings.get(id).filter(
-                |(version, _)| matches!(&cached, Lookup::Known(Some(seen)) if seen.resource_version == *version),
+                |(version, _)| matches!(&cached, Lookup::Known(Some(seen)) if *seen.resource_version == **version),
             );
         let reading = match known {
             Some((_, reading)) => reading.clone(),

@@ -128,7 +128,8 @@ impl ClusterActor {
         }
         let (config, now, route) =
             (&self.services.config, clock::now(), access.as_ref().map(|access| access.route.clone()));
-        let due = self.health.next_probe(&probe, route.as_ref(), config, now);
+        let members = self.services.store.lock().members.len();
+        let due = self.health.next_probe(&probe, route.as_ref(), members, config, now);
         let tick = self.services.limits.pacer.on_tick(due, config.health.interval.0);
         self.prober.timer.fire_by(tick, &self.address, ClusterMessage::Probe);
         self.prober.access = access.or(self.prober.access.take());

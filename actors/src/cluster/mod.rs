@@ -58,11 +58,17 @@ pub struct ClusterServices {
 }
 
 /// What bounds the memory and the CPU of all members together.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct FleetLimits {
     pub pacer: Pacer,
     pub concurrency: ConcurrencyBudget,
     pub workers: Arc<Workers>,
+}
+
+impl FleetLimits {
+    pub fn new(config: &Config) -> Self {
+        Self { pacer: Pacer::new(&config.hub), concurrency: ConcurrencyBudget::default(), workers: Arc::default() }
+    }
 }
 
 impl ClusterServices {

@@ -79,7 +79,7 @@ impl Family {
     }
 
     fn start(&mut self, id: &'static str) -> Address<Command> {
-        self.tree.start(id, self.meters.clone(), tracing::Span::none(), |_, _| Counter(0)).0
+        self.tree.start(id, self.meters.clone(), |_| tracing::Span::none(), |_, _| Counter(0)).0
     }
 
     /// The findings of the first inspection that has any, in order of name.

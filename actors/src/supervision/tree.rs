@@ -14,7 +14,7 @@ use futures::{
     FutureExt,
     future::{AbortHandle, Abortable, Aborted},
 };
-use tracing::{Instrument, Span};
+use tracing::Span;
 
 use super::{
     Address, Arbiters, KeyedMessage,
@@ -117,7 +117,7 @@ pub struct Tree<Id> {
     on_exit: OnExit<Id>,
 }
 
-impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
+impl<Id: Clone + Eq + Hash + Send + Unpin + 'static> Tree<Id> {
     /// `on_exit` is called, on the child's thread, when a child ends by itself.
     pub fn new(
         arbiters: Arbiters,
@@ -132,7 +132,7 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
         &mut self,
         id: Id,
         meters: Arc<MailboxMeters>,
-        span: Span,
+        span: fn(&Id) -> Span,
         build: impl FnOnce(Address<M>, Incarnation) -> A + Send + 'static,
     ) -> (Address<M>, Incarnation)
     where
@@ -145,8 +145,12 @@ impl<Id: Clone + Eq + Hash + Send + 'static> Tree<Id> {
         let (own_address, own_id, on_exit) = (address.clone(), id.clone(), self.on_exit.clone());
         // There is one for each object, and an async block would take twice the room.
         let thread = self.arbiters.spawn(incarnation, move |pulse| {
-            let life = futures::future::lazy(move |_| super::drive(build(own_address, incarnation), inbox)).flatten();
-            let life = pulse.track(incarnation, AssertUnwindSafe(life.instrument(span)).catch_unwind());
+            let mut life =
+                futures::future::lazy(move |_| super::drive(build(own_address, incarnation), inbox)).flatten();
+            // A span for each poll, since one that is kept takes 340 bytes.
+            let named = own_id.clone();
+            let life = std::future::poll_fn(move |cx| span(&named).in_scope(|| life.poll_unpin(cx)));
+            let life = pulse.track(incarnation, AssertUnwindSafe(life).catch_unwind());
             Abortable::new(life, registration).map(move |outcome| match outcome {
                 Ok(Ok(())) => on_exit(own_id, incarnation, Cause::Stopped),
                 Ok(Err(panic)) => on_exit(own_id, incarnation, Cause::Panic(describe(&*panic))),

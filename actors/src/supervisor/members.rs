@@ -155,11 +155,12 @@ impl Federation {
         let id = ChildId::Cluster(name.clone());
         let (services, to, record, facts) =
             (self.services.clone(), self.address.clone(), entry.record.clone(), entry.facts.clone());
-        let (span, name, meters) = (id.span(), name.clone(), entry.meters.clone());
-        let (address, incarnation) = self.tree.start(id, meters.mailbox.clone(), span, move |address, incarnation| {
-            let tell = Arc::new(move |news| to.send(FederationEvent::FromMember(name.clone(), incarnation, news)));
-            ClusterActor::new(services, meters, tell, address, record, facts)
-        });
+        let (name, meters) = (name.clone(), entry.meters.clone());
+        let (address, incarnation) =
+            self.tree.start(id, meters.mailbox.clone(), ChildId::span, move |address, incarnation| {
+                let tell = Arc::new(move |news| to.send(FederationEvent::FromMember(name.clone(), incarnation, news)));
+                ClusterActor::new(services, meters, tell, address, record, facts)
+            });
         entry.handle = Some(ClusterHandle { address, incarnation, outages: 0 });
         self.address.send(FederationEvent::PublishFleet);
     }

@@ -252,10 +252,10 @@ impl Federation {
         if start == Start::Fresh && object.status.evictions.iter().any(is_in_grace) {
             services.store.lock().evictions.expect_more_until(clock::instant() + TIME_TO_PLAN);
         }
-        let span = child.span();
-        let (address, _) = self.tree.start(child, self.metrics.objects.clone(), span, move |address, incarnation| {
-            ObjectActor::new(services, (address, incarnation), object, fleet, start)
-        });
+        let (address, _) =
+            self.tree.start(child, self.metrics.objects.clone(), ChildId::span, move |address, incarnation| {
+                ObjectActor::new(services, (address, incarnation), object, fleet, start)
+            });
         entry.address = Some(address);
     }
 

@@ -78,6 +78,7 @@ section!(Members {
 
 section!(Health {
     interval: Span = Span::seconds(10),
+    probes_per_interval: NonZeroU32 = positive(2000),
     timeout: Span = Span::seconds(5),
     failure_threshold: NonZeroU32 = positive(3),
     success_threshold: NonZeroU32 = positive(1),

@@ -9,7 +9,9 @@ mod remedy;
 #[cfg(test)]
 mod tests;
 
+use derive_more::Deref;
 use serde_json::Value;
+use smallstr::SmallString;
 
 pub use availability::{first_status_wait, is_settled};
 pub use diff::{Difference, differences, overlay};
@@ -31,12 +33,19 @@ use crate::{
 const KEEP: &str = "fleetsync.dev/keep";
 
 /// What decisions need of a live resource. The informer cache holds these, not whole objects.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deref)]
 pub struct Observed {
+    pub uid: SmallString<[u8; 40]>,
+    pub resource_version: SmallString<[u8; 16]>,
+    #[deref(forward)]
+    state: Interned<CopyState>,
+}
+
+/// What the copies of a resource mostly have in common, and so hold once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CopyState {
     pub id: ResourceId,
-    pub uid: Box<str>,
-    pub resource_version: Box<str>,
-    pub marks: Interned<Marks>,
+    pub marks: Marks,
     /// If it has KubeFed's label: the field manager that set that.
     pub labelled_by: Option<Text>,
     /// The finalizers that it waits for, once it is being deleted.
@@ -68,10 +77,8 @@ impl Observed {
         );
         let finalizers =
             || metadata["finalizers"].as_array().into_iter().flatten().map(text).collect::<Vec<_>>().into();
-        Self {
-            uid: text(&metadata["uid"]).into(),
-            resource_version: text(&metadata["resourceVersion"]).into(),
-            marks: Marks::read(&id, metadata).into(),
+        let state = CopyState {
+            marks: Marks::read(&id, metadata),
             labelled_by: (metadata["labels"][MANAGED] == "true").then(|| {
                 fields::rival(live, &["metadata", "labels", MANAGED].map(Into::into)).unwrap_or_default().into()
             }),
@@ -83,14 +90,14 @@ impl Observed {
             is_idle: availability::is_idle(&id, live),
             without_status_since: availability::without_status_since(&id, live),
             id,
-        }
+        };
+        let (uid, resource_version) = (text(&metadata["uid"]), text(&metadata["resourceVersion"]));
+        Self { uid: uid.as_str().into(), resource_version: resource_version.as_str().into(), state: state.into() }
     }
 
     /// Whether the two lead to the same decisions. Most watch events change nothing that matters.
     pub fn is_equivalent(&self, other: &Self) -> bool {
-        (&self.uid, self.pinned, &self.marks, &self.terminating, self.applied, &self.unavailable)
-            == (&other.uid, other.pinned, &other.marks, &other.terminating, other.applied, &other.unavailable)
-            && (self.is_idle, self.without_status_since) == (other.is_idle, other.without_status_since)
+        (&self.uid, &self.state) == (&other.uid, &other.state)
     }
 
     pub fn label_owner(&self, hub: &HubId) -> LabelOwner<'_> {
@@ -116,7 +123,7 @@ impl Observed {
 }
 
 /// What the member made of some content. It normalises values, so the two may differ.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Accepted {
     pub content: Digest,
     pub applied: Digest,

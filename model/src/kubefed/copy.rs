@@ -105,9 +105,9 @@ pub fn removal_step(handling: &Handling, live: &Observed, disposal: Disposal, is
 
 pub(super) fn delete_options(handling: &Handling, live: &Observed) -> Value {
     let mut options = json!(handling.delete_options);
-    for (field, seen) in [("uid", &live.uid), ("resourceVersion", &live.resource_version)] {
+    for (field, seen) in [("uid", &*live.uid), ("resourceVersion", &*live.resource_version)] {
         if options["preconditions"][field].is_null() {
-            options["preconditions"][field] = (**seen).into();
+            options["preconditions"][field] = seen.into();
         }
     }
     options

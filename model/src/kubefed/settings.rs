@@ -67,6 +67,8 @@ impl Settings {
                 timeout: span("timeout", &check.timeout, "3s")?,
                 failure_threshold: count("failureThreshold", check.failure_threshold, 3)?,
                 success_threshold: count("successThreshold", check.success_threshold, 1)?,
+                // KubeFed keeps its period in a fleet of any size.
+                probes_per_interval: NonZeroU32::MAX,
             },
             propagates,
             schedules,

@@ -15,6 +15,7 @@ use crate::{
     extension::Extension,
     failure::Failure,
     identity::{Digest, ResourceId},
+    interned::Interned,
     observation::Reading,
     order::{Disposal, Order, Policy},
     pacing::{Backoff, RepairBudget},
@@ -133,7 +134,7 @@ pub enum PackedMemory {
     Calm {
         policy: Arc<Policy>,
         applied: Rendered,
-        accepted: Box<[Option<Accepted>]>,
+        accepted: Interned<Vec<Option<Accepted>>>,
     },
     Whole(Box<Memory>),
 }
@@ -170,7 +171,7 @@ impl From<Memory> for PackedMemory {
         {
             return Self::Whole(memory.into());
         }
-        let accepted = applied.iter().map(|resource| accepted.get(&resource.id).copied()).collect();
+        let accepted = applied.iter().map(|resource| accepted.get(&resource.id).copied()).collect::<Vec<_>>().into();
         Self::Calm { policy: memory.policy, applied: memory.applied, accepted }
     }
 }
@@ -180,7 +181,8 @@ impl From<PackedMemory> for Memory {
         match packed {
             PackedMemory::Blank => Self::default(),
             PackedMemory::Calm { policy, applied, accepted } => {
-                let known = applied.iter().zip(accepted).filter_map(|(one, form)| Some((one.id.clone(), form?)));
+                let known =
+                    applied.iter().zip(accepted.iter()).filter_map(|(one, &form)| Some((one.id.clone(), form?)));
                 Self { accepted: known.collect(), policy, applied, touched: true, ..Self::default() }
             }
             PackedMemory::Whole(memory) => *memory,

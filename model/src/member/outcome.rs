@@ -80,11 +80,11 @@ impl Outcome {
         self.report.idle.extend(copy.is_idle.then(|| copy.id.clone()));
         copy.unavailable.clone().map_or(Ok(()), |failure| Err(*failure))?;
         let (waits, limit) = (&mut self.memory.first_status_due, first_status_limit);
-        let known = waits.remove(&copy.id).filter(|(uid, _)| *uid == copy.uid);
+        let known = waits.remove(&copy.id).filter(|(uid, _)| **uid == *copy.uid);
         let left = copy.without_status_since.map(|created| first_status_wait(created, limit, now.wall));
         let Some(left) = left.filter(|left| !left.is_zero()) else { return Ok(()) };
         let due = known.map_or(now.instant + left, |(_, due)| due);
-        waits.insert(copy.id.clone(), (copy.uid.clone(), due));
+        waits.insert(copy.id.clone(), (copy.uid.as_str().into(), due));
         if due <= now.instant {
             return Ok(());
         }

@@ -70,6 +70,10 @@ impl Queue {
 
     pub fn finish(&mut self, id: &ObjectId) {
         self.running.remove(id).flatten().map(|place| self.waiting.push(id.clone(), place));
+        // Most queues are empty most of the time, and would keep the room of their busiest moment.
+        if self.waiting.is_empty() {
+            self.waiting.shrink_to_fit();
+        }
     }
 
     pub fn next_timer(&self) -> Option<Instant> {

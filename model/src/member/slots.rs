@@ -44,7 +44,7 @@ pub struct Slot<A> {
     /// Set to make the running pass stop before its next request.
     pub running: Option<Rc<Cell<bool>>>,
     /// What the watch has shown since the last pass began: the last state of each resource that changed.
-    pub changed: Copies,
+    pub changed: Option<Box<Copies>>,
     pub report: Option<Arc<Report>>,
     /// The last pass put itself off until the first list of a kind is in, or has failed.
     pub awaits_list: bool,

@@ -213,6 +213,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::marks;
     use crate::testing::from_json;
 
     #[test]
@@ -229,10 +230,11 @@ mod tests {
             let wanted =
                 Resource::new(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}}), None)
                     .unwrap();
-            let mut live = Observed::new(&wanted.body());
-            live.marks =
-                crate::marks::Marks { owners: ["ClusterFederatedObject/base".into()].into(), ..Default::default() }
-                    .into();
+            let mut body = wanted.body();
+            body["metadata"]["labels"] = json!({marks::HUB_LABEL: "hub"});
+            body["metadata"]["annotations"] =
+                json!({marks::COPY: marks::copy_mark(&wanted.id), marks::OWNERS: "ClusterFederatedObject/base"});
+            let live = Observed::new(&body);
             assert_eq!(Disposal::may_recreate(&policy, &wanted, &live), expected, "{kind}");
         }
     }

@@ -14,7 +14,6 @@ use crate::{
 
 const MAX_MESSAGE_BYTES: usize = 256;
 
-#[expect(clippy::large_enum_variant, reason = "it is taken apart as soon as it is returned")]
 pub enum Entry {
     Listed {
         standing: ClusterAssessment,
