@@ -112,7 +112,7 @@ impl Federation {
             MemberChanged(record) => self.member_changed(record),
             MemberDeleted(name) => self.member_deleted(&name),
             ObjectsListed(source, objects) => self.objects_listed(&source, objects),
-            ObjectChanged(object) => self.object_changed(object, ObjectEvent::Changed),
+            ObjectChanged(object) => self.object_watched(object),
             ChangedBeforeList(object) => self.changed_before_list(object),
             ObjectDeleted(last) => self.object_deleted(&last),
             Readability(list, failure) => self.readability_changed(list, failure),

@@ -123,6 +123,15 @@ impl Federation {
         }
     }
 
+    pub(super) fn object_watched(&mut self, object: Arc<HubObject>) {
+        let (id, is_new) = (object.id.clone(), !self.objects.contains_key(&object.id));
+        self.object_changed(object, ObjectEvent::Changed);
+        // It was made since the list, so any finalizer that it has is new too.
+        if let Some(entry) = self.objects.get_mut(&id).filter(|_| is_new) {
+            entry.guarded_since = Some(clock::instant());
+        }
+    }
+
     pub(super) fn changed_before_list(&mut self, object: Arc<HubObject>) {
         if may_start_early(&object) || self.early.contains(&object.id) {
             self.services.store.lock().evictions.is_partial |= !self.is_synced();
@@ -216,6 +225,7 @@ impl Federation {
         let evictions = &mut self.services.store.lock().evictions;
         if std::mem::take(&mut evictions.is_partial) {
             evictions.expect_more_until(clock::instant() + TIME_TO_PLAN);
+            self.early.iter().for_each(|id| self.tell(id, ObjectEvent::InputsChanged));
         }
     }
 

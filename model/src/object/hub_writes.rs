@@ -156,7 +156,7 @@ impl<A: Clone> State<A> {
             self.plan.as_ref().and_then(|plan| plan.halt.as_ref()).filter(|halt| halt.reason == Reason::TooLarge);
         match self.finalization {
             _ if self.must_reread => Some(Write::Reread),
-            _ if object.is_deleting() && !object.has_finalizer() => None,
+            _ if self.has_left_shard(context) || (object.is_deleting() && !object.has_finalizer()) => None,
             Finalization::CrdUnreadable => self.halt(&crd_unreadable(), context),
             Finalization::Uninstalling => {
                 let message = "its CRD is being deleted, so every copy is left as it is";
@@ -228,7 +228,8 @@ impl<A: Clone> State<A> {
         match write {
             Write::Reread => self.must_reread = false,
             Write::Status(status, _) | Write::Report(status, _) => Arc::make_mut(&mut self.object).status = *status,
-            _ => return Effect::End,
+            Write::Halt(conditions, _) => Arc::make_mut(&mut self.object).status.conditions = conditions,
+            Write::RemoveFinalizer(_) | Write::AddFinalizer(_) | Write::Dialect(_) => return Effect::End,
         }
         (self.plan, self.unsure_intent) = (None, None);
         Effect::Step

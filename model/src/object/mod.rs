@@ -27,6 +27,7 @@ pub use view::{ClusterHandle, FleetView, HubWatch, Unread};
 
 use crate::{
     config::Config,
+    dependencies,
     dialect::Dialect,
     fleet::Contact,
     hub::{HubObject, Record},
@@ -35,6 +36,7 @@ use crate::{
     order::{Dispatch, Report, Urgency},
     pacing::{Backoff, Now},
     plan::Plan,
+    shard::Duty,
     status::Progress,
     store::{Basis, Store},
 };
@@ -149,7 +151,7 @@ impl<A: Clone> State<A> {
             basis: Basis::default(),
             stored: Stored::Unchecked,
             copies_seen: BTreeSet::new(),
-            must_reread: start == Start::Rebuilt,
+            must_reread: start != Start::Fresh,
             finalization: Finalization::Unchecked,
             request: HubRequest::Idle,
             unsure_intent: None,
@@ -203,7 +205,7 @@ impl<A: Clone> State<A> {
     /// The first half of a step. `plan` is called if there is no current plan.
     pub fn give_orders(&mut self, plan: impl FnOnce(&Self) -> Planned, context: &Context<'_>) -> Vec<Effect<A>> {
         self.stored = Stored::Unchecked;
-        if self.must_reread || (self.object.is_deleting() && !self.is_deleted_by_user()) {
+        if self.must_hold_orders(context) {
             return self.links.hold_all();
         }
         let is_seen = self.object.status.observed_generation == self.object.metadata.generation;
@@ -237,6 +239,19 @@ impl<A: Clone> State<A> {
         effects.extend(plan.expires.map(|end| Effect::StepAt(context.now.instant_of(end))));
         self.plan = Some(plan);
         effects
+    }
+
+    fn must_hold_orders(&self, context: &Context<'_>) -> bool {
+        let has_dependencies = dependencies::of(&self.object).next().is_some();
+        self.must_reread
+            || self.has_left_shard(context)
+            || (self.object.is_deleting() && !self.is_deleted_by_user())
+            || (has_dependencies && context.store.lock().evictions.is_partial)
+    }
+
+    /// A read can show this before the watch does, which then ends the actor.
+    fn has_left_shard(&self, context: &Context<'_>) -> bool {
+        context.config.hub.shard.duty(&self.object) != Duty::Run
     }
 
     /// What is known of each cluster's order.

@@ -160,6 +160,39 @@ fn a_tombstone_removes_its_copies_and_ends_without_a_write() {
 }
 
 #[test]
+fn a_tombstone_waits_for_a_crd_that_it_may_not_read() {
+    let mut scene = Scene::ready();
+    let last = scene.next_version(|_| {});
+    scene.after(Event::Changed(crate::tombstone::of(&last, &last, Some(Default::default())).unwrap().into()));
+    assert_eq!(scene.after(Event::DefinitionRead(Err(refusal(403)))), "");
+    assert_eq!(scene.after(Event::InputsChanged) + &scene.after(Event::InputsChanged), "ReadDefinition");
+    assert_eq!(scene.after(Event::DefinitionRead(Ok(false))), "+0-1");
+}
+
+#[test]
+fn an_object_that_a_read_shows_to_be_another_shards_is_left_alone() {
+    for start in [Start::Rebuilt, Start::TakenOver] {
+        let mut scene = Scene::new(start);
+        assert_eq!(scene.after(Event::InputsChanged), "Reread");
+        let mut moved = HubObject::clone(&Scene::ready().state.object);
+        moved.metadata.labels = BTreeMap::from([(crate::shard::LABEL.into(), "other".into())]).into();
+        assert_eq!(scene.after(Event::Written(Ok(moved.into()))), "");
+    }
+}
+
+#[test]
+fn an_edit_that_adds_a_dependency_waits_until_the_hub_is_listed() {
+    let mut scene = Scene::ready();
+    scene.store.lock().evictions.is_partial = true;
+    let edited = scene.next_version(|object| {
+        Arc::make_mut(object.spec.as_mut().unwrap()).depends_on = from_json(json!([{"name": "base"}]));
+    });
+    assert_eq!(scene.after(Event::Changed(edited)), "+0-0");
+    scene.store.lock().evictions.is_partial = false;
+    assert_eq!(scene.after(Event::InputsChanged), "+1-0");
+}
+
+#[test]
 fn nothing_is_removed_unless_the_crd_is_known_to_stay() {
     for (answer, expected) in
         [(Ok(true), "RemoveFinalizer"), (Err(refusal(403)), "Halt"), (Err(refusal(500)), "ReadDefinition")]
