@@ -35,7 +35,7 @@ pub use credential::Unusable;
 pub use error::{ApiError, optional};
 pub use fence::{Fence, Moment};
 pub use limiter::Limiter;
-pub use pacer::Pacer;
+pub use pacer::{Pacer, Turns};
 use pool::{Pool, Purpose};
 use request::{Path, Request};
 use transport::{Answer, Client};

@@ -13,14 +13,13 @@ use tokio::sync::Semaphore;
 use crate::clock;
 
 const AT_A_TIME: usize = 32;
-/// A list that takes longer goes on, and keeps no other member waiting.
 const TURN: Duration = Duration::from_millis(250);
 
 const TICKS_PER_INTERVAL: u32 = 40;
 
 #[derive(Clone)]
 pub struct Pacer {
-    turns: Arc<Semaphore>,
+    lists: Turns,
     queue: Arc<Mutex<ConnectQueue>>,
     start: Instant,
 }
@@ -29,7 +28,7 @@ impl Pacer {
     pub fn new(hub: &config::Hub) -> Self {
         let start = clock::instant();
         let queue = Mutex::new(ConnectQueue::new(hub.qps, start)).into();
-        Self { turns: Semaphore::new(AT_A_TIME).into(), queue, start }
+        Self { lists: Turns::new(AT_A_TIME, TURN), queue, start }
     }
 
     pub fn connect_queue(&self) -> MutexGuard<'_, ConnectQueue> {
@@ -52,8 +51,25 @@ impl Pacer {
         while let Some(end) = self.connecting_until() {
             tokio::time::sleep_until(end.into()).await;
         }
-        let (turn, mut work) = (self.turns.acquire().await, pin!(work));
-        if let Ok(done) = tokio::time::timeout(TURN, &mut work).await {
+        self.lists.run(work).await
+    }
+}
+
+/// Lets only so much work run at once. Work that outlasts its turn goes on, and keeps no other waiting.
+#[derive(Clone)]
+pub struct Turns {
+    free: Arc<Semaphore>,
+    length: Duration,
+}
+
+impl Turns {
+    pub fn new(at_a_time: usize, length: Duration) -> Self {
+        Self { free: Semaphore::new(at_a_time).into(), length }
+    }
+
+    pub async fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        let (turn, mut work) = (self.free.acquire().await, pin!(work));
+        if let Ok(done) = tokio::time::timeout(self.length, &mut work).await {
             return done;
         }
         drop(turn);

@@ -246,8 +246,9 @@ impl Pass {
     /// `None` when the member has changed, or been changed, so that the decision must be made again.
     async fn write(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Reconciled<Option<Rc<Observed>>> {
         self.check_namespace(subject).await?;
-        let kind = &subject.kind;
-        let error = match self.call(Request::apply(subject.path(), &subject.wanted.body(live))).await {
+        // Built first, so that the body is not held as a tree while the member works.
+        let (kind, request) = (&subject.kind, Request::apply(subject.path(), &subject.wanted.body(live)));
+        let error = match self.call(request).await {
             Ok(written) => {
                 let written = Rc::new(Observed::new(&written));
                 self.session.cache.borrow_mut().record_write(kind, written.clone());

@@ -1,12 +1,25 @@
 //! Bounds the passes in flight in the whole fleet. Each holds a request and its answer in memory.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
 };
+
+use crate::client::Turns;
 
 /// Beyond the one that each member may always run.
 const SPARE_PASSES: usize = 512;
+
+/// With more members at work than this, a pass waits for a turn. Otherwise probes would time out behind them all.
+const MEMBERS_AT_WORK: usize = 1024;
+const TURN: Duration = Duration::from_secs(3);
+
+pub fn pass_turns() -> Turns {
+    Turns::new(MEMBERS_AT_WORK + SPARE_PASSES, TURN)
+}
 
 /// Counts the members that are at work.
 #[derive(Clone, Default)]

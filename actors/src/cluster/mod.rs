@@ -36,7 +36,7 @@ pub use probe::connect_once;
 pub use propagation::{NativePropagation, Propagation, Sweep};
 
 use crate::{
-    client::{Connection, Limiter, Pacer, discovery::Discovery, hub::Hub},
+    client::{Connection, Limiter, Pacer, Turns, discovery::Discovery, hub::Hub},
     clock,
     confirmer::Confirmer,
     messages::{ClusterMessage, MemberNews, ObjectMessage},
@@ -62,12 +62,18 @@ pub struct ClusterServices {
 pub struct FleetLimits {
     pub pacer: Pacer,
     pub concurrency: ConcurrencyBudget,
+    pub passes: Turns,
     pub workers: Arc<Workers>,
 }
 
 impl FleetLimits {
     pub fn new(config: &Config) -> Self {
-        Self { pacer: Pacer::new(&config.hub), concurrency: ConcurrencyBudget::default(), workers: Arc::default() }
+        Self {
+            pacer: Pacer::new(&config.hub),
+            concurrency: ConcurrencyBudget::default(),
+            passes: concurrency::pass_turns(),
+            workers: Arc::default(),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use fleetsync_model::{
     member::{Answer, Assignment, Capacity, Next, Outcome, awaits_definition},
     order::{Dispatch, Urgency},
 };
+use futures::{FutureExt, future::lazy};
 use tracing::Instrument;
 
 use super::{ClusterActor, pass::Pass};
@@ -74,7 +75,9 @@ impl ClusterActor {
             checked_namespaces: Default::default(),
             outcome: Outcome { memory, ..Outcome::default() },
         };
-        let pass = pass.run(lane).instrument(tracing::error_span!("object", object = %id));
+        // Boxed only in its turn, so that it takes little room while it waits.
+        let (turns, run) = (self.services.limits.passes.clone(), lazy(move |_| Box::pin(pass.run(lane))).flatten());
+        let pass = async move { turns.run(run).await }.instrument(tracing::error_span!("object", object = %id));
         context.spawn(pass.into_actor(self).map(move |outcome, actor, context| {
             actor.meters.dispatch_time.observe(clock::since(started).as_secs_f64());
             actor.meters.repairs.inc_by(outcome.repairs);

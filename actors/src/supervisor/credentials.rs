@@ -30,18 +30,19 @@ pub enum CredentialWatch {
     Profiles(String),
 }
 
-/// What the member is reached by.
-fn source<'a>(record: &'a MemberRecord, settings: &Config) -> Option<(CredentialWatch, &'a str)> {
+/// The name of what the member is reached by.
+fn source_name(record: &MemberRecord) -> Option<&str> {
+    let spec = record.spec.as_ref().ok()?;
+    let secret = spec.kubeconfig_secret_ref.as_ref().map(|secret| &*secret.name);
+    secret.or(spec.cluster_profile_ref.as_ref().map(|named| &*named.name))
+}
+
+/// The watch that shows it.
+fn source_watch(record: &MemberRecord, settings: &Config) -> Option<CredentialWatch> {
     let spec = record.spec.as_ref().ok()?;
     let place = |namespace: &Option<String>| namespace.as_ref().unwrap_or(&settings.hub.namespace.0).clone();
-    let secret = spec
-        .kubeconfig_secret_ref
-        .as_ref()
-        .map(|secret| (CredentialWatch::Secrets(place(&secret.namespace)), &*secret.name));
-    secret.or(spec
-        .cluster_profile_ref
-        .as_ref()
-        .map(|named| (CredentialWatch::Profiles(place(&named.namespace)), &*named.name)))
+    let secret = spec.kubeconfig_secret_ref.as_ref().map(|secret| CredentialWatch::Secrets(place(&secret.namespace)));
+    secret.or(spec.cluster_profile_ref.as_ref().map(|named| CredentialWatch::Profiles(place(&named.namespace))))
 }
 
 fn published(settings: &Config) -> Option<CredentialWatch> {
@@ -51,7 +52,7 @@ fn published(settings: &Config) -> Option<CredentialWatch> {
 impl Federation {
     pub(super) fn watch_credentials(&mut self) {
         let settings = &self.services.config;
-        let sources = self.members.values().filter_map(|entry| Some(source(&entry.record, settings)?.0));
+        let sources = self.members.values().filter_map(|entry| source_watch(&entry.record, settings));
         let needed: HashSet<_> = sources.chain(published(settings)).collect();
         self.credentials.retain(|watched, _| needed.contains(watched));
         for watched in needed {
@@ -76,8 +77,9 @@ impl Federation {
         let is_published = published(&self.services.config).as_ref() == Some(watched);
         for (name, entry) in &self.members {
             let Some(handle) = &entry.handle else { continue };
-            let source = source(&entry.record, &self.services.config).filter(|(its, _)| its == watched);
-            if let Some(version) = source.and_then(|(_, name)| version_of(name)) {
+            if let Some(version) = source_name(&entry.record).and_then(&version_of)
+                && source_watch(&entry.record, &self.services.config).as_ref() == Some(watched)
+            {
                 handle.address.send(ClusterMessage::SourceChanged(version));
             }
             if is_published && version_of(name.as_str()).is_some() {

@@ -63,6 +63,7 @@ pub struct Federation {
     pub publication: Timer,
     /// The views of the fleet that have been published. An object that sleeps holds on to the last that it saw.
     pub views: Vec<Weak<FleetView>>,
+    pub next_view: Instant,
     pub next_health_news: Instant,
 }
 
@@ -96,6 +97,7 @@ impl Federation {
             unread_notice: None,
             publication: Timer::default(),
             views: Vec::new(),
+            next_view: clock::instant(),
             next_health_news: clock::instant(),
         }
     }

@@ -25,6 +25,9 @@ use crate::{
 const PAUSE_PER_PAIR: Duration = Duration::from_micros(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
+/// Making a view takes about a tenth of this, so members that join in a stream leave the Supervisor time for the rest.
+const PAUSE_PER_MEMBER: Duration = Duration::from_micros(20);
+
 /// Past this, every object is woken to let go of its old view, which bounds their memory.
 const MAX_VIEWS: usize = 32;
 
@@ -145,9 +148,13 @@ impl Federation {
     }
 
     /// From now on, no plan that was made before permits a removal.
-    pub(super) fn fleet_changed(&self) {
+    pub(super) fn fleet_changed(&mut self) {
         self.services.store.lock().freshness.fleet_changed();
-        self.address.send(FederationEvent::PublishFleet);
+        self.publish_soon();
+    }
+
+    fn publish_soon(&mut self) {
+        self.address.send_by(self.next_view, &mut self.publication, FederationEvent::PublishFleet);
     }
 
     pub(super) fn start_member(&mut self, name: &ClusterName) {
@@ -162,7 +169,7 @@ impl Federation {
                 ClusterActor::new(services, meters, tell, address, record, facts)
             });
         entry.handle = Some(ClusterHandle { address, incarnation, outages: 0 });
-        self.address.send(FederationEvent::PublishFleet);
+        self.publish_soon();
     }
 
     pub(super) fn health_changed(&mut self, name: &ClusterName, from: Incarnation, contact: Contact, outages: u64) {
@@ -184,7 +191,7 @@ impl Federation {
             entry.contact = Contact::NotProbed;
         }
         entry.meters.ready.set(0);
-        self.address.send(FederationEvent::PublishFleet);
+        self.publish_soon();
     }
 
     pub(super) fn announce_parked_member(&self, name: &ClusterName) -> Option<Task<()>> {
@@ -211,7 +218,8 @@ impl Federation {
             view.handles.extend(entry.handle.clone().map(|handle| (name.clone(), handle)));
         }
         let pairs = u32::try_from(self.objects.len() * self.members.len()).unwrap_or(u32::MAX);
-        self.next_health_news = clock::instant() + (PAUSE_PER_PAIR * pairs).min(LONGEST_PAUSE);
+        self.next_view = clock::instant() + PAUSE_PER_MEMBER * u32::try_from(self.members.len()).unwrap_or(u32::MAX);
+        self.next_health_news = self.next_view + (PAUSE_PER_PAIR * pairs).min(LONGEST_PAUSE);
         let view = Arc::new(view);
         let before = self.object_services.fleet.lock().replace(view.clone());
         self.views.retain(|view| view.strong_count() > 0);

@@ -95,8 +95,8 @@ impl Health {
         config: &Config,
         now: Now,
     ) -> Instant {
-        let is_well = matches!(probe, Probe::Passed { .. }) && self.connection != Connection::Down;
-        let intervals = if is_well { members as f64 / f64::from(config.health.probes_per_interval.get()) } else { 1.0 };
+        // Also for one that fails: those probes connect anew, and an overloaded operator must not answer with more of them.
+        let intervals = members as f64 / f64::from(config.health.probes_per_interval.get());
         let usual = config.health.interval.0.mul_f64(intervals.max(1.0) * (0.9 + now.jitter / 5.0));
         let delay = match route.map(|route| route.renew_at) {
             // A Secret that is applied together with its MemberCluster may be a moment late.
@@ -228,22 +228,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_members_that_are_well_are_probed_less_often_in_a_large_fleet() {
+    fn a_large_fleet_is_probed_less_often() {
         let digest = Digest::of(&"any".into());
         let route = Route { identity: digest, credential: digest, version: String::new(), renew_at: None };
-        let passed = Probe::Passed { version: String::new(), cluster_id: None };
         let failed = Probe::Failed(MemberReason::Unreachable, String::new());
-        let (now, up) = (Now { jitter: 0.5, ..crate::testing::at(0) }, || Connection::Up { cluster_id: None });
-        for (members, probe, connection, seconds) in [
-            (3, &passed, up(), 10),
-            (2000, &passed, up(), 10),
-            (10_000, &passed, up(), 50),
-            (10_000, &failed, up(), 10),
-            (10_000, &passed, Connection::Down, 10),
-        ] {
-            let mut health = Health { connection, ..Health::default() };
-            let due = health.next_probe(probe, Some(&route), members, &Config::default(), now);
-            assert_eq!((due - now.instant).as_secs(), seconds, "{members}, {probe:?}");
+        let now = Now { jitter: 0.5, ..crate::testing::at(0) };
+        for (members, seconds) in [(3, 10), (2000, 10), (3000, 15), (10_000, 50)] {
+            let due = Health::default().next_probe(&failed, Some(&route), members, &Config::default(), now);
+            assert_eq!((due - now.instant).as_secs(), seconds, "{members}");
         }
     }
 }
