@@ -247,6 +247,26 @@ fn a_rollback_brings_back_the_secret_of_its_revision_or_changes_nothing() {
 }
 
 #[test]
+fn an_edit_is_not_ready_with_a_selection_that_is_older_than_the_edit() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (hub, start) = stage.operator_behind_relay().await;
+        stage.join("a").await;
+        let _operator = start("");
+        let source = config_map("web", "old");
+        stage.hub().apply(&source).await;
+        let object = stage.federate("web", selecting(&["a"], json!([by_name(&source)]))).await;
+        stage.until_ready(&object).await;
+
+        hub.deafen_open_watches("/configmaps");
+        stage.hub().apply(&config_map("web", "new")).await;
+        stage.edit(&object, json!({"overrides": [{"merge": {"data": {"edited": "yes"}}}]})).await;
+        stage.until_ready(&object).await;
+        assert_eq!(stage.on("a").get(&source).await["data"], json!({"key": "new", "edited": "yes"}));
+    });
+}
+
+#[test]
 fn a_custom_resource_is_not_available_before_its_controller_has_spoken_or_the_wait_is_over() {
     run(async {
         let stage = Stage::own_hub().await;

@@ -1,5 +1,7 @@
 //! `spec.rollout`.
 
+use k8s_openapi::jiff::Timestamp;
+
 use crate::support::*;
 
 /// A canary stage and then the rest, one cluster at a time.
@@ -153,6 +155,24 @@ fn a_failed_canary_is_rolled_back_once_and_the_rest_are_never_touched() {
         operator.idle_a_while("a").await;
         assert_eq!(stage.on("a").get(&deployment("web", "")).await["metadata"]["generation"], generation);
         assert_eq!(relay.writes().len(), writes);
+    });
+}
+
+#[test]
+fn an_edit_that_changes_no_content_does_not_restart_the_soak_of_a_selection() {
+    run(async {
+        let stage = Stage::shared().await;
+        let (hub, source) = (stage.hub(), config_map("web", "1"));
+        hub.apply(&source).await;
+        let rollout = json!({"rollout": {"stages": [{"name": "all", "soak": "1h"}]}});
+        let object = stage.federate("web", with(selecting(&["a"], json!([by_name(&source)])), rollout)).await;
+        let since = until_phase(&stage, &object, "Soaking").await["soakingSince"].take();
+        // Times are whole seconds, so a soak that began again at once could look the same.
+        let began: Timestamp = since.as_str().unwrap().parse().unwrap();
+        hub.until(&object, |_| Timestamp::now().as_second() > began.as_second()).await;
+
+        stage.edit(&object, json!({"rollout": {"maxUnavailable": 2}})).await;
+        assert_eq!(until_phase(&stage, &object, "Soaking").await["soakingSince"], since);
     });
 }
 

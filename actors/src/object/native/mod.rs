@@ -33,6 +33,12 @@ pub struct NativePlanning {
     status_back: StatusBackWriter,
 }
 
+/// The parts of a spec that decide which revision goes out.
+fn content(spec: &FederatedSpec) -> impl PartialEq {
+    let pin = spec.rollout.as_ref().and_then(|rollout| rollout.pin.as_ref());
+    (&spec.manifests, &spec.select, &spec.apply.service_account_name, &spec.overrides, pin)
+}
+
 impl NativePlanning {
     pub fn new(hub_resources: Arc<HubResources>, workers: Arc<Workers>) -> Self {
         let (spec, planner, rendering, selection, revisions, status_back) = Default::default();
@@ -85,6 +91,10 @@ impl Planning for NativePlanning {
         let spec = state.object.spec.clone().ok();
         let before = std::mem::replace(&mut self.spec, spec);
         let is_edited = before.as_ref().map(Arc::as_ptr) != self.spec.as_ref().map(Arc::as_ptr) && before != self.spec;
+        // Watches keep no order among themselves, so a change that came before the edit may still be on its way.
+        if is_edited && before.as_deref().map(content) != self.spec.as_deref().map(content) {
+            self.selection.start_over();
+        }
         // A rendering is finished and used first, or a selection that keeps changing would never get a plan.
         let may_follow = is_edited || !self.rendering.is_running();
         if (may_follow && self.selection.follow(&self.hub_resources, &state.object, host)) || is_edited {

@@ -7,7 +7,6 @@ use std::{
 };
 
 use fleetsync_model::{
-    api::FederatedSpec,
     failure::Failure,
     hub::HubObject,
     identity::{Digest, ResourceId},
@@ -32,15 +31,11 @@ pub type SelectionResult = Result<Arc<Selection>, Failure>;
 pub struct SelectionFollower {
     /// `None` until it has been read.
     pub result: Option<SelectionResult>,
-    /// The spec and the earlier Secrets that it is read for.
-    followed: Option<(Arc<FederatedSpec>, BTreeSet<ResourceId>)>,
+    /// The earlier Secrets that it is read with. `None` if it has to be read from the start.
+    followed: Option<BTreeSet<ResourceId>>,
     /// Secrets that revisions in use name, and that the spec no longer selects.
     earlier_secrets: BTreeSet<ResourceId>,
     next_read: Job<(Box<Reader>, SelectionResult)>,
-}
-
-fn reads_alike(a: &FederatedSpec, b: &FederatedSpec) -> bool {
-    (&a.select, &a.apply.service_account_name) == (&b.select, &b.apply.service_account_name)
 }
 
 impl SelectionFollower {
@@ -54,12 +49,16 @@ impl SelectionFollower {
         }
     }
 
+    /// Forgets what was read, so that the next selection is at least as new as the hub is now.
+    pub fn start_over(&mut self) {
+        self.followed = None;
+    }
+
     /// Follows the hub as the spec asks. Returns whether the content has changed.
     pub fn follow(&mut self, hub: &Arc<HubResources>, object: &HubObject, host: &mut Host<'_>) -> bool {
         let Ok(spec) = &object.spec else { return false };
-        let is_followed = |(old, secrets): &(Arc<_>, _)| reads_alike(old, spec) && *secrets == self.earlier_secrets;
-        if !self.followed.as_ref().is_some_and(is_followed) {
-            self.followed = Some((spec.clone(), self.earlier_secrets.clone()));
+        if self.followed.as_ref() != Some(&self.earlier_secrets) {
+            self.followed = Some(self.earlier_secrets.clone());
             (self.result, self.next_read) = if spec.select.is_empty() && self.earlier_secrets.is_empty() {
                 (Some(Ok(NOTHING.clone())), Job::default())
             } else {
@@ -68,8 +67,6 @@ impl SelectionFollower {
             };
             return true;
         }
-        // The old spec would otherwise stay in memory.
-        self.followed.iter_mut().for_each(|(old, _)| old.clone_from(spec));
         let Some((reader, result)) = self.next_read.finished() else { return false };
         self.next_read = read(reader, true, host);
         let content = |result: &SelectionResult| result.clone().map(|selection| selection.selected.clone());

@@ -112,12 +112,12 @@ impl StatusBackWriter {
         let Some(outcomes) = self.job.finished() else { return };
         self.refusal = None;
         for (id, source, change, outcome) in outcomes {
-            let is_selected = selection.into_iter().flatten().any(|selection| selection.sources.contains_key(&id));
+            let is_dropped = selection.is_some_and(|read| !read.iter().any(|read| read.sources.contains_key(&id)));
             match outcome {
                 Ok(original) => {
                     _ = self.written.insert(id, Written { source: Source { original, ..source }, last: Some(change) })
                 }
-                Err(_) if !is_selected => _ = self.written.remove(&id),
+                Err(_) if is_dropped => _ = self.written.remove(&id),
                 // The resource has moved on, which its watch is about to show.
                 Err(error) if error.code() == Some(409) => {}
                 Err(error) => self.refusal = Some(explain(&id, &error)),
