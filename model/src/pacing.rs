@@ -26,6 +26,21 @@ impl Now {
     }
 }
 
+/// When some work is next to be done.
+#[derive(Debug, PartialEq)]
+pub enum Due<T> {
+    Now(T),
+    At(Instant),
+    /// Not before something changes.
+    Never,
+}
+
+impl<T> Due<T> {
+    pub fn not_before(time: Option<Instant>, now: Instant, work: T) -> Self {
+        time.filter(|&time| time > now).map_or(Self::Now(work), Self::At)
+    }
+}
+
 /// Exponential backoff. A delay is between half and all of `min * 2^failures`, capped at `max`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backoff {

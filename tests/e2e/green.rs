@@ -263,6 +263,13 @@ fn an_edit_is_not_ready_with_a_selection_that_is_older_than_the_edit() {
         stage.edit(&object, json!({"overrides": [{"merge": {"data": {"edited": "yes"}}}]})).await;
         stage.until_ready(&object).await;
         assert_eq!(stage.on("a").get(&source).await["data"], json!({"key": "new", "edited": "yes"}));
+
+        stage.join("b").await;
+        hub.deafen_open_watches("/configmaps");
+        stage.hub().apply(&config_map("web", "newer")).await;
+        stage.edit(&object, json!({"placement": {"clusters": ["a", "b"]}})).await;
+        stage.until_ready(&object).await;
+        assert_eq!(stage.on("b").get(&source).await["data"]["key"], "newer");
     });
 }
 

@@ -12,7 +12,7 @@ use fleetsync_model::{
         api::{ApiResource, Scope, Versions},
         mirror,
     },
-    pacing::Backoff,
+    pacing::{Backoff, Due},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -160,7 +160,7 @@ impl PropagatedVersions {
         let (must_read, changes) =
             (self.records.is_empty() || self.must_reread, self.changes(state).unwrap_or_default());
         let is_due = !state.object.is_deleting() && (must_read || !changes.is_empty());
-        if !is_due || host.waits_until(self.not_before) {
+        if !is_due || host.when(Due::not_before(self.not_before, clock::instant(), ())).is_none() {
             return;
         }
         let (hub, object, mut records) = (host.services.hub.clone(), state.object.clone(), self.records.clone());

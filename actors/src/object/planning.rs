@@ -1,18 +1,16 @@
 //! The part of an ObjectActor that depends on the dialect: how its plan comes about.
 
-use std::time::Instant;
-
 use actix::{AsyncContext, Context, fut::wrap_future};
 use derive_where::derive_where;
 use fleetsync_model::{
     dialect::HubWrite,
     object::{self, Leftovers, Planned},
+    pacing::Due,
 };
 use futures::{FutureExt, future::RemoteHandle};
 
 use super::{ObjectActor, ObjectServices};
 use crate::{
-    clock,
     messages::{ClusterMessage, ObjectMessage},
     supervision::Address,
     task::Timer,
@@ -52,10 +50,14 @@ pub struct Host<'a> {
 }
 
 impl Host<'_> {
-    /// Whether `due` is still to come. If so, the actor steps then.
-    pub fn waits_until(&mut self, due: Option<Instant>) -> bool {
-        let due = due.filter(|&due| due > clock::instant());
-        due.inspect(|&due| self.timer.fire_by(due, self.address, ObjectMessage::Step)).is_some()
+    /// The work, if it is due. If it will be, the actor steps then.
+    pub fn when<T>(&mut self, due: Due<T>) -> Option<T> {
+        match due {
+            Due::Now(work) => return Some(work),
+            Due::At(time) => self.timer.fire_by(time, self.address, ObjectMessage::Step),
+            Due::Never => {}
+        }
+        None
     }
 
     /// The actor steps when the work ends.

@@ -31,13 +31,7 @@ use crate::client::{
 
 const PAGE_SIZE: &str = "100";
 
-/// A selected resource, as it stands on the hub.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Source {
-    pub kind: Arc<Kind>,
-    pub content: Digest,
-    pub original: Original,
-}
+pub type Source = select::status_back::Source<Arc<Kind>>;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Selection {

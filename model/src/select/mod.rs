@@ -6,6 +6,7 @@ mod job_status;
 mod references;
 mod stand_ins;
 pub mod status_back;
+pub mod status_writes;
 mod sum;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -20,6 +20,14 @@ pub fn field_manager(owner: &ObjectId) -> String {
     format!("fleetsync-status-{}", Digest::of(&json!(owner.to_string())).short())
 }
 
+/// A selected resource, as it stands on the hub. `K` says where its kind is served.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source<K> {
+    pub kind: K,
+    pub content: Digest,
+    pub original: Original,
+}
+
 /// What a selected resource holds on the hub, besides its manifest.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Original {

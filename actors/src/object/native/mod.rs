@@ -33,12 +33,6 @@ pub struct NativePlanning {
     status_back: StatusBackWriter,
 }
 
-/// The parts of a spec that decide which revision goes out.
-fn content(spec: &FederatedSpec) -> impl PartialEq {
-    let pin = spec.rollout.as_ref().and_then(|rollout| rollout.pin.as_ref());
-    (&spec.manifests, &spec.select, &spec.apply.service_account_name, &spec.overrides, pin)
-}
-
 impl NativePlanning {
     pub fn new(hub_resources: Arc<HubResources>, workers: Arc<Workers>) -> Self {
         let (spec, planner, rendering, selection, revisions, status_back) = Default::default();
@@ -92,7 +86,7 @@ impl Planning for NativePlanning {
         let before = std::mem::replace(&mut self.spec, spec);
         let is_edited = before.as_ref().map(Arc::as_ptr) != self.spec.as_ref().map(Arc::as_ptr) && before != self.spec;
         // Watches keep no order among themselves, so a change that came before the edit may still be on its way.
-        if is_edited && before.as_deref().map(content) != self.spec.as_deref().map(content) {
+        if is_edited {
             self.selection.start_over();
         }
         // A rendering is finished and used first, or a selection that keeps changing would never get a plan.
@@ -121,11 +115,11 @@ impl Planning for NativePlanning {
         let selected = selection.as_ref().map(|selection| &selection.selected);
         let planner = self.planner.get_or_insert_with(|| Planner::staged(&object.id, spec.clone(), selected).into());
         self.content = if planner.has_news_for(&object.status) { Content::Changed } else { Content::Same };
-        if self.revisions.lacks_any(object, self.newest(state).as_ref()) {
+        if self.newest(state).is_some_and(|(id, _)| self.revisions.retention.lacks_any(object, &id)) {
             return Planned::Soon(self.content);
         }
         if let (Life::Living, Ok(selected)) = (life, selected) {
-            let revisions = self.revisions.known.values().flatten();
+            let revisions = self.revisions.retention.known.values().flatten();
             let needed: BTreeSet<_> = revisions.flat_map(|revision| revision.unselected_secrets(selected)).collect();
             if needed.iter().any(|id| !selected.earlier_secrets.contains_key(id)) {
                 self.selection.read_too(needed, host);
@@ -133,7 +127,7 @@ impl Planning for NativePlanning {
             }
         }
         let Some(mut planner) = self.planner.take() else { return Planned::Unknown };
-        self.revisions.known.iter().for_each(|(id, revision)| planner.learn(id, revision.as_ref()));
+        self.revisions.retention.known.iter().for_each(|(id, revision)| planner.learn(id, revision.as_ref()));
         let situation = Situation { fleet: &state.fleet.members, life, stored: &object.status, now: clock::wall() };
         let Some(mut plan) = planner.plan_within(situation, Planner::SHORT_BUDGET) else {
             self.render_elsewhere(planner, state, host);
@@ -147,8 +141,8 @@ impl Planning for NativePlanning {
 
     fn is_cheap(&self) -> bool {
         self.planner.as_ref().is_some_and(|planner| planner.is_cheap())
-            && self.revisions.is_idle()
-            && self.status_back.is_idle()
+            && self.revisions.retention.is_idle()
+            && self.status_back.writes.is_idle()
     }
 
     fn follow_up(&mut self, state: &mut State, host: &mut Host<'_>) -> Leftovers {

@@ -1,15 +1,13 @@
-//! `statusBack`: writes the copies' status onto the selected resources, one batch at a time.
+//! `statusBack`: makes the writes that `model::select::status_writes` asks for, one batch at a time.
 
-use std::{cell::LazyCell, collections::BTreeMap, time::Instant};
+use std::{cell::LazyCell, sync::Arc};
 
 use fleetsync_model::{
     api::StatusBack,
-    config::Config,
-    hub::HubObject,
     identity::ResourceId,
     select::{
-        StatusBackProblem,
         status_back::{ANNOTATION, Change, Original, field_manager},
+        status_writes::{StatusWrite, StatusWrites, WriteOutcome},
     },
     tenancy,
 };
@@ -17,7 +15,7 @@ use serde_json::json;
 
 use super::selection::SelectionResult;
 use crate::{
-    client::{ApiError, request::Request},
+    client::{ApiError, discovery::Kind, request::Request},
     clock,
     object::{Host, Job, State},
     sources::{Selection, Source},
@@ -25,106 +23,51 @@ use crate::{
 
 #[derive(Default)]
 pub struct StatusBackWriter {
-    job: Job<Vec<Outcome>>,
-    not_before: Option<Instant>,
-    /// What we have written to, and still have to clear if it is no longer selected.
-    written: BTreeMap<ResourceId, Written>,
-    refusal: Option<String>,
+    pub writes: StatusWrites<Arc<Kind>>,
+    job: Job<Vec<(StatusWrite<Arc<Kind>>, WriteOutcome)>>,
 }
-
-struct Written {
-    /// As the hub answered, which is ahead of the selection for a moment.
-    source: Source,
-    /// The server may store something else than it was sent, so the same change is not made twice in a row.
-    last: Option<Change>,
-}
-
-type Outcome = (ResourceId, Source, Change, Result<Original, ApiError>);
 
 impl StatusBackWriter {
     /// Starts the writes that are due, and notes in the plan what hinders the others. Returns whether more may follow.
     pub fn write(&mut self, state: &mut State, selection: Option<&SelectionResult>, host: &mut Host<'_>) -> bool {
-        self.take_outcomes(selection, &host.services.config);
-        let (nothing, mode) = (Selection::default(), state.status_back());
+        let config = &host.services.config;
+        if let Some(outcomes) = self.job.finished() {
+            let is_dropped = |id: &_| selection.is_some_and(|read| !read.iter().any(|it| it.sources.contains_key(id)));
+            self.writes.ended(outcomes, is_dropped, config, clock::instant());
+        }
+        let (nothing, mode, object) = (Selection::default(), state.status_back(), state.object.clone());
         let (plan, selection) = match (&state.plan, selection) {
             (Some(plan), Some(Ok(selection))) => (plan, &**selection),
             // What was written is taken back, even if a source has gone since.
             (Some(plan), Some(Err(_))) if mode == StatusBack::None => (plan, &nothing),
             _ => return selection.is_none(),
         };
-        let (owner, progress) = (&state.object.id, LazyCell::new(|| state.progress()));
-        let (mut changes, mut problem) = (Vec::new(), None);
-        let dropped = self.written.iter().filter(|(id, _)| !selection.sources.contains_key(id));
-        let dropped = dropped.map(|(id, written)| (id, &written.source, StatusBack::None));
-        for (id, source, mode) in selection.sources.iter().map(|(id, source)| (id, source, mode)).chain(dropped) {
-            let written =
-                self.written.get(id).filter(|written| !written.source.original.is_older_than(&source.original));
-            let source = written.map_or(source, |written| &written.source);
-            let answers = if mode == StatusBack::None { BTreeMap::new() } else { state.answers(plan, id, &progress) };
-            problem = problem.or(source.original.problem(owner, id, mode, answers.len()));
-            let change = source.original.change(owner, id, mode, &answers);
-            let change = change.filter(|change| written.is_none_or(|written| written.last.as_ref() != Some(change)));
-            changes.extend(change.map(|change| (id.clone(), source.clone(), change)));
-        }
-        drop(progress);
-        if changes.is_empty() && !self.job.is_running() {
-            self.written.retain(|id, _| selection.sources.contains_key(id));
-            self.refusal = None;
-        }
-        let refusal = self.refusal.clone().map(|message| (StatusBackProblem::Rejected, message));
+        let (wanted, problem) = {
+            let progress = LazyCell::new(|| state.progress());
+            self.writes.wanted((&object.id, mode), &selection.sources, |id| state.answers(plan, id, &progress))
+        };
         if let Some(plan) = &mut state.plan {
-            plan.status_back = (mode != StatusBack::None).then(|| problem.or(refusal).map_or(Ok(()), Err));
+            plan.status_back = (mode != StatusBack::None).then(|| problem.map_or(Ok(()), Err));
         }
-        if self.job.is_running() {
-            return true;
-        }
-        // A resource that refuses to be cleared must not hold up a deletion.
-        if changes.is_empty() || (state.object.is_deleting() && self.refusal.is_some()) {
-            return false;
-        }
-        if !host.waits_until(self.not_before) {
-            self.start(changes, &state.object, host);
-        }
-        true
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.written.is_empty() && !self.job.is_running()
-    }
-
-    fn start(&mut self, changes: Vec<(ResourceId, Source, Change)>, object: &HubObject, host: &mut Host<'_>) {
-        let account =
-            object.spec.as_ref().map(|spec| tenancy::hub_account(&host.services.config.tenancy, &object.id, spec));
-        let Ok(Ok(account)) = account else { return };
+        let account = object.spec.as_ref().map(|spec| tenancy::hub_account(&config.tenancy, &object.id, spec));
+        let Ok(Ok(account)) = account else { return !wanted.is_empty() };
+        let Some(due) = self.writes.schedule(wanted, object.is_deleting(), clock::instant()) else { return false };
+        let Some(writes) = host.when(due) else { return true };
         let (manager, hub) = (field_manager(&object.id), host.services.hub.connection.clone());
         self.job = host.start(async move {
             let mut outcomes = Vec::new();
-            for (id, source, change) in changes {
-                let answer = hub.json(request(&manager, &id, &source, &change).acting_as(account.as_ref())).await;
-
-                outcomes.push((id, source, change, answer.map(|live| Original::new(&live))));
+            for write in writes {
+                let request = request(&manager, &write.id, &write.source, &write.change).acting_as(account.as_ref());
+                let outcome = match hub.json(request).await {
+                    Ok(live) => WriteOutcome::Stored(Original::new(&live)),
+                    Err(error) if error.code() == Some(409) => WriteOutcome::Outdated,
+                    Err(error) => WriteOutcome::Refused(explain(&write.id, &error)),
+                };
+                outcomes.push((write, outcome));
             }
             outcomes
         });
-    }
-
-    fn take_outcomes(&mut self, selection: Option<&SelectionResult>, config: &Config) {
-        let Some(outcomes) = self.job.finished() else { return };
-        self.refusal = None;
-        for (id, source, change, outcome) in outcomes {
-            let is_dropped = selection.is_some_and(|read| !read.iter().any(|read| read.sources.contains_key(&id)));
-            match outcome {
-                Ok(original) => {
-                    _ = self.written.insert(id, Written { source: Source { original, ..source }, last: Some(change) })
-                }
-                Err(_) if is_dropped => _ = self.written.remove(&id),
-                // The resource has moved on, which its watch is about to show.
-                Err(error) if error.code() == Some(409) => {}
-                Err(error) => self.refusal = Some(explain(&id, &error)),
-            }
-        }
-        let pause = if self.refusal.is_some() { config.retry.rejected.0 / 8 } else { config.hub.status_delay.0 };
-        self.not_before = Some(clock::instant() + pause);
+        true
     }
 }
 
