@@ -72,6 +72,8 @@ pub mod render;
 #[doc(hidden)]
 pub mod rollout;
 #[doc(hidden)]
+pub mod roster;
+#[doc(hidden)]
 pub mod select;
 #[doc(hidden)]
 pub mod shard;

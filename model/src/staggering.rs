@@ -5,8 +5,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{dependencies, hub::HubObject};
-
 /// About what it takes to connect to one member.
 const SHORTEST_TURN: Duration = Duration::from_millis(4);
 /// While the hub is being listed, each connection is followed by this many empty turns.
@@ -74,12 +72,6 @@ impl ConnectQueue {
     pub fn end(&self) -> Instant {
         self.end
     }
-}
-
-/// Whether it has an edit to deliver, for which it needs to know of no other object.
-pub fn may_start_early(object: &HubObject) -> bool {
-    let is_edited = object.status.observed_generation != object.metadata.generation;
-    is_edited && !object.is_deleting() && dependencies::of(object).next().is_none()
 }
 
 /// How many of the waiting objects start now, given the number of clusters of each.

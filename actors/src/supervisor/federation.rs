@@ -1,7 +1,7 @@
 //! The members and the objects of one dialect, and what happens when the actor of one fails.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::BTreeMap,
     sync::{Arc, Weak},
     time::Instant,
 };
@@ -11,19 +11,18 @@ use fleetsync_model::{
     identity::{ClusterName, Incarnation, ObjectId},
     object::{Start, Unread},
     pacing::Verdict,
+    roster::Roster,
     tenancy::Namespaces,
 };
 
-use super::{
-    ChildId, CredentialWatch, FederationAddress, FederationEvent, ObjectList, Supervisor, members, objects, shards,
-};
+use super::{ChildId, CredentialWatch, FederationAddress, FederationEvent, ObjectList, Supervisor, members, shards};
 use crate::{
     clock,
     cluster::ClusterServices,
     messages::{ClusterMessage, FleetView, MemberNews, ObjectEvent, ObjectMessage},
     metrics::Metrics,
     object::ObjectServices,
-    supervision::{Cause, Finding, ThreadState, Tree},
+    supervision::{Address, Cause, Finding, ThreadState, Tree},
     task::{Task, Timer},
 };
 
@@ -46,12 +45,9 @@ pub struct Federation {
     pub tree: Tree<ChildId>,
     restarting: HashMap<ChildId, PendingRestart>,
     pub members: BTreeMap<ClusterName, members::Entry>,
-    pub objects: BTreeMap<ObjectId, objects::Entry>,
-    /// Objects that start in a later batch.
-    pub deferred: VecDeque<ObjectId>,
+    pub roster: Roster,
+    pub objects: HashMap<ObjectId, Address<ObjectMessage>>,
     pub next_batch: Timer,
-    /// Objects that were edited while the hub was being listed. They start at once, and always read the hub first.
-    pub early: BTreeSet<ObjectId>,
     pub unlisted: Vec<ObjectList>,
     /// `None` until they have been listed, if tenancy needs them.
     pub namespaces: Option<Namespaces>,
@@ -89,10 +85,9 @@ impl Federation {
             credentials: HashMap::default(),
             restarting: HashMap::default(),
             members: BTreeMap::new(),
-            objects: BTreeMap::new(),
-            deferred: VecDeque::new(),
+            roster: Roster::default(),
+            objects: HashMap::default(),
             next_batch: Timer::default(),
-            early: BTreeSet::new(),
             unread: Unread::default(),
             unread_notice: None,
             publication: Timer::default(),
@@ -114,12 +109,14 @@ impl Federation {
             MemberChanged(record) => self.member_changed(record),
             MemberDeleted(name) => self.member_deleted(&name),
             ObjectsListed(source, objects) => self.objects_listed(&source, objects),
-            ObjectChanged(object) => self.object_watched(object),
-            ChangedBeforeList(object) => self.changed_before_list(object),
-            ObjectDeleted(last) => self.object_deleted(&last),
+            ObjectChanged(object) => self.update_roster(|roster, context| roster.watched(object, context)),
+            ChangedBeforeList(object) => {
+                self.update_roster(|roster, context| roster.watched_before_list(object, context))
+            }
+            ObjectDeleted(last) => self.update_roster(|roster, context| roster.deleted(&last, context)),
             Readability(list, failure) => self.readability_changed(list, failure),
             NamespacesChanged(namespaces) => self.namespaces_changed(namespaces),
-            Replan(namespace) => self.replan_namespace(&namespace),
+            Replan(namespace) => self.update_roster(|roster, context| roster.replan_namespace(&namespace, context)),
             CredentialsListed(watched, versions) => {
                 self.credential_changed(&watched, |name| Some(versions.get(name).cloned()))
             }
@@ -130,13 +127,17 @@ impl Federation {
                 self.health_changed(&name, from, contact, outages)
             }
             FromMember(name, from, MemberNews::Leaving) => self.member_leaving(&name, from),
-            FromMember(name, _, MemberNews::CopySeen(id)) => self.tell(&id, ObjectEvent::CopySeen(name)),
-            ChildExited(ChildId::Object(id), _, Cause::Stopped) if self.is_tombstone(&id) => self.forget_object(&id),
+            FromMember(name, _, MemberNews::CopySeen(id)) => {
+                self.tell(&id, ObjectMessage::Event(ObjectEvent::CopySeen(name)))
+            }
+            ChildExited(ChildId::Object(id), _, Cause::Stopped) if self.roster.is_tombstone(&id) => {
+                self.update_roster(|roster, context| roster.forget(&id, context))
+            }
             ChildExited(id, incarnation, cause) => self.child_failed(id, incarnation, &cause),
             Rebuild(id) if self.restarting.contains_key(&id) => self.rebuild(&id),
             PublishFleet if self.fleet().is_some() => self.publish_fleet(),
             Rebuild(_) | PublishFleet => {}
-            StartNextBatch => self.start_next_batch(),
+            StartNextBatch => self.update_roster(Roster::start_next_batch),
         }
     }
 
@@ -203,16 +204,13 @@ impl Federation {
             .values()
             .filter_map(|entry| entry.handle.as_ref())
             .for_each(|handle| handle.address.send(ClusterMessage::Drain));
-        self.objects
-            .values()
-            .filter_map(|entry| entry.address.as_ref())
-            .for_each(|address| address.send(ObjectMessage::Drain));
+        self.objects.values().for_each(|address| address.send(ObjectMessage::Drain));
     }
 }
 
 impl Drop for Federation {
     fn drop(&mut self) {
-        self.metrics.removals_held.dec_by(self.objects.values().map(|entry| entry.held()).sum());
+        self.metrics.removals_held.dec_by(self.roster.removals_held);
     }
 }
 

@@ -7,6 +7,7 @@ use fleetsync_model::{
     fleet::{Contact, Facts, Member, MemberReason},
     hub::MemberRecord,
     identity::{ClusterName, Incarnation},
+    roster::{Listed, Roster},
     status::{Learned, MemberVerdict},
     tenancy::{self, Namespaces},
 };
@@ -16,7 +17,7 @@ use super::{ChildId, Federation, FederationEvent, federation::PARKED};
 use crate::{
     clock,
     cluster::ClusterActor,
-    messages::{ClusterHandle, ClusterMessage, FleetView},
+    messages::{ClusterHandle, ClusterMessage, FleetView, ObjectMessage},
     metrics::MemberMeters,
     task::{self, Task},
 };
@@ -57,7 +58,7 @@ impl Federation {
         records.into_iter().for_each(|record| self.member_changed(record.into()));
         if self.fleet().is_none() {
             self.publish_fleet();
-            self.start_waiting_objects();
+            self.update_roster(Roster::start_waiting);
         }
     }
 
@@ -86,13 +87,13 @@ impl Federation {
         }
         if is_first && self.fleet().is_some() {
             self.publish_fleet();
-            self.start_waiting_objects();
+            self.update_roster(Roster::start_waiting);
         }
     }
 
     /// Its actor asks again until it hears back, which it does only once every object is counted.
     pub(super) fn member_leaving(&mut self, name: &ClusterName, from: Incarnation) {
-        let is_counted = self.is_synced() && self.unread.0.is_empty();
+        let is_counted = self.listed() == Listed::Everything && self.unread.0.is_empty();
         let entry = self
             .members
             .get_mut(name)
@@ -217,7 +218,7 @@ impl Federation {
             view.members.insert(name.clone(), Member { facts: entry.facts.clone(), contact: entry.contact.clone() });
             view.handles.extend(entry.handle.clone().map(|handle| (name.clone(), handle)));
         }
-        let pairs = u32::try_from(self.objects.len() * self.members.len()).unwrap_or(u32::MAX);
+        let pairs = u32::try_from(self.roster.objects().len() * self.members.len()).unwrap_or(u32::MAX);
         self.next_view = clock::instant() + PAUSE_PER_MEMBER * u32::try_from(self.members.len()).unwrap_or(u32::MAX);
         self.next_health_news = self.next_view + (PAUSE_PER_PAIR * pairs).min(LONGEST_PAUSE);
         let view = Arc::new(view);
@@ -225,6 +226,9 @@ impl Federation {
         self.views.retain(|view| view.strong_count() > 0);
         self.views.push(Arc::downgrade(&view));
         let before = before.filter(|_| self.views.len() <= MAX_VIEWS);
-        self.tell_of_fleet(before.as_deref().and_then(|before| view.relabelled_since(before)).as_ref());
+        let relabelled = before.as_deref().and_then(|before| view.relabelled_since(before));
+        for id in self.roster.concerned_by_fleet(relabelled.as_ref(), &self.services.store) {
+            self.tell(&id, ObjectMessage::FleetPublished);
+        }
     }
 }

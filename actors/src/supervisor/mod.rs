@@ -17,6 +17,7 @@ use actix::{Actor, ActorContext, AsyncContext, Context, Handler, SpawnHandle, fu
 use fleetsync_model::{
     config::{self, Config},
     identity::HubId,
+    roster::Listed,
 };
 use futures::future::{self, LocalBoxFuture};
 
@@ -163,7 +164,7 @@ impl Handler<SupervisorMessage> for Supervisor {
                 self.federations.values_mut().for_each(|(federation, _)| federation.drain());
             }
         }
-        let is_synced = self.federations().next().is_some_and(Federation::is_synced);
+        let is_synced = self.federations().next().is_some_and(|native| native.listed() == Listed::Everything);
         self.metrics.set_ready(is_synced && !self.draining);
         self.limits.pacer.connect_queue().is_hub_unlisted = !is_synced;
         if self.draining && self.federations().all(|federation| federation.tree.is_empty()) {

@@ -36,8 +36,8 @@ impl Federation {
             .members
             .keys()
             .map(move |name| (ActorKind::Cluster, format!("{prefix}{name}"), ChildId::Cluster(name.clone())));
-        let own = self.objects.iter().filter(|(_, entry)| entry.is_own);
-        let objects = own.map(|(id, _)| (ActorKind::Object, id.to_string(), ChildId::Object(id.clone())));
+        let own = self.roster.own().map(|object| &object.id);
+        let objects = own.map(|id| (ActorKind::Object, id.to_string(), ChildId::Object(id.clone())));
         clusters.chain(objects).map(move |(kind, name, id)| {
             let reading = self.tree.read(&id).unwrap_or(Reading { state: ActorState::Waiting, ..Reading::default() });
             row(kind, name, reading, now)
@@ -47,7 +47,7 @@ impl Federation {
 
 impl Supervisor {
     fn objects(&self) -> impl Iterator<Item = &HubObject> {
-        self.federations().flat_map(|federation| federation.objects.values()).map(|entry| &*entry.object)
+        self.federations().flat_map(|federation| federation.roster.objects()).map(|object| &**object)
     }
 
     pub fn actors(&self, query: &ActorQuery) -> ActorPage {

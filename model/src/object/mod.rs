@@ -41,7 +41,7 @@ use crate::{
     store::{Basis, Store},
 };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
     Fresh,
     /// The last life may have written something that the watch has yet to show.
