@@ -12,6 +12,7 @@ use fleetsync_model::{
     object,
     order::Dispatch,
 };
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
     client::discovery::Kind,
@@ -26,6 +27,8 @@ pub enum ObjectMessage {
     Event(ObjectEvent),
     /// There is a new view of the fleet.
     FleetPublished,
+    /// It may write a status that only reports.
+    Turn(OwnedSemaphorePermit),
     Step,
     Drain,
 }
@@ -35,9 +38,7 @@ pub enum ObjectKey {
     Event(Discriminant<ObjectEvent>, Option<ClusterName>),
     /// By its order, so that a late answer to an earlier one cannot displace it.
     Report(ClusterName, u64),
-    FleetPublished,
-    Step,
-    Drain,
+    Other(Discriminant<ObjectMessage>),
 }
 
 impl actix::Message for ObjectMessage {
@@ -54,9 +55,7 @@ impl KeyedMessage for ObjectMessage {
                 ObjectKey::Event(discriminant(event), Some(cluster.clone()))
             }
             Self::Event(event) => ObjectKey::Event(discriminant(event), None),
-            Self::FleetPublished => ObjectKey::FleetPublished,
-            Self::Step => ObjectKey::Step,
-            Self::Drain => ObjectKey::Drain,
+            _ => ObjectKey::Other(discriminant(self)),
         }
     }
 }

@@ -23,7 +23,7 @@ pub async fn start(members: &[&str]) -> anyhow::Result<Fleet> {
     Ok(fleet)
 }
 
-fn path(name: &str) -> String {
+pub fn path(name: &str) -> String {
     format!("/apis/fleetsync.dev/v1/namespaces/{NAMESPACE}/federatedobjects/{name}")
 }
 

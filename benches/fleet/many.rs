@@ -26,16 +26,17 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
 }
 
 pub async fn shards(options: &Options, report: &mut Report) -> anyhow::Result<()> {
-    let largest_pod = async |shards| {
-        let rig = Rig::start(Shape { objects: 20_000, shards, ..MANY }, options).await?;
+    let largest_pod = async |objects, shards| {
+        let rig = Rig::start(Shape { objects, shards, ..MANY }, options).await?;
         let start = |shard| Operator::start_with(&rig.fleet, options, &format!("hub.shard = 'shard-{shard}'"));
         let others = (1..shards).map(start).collect::<anyhow::Result<Vec<_>>>()?;
         rig.fill().await?;
         others.iter().chain([&rig.operator]).try_fold(0.0, |most, pod| anyhow::Ok(pod.peak_memory()?.max(most)))
     };
-    let (one, shard) = (largest_pod(1).await?, largest_pod(4).await?);
+    let (one, shard) = (largest_pod(20_000, 1).await?, largest_pod(20_000, 4).await?);
     report.note("Peak memory of one pod for all", one, "MiB");
     report.note("Peak memory of the largest of four shards", shard, "MiB");
     report.check("  against one pod", shard / one, "x", 0.4);
+    report.note("Floor: a pod on a hub with only its own quarter", largest_pod(5000, 1).await? / one, "x");
     Ok(())
 }

@@ -69,7 +69,8 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let peak = peak.max(operator.peak_memory()?);
     let operator = bench.restart(operator, &fleet, options, report).await?;
     report.check("Operator peak memory, whole run", peak.max(operator.peak_memory()?), "MiB", 32.0);
-    Ok(())
+    operator.stop()?;
+    bench.floor(report).await
 }
 
 impl Bench<'_> {
@@ -99,6 +100,29 @@ impl Bench<'_> {
 
     fn server_time(&self) -> anyhow::Result<f64> {
         self.members.iter().chain([&self.hub]).map(|server| cpu_time(server.pid)).sum()
+    }
+
+    /// With no operator, the plain client makes the requests that no operator could do without.
+    async fn floor(&self, report: &mut Report) -> anyhow::Result<()> {
+        let status = json!({"status": self.hub.get(&hub::path(&name(0))).await?["status"]});
+        let (baseline, name) = (self.directly("again", OBJECTS).await?, |number| format!("floor-{number}"));
+        let (own, servers, start) = (cpu_time(std::process::id())?, self.server_time()?, Instant::now());
+        let deliver = async |number| {
+            let (name, finalizer) = (name(number), json!({"metadata": {"finalizers": ["fleetsync.dev/cleanup"]}}));
+            hub::apply(self.hub, &object(&name, "floor")).await?;
+            plain::merge(self.hub, &hub::path(&name), &finalizer).await?;
+            try_join_all(self.members.iter().map(|member| plain::apply_config_map(member, &name, "floor")))
+                .await
+                .map(drop)
+        };
+        each(OBJECTS, IN_FLIGHT, deliver).await?;
+        let time = self.arrivals.of("floor", OBJECTS * MEMBERS.len(), everyone).await? - start;
+        report.note("Floor: arrival with no operator, against the plain client", time.div_duration_f64(baseline), "x");
+        each(OBJECTS, IN_FLIGHT, async |n| plain::merge(self.hub, &(hub::path(&name(n)) + "/status"), &status).await)
+            .await?;
+        let share = (cpu_time(std::process::id())? - own) / (self.server_time()? - servers);
+        report.note("Floor: that client's CPU, against the API servers'", share, "x");
+        Ok(())
     }
 
     async fn create(&self, operator: &Operator, report: &mut Report) -> anyhow::Result<()> {

@@ -19,7 +19,7 @@ use crate::{
     failure::Failure,
     fleet::{Contact, Facts, MemberReason, NamespaceTemplate},
     identity::{ObjectId, ObjectKind, ResourceId},
-    interned::Interned,
+    interned::{Interned, Text},
     last_applied, render,
 };
 
@@ -27,13 +27,13 @@ use crate::{
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
-    pub namespace: Option<String>,
+    pub namespace: Option<Text>,
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
     pub labels: Interned<BTreeMap<String, String>>,
     pub finalizers: Interned<Vec<String>>,
-    pub deletion_timestamp: Option<String>,
+    pub deletion_timestamp: Option<Text>,
     pub owner_references: Vec<IgnoredAny>,
 }
 
@@ -129,7 +129,7 @@ impl HubObject {
         #[serde(rename_all = "camelCase")]
         struct Verdict {
             observed_generation: i64,
-            conditions: Vec<Condition>,
+            conditions: Interned<Vec<Condition>>,
         }
 
         let Envelope { metadata, spec, status } = serde_json::from_str(json)?;
@@ -150,7 +150,6 @@ impl HubObject {
             }
         };
         // Every object's is held for as long as it lives.
-        status.conditions.shrink_to_fit();
         status.clusters.shrink_to_fit();
         status.inventory.shrink_to_fit();
         Ok(Self {

@@ -137,9 +137,9 @@ pub type ResourceId = Interned<ResourceName>;
 pub struct ResourceName {
     /// The API group; absent for the core group.
     #[serde(default, skip_serializing_if = "str::is_empty")]
-    pub group: Arc<str>,
+    pub group: Text,
     /// The kind, such as `Deployment`.
-    pub kind: Arc<str>,
+    pub kind: Text,
     /// The namespace; absent for a cluster-scoped resource.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Arc<str>>,

@@ -28,7 +28,7 @@ pub fn of(last: &HubObject, held: &HubObject, guarded_for: Option<Duration>) -> 
         return None;
     }
     tombstone.metadata.generation += 1;
-    tombstone.metadata.deletion_timestamp = Some(String::new());
+    tombstone.metadata.deletion_timestamp = Some("".into());
     tombstone.metadata.finalizers = vec![last.id.kind.finalizer().into()].into();
     (is_same && !last.is_deleting() && last.id.kind.is_native()).then_some(tombstone)
 }

@@ -120,9 +120,9 @@ fn explain(options: &Options, object: &HubObject, member: &MemberRecord, plan: &
                 .iter()
                 .find(|eviction| eviction.cluster == entry.name && entry.state == ClusterState::Removing);
             let (conditions, of) = if reason == Some(Reason::Unreachable) {
-                (&member.status.conditions, "the member's")
+                (&member.status.conditions[..], "the member's")
             } else {
-                (&status.conditions, "the object's")
+                (&status.conditions[..], "the object's")
             };
             let ready = find(conditions, "Ready")
                 .map(|ready| format!("{} ({of} Ready turned {})", ready.last_transition_time.0, ready.status));

@@ -9,6 +9,7 @@ use fleetsync_model::{
     copy::Observed,
     failure::{Failure, Reason, name_some},
     identity::{ObjectId, ObjectKind, ResourceId, join_api_version},
+    interned::Text,
     mapping,
     order::Order,
     render::Resource,
@@ -106,7 +107,7 @@ impl Served {
     }
 }
 
-type GroupKindVersion = (Arc<str>, Arc<str>, Option<String>);
+type GroupKindVersion = (Text, Text, Option<String>);
 
 /// The misses of one pass, so that a hundred resources of a missing kind ask once.
 #[derive(Default)]

@@ -64,7 +64,7 @@ pub struct ObjectActor {
     address: Address<ObjectMessage>,
     incarnation: Incarnation,
     state: State,
-    /// `None` at rest, if it is cheap to make again.
+    /// `None` while it is idle, if it is cheap to make again.
     planning: Option<Box<dyn Planning>>,
     /// Held from the moment that a report may be written until it has been.
     turn: Option<OwnedSemaphorePermit>,
@@ -106,7 +106,7 @@ impl ObjectActor {
         effects.extend(state.write_hub(leftovers, |state| planning.own_write(state, &host), &moment));
         self.carry_out(effects, context);
         self.turn = None;
-        self.planning.take_if(|planning| self.state.is_at_rest() && planning.is_cheap());
+        self.planning.take_if(|planning| self.state.is_idle() && planning.is_cheap());
         // The Supervisor may have looked for standing orders before this step gave its own.
         self.follow_fleet(context);
     }
@@ -138,15 +138,7 @@ impl ObjectActor {
                         actor.notify(ObjectEvent::DefinitionRead(outcome.map_err(Into::into)), context)
                     }));
                 }
-                Effect::AskForTurn => {
-                    let services = self.services.clone();
-                    context.spawn(async move { services.priority.turn().await }.into_actor(self).map(
-                        |turn, actor, context| {
-                            actor.turn = turn;
-                            actor.notify(ObjectEvent::TurnGranted, context);
-                        },
-                    ));
-                }
+                Effect::AskForTurn => self.services.priority.ask_for_turn(self.address.clone()),
                 Effect::End => context.stop(),
                 Effect::Step => self.address.send(ObjectMessage::Step),
                 Effect::StepAt(due) => self.timer.fire_by(due, &self.address, ObjectMessage::Step),
@@ -236,6 +228,10 @@ impl Handler<ObjectMessage> for ObjectActor {
     fn handle(&mut self, message: ObjectMessage, context: &mut Context<Self>) {
         match message {
             ObjectMessage::Event(event) => self.notify(event, context),
+            ObjectMessage::Turn(turn) => {
+                self.turn = Some(turn);
+                self.notify(ObjectEvent::TurnGranted, context);
+            }
             ObjectMessage::FleetPublished => self.follow_fleet(context),
             ObjectMessage::Step if !self.draining => self.step(context),
             ObjectMessage::Step | ObjectMessage::Drain => {

@@ -8,9 +8,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 
-use crate::clock;
+use crate::{
+    clock,
+    messages::ObjectMessage,
+    supervision::Address,
+    task::{self, Task},
+};
 
 /// However busy the hub is, one report goes this often.
 const LONGEST_YIELD: Duration = Duration::from_millis(100);
@@ -22,8 +27,8 @@ type UrgentWrites = watch::Sender<(usize, Instant)>;
 
 pub struct StatusWritePriority {
     urgent: UrgentWrites,
-    line: Mutex<()>,
-    turns: Arc<Semaphore>,
+    queue: mpsc::UnboundedSender<Address<ObjectMessage>>,
+    _task: Task<()>,
 }
 
 /// Held for the length of a write that work waits for.
@@ -41,7 +46,8 @@ impl Drop for Urgent {
 impl StatusWritePriority {
     pub fn new(concurrency: NonZeroU32) -> Self {
         let turns = Semaphore::new(concurrency.get().div_ceil(2) as usize);
-        Self { urgent: watch::Sender::new((0, clock::instant())), line: Mutex::new(()), turns: turns.into() }
+        let ((urgent, writes), (queue, waiting)) = (watch::channel((0, clock::instant())), mpsc::unbounded_channel());
+        Self { urgent, queue, _task: task::spawn(give_turns(waiting, writes, turns.into())) }
     }
 
     pub fn urgent(&self) -> Urgent {
@@ -49,30 +55,50 @@ impl StatusWritePriority {
         Urgent(self.urgent.clone())
     }
 
-    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
-        let (_first_in_line, mut urgent) = (self.line.lock().await, self.urgent.subscribe());
-        let is_clear = |&(count, last): &(usize, Instant)| count == 0 || clock::since(last) > STUCK_AFTER;
+    /// An object asks once, so the queue is no longer than the number of objects.
+    pub fn ask_for_turn(&self, object: Address<ObjectMessage>) {
+        _ = self.queue.send(object);
+    }
+}
+
+async fn give_turns(
+    mut waiting: mpsc::UnboundedReceiver<Address<ObjectMessage>>,
+    mut urgent: watch::Receiver<(usize, Instant)>,
+    turns: Arc<Semaphore>,
+) {
+    let is_clear = |&(count, last): &(usize, Instant)| count == 0 || clock::since(last) > STUCK_AFTER;
+    while let Some(object) = waiting.recv().await {
+        if object.is_closed() {
+            continue;
+        }
         _ = tokio::time::timeout(LONGEST_YIELD, urgent.wait_for(is_clear)).await;
-        self.turns.clone().acquire_owned().await.ok()
+        let Ok(turn) = turns.clone().acquire_owned().await else { return };
+        object.send(ObjectMessage::Turn(turn));
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
+    use futures::StreamExt;
 
     use super::*;
+    use crate::supervision::mailbox;
 
-    #[tokio::test]
+    #[tokio::test(start_paused = true)]
     async fn a_report_yields_to_urgent_writes_and_is_never_starved() {
-        let priority = StatusWritePriority::new(NonZeroU32::MIN);
-        assert!(priority.turn().now_or_never().is_some());
+        let (priority, (object, mut inbox)) = (StatusWritePriority::new(NonZeroU32::MIN), mailbox(Arc::default()));
+        let mut wait = async || {
+            let (start, (ended, _)) = (clock::instant(), mailbox(Arc::default()));
+            [ended, object.clone()].into_iter().for_each(|address| priority.ask_for_turn(address));
+            assert!(matches!(inbox.next().await, Some(ObjectMessage::Turn(_))));
+            clock::since(start)
+        };
+        assert_eq!(wait().await, Duration::ZERO);
         let urgent = priority.urgent();
-        assert!(priority.turn().now_or_never().is_none());
-        assert!(priority.turn().await.is_some());
-        priority.urgent.send_modify(|(_, last)| *last -= STUCK_AFTER * 2);
-        assert!(priority.turn().now_or_never().is_some());
+        assert_eq!(wait().await, LONGEST_YIELD);
+        tokio::time::advance(STUCK_AFTER).await;
+        assert_eq!(wait().await, Duration::ZERO);
         drop((urgent, priority.urgent()));
-        assert!(priority.turn().now_or_never().is_some());
+        assert_eq!(wait().await, Duration::ZERO);
     }
 }

@@ -115,6 +115,10 @@ impl<M: KeyedMessage> Address<M> {
         self.0.state.lock().error = Some(LastError::new(message, retry_at).into());
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.0.state.lock().closed
+    }
+
     pub fn read(&self) -> Reading {
         self.0.read()
     }

@@ -87,11 +87,16 @@ enum State {
 
 struct Child {
     state: State,
-    budget: RestartBudget,
     meters: Arc<MailboxMeters>,
+    failures: Option<Box<Failures>>,
+}
+
+#[derive(Default)]
+struct Failures {
+    budget: RestartBudget,
     restarts: u64,
     /// What ended its last life.
-    failure: Option<Box<LastError>>,
+    last: Option<Box<LastError>>,
 }
 
 impl Drop for Child {
@@ -167,16 +172,14 @@ impl<Id: Clone + Eq + Hash + Send + Unpin + 'static> Tree<Id> {
         };
         match self.children.get_mut(&id) {
             Some(child) => {
-                let had_failed = u64::from(!matches!(child.state, State::Running(_)));
-                child.meters.restarts.inc_by(had_failed);
-                child.restarts += had_failed;
-                child.failure.iter_mut().for_each(|failure| failure.retry_at = None);
+                if let Some(failures) = child.failures.as_mut().filter(|_| !matches!(child.state, State::Running(_))) {
+                    child.meters.restarts.inc();
+                    failures.restarts += 1;
+                    failures.last.iter_mut().for_each(|failure| failure.retry_at = None);
+                }
                 child.enter(State::Running(life));
             }
-            None => {
-                let (state, budget) = (State::Running(life), RestartBudget::default());
-                self.children.insert(id, Child { state, budget, meters, restarts: 0, failure: None });
-            }
+            None => _ = self.children.insert(id, Child { state: State::Running(life), meters, failures: None }),
         }
         (address, incarnation)
     }
@@ -193,9 +196,10 @@ impl<Id: Clone + Eq + Hash + Send + Unpin + 'static> Tree<Id> {
             State::Running(life) if life.incarnation == incarnation => life.born,
             _ => return None,
         };
-        let verdict = child.budget.spend(&self.settings, born, clock::instant(), fastrand::f64());
+        let failures = child.failures.get_or_insert_default();
+        let verdict = failures.budget.spend(&self.settings, born, clock::instant(), fastrand::f64());
         let (Verdict::Restart(delay) | Verdict::Park(delay)) = verdict;
-        child.failure = Some(LastError::new(&cause.to_string(), Some(clock::instant() + delay)).into());
+        failures.last = Some(LastError::new(&cause.to_string(), Some(clock::instant() + delay)).into());
         child.enter(if matches!(verdict, Verdict::Park(_)) { State::Parked } else { State::Restarting });
         Some(verdict)
     }
@@ -207,7 +211,8 @@ impl<Id: Clone + Eq + Hash + Send + Unpin + 'static> Tree<Id> {
             State::Restarting => Reading { state: ActorState::Restarting, ..Reading::default() },
             State::Parked => Reading { state: ActorState::Parked, ..Reading::default() },
         };
-        Some(Reading { restarts: child.restarts, error: reading.error.or(child.failure.clone()), ..reading })
+        let Some(failures) = &child.failures else { return Some(reading) };
+        Some(Reading { restarts: failures.restarts, error: reading.error.or(failures.last.clone()), ..reading })
     }
 
     pub fn is_running(&self, id: &Id) -> bool {

@@ -67,7 +67,7 @@ pub struct FederatedSpec {
     pub overrides: Vec<Override>,
     /// How copies are written, and how they live with the member's own controllers.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub apply: Apply,
+    pub apply: Interned<Apply>,
     /// Sends a change out in stages and batches, gated on health. Absent, it goes everywhere at once, and no history is kept.
     pub rollout: Option<Box<Rollout>>,
     /// When a copy counts as available or failed.
@@ -84,7 +84,7 @@ pub struct FederatedSpec {
     pub status_back: StatusBack,
     /// What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub deletion: Deletion,
+    pub deletion: Interned<Deletion>,
     /// Stops every write and delete on the members, deletion of this object included, until it is unset.
     pub suspend: bool,
     /// Stops every write and delete for this object on these clusters.
@@ -157,7 +157,7 @@ pub enum PatchOp {
 }
 
 #[apply(omit_empty)]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Deletion {
     /// `Delete`, the default, deletes the copy. `Orphan` strips fleetsync's marks and leaves it, and does not wait for a member that is down.
@@ -177,14 +177,14 @@ pub struct Deletion {
     pub also_delete: Vec<Target>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum DeletionPolicy {
     #[default]
     Delete,
     Orphan,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Propagation {
     #[default]
     Background,

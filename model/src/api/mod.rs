@@ -1,14 +1,17 @@
 //! The `fleetsync.dev/v1` API. Doc comments on these types become the CRDs' descriptions.
 
 /// Leaves a struct's empty fields out when it is written, and takes an absent one as empty.
+#[rustfmt::skip]
 macro_rules! omit_empty {
     ($item:item) => {
         #[serde_with::apply(
-                                            Option => #[serde(default, skip_serializing_if = "Option::is_none")],
-                                            Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],
-                                            BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")],
-                                            bool => #[serde(default, skip_serializing_if = "std::ops::Not::not")],
-                                        )]
+            Option => #[serde(default, skip_serializing_if = "Option::is_none")],
+            Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],
+            BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")],
+            Interned<Vec<_>> => #[serde(default, skip_serializing_if = "Vec::is_empty")],
+            Interned<BTreeMap<_, _>> => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")],
+            bool => #[serde(default, skip_serializing_if = "std::ops::Not::not")],
+        )]
         $item
     };
 }
@@ -27,7 +30,7 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 pub use apply::*;
-pub use condition::Condition;
+pub use condition::{Condition, Conditions};
 pub use federated::*;
 pub use member::*;
 pub use placement::*;

@@ -113,7 +113,7 @@ impl Selector {
 
 /// Picks resources. Every field that is given must match.
 #[apply(omit_empty)]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("minProperties" = 1))]
 pub struct Target {
@@ -133,7 +133,7 @@ pub struct Target {
 
 impl Target {
     pub fn of(id: &ResourceId) -> Self {
-        let [group, kind, name] = [&id.group, &id.kind, &id.name].map(|text| Some(text.to_string()));
+        let [group, kind, name] = [&*id.group, &*id.kind, &*id.name].map(|text| Some(text.to_string()));
         Self { group, kind, name, namespace: id.namespace.as_deref().map(Into::into) }
     }
 

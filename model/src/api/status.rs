@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Condition, RolloutStatus, federated::is_default};
 use crate::{
     identity::{ClusterName, ResourceId},
-    interned::Text,
+    interned::{Interned, Text},
 };
 
 /// How far the spec has reached the fleet.
@@ -27,7 +27,7 @@ pub struct FederatedStatus {
     pub shard: Option<String>,
     /// `Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted`, `StatusReturned` and `RemovalHeld` are there when they apply.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    pub conditions: Vec<Condition>,
+    pub conditions: Interned<Vec<Condition>>,
     /// The progress of `spec.rollout`.
     pub rollout: Option<Box<RolloutStatus>>,
     /// Counts of clusters.
@@ -104,9 +104,9 @@ pub struct ClusterStatus {
     /// Its share under `placement.divideReplicas`, over all workloads.
     pub replicas: Option<i64>,
     /// The values that `spec.feedback` asks for: text as it is, and anything else as JSON.
-    pub feedback: BTreeMap<String, String>,
+    pub feedback: Interned<BTreeMap<String, String>>,
     /// The Jobs that have been started here.
-    pub jobs: Vec<JobRun>,
+    pub jobs: Interned<Vec<JobRun>>,
     /// The cause of the state, unless all is well.
     pub reason: Option<Text>,
     /// The cause in words.
@@ -125,8 +125,8 @@ impl ClusterStatus {
             picked: false,
             stand_in: false,
             replicas: None,
-            feedback: BTreeMap::new(),
-            jobs: Vec::new(),
+            feedback: Interned::default(),
+            jobs: Interned::default(),
             reason: None,
             message: None,
         }
@@ -192,7 +192,7 @@ pub struct DifferenceGroup {
 
 /// A Job that has been started on a cluster.
 #[apply(omit_empty)]
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct JobRun {
     /// The Job.
     pub resource: ResourceId,
@@ -206,7 +206,7 @@ pub struct JobRun {
     pub outcome: JobOutcome,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum JobOutcome {
     Complete,
     Failed,

@@ -35,7 +35,7 @@ impl Dialect for Settings {
     }
 
     fn conditions_write(&self, object: &HubObject, conditions: &[Condition]) -> HubWrite {
-        let (observed_generation, conditions) = (object.metadata.generation, conditions.into());
+        let (observed_generation, conditions) = (object.metadata.generation, conditions.to_vec().into());
         self.status_write(object, &FederatedStatus { observed_generation, conditions, ..object.status.clone() })
     }
 

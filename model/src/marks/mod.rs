@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use crate::identity::{Digest, HubId, ObjectId, ResourceId};
+use crate::{
+    identity::{Digest, HubId, ObjectId, ResourceId},
+    interned::Text,
+};
 
 pub const HUB_LABEL: &str = "fleetsync.dev/hub";
 /// The federated objects that own the copy, separated by commas. The first decides its content.
@@ -32,7 +35,7 @@ pub struct Owner<'a> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Marks {
-    pub(crate) hub: Option<Arc<str>>,
+    pub(crate) hub: Option<Text>,
     pub owners: Box<[Arc<str>]>,
     pub content: Option<Digest>,
     /// It has a digest, in a form that another release has written.

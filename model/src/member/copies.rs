@@ -30,8 +30,8 @@ impl Copies {
     }
 }
 
-impl FromIterator<Observed> for Copies {
-    fn from_iter<I: IntoIterator<Item = Observed>>(copies: I) -> Self {
+impl<C: Into<Rc<Observed>>> FromIterator<C> for Copies {
+    fn from_iter<I: IntoIterator<Item = C>>(copies: I) -> Self {
         Self(copies.into_iter().map(|copy| ById(copy.into())).collect())
     }
 }

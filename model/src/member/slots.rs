@@ -4,9 +4,10 @@ use std::{cell::Cell, collections::BTreeSet, hash::BuildHasher, rc::Rc, sync::Ar
 
 use derive_where::derive_where;
 
-use super::{copies::Copies, memory::PackedMemory};
+use super::memory::PackedMemory;
 use crate::{
     collections::{HashKey, HashMap},
+    copy::Observed,
     identity::{Incarnation, ObjectId, ResourceId},
     order::{Dispatch, Order, Report},
     pacing::Backoff,
@@ -44,7 +45,7 @@ pub struct Slot<A> {
     /// Set to make the running pass stop before its next request.
     pub running: Option<Rc<Cell<bool>>>,
     /// What the watch has shown since the last pass began: the last state of each resource that changed.
-    pub changed: Option<Box<Copies>>,
+    pub changed: Box<[Rc<Observed>]>,
     pub report: Option<Arc<Report>>,
     /// The last pass put itself off until the first list of a kind is in, or has failed.
     pub awaits_list: bool,
@@ -61,6 +62,11 @@ impl<A> Slot<A> {
 
     pub fn awaits_definition(&self) -> bool {
         self.report.iter().flat_map(|report| &report.failures).any(|failure| super::awaits_definition(failure.reason))
+    }
+
+    pub fn note_change(&mut self, copy: &Rc<Observed>) {
+        let others = std::mem::take(&mut self.changed).into_iter().filter(|other| other.id != copy.id);
+        self.changed = others.chain([copy.clone()]).collect();
     }
 
     /// Stops the running pass, and forgets the last result and any backoff.

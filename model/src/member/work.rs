@@ -149,7 +149,7 @@ impl<A: Clone> Work<A> {
     pub fn copy_changed(&mut self, copy: &Rc<Observed>) -> bool {
         let users: Vec<_> = self.slots.users_of(&copy.id).cloned().collect();
         for id in &users {
-            self.slots.get_mut(id).map(|slot| slot.changed.get_or_insert_default().insert(copy.clone()));
+            self.slots.get_mut(id).into_iter().for_each(|slot| slot.note_change(copy));
             self.queue.push(id, Lane::CopyChanged);
         }
         !users.is_empty()
@@ -179,7 +179,7 @@ impl<A: Clone> Work<A> {
             // A failure of the list may come while the pass is still finding out that it has to wait.
             slot.awaits_list = lane == Lane::Resync;
             let mut memory = Memory::from(std::mem::take(&mut slot.memory));
-            memory.prepare(&dispatch.order, &slot.changed.take().unwrap_or_default());
+            memory.prepare(&dispatch.order, &std::mem::take(&mut slot.changed).into_iter().collect());
             let (superseded, absence_is_proof) =
                 (slot.running.insert(Rc::default()).clone(), slot.pending_create.is_over(now));
             return Next::Start(Assignment { dispatch, lane, memory, superseded, absence_is_proof }.into());

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Context, Effect, State, Stored, reporting::Turn};
 use crate::{
-    api::{ClusterStatus, Condition, FederatedStatus},
+    api::{ClusterStatus, Conditions, FederatedStatus},
     dialect::HubWrite,
     failure::{Failure, Reason},
     hub::{HubObject, Record},
@@ -26,7 +26,7 @@ pub enum Write {
     /// A status that no work waits for.
     Report(Box<FederatedStatus>, Vec<Event>),
     /// Only the conditions, and an Event.
-    Halt(Vec<Condition>, Failure),
+    Halt(Conditions, Failure),
     RemoveFinalizer(Vec<Event>),
     /// Whatever else the object's dialect keeps on it.
     Dialect(HubWrite),
@@ -102,7 +102,7 @@ impl<A: Clone> State<A> {
             self.reporting.turn = Turn::Unasked;
         }
         // A write outdates the plan, and in a large change most objects are waiting to make one.
-        if self.reporting.turn == Turn::Awaited || self.stored == Stored::AtRest || self.has_request_in_flight() {
+        if self.is_idle() || self.has_request_in_flight() {
             self.plan = None;
         }
         effects
@@ -212,7 +212,7 @@ impl<A: Clone> State<A> {
             self.reporting.sent(&write);
             let mut next = Intent::of(status);
             self.unsure_intent.iter().for_each(|earlier| next.narrow_to(earlier));
-            self.unsure_intent = Some(next);
+            self.unsure_intent = Some(next.into());
         }
         let purpose = match write {
             Write::Reread => Purpose::Read,

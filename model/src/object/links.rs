@@ -11,11 +11,13 @@ use crate::{
     hub::HubObject,
     identity::{ClusterName, Incarnation, ObjectId},
     intent::Intent,
+    interned::Interned,
     order::{Dispatch, History, Order, OrderId, Report, Urgency},
     status::Progress,
 };
 
 struct Link<A> {
+    cluster: ClusterName,
     handle: ClusterHandle<A>,
     dispatch: Dispatch,
     report: Option<Arc<Report>>,
@@ -24,6 +26,24 @@ struct Link<A> {
 }
 
 impl<A: Clone> Link<A> {
+    /// How urgently `order` has to be given. `None` if the cluster has it.
+    fn change_to(&mut self, order: &Order, handle: &ClusterHandle<A>, stored: &Intent) -> Option<Urgency> {
+        let after_outage = std::mem::replace(&mut self.handle.outages, handle.outages) != handle.outages;
+        let held = self.held.take();
+        match held.as_ref().unwrap_or(&self.dispatch.order).covers(order, &stored.resources) {
+            true => (after_outage || held.is_some()).then_some(Urgency::Resync),
+            false => Some(Urgency::Edit),
+        }
+    }
+
+    fn progress(&self) -> Progress<'_> {
+        match (&self.report, self.dispatch.urgency) {
+            (Some(report), _) => Progress::Reported(report),
+            (None, Urgency::Edit) => Progress::Awaited,
+            (None, Urgency::Resync) => Progress::Resumed,
+        }
+    }
+
     fn give(&mut self, order: Arc<Order>, urgency: Urgency, last: &mut OrderId) -> Effect<A> {
         last.serial += 1;
         (self.dispatch.order, self.dispatch.urgency, self.dispatch.id, self.report) = (order, urgency, *last, None);
@@ -33,9 +53,10 @@ impl<A: Clone> Link<A> {
 
 pub struct Links<A> {
     object: ObjectId,
-    links: BTreeMap<ClusterName, Box<Link<A>>>,
+    /// Sorted by name. A map would take twice the room.
+    links: Box<[Link<A>]>,
     /// The clusters that have had an order from anyone, in this life or an earlier one.
-    ordered: BTreeSet<ClusterName>,
+    ordered: Interned<BTreeSet<ClusterName>>,
     /// What is known of those.
     past: History,
     last: OrderId,
@@ -45,8 +66,8 @@ impl<A: Clone> Links<A> {
     pub fn new(object: &HubObject, incarnation: Incarnation, start: Start) -> Self {
         Self {
             object: object.id.clone(),
-            links: BTreeMap::new(),
-            ordered: Intent::of(&object.status).clusters,
+            links: Box::default(),
+            ordered: Intent::of(&object.status).clusters.into(),
             past: if start == Start::TakenOver { History::JustWritten } else { History::MayHoldCopies },
             last: OrderId { incarnation, serial: 0 },
         }
@@ -54,7 +75,7 @@ impl<A: Clone> Links<A> {
 
     /// Someone else has written this intent, and may have acted on it.
     pub fn assume_ordered(&mut self, object: &HubObject) {
-        self.ordered.extend(Intent::of(&object.status).clusters);
+        self.ordered = (&*self.ordered | &Intent::of(&object.status).clusters).into();
     }
 
     /// Works out the order of each cluster in the `stored` intent, and sends those that have changed.
@@ -67,61 +88,68 @@ impl<A: Clone> Links<A> {
         first: Urgency,
     ) -> Vec<Effect<A>> {
         let reached = &stored.clusters;
-        self.ordered.retain(|name| reached.contains(name));
-        let is_over = |name: &ClusterName, link: &mut Box<Link<A>>| {
-            !reached.contains(name)
-                || fleet.handles.get(name).is_none_or(|now| now.incarnation != link.handle.incarnation)
+        let goes_on = |link: &Link<A>| {
+            reached.contains(&link.cluster)
+                && fleet.handles.get(&link.cluster).is_some_and(|now| now.incarnation == link.handle.incarnation)
         };
-        let mut effects: Vec<_> =
-            self.links.extract_if(.., is_over).map(|(_, link)| Effect::Withdraw(link.handle.address)).collect();
-        let mut last = Arc::<Order>::default();
+        let (kept, over): (Vec<_>, Vec<_>) = std::mem::take(&mut self.links).into_iter().partition(goes_on);
+        let mut effects = Vec::from_iter(over.into_iter().map(|link| Effect::Withdraw(link.handle.address)));
+        let (mut kept, mut links, mut last) = (kept.into_iter().peekable(), Vec::new(), Arc::<Order>::default());
         for (name, handle) in reached.iter().filter_map(|name| fleet.handles.get_key_value(name)) {
             let order = order_for(name).unwrap_or_default();
             // Most clusters get the same one.
             if !Arc::ptr_eq(&order.apply, &last.apply) || order != *last {
                 last = order.into();
             }
-            let order = last.clone();
-            if let Some(link) = self.links.get_mut(name) {
-                let after_outage = std::mem::replace(&mut link.handle.outages, handle.outages) != handle.outages;
-                let held = link.held.take();
-                let is_same = held.as_ref().unwrap_or(&link.dispatch.order).covers(&order, &stored.resources);
-                if !is_same || after_outage || held.is_some() {
-                    effects.push(link.give(
-                        order,
-                        if is_same { Urgency::Resync } else { Urgency::Edit },
-                        &mut self.last,
-                    ));
+            let (mut link, urgency) = match kept.next_if(|link| link.cluster == *name) {
+                Some(mut link) => {
+                    let urgency = link.change_to(&last, handle, stored);
+                    (link, urgency)
                 }
-                continue;
-            }
-            // A cluster that enters the intent with nothing to apply has a copy that someone else wrote.
-            let is_untouched = self.ordered.insert(name.clone()) && !order.apply.is_empty();
-            let (history, urgency) =
-                if is_untouched { (History::Untouched, Urgency::Edit) } else { (self.past, first) };
-            let dispatch =
-                Dispatch { object: self.object.clone(), id: self.last, order: order.clone(), urgency, history };
-            let link = self
-                .links
-                .entry(name.clone())
-                .or_insert(Link { handle: handle.clone(), dispatch, report: None, held: None }.into());
-            effects.push(link.give(order, urgency, &mut self.last));
+                None => {
+                    let link = self.new_link(name, handle, &last, first);
+                    let urgency = link.dispatch.urgency;
+                    (link, Some(urgency))
+                }
+            };
+            effects.extend(urgency.map(|urgency| link.give(last.clone(), urgency, &mut self.last)));
+            links.push(link);
         }
+        let ordered =
+            || reached.iter().filter(|name| fleet.handles.contains_key(*name) || self.ordered.contains(*name));
+        if !ordered().eq(&*self.ordered) {
+            self.ordered = BTreeSet::from_iter(ordered().cloned()).into();
+        }
+        self.links = links.into();
         effects
     }
 
+    fn new_link(
+        &self,
+        cluster: &ClusterName,
+        handle: &ClusterHandle<A>,
+        order: &Arc<Order>,
+        first: Urgency,
+    ) -> Link<A> {
+        // A cluster that enters the intent with nothing to apply has a copy that someone else wrote.
+        let is_untouched = !self.ordered.contains(cluster) && !order.apply.is_empty();
+        let (history, urgency) = if is_untouched { (History::Untouched, Urgency::Edit) } else { (self.past, first) };
+        let dispatch = Dispatch { object: self.object.clone(), id: self.last, order: order.clone(), urgency, history };
+        Link { cluster: cluster.clone(), handle: handle.clone(), dispatch, report: None, held: None }
+    }
+
     pub fn addresses(&self) -> impl Iterator<Item = &A> {
-        self.links.values().map(|link| &link.handle.address)
+        self.links.iter().map(|link| &link.handle.address)
     }
 
     pub fn orders(&self) -> impl Iterator<Item = (&ClusterName, OrderId, &Order)> {
-        self.links.iter().map(|(name, link)| (name, link.dispatch.id, &*link.dispatch.order))
+        self.links.iter().map(|link| (&link.cluster, link.dispatch.id, &*link.dispatch.order))
     }
 
     /// Stops every order, and keeps what each cluster has learned.
     pub fn hold_all(&mut self) -> Vec<Effect<A>> {
-        let at_work = self.links.values_mut().filter(|link| !link.dispatch.order.is_empty());
-        let hold = |link: &mut Box<Link<A>>| {
+        let at_work = self.links.iter_mut().filter(|link| !link.dispatch.order.is_empty());
+        let hold = |link: &mut Link<A>| {
             link.held = link.report.is_some().then(|| link.dispatch.order.clone());
             link.give(Arc::default(), Urgency::Edit, &mut self.last)
         };
@@ -130,7 +158,10 @@ impl<A: Clone> Links<A> {
 
     /// Returns whether this is the first answer to a resync, and found nothing to tell.
     pub fn reported(&mut self, cluster: &ClusterName, serial: u64, report: Arc<Report>) -> bool {
-        let Some(link) = self.links.get_mut(cluster).filter(|link| link.dispatch.id.serial == serial) else {
+        let place = self.links.binary_search_by_key(&cluster, |link| &link.cluster);
+        let Some(link) =
+            place.ok().map(|place| &mut self.links[place]).filter(|link| link.dispatch.id.serial == serial)
+        else {
             return false;
         };
         let is_blank = *report == Report::default();
@@ -143,17 +174,10 @@ impl<A: Clone> Links<A> {
             link.report.is_none() && link.dispatch.urgency == urgency && !link.dispatch.order.is_empty()
         };
         let is_lost = |name| matches!(fleet.health_of(name).0, Some(Contact::Lost { .. }));
-        self.links.iter().any(|(name, link)| is_open(link) && !is_lost(name))
+        self.links.iter().any(|link| is_open(link) && !is_lost(&link.cluster))
     }
 
     pub fn progress(&self) -> BTreeMap<ClusterName, Progress<'_>> {
-        let links = self.links.iter();
-        links
-            .map(|(name, link)| match (&link.report, link.dispatch.urgency) {
-                (Some(report), _) => (name.clone(), Progress::Reported(report)),
-                (None, Urgency::Edit) => (name.clone(), Progress::Awaited),
-                (None, Urgency::Resync) => (name.clone(), Progress::Resumed),
-            })
-            .collect()
+        self.links.iter().map(|link| (link.cluster.clone(), link.progress())).collect()
     }
 }

@@ -135,7 +135,7 @@ pub struct State<A> {
     finalization: Finalization,
     request: HubRequest,
     /// The intent of a status write whose outcome is not known yet.
-    unsure_intent: Option<Intent>,
+    unsure_intent: Option<Box<Intent>>,
     backoff: Backoff,
     reporting: Reporting,
 }
@@ -264,8 +264,9 @@ impl<A: Clone> State<A> {
         self.links.addresses()
     }
 
-    pub fn is_at_rest(&self) -> bool {
-        self.stored == Stored::AtRest
+    /// Whether it needs no plan for a while: it is at rest, or in the queue of those that only report.
+    pub fn is_idle(&self) -> bool {
+        self.stored == Stored::AtRest || self.reporting.turn == Turn::Awaited
     }
 
     /// Whether it is living, has its finalizer, and is as the hub has it.

@@ -276,7 +276,7 @@ impl Plan {
             remove,
             policy,
             recorded: self.recorded.get(cluster).cloned(),
-            jobs: entry.map(|entry| entry.jobs.clone()).unwrap_or_default(),
+            jobs: entry.map(|entry| entry.jobs.to_vec()).unwrap_or_default(),
             ..Order::default()
         })
     }

@@ -17,7 +17,7 @@ use super::{
     warnings::{self, Warning},
 };
 use crate::{
-    api::{FederatedSpec, FederatedStatus, Mode, StatusBack},
+    api::{Apply, Deletion, FederatedSpec, FederatedStatus, Mode, StatusBack},
     failure::{Failure, Reason},
     fleet::{Facts, Fleet},
     identity::{ClusterName, Digest, ObjectId, ResourceId},
@@ -142,7 +142,8 @@ impl Planner {
     /// `None` if it would take more rendering than `budget`. What has been rendered is kept for the next try.
     pub fn plan_within(&mut self, situation: Situation<'_>, budget: u64) -> Option<Plan> {
         self.renderings.begin(budget);
-        let (apply, deletion, life) = (self.spec.apply.clone(), self.spec.deletion.clone(), situation.life);
+        let (apply, deletion, life) =
+            (Apply::clone(&self.spec.apply), Deletion::clone(&self.spec.deletion), situation.life);
         let account = apply.service_account_name.as_ref().map(|name| Account::named(name, &self.id)).transpose();
         let observation = self.observation.clone().unwrap_or_default();
         let policy =

@@ -135,7 +135,7 @@ pub fn assess(
         inherited: before.is_some_and(|entry| entry.inherited) && !matches!(aim, Aim::Deliver(_)),
         revision: before.and_then(|entry| entry.revision.clone()),
         jobs: match progress {
-            Progress::Reported(report) => report.jobs.clone(),
+            Progress::Reported(report) => report.jobs.clone().into(),
             Progress::Awaited | Progress::Resumed => before.map(|entry| entry.jobs.clone()).unwrap_or_default(),
         },
         picked,
@@ -143,7 +143,7 @@ pub fn assess(
         replicas: inputs.plan.replicas.get(name).copied(),
         feedback: match progress {
             _ if !inputs.plan.policy.observation.has_feedback() => Default::default(),
-            Progress::Reported(report) if matches!(aim, Aim::Deliver(_)) => report.feedback.clone(),
+            Progress::Reported(report) if matches!(aim, Aim::Deliver(_)) => report.feedback.clone().into(),
             _ => before.map(|entry| entry.feedback.clone()).unwrap_or_default(),
         },
         reason: failures.first().map(|failure| failure.reason.to_string().into()),

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
-    api::Condition,
+    api::{Condition, Conditions},
     conditions::{Truth, condition},
     failure::{Class, Failure, Reason},
 };
@@ -41,15 +41,15 @@ pub(super) fn stamp(
     before: &[Condition],
     generation: i64,
     now: Timestamp,
-) -> Vec<Condition> {
+) -> Conditions {
     let stamped = |(name, found): (&str, Finding)| {
         condition(before, generation, now, name, (found.truth, &found.reason, &found.message))
     };
-    findings.into_iter().map(stamped).collect()
+    findings.into_iter().map(stamped).collect::<Vec<_>>().into()
 }
 
 /// The conditions of an object that nothing looks after: it cannot be read, or it has no actor.
-pub fn halted(before: &[Condition], generation: i64, now: Timestamp, failure: &Failure) -> Vec<Condition> {
+pub fn halted(before: &[Condition], generation: i64, now: Timestamp, failure: &Failure) -> Conditions {
     let blocker = Some(failure).filter(|failure| failure.reason.class() == Class::User);
     let rungs = super::ladder::RUNGS.map(|name| (name, Finding::unmet(Truth::Unknown, failure)));
     stamp(

@@ -6,7 +6,7 @@ use super::{
     headline::{Finding, halted, headline, stamp},
 };
 use crate::{
-    api::{Condition, EvictionState, FederatedStatus, Mode},
+    api::{Condition, Conditions, EvictionState, FederatedStatus, Mode},
     conditions::{Truth, find},
     failure::{Class, Failure, Reason, name_some},
     plan::{Life, Pin, Plan, Staging},
@@ -14,7 +14,7 @@ use crate::{
 
 pub const RUNGS: [&str; 5] = ["Scheduled", "RolloutStarted", "Overridden", "Applied", "Available"];
 
-pub fn conditions(inputs: &Inputs<'_>, standings: &[ClusterAssessment], next: &FederatedStatus) -> Vec<Condition> {
+pub fn conditions(inputs: &Inputs<'_>, standings: &[ClusterAssessment], next: &FederatedStatus) -> Conditions {
     let Inputs { plan, stored, generation, now, .. } = *inputs;
     if let Some(failure) = plan.defect() {
         return halted(&stored.conditions, generation, now, failure);

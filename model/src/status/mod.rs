@@ -127,7 +127,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         revision: plan.revision.clone(),
         spec_revision: plan.spec_revision.clone(),
         shard: stored.shard.clone(),
-        conditions: Vec::new(),
+        conditions: Default::default(),
         drifted,
         more_drifted,
         diffed,
@@ -165,7 +165,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let is_green = |conditions| is_ready(conditions, inputs.generation);
     let is_news = (is_green(&stored.conditions) && !is_green(&status.conditions))
         || (!awaited && !reconciling && ready(&status.conditions) != ready(&stored.conditions));
-    let has_new_run = |entry: &ClusterStatus| before.get(&entry.name).map_or(&[][..], |old| &old.jobs) != entry.jobs;
+    let has_new_run = |entry: &ClusterStatus| before.get(&entry.name).map_or(&[][..], |old| &old.jobs) != *entry.jobs;
     let is_urgent = status.evictions != stored.evictions
         || status.clusters.iter().any(has_new_run)
         || staged::is_decision(stored.rollout.as_deref(), status.rollout.as_deref());

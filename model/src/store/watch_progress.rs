@@ -34,7 +34,7 @@ impl WatchProgress {
     }
 
     pub fn applied(&mut self, item: &Metadata) {
-        let namespace = item.namespace.as_deref().map(Into::into);
+        let namespace = item.namespace.clone();
         let seen = Seen { namespace, resource_version: item.resource_version.as_str().into() };
         self.by_uid.insert(item.uid.as_str().into(), seen);
         self.position.clone_from(&item.resource_version);

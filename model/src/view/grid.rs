@@ -167,7 +167,8 @@ mod tests {
             (0..1000).map(|n| HubObject::decode(ObjectKind::Cluster, &record(&format!("o{n}"))).unwrap()).collect();
         objects.iter_mut().for_each(|object| object.status.clusters.clone_from(&entries));
         objects[765].status.clusters[432].state = ClusterState::Failed;
-        objects[765].status.conditions[0].status = "False".into();
+        let unready = crate::api::Condition { status: "False".into(), ..objects[765].status.conditions[0].clone() };
+        objects[765].status.conditions = vec![unready].into();
 
         let window = |query| grid(objects.iter(), members.iter(), &from_json(query));
         let found = window(json!({"problems": true}));
