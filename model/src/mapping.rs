@@ -10,6 +10,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
+    api::JobRun,
     failure::{Failure, Reason},
     fleet::NamespaceTemplate,
     identity::{Digest, HubId, ResourceId},
@@ -119,8 +120,9 @@ impl NamespaceTemplate {
         let sources = order.resources().filter_map(namespace_of).map(|source| (self.name(source), source.clone()));
         order.sources.namespaces = sources.collect();
         order.apply = order.apply.iter().map(|resource| self.resource(resource).into()).collect();
-        let ids = order.remove.iter_mut().map(|(id, _)| id).chain(order.jobs.iter_mut().map(|run| &mut run.resource));
-        ids.for_each(|id| *id = self.id(id));
+        order.remove.iter_mut().for_each(|(id, _)| *id = self.id(id));
+        let runs = order.jobs.iter().map(|run| JobRun { resource: self.id(&run.resource), ..run.clone() });
+        order.jobs = Vec::from_iter(runs).into();
 
         let policy = Arc::make_mut(&mut order.policy);
         policy.account.iter_mut().for_each(|account| account.namespace = self.name(&account.namespace));

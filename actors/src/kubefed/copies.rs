@@ -192,7 +192,7 @@ impl<'a> KubeFedPass<'a> {
                     self.pass.outcome.memory.touched = true;
                     recorded = match &self.finding.recorded {
                         Some((_, uid, version)) => (is_repair && *uid == *seen.uid).then(|| version.clone()),
-                        None => self.pass.order.recorded.clone(),
+                        None => self.pass.order.recorded.as_deref().map(Into::into),
                     };
                     None
                 }

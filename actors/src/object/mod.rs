@@ -10,11 +10,10 @@ use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler,
 use fleetsync_model::{
     config::Config,
     hub::HubObject,
-    identity::Incarnation,
-    object::{self, Effect, Start, Write},
+    object::{self, Effect, Write},
     store::Store,
 };
-use parking_lot::Mutex;
+use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -29,7 +28,7 @@ use crate::{
     },
     clock,
     messages::{ClusterMessage, FleetView, ObjectEvent, ObjectMessage},
-    supervision::Address,
+    supervision::{Address, Inbox, drive_on_demand},
     task::Timer,
 };
 
@@ -62,42 +61,49 @@ impl ObjectServices {
 pub struct ObjectActor {
     services: Arc<ObjectServices>,
     address: Address<ObjectMessage>,
-    incarnation: Incarnation,
-    state: State,
+    kept: ArcMutexGuard<RawMutex, Kept>,
     /// `None` while it is idle, if it is cheap to make again.
     planning: Option<Box<dyn Planning>>,
     /// Held from the moment that a report may be written until it has been.
     turn: Option<OwnedSemaphorePermit>,
-    timer: Timer,
     draining: bool,
 }
 
+/// All that an idle object holds.
+struct Kept {
+    state: State,
+    timer: Timer,
+}
+
+impl Kept {
+    fn withdraw_from(&self, cluster: &Address<ClusterMessage>) {
+        cluster.send(ClusterMessage::Withdraw(self.state.object.id.clone(), self.state.incarnation()));
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        self.state.clusters().for_each(|cluster| self.withdraw_from(cluster));
+    }
+}
+
 impl ObjectActor {
-    pub fn new(
-        services: Arc<ObjectServices>,
-        (address, incarnation): (Address<ObjectMessage>, Incarnation),
-        object: Arc<HubObject>,
-        fleet: Arc<FleetView>,
-        start: Start,
-    ) -> Self {
-        let state = State::new(object, fleet, incarnation, start);
-        Self {
-            services,
-            address,
-            incarnation,
-            state,
-            planning: None,
-            turn: None,
-            timer: Timer::default(),
-            draining: false,
-        }
+    pub fn run(services: Arc<ObjectServices>, state: State, inbox: Inbox<ObjectMessage>) -> impl Future<Output = ()> {
+        let kept = Arc::new(Mutex::new(Kept { state, timer: Timer::default() }));
+        inbox.address().send(ObjectMessage::Step);
+        let wake = move |address| {
+            let (services, kept) = (services.clone(), kept.lock_arc());
+            Self { services, address, kept, planning: None, turn: None, draining: false }
+        };
+        drive_on_demand(wake, inbox)
     }
 
     /// The reconcile loop: read what the plan needs, plan, give the clusters their orders, and write to the hub.
     fn step(&mut self, context: &mut Context<Self>) {
         self.follow_fleet(context);
-        self.timer.forget_if_fired();
-        let Self { services, address, state, planning, timer, .. } = self;
+        self.kept.timer.forget_if_fired();
+        let Self { services, address, kept, planning, .. } = self;
+        let Kept { state, timer } = &mut **kept;
         let planning = planning.get_or_insert_with(&services.new_planning);
         let (moment, mut host) = (services.context(), Host { services, address, timer, context });
         planning.prepare(state, &mut host);
@@ -106,20 +112,20 @@ impl ObjectActor {
         effects.extend(state.write_hub(leftovers, |state| planning.own_write(state, &host), &moment));
         self.carry_out(effects, context);
         self.turn = None;
-        self.planning.take_if(|planning| self.state.is_idle() && planning.is_cheap());
+        self.planning.take_if(|planning| self.kept.state.is_idle() && planning.is_cheap());
         // The Supervisor may have looked for standing orders before this step gave its own.
         self.follow_fleet(context);
     }
 
     fn follow_fleet(&mut self, context: &mut Context<Self>) {
         let latest = self.services.fleet.lock().clone();
-        if let Some(fleet) = latest.filter(|fleet| !Arc::ptr_eq(fleet, &self.state.fleet)) {
+        if let Some(fleet) = latest.filter(|fleet| !Arc::ptr_eq(fleet, &self.kept.state.fleet)) {
             self.notify(ObjectEvent::FleetChanged(fleet), context);
         }
     }
 
     fn notify(&mut self, event: ObjectEvent, context: &mut Context<Self>) {
-        let effects = self.state.handle(event, &self.services.context());
+        let effects = self.kept.state.handle(event, &self.services.context());
         self.carry_out(effects, context);
     }
 
@@ -129,10 +135,10 @@ impl ObjectActor {
                 Effect::Dispatch(cluster, dispatch) => {
                     cluster.send(ClusterMessage::Dispatch(dispatch, self.address.clone()))
                 }
-                Effect::Withdraw(cluster) => self.withdraw_from(&cluster),
+                Effect::Withdraw(cluster) => self.kept.withdraw_from(&cluster),
                 Effect::Write(write) => self.write(write, context),
                 Effect::ReadDefinition => {
-                    let (hub, kind) = (self.services.hub.clone(), self.state.object.id.kind.clone());
+                    let (hub, kind) = (self.services.hub.clone(), self.kept.state.object.id.kind.clone());
                     let read = async move { hub.is_being_uninstalled(kind.group_version().0, kind.plural()).await };
                     context.spawn(read.into_actor(self).map(|outcome, actor, context| {
                         actor.notify(ObjectEvent::DefinitionRead(outcome.map_err(Into::into)), context)
@@ -141,7 +147,7 @@ impl ObjectActor {
                 Effect::AskForTurn => self.services.priority.ask_for_turn(self.address.clone()),
                 Effect::End => context.stop(),
                 Effect::Step => self.address.send(ObjectMessage::Step),
-                Effect::StepAt(due) => self.timer.fire_by(due, &self.address, ObjectMessage::Step),
+                Effect::StepAt(due) => self.kept.timer.fire_by(due, &self.address, ObjectMessage::Step),
                 Effect::Retrying(error, due) => {
                     self.services.hub_retries.inc();
                     // Both mean that the object has moved on, which the watch is about to show.
@@ -156,25 +162,22 @@ impl ObjectActor {
         }
     }
 
-    fn withdraw_from(&self, cluster: &Address<ClusterMessage>) {
-        cluster.send(ClusterMessage::Withdraw(self.state.object.id.clone(), self.incarnation));
-    }
-
     fn write(&mut self, write: Write, context: &mut Context<Self>) {
         let urgent =
             matches!(write, Write::AddFinalizer(_) | Write::Status(..)).then(|| self.services.priority.urgent());
-        let (hub, object, held) = (self.services.hub.clone(), self.state.object.clone(), (urgent, self.turn.take()));
+        let (hub, object, held) =
+            (self.services.hub.clone(), self.kept.state.object.clone(), (urgent, self.turn.take()));
         let request = async move {
             let _held = held;
             perform(write, &hub, &object).await
         };
         context.spawn(request.into_actor(self).map(|outcome, actor, context| match outcome {
-            Ok(object) if object.id != actor.state.object.id => {
+            Ok(object) if object.id != actor.kept.state.object.id => {
                 tracing::error!(answered = %object.id, "the hub answered with another object");
                 context.stop();
             }
             Ok(mut object) => {
-                object.share_spec_with(&actor.state.object);
+                object.share_spec_with(&actor.kept.state.object);
                 actor.notify(ObjectEvent::Written(Ok(object.into())), context);
             }
             Err(error) => actor.notify(ObjectEvent::Written(Err(error.into())), context),
@@ -208,18 +211,8 @@ async fn perform(write: Write, hub: &Hub, object: &HubObject) -> Result<HubObjec
     }
 }
 
-impl Drop for ObjectActor {
-    fn drop(&mut self) {
-        self.state.clusters().for_each(|cluster| self.withdraw_from(cluster));
-    }
-}
-
 impl Actor for ObjectActor {
     type Context = Context<Self>;
-
-    fn started(&mut self, _: &mut Context<Self>) {
-        self.address.send(ObjectMessage::Step);
-    }
 }
 
 impl Handler<ObjectMessage> for ObjectActor {
@@ -236,10 +229,15 @@ impl Handler<ObjectMessage> for ObjectActor {
             ObjectMessage::Step if !self.draining => self.step(context),
             ObjectMessage::Step | ObjectMessage::Drain => {
                 self.draining = true;
-                if !self.state.has_request_in_flight() {
+                if !self.kept.state.has_request_in_flight() {
                     context.stop();
                 }
             }
+        }
+        let is_idle = self.planning.is_none() && self.turn.is_none() && !self.kept.state.has_request_in_flight();
+        if is_idle && context.state().alive() {
+            self.address.pause();
+            context.stop();
         }
     }
 }

@@ -86,11 +86,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_report_yields_to_urgent_writes_and_is_never_starved() {
-        let (priority, (object, mut inbox)) = (StatusWritePriority::new(NonZeroU32::MIN), mailbox(Arc::default()));
-        let mut wait = async || {
+        let (priority, (object, inbox)) = (StatusWritePriority::new(NonZeroU32::MIN), mailbox(Arc::default()));
+        let wait = async || {
             let (start, (ended, _)) = (clock::instant(), mailbox(Arc::default()));
             [ended, object.clone()].into_iter().for_each(|address| priority.ask_for_turn(address));
-            assert!(matches!(inbox.next().await, Some(ObjectMessage::Turn(_))));
+            assert!(matches!(inbox.messages().next().await, Some(ObjectMessage::Turn(_))));
             clock::since(start)
         };
         assert_eq!(wait().await, Duration::ZERO);

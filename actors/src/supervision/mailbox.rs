@@ -65,6 +65,8 @@ struct State<M: KeyedMessage> {
     taken: u64,
     /// A message was taken, and its handler has not come back for the next.
     handling: bool,
+    /// Its actor has stopped only until the next message.
+    paused: bool,
     closed: bool,
     waker: Option<Waker>,
     error: Option<Box<LastError>>,
@@ -73,7 +75,7 @@ struct State<M: KeyedMessage> {
 pub fn mailbox<M: KeyedMessage>(meters: Arc<MailboxMeters>) -> (Address<M>, Inbox<M>) {
     meters.actors.inc();
     let mailbox = Arc::new(Mailbox { state: Mutex::default(), meters });
-    (Address(mailbox.clone()), Inbox(mailbox))
+    (Address(mailbox.clone()), Inbox(Address(mailbox)))
 }
 
 #[derive_where(Clone)]
@@ -113,6 +115,11 @@ impl<M: KeyedMessage> Address<M> {
     /// Leaves word, for whoever looks, of an error in this actor's work.
     pub fn note_error(&self, message: &str, retry_at: Option<Instant>) {
         self.0.state.lock().error = Some(LastError::new(message, retry_at).into());
+    }
+
+    /// For an actor that is about to stop: see [`super::drive_on_demand`].
+    pub fn pause(&self) {
+        self.0.state.lock().paused = true;
     }
 
     pub fn is_closed(&self) -> bool {
@@ -165,9 +172,39 @@ impl<M: KeyedMessage> Vitals for Mailbox<M> {
     }
 }
 
-pub struct Inbox<M: KeyedMessage>(Arc<Mailbox<M>>);
+/// The receiving end. Dropping it closes the mailbox.
+pub struct Inbox<M: KeyedMessage>(Address<M>);
 
-impl<M: KeyedMessage> Stream for Inbox<M> {
+impl<M: KeyedMessage> Inbox<M> {
+    pub fn address(&self) -> Address<M> {
+        self.0.clone()
+    }
+
+    pub fn messages(&self) -> Messages<M> {
+        Messages(self.0.0.clone())
+    }
+
+    pub(super) fn take_paused(&self) -> bool {
+        std::mem::take(&mut self.0.0.state.lock().paused)
+    }
+
+    pub(super) fn poll_has_message(&self, cx: &Context<'_>) -> Poll<()> {
+        let mut state = self.0.0.state.lock();
+        if state.queue.is_empty() { state.wait(cx) } else { Poll::Ready(()) }
+    }
+}
+
+impl<M: KeyedMessage> State<M> {
+    fn wait<T>(&mut self, cx: &Context<'_>) -> Poll<T> {
+        // Most mailboxes are empty most of the time, and would keep the room of their busiest moment.
+        (self.queue, self.handling, self.waker) = (LinkedHashMap::default(), false, Some(cx.waker().clone()));
+        Poll::Pending
+    }
+}
+
+pub struct Messages<M: KeyedMessage>(Arc<Mailbox<M>>);
+
+impl<M: KeyedMessage> Stream for Messages<M> {
     type Item = M;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<M>> {
@@ -176,12 +213,7 @@ impl<M: KeyedMessage> Stream for Inbox<M> {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let Some((key, (message, since))) = state.queue.pop_front() else {
-            // Most mailboxes are empty most of the time, and would keep the room of their busiest moment.
-            state.queue = LinkedHashMap::default();
-            state.waker = Some(cx.waker().clone());
-            return Poll::Pending;
-        };
+        let Some((key, (message, since))) = state.queue.pop_front() else { return state.wait(cx) };
         state.taken += 1;
         state.handling = true;
         drop(state);
@@ -197,6 +229,6 @@ impl<M: KeyedMessage> Stream for Inbox<M> {
 
 impl<M: KeyedMessage> Drop for Inbox<M> {
     fn drop(&mut self) {
-        self.0.close();
+        self.0.0.close();
     }
 }

@@ -79,7 +79,7 @@ impl Family {
     }
 
     fn start(&mut self, id: &'static str) -> Address<Command> {
-        self.tree.start(id, self.meters.clone(), |_| tracing::Span::none(), |_, _| Counter(0)).0
+        self.tree.start(id, self.meters.clone(), |_| tracing::Span::none(), |inbox, _| drive(Counter(0), inbox)).0
     }
 
     /// The findings of the first inspection that has any, in order of name.
@@ -102,14 +102,14 @@ async fn count(address: &Address<Command>) -> u32 {
 #[test]
 fn a_mailbox_keeps_the_newest_message_per_key_in_sending_order() {
     let meters = meters();
-    let (address, mut inbox) = mailbox(meters.clone());
+    let (address, inbox) = mailbox(meters.clone());
     address.send(Command::Note('a', 0));
     address.send(Command::Note('b', 0));
     (1..=10_000).for_each(|n| address.send(Command::Note('a', n)));
     assert_eq!((meters.depth.get(), meters.merged.get()), (2, 10_000));
     assert!(matches!(address.read(), Reading { depth: 2, oldest: Some(_), handled: 0, .. }));
-    assert!(matches!(inbox.next().now_or_never(), Some(Some(Command::Note('b', 0)))));
-    assert!(matches!(inbox.next().now_or_never(), Some(Some(Command::Note('a', 10_000)))));
+    assert!(matches!(inbox.messages().next().now_or_never(), Some(Some(Command::Note('b', 0)))));
+    assert!(matches!(inbox.messages().next().now_or_never(), Some(Some(Command::Note('a', 10_000)))));
 
     address.send(Command::Panic);
     drop(inbox);
@@ -171,5 +171,39 @@ fn a_handler_that_blocks_its_thread_is_blamed_alone_and_its_neighbours_move() {
         sibling.send(Command::Note('a', 1));
         assert_eq!(family.findings(), [("child", Finding::Stuck), ("sibling", Finding::Displaced)]);
         assert_eq!((count(&family.start("sibling")).await, family.meters.restarts.get()), (0, 0));
+    });
+}
+
+/// Pauses after each message, and gives the number of its wakings.
+struct Sleeper(u32, Address<Command>);
+
+impl Actor for Sleeper {
+    type Context = Context<Self>;
+}
+
+impl Handler<Command> for Sleeper {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, context: &mut Context<Self>) {
+        if let Command::Count(reply) = command {
+            reply.send(self.0).unwrap();
+            self.1.pause();
+        }
+        context.stop();
+    }
+}
+
+#[test]
+fn a_paused_actor_is_not_stuck_and_wakes_for_each_message_until_it_gives_up() {
+    actix::System::new().block_on(async {
+        let (mut family, wakings) = (Family::new(), std::cell::Cell::new(0));
+        let wake = move |address| Sleeper(wakings.replace(wakings.get() + 1), address);
+        let (sleeper, _) =
+            family.tree.start("sleeper", meters(), |_| tracing::Span::none(), |inbox, _| drive_on_demand(wake, inbox));
+        assert_eq!((count(&sleeper).await, count(&sleeper).await), (0, 1));
+        family.tree.between_polls().await;
+        assert_eq!(family.findings(), []);
+        sleeper.send(Command::GiveUp);
+        assert_eq!(family.exits.recv().await.unwrap().2, Cause::Stopped);
     });
 }

@@ -2,7 +2,6 @@
 
 use std::{any::Any, hash::Hash, panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
-use actix::{Actor, Context, Handler};
 use fleetsync_model::{
     collections::HashMap,
     config,
@@ -17,7 +16,7 @@ use futures::{
 use tracing::Span;
 
 use super::{
-    Address, Arbiters, KeyedMessage,
+    Address, Arbiters, Inbox, KeyedMessage,
     arbiters::ThreadState,
     mailbox::{LastError, Reading, Vitals, mailbox},
 };
@@ -133,25 +132,20 @@ impl<Id: Clone + Eq + Hash + Send + Unpin + 'static> Tree<Id> {
     }
 
     /// Builds the child with fresh state and an empty mailbox, ending any earlier life.
-    pub fn start<A, M>(
+    pub fn start<M: KeyedMessage, F: Future<Output = ()> + Unpin + 'static>(
         &mut self,
         id: Id,
         meters: Arc<MailboxMeters>,
         span: fn(&Id) -> Span,
-        build: impl FnOnce(Address<M>, Incarnation) -> A + Send + 'static,
-    ) -> (Address<M>, Incarnation)
-    where
-        A: Actor<Context = Context<A>> + Handler<M>,
-        M: KeyedMessage,
-    {
+        run: impl FnOnce(Inbox<M>, Incarnation) -> F + Send + 'static,
+    ) -> (Address<M>, Incarnation) {
         let incarnation = self.arbiters.next_incarnation();
         let (address, inbox) = mailbox(meters.clone());
         let (abort, registration) = AbortHandle::new_pair();
-        let (own_address, own_id, on_exit) = (address.clone(), id.clone(), self.on_exit.clone());
+        let (own_id, on_exit) = (id.clone(), self.on_exit.clone());
         // There is one for each object, and an async block would take twice the room.
         let thread = self.arbiters.spawn(incarnation, move |pulse| {
-            let mut life =
-                futures::future::lazy(move |_| super::drive(build(own_address, incarnation), inbox)).flatten();
+            let mut life = futures::future::lazy(move |_| run(inbox, incarnation)).flatten();
             // A span for each poll, since one that is kept takes 340 bytes.
             let named = own_id.clone();
             let life = std::future::poll_fn(move |cx| span(&named).in_scope(|| life.poll_unpin(cx)));

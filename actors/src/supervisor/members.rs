@@ -19,6 +19,7 @@ use crate::{
     cluster::ClusterActor,
     messages::{ClusterHandle, ClusterMessage, FleetView, ObjectMessage},
     metrics::MemberMeters,
+    supervision::drive,
     task::{self, Task},
 };
 
@@ -165,9 +166,9 @@ impl Federation {
             (self.services.clone(), self.address.clone(), entry.record.clone(), entry.facts.clone());
         let (name, meters) = (name.clone(), entry.meters.clone());
         let (address, incarnation) =
-            self.tree.start(id, meters.mailbox.clone(), ChildId::span, move |address, incarnation| {
+            self.tree.start(id, meters.mailbox.clone(), ChildId::span, move |inbox, incarnation| {
                 let tell = Arc::new(move |news| to.send(FederationEvent::FromMember(name.clone(), incarnation, news)));
-                ClusterActor::new(services, meters, tell, address, record, facts)
+                drive(ClusterActor::new(services, meters, tell, inbox.address(), record, facts), inbox)
             });
         entry.handle = Some(ClusterHandle { address, incarnation, outages: 0 });
         self.publish_soon();

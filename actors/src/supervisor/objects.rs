@@ -17,7 +17,7 @@ use super::{ChildId, Federation, FederationEvent, ObjectList, federation::PARKED
 use crate::{
     clock,
     messages::{ObjectEvent, ObjectMessage},
-    object::ObjectActor,
+    object::{ObjectActor, State},
     task::{self, Task},
 };
 
@@ -85,8 +85,8 @@ impl Federation {
         let Some((fleet, object)) = self.fleet().zip(self.roster.get(id).cloned()) else { return };
         let (services, child) = (self.object_services.clone(), ChildId::Object(id.clone()));
         let (address, _) =
-            self.tree.start(child, self.metrics.objects.clone(), ChildId::span, move |address, incarnation| {
-                ObjectActor::new(services, (address, incarnation), object, fleet, start)
+            self.tree.start(child, self.metrics.objects.clone(), ChildId::span, move |inbox, incarnation| {
+                ObjectActor::run(services, State::new(object, fleet, incarnation, start), inbox)
             });
         self.objects.insert(id.clone(), address);
     }

@@ -93,7 +93,7 @@ impl Memory {
             self.awaiting_permit = None;
         }
         self.policy = order.policy.clone();
-        for run in &order.jobs {
+        for run in order.jobs.iter() {
             self.jobs.entry(run.resource.clone()).or_insert_with(|| run.clone());
         }
         self.jobs.retain(|id, _| wanted.contains(id));

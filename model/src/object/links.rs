@@ -59,7 +59,7 @@ pub struct Links<A> {
     ordered: Interned<BTreeSet<ClusterName>>,
     /// What is known of those.
     past: History,
-    last: OrderId,
+    pub last: OrderId,
 }
 
 impl<A: Clone> Links<A> {

@@ -259,6 +259,10 @@ impl<A: Clone> State<A> {
         self.links.progress()
     }
 
+    pub fn incarnation(&self) -> Incarnation {
+        self.links.last.incarnation
+    }
+
     /// The actors that hold an order, which has to be withdrawn when this one ends.
     pub fn clusters(&self) -> impl Iterator<Item = &A> {
         self.links.addresses()

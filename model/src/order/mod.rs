@@ -16,6 +16,7 @@ use crate::{
     extension::Extension,
     failure::{Failure, Reason},
     identity::{Incarnation, ObjectId, ResourceId},
+    interned::{Interned, Text},
     kinds,
     observation::{CopyStatus, Observation},
     render::{Rendered, Resource},
@@ -30,10 +31,10 @@ pub struct Order {
     pub remove: Vec<(ResourceId, Disposal)>,
     pub policy: Arc<Policy>,
     /// The runs that the hub has on record. The cluster's own memory of them is newer.
-    pub jobs: Vec<JobRun>,
+    pub jobs: Interned<Vec<JobRun>>,
     pub sources: Sources,
     /// The version of the copy that the hub has on record, in a dialect that keeps one.
-    pub recorded: Option<String>,
+    pub recorded: Option<Text>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -275,8 +275,8 @@ impl Plan {
             apply,
             remove,
             policy,
-            recorded: self.recorded.get(cluster).cloned(),
-            jobs: entry.map(|entry| entry.jobs.to_vec()).unwrap_or_default(),
+            recorded: self.recorded.get(cluster).map(Into::into),
+            jobs: entry.map(|entry| entry.jobs.clone()).unwrap_or_default(),
             ..Order::default()
         })
     }

@@ -1,10 +1,20 @@
 //! Tells a watch that is current from one that is deaf, by comparing what it has delivered with a fresh list.
 
-use crate::{collections::HashMap, hub::Metadata, identity::is_older, interned::Text};
+use crate::{
+    collections::HashMap,
+    hub::Metadata,
+    identity::{Digest, is_older},
+    interned::Text,
+};
 
 struct Seen {
     namespace: Option<Text>,
     resource_version: Box<str>,
+}
+
+/// A quarter of the room of the UID itself.
+fn key(item: &Metadata) -> Digest {
+    Digest::of(&item.uid.as_str().into())
 }
 
 /// What one watch has delivered.
@@ -12,14 +22,14 @@ struct Seen {
 pub struct WatchProgress {
     /// The resource version of its list or its last event.
     position: String,
-    by_uid: HashMap<Box<str>, Seen>,
+    by_uid: HashMap<Digest, Seen>,
 }
 
 /// What a list has shown, and the watch has yet to.
 pub struct Backlog {
     list_version: String,
     /// By UID, with the resource version in the list. `None` for one that the list lacks.
-    items: Vec<(Box<str>, Option<String>)>,
+    items: Vec<(Digest, Option<String>)>,
 }
 
 impl WatchProgress {
@@ -36,12 +46,12 @@ impl WatchProgress {
     pub fn applied(&mut self, item: &Metadata) {
         let namespace = item.namespace.clone();
         let seen = Seen { namespace, resource_version: item.resource_version.as_str().into() };
-        self.by_uid.insert(item.uid.as_str().into(), seen);
+        self.by_uid.insert(key(item), seen);
         self.position.clone_from(&item.resource_version);
     }
 
     pub fn deleted(&mut self, item: &Metadata) {
-        self.by_uid.remove(item.uid.as_str());
+        self.by_uid.remove(&key(item));
         self.position.clone_from(&item.resource_version);
     }
 }
@@ -51,8 +61,8 @@ impl Backlog {
     pub fn new(watch: &WatchProgress, namespace: Option<&str>, listed: Vec<Metadata>, list_version: String) -> Self {
         let covered =
             watch.by_uid.iter().filter(|(_, seen)| namespace.is_none() || seen.namespace.as_deref() == namespace);
-        let mut items: HashMap<_, _> = covered.map(|(uid, _)| (uid.clone(), None)).collect();
-        items.extend(listed.into_iter().map(|item| (item.uid.into(), Some(item.resource_version))));
+        let mut items: HashMap<_, _> = covered.map(|(uid, _)| (*uid, None)).collect();
+        items.extend(listed.into_iter().map(|item| (key(&item), Some(item.resource_version))));
         Self { list_version, items: items.into_iter().collect() }
     }
 
