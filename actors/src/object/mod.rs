@@ -112,7 +112,7 @@ impl ObjectActor {
         effects.extend(state.write_hub(leftovers, |state| planning.own_write(state, &host), &moment));
         self.carry_out(effects, context);
         self.turn = None;
-        self.planning.take_if(|planning| self.kept.state.is_idle() && planning.is_cheap());
+        self.planning.take_if(|planning| self.kept.state.needs_no_plan() && planning.is_cheap());
         // The Supervisor may have looked for standing orders before this step gave its own.
         self.follow_fleet(context);
     }
@@ -234,8 +234,8 @@ impl Handler<ObjectMessage> for ObjectActor {
                 }
             }
         }
-        let is_idle = self.planning.is_none() && self.turn.is_none() && !self.kept.state.has_request_in_flight();
-        if is_idle && context.state().alive() {
+        let may_pause = self.planning.is_none() && self.turn.is_none() && !self.kept.state.has_request_in_flight();
+        if may_pause && !self.draining && context.state().alive() {
             self.address.pause();
             context.stop();
         }

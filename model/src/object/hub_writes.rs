@@ -102,7 +102,7 @@ impl<A: Clone> State<A> {
             self.reporting.turn = Turn::Unasked;
         }
         // A write outdates the plan, and in a large change most objects are waiting to make one.
-        if self.is_idle() || self.has_request_in_flight() {
+        if self.needs_no_plan() || self.has_request_in_flight() {
             self.plan = None;
         }
         effects
@@ -173,7 +173,7 @@ impl<A: Clone> State<A> {
     fn intent_annotations(&self, context: &Context<'_>) -> Option<Value> {
         let status = self.assess(context).filter(|_| !self.backoff.has_failed())?.bare_intent(&self.object)?;
         // A member that is leaving has to wait for these copies.
-        context.store.lock().evictions.record(&self.object.id, &status);
+        context.store.lock().record_status(&self.object.id, &status);
         context.dialect.intent_annotations(&self.object, &status)
     }
 

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Instant,
 };
 
 use super::{ClusterHandle, Effect, FleetView, Start};
@@ -21,19 +22,34 @@ struct Link<A> {
     handle: ClusterHandle<A>,
     dispatch: Dispatch,
     report: Option<Arc<Report>>,
-    /// The order that had been answered when all were held.
-    held: Option<Arc<Order>>,
+    held: Option<Box<Held>>,
+}
+
+/// An order that had been answered when all were held.
+struct Held {
+    order: Arc<Order>,
+    report: Arc<Report>,
+    /// If the same order is given again by then, the report still counts. So an edit does not restart a soak.
+    valid_until: Instant,
 }
 
 impl<A: Clone> Link<A> {
-    /// How urgently `order` has to be given. `None` if the cluster has it.
-    fn change_to(&mut self, order: &Order, handle: &ClusterHandle<A>, stored: &Intent) -> Option<Urgency> {
-        let after_outage = std::mem::replace(&mut self.handle.outages, handle.outages) != handle.outages;
+    /// Gives `order`, unless the cluster has it.
+    fn update(
+        &mut self,
+        (order, stored): (&Arc<Order>, &Intent),
+        outages: u64,
+        last: &mut OrderId,
+        now: Instant,
+    ) -> Option<Effect<A>> {
+        let after_outage = std::mem::replace(&mut self.handle.outages, outages) != outages;
         let held = self.held.take();
-        match held.as_ref().unwrap_or(&self.dispatch.order).covers(order, &stored.resources) {
-            true => (after_outage || held.is_some()).then_some(Urgency::Resync),
-            false => Some(Urgency::Edit),
+        if !held.as_ref().map_or(&self.dispatch.order, |held| &held.order).covers(order, &stored.resources) {
+            return Some(self.give(order.clone(), Urgency::Edit, last));
         }
+        let effect = (after_outage || held.is_some()).then(|| self.give(order.clone(), Urgency::Resync, last))?;
+        self.report = held.filter(|held| !after_outage && now < held.valid_until).map(|held| held.report);
+        Some(effect)
     }
 
     fn progress(&self) -> Progress<'_> {
@@ -86,34 +102,34 @@ impl<A: Clone> Links<A> {
         stored: &Intent,
         fleet: &FleetView<A>,
         first: Urgency,
+        now: Instant,
     ) -> Vec<Effect<A>> {
-        let reached = &stored.clusters;
+        let (reached, mut last) = (&stored.clusters, Arc::<Order>::default());
+        let orders = reached.iter().filter_map(|name| fleet.handles.get_key_value(name)).map(|(name, handle)| {
+            let order = order_for(name).unwrap_or_default();
+            // Most clusters get the same one.
+            if !Arc::ptr_eq(&order.apply, &last.apply) || order != *last {
+                last = order.into();
+            }
+            (name, handle, last.clone())
+        });
+        let orders = Vec::from_iter(orders);
         let goes_on = |link: &Link<A>| {
             reached.contains(&link.cluster)
                 && fleet.handles.get(&link.cluster).is_some_and(|now| now.incarnation == link.handle.incarnation)
         };
         let (kept, over): (Vec<_>, Vec<_>) = std::mem::take(&mut self.links).into_iter().partition(goes_on);
         let mut effects = Vec::from_iter(over.into_iter().map(|link| Effect::Withdraw(link.handle.address)));
-        let (mut kept, mut links, mut last) = (kept.into_iter().peekable(), Vec::new(), Arc::<Order>::default());
-        for (name, handle) in reached.iter().filter_map(|name| fleet.handles.get_key_value(name)) {
-            let order = order_for(name).unwrap_or_default();
-            // Most clusters get the same one.
-            if !Arc::ptr_eq(&order.apply, &last.apply) || order != *last {
-                last = order.into();
+        let (mut kept, mut links) = (kept.into_iter().peekable(), Vec::with_capacity(orders.len()));
+        for (name, handle, order) in orders {
+            if let Some(mut link) = kept.next_if(|link| link.cluster == *name) {
+                effects.extend(link.update((&order, stored), handle.outages, &mut self.last, now));
+                links.push(link);
+            } else {
+                let mut link = self.new_link(name, handle, &order, first);
+                effects.push(link.give(order, link.dispatch.urgency, &mut self.last));
+                links.push(link);
             }
-            let (mut link, urgency) = match kept.next_if(|link| link.cluster == *name) {
-                Some(mut link) => {
-                    let urgency = link.change_to(&last, handle, stored);
-                    (link, urgency)
-                }
-                None => {
-                    let link = self.new_link(name, handle, &last, first);
-                    let urgency = link.dispatch.urgency;
-                    (link, Some(urgency))
-                }
-            };
-            effects.extend(urgency.map(|urgency| link.give(last.clone(), urgency, &mut self.last)));
-            links.push(link);
         }
         let ordered =
             || reached.iter().filter(|name| fleet.handles.contains_key(*name) || self.ordered.contains(*name));
@@ -147,10 +163,11 @@ impl<A: Clone> Links<A> {
     }
 
     /// Stops every order, and keeps what each cluster has learned.
-    pub fn hold_all(&mut self) -> Vec<Effect<A>> {
+    pub fn hold_all(&mut self, valid_until: Instant) -> Vec<Effect<A>> {
         let at_work = self.links.iter_mut().filter(|link| !link.dispatch.order.is_empty());
         let hold = |link: &mut Link<A>| {
-            link.held = link.report.is_some().then(|| link.dispatch.order.clone());
+            let order = link.dispatch.order.clone();
+            link.held = link.report.take().map(|report| Held { order, report, valid_until }.into());
             link.give(Arc::default(), Urgency::Edit, &mut self.last)
         };
         at_work.map(hold).collect()

@@ -205,8 +205,9 @@ impl<A: Clone> State<A> {
     /// The first half of a step. `plan` is called if there is no current plan.
     pub fn give_orders(&mut self, plan: impl FnOnce(&Self) -> Planned, context: &Context<'_>) -> Vec<Effect<A>> {
         self.stored = Stored::Unchecked;
+        let one_read_later = context.now.instant + context.config.hub.timeout.0;
         if self.must_hold_orders(context) {
-            return self.links.hold_all();
+            return self.links.hold_all(one_read_later);
         }
         let is_seen = self.object.status.observed_generation == self.object.metadata.generation;
         self.plan.take_if(|plan| plan.expires.is_some_and(|end| end <= context.now.wall));
@@ -224,7 +225,7 @@ impl<A: Clone> State<A> {
                         self.stored = if content == Content::Changed { Stored::Overtaken } else { Stored::Unchecked };
                         return Vec::new();
                     }
-                    Planned::Soon(_) | Planned::Unknown => return self.links.hold_all(),
+                    Planned::Soon(_) | Planned::Unknown => return self.links.hold_all(one_read_later),
                 }
             }
         };
@@ -232,10 +233,10 @@ impl<A: Clone> State<A> {
         let order_for =
             |name: &_| plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, &context.config.brake);
         let first = if is_seen && plan.has_content_of(stored) { Urgency::Resync } else { Urgency::Edit };
-        let mut effects = self.links.sync(order_for, &Intent::of(stored), &self.fleet, first);
+        let mut effects = self.links.sync(order_for, &Intent::of(stored), &self.fleet, first, context.now.instant);
         // The store hears of the orders before the clusters do, since they ask it before each removal.
         let (basis, orders) = (self.basis.clone(), self.links.orders());
-        context.store.lock().freshness.planned(&self.object.id, (&plan, basis), orders, context.now.instant);
+        context.store.lock().record_orders(&self.object.id, (&plan, basis), orders, context.now.instant);
         effects.extend(plan.expires.map(|end| Effect::StepAt(context.now.instant_of(end))));
         self.plan = Some(plan);
         effects
@@ -268,8 +269,8 @@ impl<A: Clone> State<A> {
         self.links.addresses()
     }
 
-    /// Whether it needs no plan for a while: it is at rest, or in the queue of those that only report.
-    pub fn is_idle(&self) -> bool {
+    /// It is at rest, or in the queue of those that only report.
+    pub fn needs_no_plan(&self) -> bool {
         self.stored == Stored::AtRest || self.reporting.turn == Turn::Awaited
     }
 

@@ -93,7 +93,7 @@ impl<A: Clone> State<A> {
         let (Context { config, store, now, .. }, object) = (context, &*self.object);
         let mut next = self.assess(context)?;
         next.events = context.dialect.status_events(object, &next.status, next.events);
-        store.lock().evictions.record(&object.id, &next.status);
+        store.lock().record_status(&object.id, &next.status);
 
         let (evictions, uncounted_until) =
             (&next.status.evictions, store.lock().evictions.uncounted_until(now.instant));

@@ -33,6 +33,7 @@ impl Scene {
         let fleet = FleetView { members: fleet(), handles, unread: Unread::default(), version: 0 };
         let state = State::new(object.unwrap().into(), fleet.into(), Incarnation(2), start);
         let (store, second, leftovers, rendering, write, order) = Default::default();
+        Mutex::<Store>::lock(&store).update(&state.object);
         Self { state, store, second, leftovers, rendering, write, order }
     }
 
@@ -41,6 +42,7 @@ impl Scene {
         self.second += 60;
         let mut config = Config::default();
         config.retry.rejected.0 *= 60;
+        config.hub.timeout.0 *= 9;
         let (store, now) = (&self.store, at(self.second));
         let context = Context { config: &config, dialect: &Native::default(), store, is_connecting: false, now };
         let plan = |state: &State<()>| {
@@ -262,4 +264,28 @@ fn ready_ends_while_changed_content_takes_long_to_plan() {
         scene.write.is_some().then(|| scene.hub_accepts());
         assert!(scene.state.object.is_ready());
     }
+}
+
+#[test]
+fn a_report_outlasts_a_short_hold_of_its_order_and_not_a_long_one() {
+    for (minutes_held, is_reported) in [(1, true), (2, false)] {
+        let mut scene = Scene::ready();
+        for _ in 0..2 {
+            scene.rendering = Some(Content::Same);
+            let edited = scene.next_version(|object| object.metadata.generation += 1);
+            assert_eq!(scene.after(Event::Changed(edited)), "+0-0");
+            (1..minutes_held).for_each(|_| _ = scene.after(Event::InputsChanged));
+            scene.rendering = None;
+            assert!(scene.after(Event::InputsChanged).starts_with("+1-0"));
+            assert_eq!(matches!(scene.state.progress()["a"], Progress::Reported(_)), is_reported);
+        }
+    }
+}
+
+#[test]
+fn an_actor_that_outlasts_its_object_does_not_keep_a_member_from_leaving() {
+    let mut scene = Scene::ready();
+    scene.store.lock().remove(&scene.state.object.id);
+    scene.after(Event::InputsChanged);
+    assert!(!scene.store.lock().evictions.is_reached(&"a".into()));
 }

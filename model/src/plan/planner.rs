@@ -119,8 +119,9 @@ impl Planner {
 
     /// Whether it holds only a small spec's own manifests.
     pub fn is_cheap(&self) -> bool {
-        let FederatedSpec { select, overrides, rollout, health, .. } = &*self.spec;
+        let FederatedSpec { select, overrides, rollout, health, placement, .. } = &*self.spec;
         (select.is_empty() && overrides.is_empty() && rollout.is_none() && health.is_empty())
+            && placement.divide_replicas.is_empty()
             && self.template.as_ref().is_ok_and(|template| template.bytes <= 2 << 10)
     }
 

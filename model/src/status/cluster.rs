@@ -30,16 +30,8 @@ pub struct ClusterAssessment {
     pub selected: bool,
     /// The one that most needs attention comes first.
     pub failures: Vec<Failure>,
-    pub evidence: Evidence,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Evidence {
-    Current,
     /// Read back from the stored status, for want of a report.
-    Stored,
-    /// An edit has left its order as it was, and its answer is about to come again.
-    Due,
+    pub carried: bool,
 }
 
 impl ClusterAssessment {
@@ -95,7 +87,6 @@ pub fn assess(
     }
 
     let selected = inputs.plan.selected.contains_key(name);
-    let mut evidence = Evidence::Current;
     let mut failures = match (&aim, &member.contact, progress) {
         (Aim::Hold(failure), ..) => vec![failure.clone()],
         _ if only_removes && braked.is_some() => Vec::new(),
@@ -114,10 +105,6 @@ pub fn assess(
                 before.and_then(|entry| carry(inputs, entry, selected, reached, braked.as_ref())) =>
         {
             return Entry::Listed { standing, may_hold };
-        }
-        (.., Progress::Resumed) if inputs.progress.contains_key(name) => {
-            evidence = Evidence::Due;
-            vec![pending()]
         }
         _ => vec![pending()],
     };
@@ -149,7 +136,7 @@ pub fn assess(
         reason: failures.first().map(|failure| failure.reason.to_string().into()),
         message: failures.first().map(|failure| one_line(&failure.to_string(), MAX_MESSAGE_BYTES).into()),
     };
-    let mut standing = ClusterAssessment { entry, selected, failures, evidence };
+    let mut standing = ClusterAssessment { entry, selected, failures, carried: false };
     if standing.is_applied() {
         standing.entry.revision = inputs.plan.revision_of(name).map(Into::into);
     }
@@ -218,5 +205,5 @@ fn carry(
             vec![Failure { resource, ..Failure::new(Reason::parse(reason)?, message) }]
         }
     };
-    Some(ClusterAssessment { entry: entry.clone(), selected, failures, evidence: Evidence::Stored })
+    Some(ClusterAssessment { entry: entry.clone(), selected, failures, carried: true })
 }

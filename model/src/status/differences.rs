@@ -4,11 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{
-    Inputs, MAX_CLUSTERS_PER_GROUP, Progress,
-    cluster::{ClusterAssessment, Evidence},
-    count,
-};
+use super::{Inputs, MAX_CLUSTERS_PER_GROUP, Progress, cluster::ClusterAssessment, count};
 use crate::{api::DifferenceGroup, conditions::whole_seconds, copy::Difference, identity::ClusterName, order::Report};
 
 const MAX_GROUPS: usize = 30;
@@ -29,9 +25,9 @@ pub fn group(
     };
     let earlier: Vec<_> = stored.iter().map(|group| (read_back(group), group)).collect();
     let mut groups: BTreeMap<&Difference, Vec<&ClusterName>> = BTreeMap::new();
-    for ClusterAssessment { entry, evidence, .. } in standings {
+    for ClusterAssessment { entry, carried, .. } in standings {
         let found: Vec<_> = match inputs.progress.get(&entry.name) {
-            _ if *evidence == Evidence::Stored => earlier
+            _ if *carried => earlier
                 .iter()
                 .filter(|(_, group)| group.clusters.contains(&entry.name))
                 .map(|(found, _)| found)

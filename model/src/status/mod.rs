@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 
-use cluster::{ClusterAssessment, Evidence};
+use cluster::ClusterAssessment;
 pub use events::{Event, EventType};
 pub use headline::halted;
 pub use member::{Learned, MemberVerdict, ProfileReason, Publication, check_identity};
@@ -146,7 +146,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         entry.message = None;
     }
     // The stored lists are capped, so what was read back from them may be incomplete.
-    if standings.iter().any(|standing| standing.evidence == Evidence::Stored)
+    if standings.iter().any(|standing| standing.carried)
         && (&status.clusters, &status.inventory, &status.evictions)
             == (&stored.clusters, &stored.inventory, &stored.evictions)
         && status.rollout == stored.rollout

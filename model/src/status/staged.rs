@@ -4,10 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{
-    Event, Inputs, Progress,
-    cluster::{ClusterAssessment, Evidence},
-};
+use super::{Event, Inputs, Progress, cluster::ClusterAssessment};
 use crate::{
     api::{Phase, RolloutStatus},
     failure::Reason,
@@ -52,13 +49,11 @@ fn workloads(Inputs { plan, progress, .. }: &Inputs<'_>, name: &ClusterName) -> 
 pub fn advance(inputs: &Inputs<'_>, standings: &[ClusterAssessment]) -> (Option<RolloutStatus>, Option<Timestamp>) {
     let stored = inputs.stored.rollout.as_deref();
     let selected = || standings.iter().filter(|standing| standing.selected);
-    let has_same_target = stored.is_some_and(|stored| Some(&stored.target) == inputs.plan.revision.as_ref());
-    let lacks_news = selected().any(|standing| standing.evidence != Evidence::Current);
     match &inputs.plan.staging {
         Staging::Off => (None, None),
         Staging::Paused => (stored.map(RolloutStatus::paused), None),
-        // After a restart or an edit, no soak ends or starts over, and no timeout strikes, before the clusters answer.
-        Staging::On(_) if has_same_target && lacks_news => (stored.cloned(), None),
+        // After a restart, no soak ends and no timeout strikes on the strength of old news.
+        Staging::On(_) if stored.is_some() && selected().any(|standing| standing.carried) => (stored.cloned(), None),
         Staging::On(rules) => {
             let cluster = |standing: &ClusterAssessment| Cluster {
                 name: standing.entry.name.clone(),

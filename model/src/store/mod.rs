@@ -4,18 +4,21 @@ mod evictions;
 mod freshness;
 mod watch_progress;
 
-use std::{collections::BTreeSet, hash::Hash, sync::Arc};
+use std::{collections::BTreeSet, hash::Hash, sync::Arc, time::Instant};
 
 pub use evictions::Evictions;
 pub use freshness::{Basis, Confirmation, Contents, Freshness, SelectedBy, StandingOrder};
 pub use watch_progress::{Backlog, WatchProgress};
 
 use crate::{
+    api::FederatedStatus,
     collections::HashMap,
     dependencies,
     fleet::Facts,
     hub::HubObject,
     identity::{ClusterName, ObjectId, ResourceId},
+    order::{Order, OrderId},
+    plan::Plan,
 };
 
 /// Each list is sorted. Nearly all have one entry, for which a set would take ten times the room.
@@ -101,6 +104,26 @@ impl Store {
             let before = std::mem::replace(&mut entry.listed, now.iter().cloned().collect());
             self.listings_version += 1;
             reindex(&mut self.listers, id, before, now.iter().cloned());
+        }
+    }
+
+    /// An actor may outlast its object for a moment, and must leave nothing behind here.
+    pub fn record_status(&mut self, id: &ObjectId, status: &FederatedStatus) {
+        if self.objects.contains_key(id) {
+            self.evictions.record(id, status);
+        }
+    }
+
+    /// The same goes for the orders of its latest plan.
+    pub fn record_orders<'a>(
+        &mut self,
+        id: &ObjectId,
+        plan: (&Plan, Basis),
+        orders: impl IntoIterator<Item = (&'a ClusterName, OrderId, &'a Order)>,
+        now: Instant,
+    ) {
+        if self.objects.contains_key(id) {
+            self.freshness.planned(id, plan, orders, now);
         }
     }
 

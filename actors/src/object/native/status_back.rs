@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::selection::SelectionResult;
 use crate::{
-    client::{ApiError, discovery::Kind, request::Request},
+    client::{Connection, discovery::Kind, request::Request},
     clock,
     object::{Host, Job, State},
     sources::{Selection, Source},
@@ -30,10 +30,9 @@ pub struct StatusBackWriter {
 impl StatusBackWriter {
     /// Starts the writes that are due, and notes in the plan what hinders the others. Returns whether more may follow.
     pub fn write(&mut self, state: &mut State, selection: Option<&SelectionResult>, host: &mut Host<'_>) -> bool {
-        let config = &host.services.config;
         if let Some(outcomes) = self.job.finished() {
             let is_dropped = |id: &_| selection.is_some_and(|read| !read.iter().any(|it| it.sources.contains_key(id)));
-            self.writes.ended(outcomes, is_dropped, config, clock::instant());
+            self.writes.ended(outcomes, is_dropped, &host.services.config, clock::instant());
         }
         let (nothing, mode, object) = (Selection::default(), state.status_back(), state.object.clone());
         let (plan, selection) = match (&state.plan, selection) {
@@ -49,19 +48,17 @@ impl StatusBackWriter {
         if let Some(plan) = &mut state.plan {
             plan.status_back = (mode != StatusBack::None).then(|| problem.map_or(Ok(()), Err));
         }
-        let account = object.spec.as_ref().map(|spec| tenancy::hub_account(&config.tenancy, &object.id, spec));
-        let Ok(Ok(account)) = account else { return !wanted.is_empty() };
         let Some(due) = self.writes.schedule(wanted, object.is_deleting(), clock::instant()) else { return false };
         let Some(writes) = host.when(due) else { return true };
+        let spec = object.spec.as_ref().map_err(Clone::clone);
+        let account = spec.and_then(|spec| tenancy::hub_account(&host.services.config.tenancy, &object.id, spec));
         let (manager, hub) = (field_manager(&object.id), host.services.hub.connection.clone());
         self.job = host.start(async move {
             let mut outcomes = Vec::new();
             for write in writes {
-                let request = request(&manager, &write.id, &write.source, &write.change).acting_as(account.as_ref());
-                let outcome = match hub.json(request).await {
-                    Ok(live) => WriteOutcome::Stored(Original::new(&live)),
-                    Err(error) if error.code() == Some(409) => WriteOutcome::Outdated,
-                    Err(error) => WriteOutcome::Refused(explain(&write.id, &error)),
+                let outcome = match &account {
+                    Ok(account) => send(&hub, request(&manager, &write).acting_as(account.as_ref()), &write.id).await,
+                    Err(failure) => WriteOutcome::Refused(failure.to_string()),
                 };
                 outcomes.push((write, outcome));
             }
@@ -71,12 +68,19 @@ impl StatusBackWriter {
     }
 }
 
-fn explain(id: &ResourceId, error: &ApiError) -> String {
-    error.refusal(id).map_or_else(|| format!("{id}: {error}"), |failure| failure.to_string())
+async fn send(hub: &Connection, request: Request, id: &ResourceId) -> WriteOutcome {
+    match hub.json(request).await {
+        Ok(live) => WriteOutcome::Stored(Original::new(&live)),
+        Err(error) if error.code() == Some(409) => WriteOutcome::Outdated,
+        Err(error) => {
+            WriteOutcome::Refused(error.refusal(id).map_or_else(|| format!("{id}: {error}"), |it| it.to_string()))
+        }
+    }
 }
 
 /// A status names the version that it is true of. Taking something back is right for any version.
-fn request(manager: &str, id: &ResourceId, Source { kind, original, .. }: &Source, change: &Change) -> Request {
+fn request(manager: &str, write: &StatusWrite<Arc<Kind>>) -> Request {
+    let StatusWrite { id, source: Source { kind, original, .. }, change } = write;
     match change {
         Change::Annotate(text) => {
             let mut metadata = json!({"annotations": {ANNOTATION: text}});
