@@ -140,6 +140,13 @@ pub enum PackedMemory {
 }
 
 impl PackedMemory {
+    /// An absence is known only while an order has the resource watched. Another object may hand a copy over meanwhile.
+    pub fn forget_absences(&mut self) {
+        if let Self::Whole(memory) = self {
+            memory.unwanted.gone.clear();
+        }
+    }
+
     pub fn is_touched(&self) -> bool {
         match self {
             Self::Blank => false,

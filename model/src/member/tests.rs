@@ -170,6 +170,21 @@ fn after_a_restart_absence_counts_only_once_an_earlier_create_cannot_land() {
 }
 
 #[test]
+fn an_absence_is_read_again_after_its_order_was_held() {
+    for is_held in [false, true] {
+        let (mut work, mut outcome) = (removing(History::MayHoldCopies), Outcome::default());
+        let dispatch = start(&mut work, 0).unwrap().dispatch;
+        outcome.memory.unwanted.gone.insert(id("", "ConfigMap"));
+        work.pass_ended(&web(), outcome, &Config::default().retry, at(1));
+        if is_held {
+            work.dispatched(Dispatch { order: Arc::default(), ..dispatch.clone() }, (), at(2).instant);
+        }
+        work.dispatched(dispatch, (), at(3).instant);
+        assert_eq!(start(&mut work, 3).unwrap().memory.unwanted.gone.is_empty(), is_held);
+    }
+}
+
+#[test]
 fn a_pass_that_an_outage_has_overtaken_answers_nothing() {
     let mut work = removing(History::MayHoldCopies);
     let assignment = start(&mut work, 0).unwrap();

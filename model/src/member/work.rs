@@ -18,7 +18,7 @@ use crate::{
     failure::{Class, Failure, Reason},
     identity::ObjectId,
     interned::unless_default,
-    order::{Dispatch, History, Report},
+    order::{Dispatch, History, Order, Report},
     pacing::{Backoff, Now},
 };
 
@@ -79,6 +79,9 @@ impl<A: Clone> Work<A> {
         let is_first = self.slots.ordered_by(&id) != Some(dispatch.id.incarnation);
         let Some(slot) = self.slots.accept(dispatch) else { return };
         slot.reply_to = Some(reply_to);
+        if slot.order().is_some_and(Order::is_empty) {
+            slot.memory.forget_absences();
+        }
         slot.pending_create = match (history, slot.pending_create, self.first_contact) {
             (History::JustWritten, ..) if is_first => PendingCreate::Unanswered(now),
             // Whoever came before this actor may have died with a create in flight.
@@ -199,6 +202,9 @@ impl<A: Clone> Work<A> {
         let slot = self.slots.get_mut(id)?;
         let superseded = slot.running.take().is_some_and(|superseded| superseded.get());
         (slot.memory, slot.awaits_list) = (outcome.memory.into(), outcome.awaits_list);
+        if superseded {
+            slot.memory.forget_absences();
+        }
         if outcome.unanswered_create {
             slot.pending_create = PendingCreate::Unanswered(now.instant);
         }

@@ -28,7 +28,7 @@ struct Link<A> {
 /// An order that had been answered when all were held.
 struct Held {
     order: Arc<Order>,
-    report: Arc<Report>,
+    report: Report,
     /// If the same order is given again by then, the report still counts. So an edit does not restart a soak.
     valid_until: Instant,
 }
@@ -48,7 +48,7 @@ impl<A: Clone> Link<A> {
             return Some(self.give(order.clone(), Urgency::Edit, last));
         }
         let effect = (after_outage || held.is_some()).then(|| self.give(order.clone(), Urgency::Resync, last))?;
-        self.report = held.filter(|held| !after_outage && now < held.valid_until).map(|held| held.report);
+        self.report = held.filter(|held| !after_outage && now < held.valid_until).map(|held| held.report.into());
         Some(effect)
     }
 
@@ -167,7 +167,9 @@ impl<A: Clone> Links<A> {
         let at_work = self.links.iter_mut().filter(|link| !link.dispatch.order.is_empty());
         let hold = |link: &mut Link<A>| {
             let order = link.dispatch.order.clone();
-            link.held = link.report.take().map(|report| Held { order, report, valid_until }.into());
+            // A copy that was gone may be handed to this object meanwhile.
+            let report = link.report.take().map(|report| Arc::unwrap_or_clone(report).without_absences());
+            link.held = report.map(|report| Held { order, report, valid_until }.into());
             link.give(Arc::default(), Urgency::Edit, &mut self.last)
         };
         at_work.map(hold).collect()

@@ -176,6 +176,12 @@ pub struct Report {
     pub dialect: Extension,
 }
 
+impl Report {
+    pub fn without_absences(self) -> Self {
+        Self { gone: BTreeSet::new(), kept: BTreeSet::new(), abandoned: BTreeSet::new(), ..self }
+    }
+}
+
 /// Tells one order from all others: the life of the actor that gave it, and a number within that life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OrderId {
