@@ -484,6 +484,117 @@ spec:
                   type: string
                 maxItems: 100
                 type: array
+              charts:
+                description: >-
+                  Helm charts, which are rendered for each cluster. A manifest stands in for a
+                  chart's resource of the same name.
+                items:
+                  description: A Helm chart, and the values to render it with.
+                  properties:
+                    chart:
+                      description: The chart's name in the repository.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    digest:
+                      description: >-
+                        The SHA-256 of the chart's archive, or of its manifest in a registry. Any other
+                        content is refused.
+                      nullable: true
+                      pattern: ^sha256:[0-9a-f]{64}$
+                      type: string
+                    name:
+                      description: The name of the release.
+                      maxLength: 53
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    namespace:
+                      description: The release's namespace, in a ClusterFederatedObject.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    plainHTTP:
+                      description: Reaches an `oci://` registry without TLS.
+                      type: boolean
+                    repository:
+                      description: Such as `https://charts.example.com` or `oci://registry.example.com/charts`.
+                      maxLength: 1024
+                      pattern: ^(https?|oci)://
+                      type: string
+                    secretRef:
+                      description: A Secret on the hub with `username` and `password`, or `ca.crt`, or all three.
+                      nullable: true
+                      properties:
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: For a ClusterFederatedObject. Defaults to the operator's namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    values:
+                      description: "Values, on top of those of `valuesFrom`. Variables in them are expanded, and `{$patch: delete}` removes a default."
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    valuesFrom:
+                      description: Files of values on the hub. A later one wins.
+                      items:
+                        properties:
+                          key:
+                            description: The key that holds the YAML. Defaults to `values.yaml`.
+                            maxLength: 253
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          kind:
+                            description: "`ConfigMap` or `Secret`."
+                            enum:
+                            - ConfigMap
+                            - Secret
+                            type: string
+                          name:
+                            description: Its name, in which the `${cluster.…}` variables are expanded.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: For a ClusterFederatedObject. Defaults to the operator's namespace.
+                            maxLength: 63
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          optional:
+                            description: Goes on without it if it, or its key, is missing.
+                            type: boolean
+                        required:
+                        - kind
+                        - name
+                        type: object
+                      maxItems: 16
+                      type: array
+                    version:
+                      description: One exact version, such as `4.15.1`.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                  required:
+                  - chart
+                  - name
+                  - repository
+                  - version
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
               deletion:
                 description: "What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted."
                 properties:
@@ -574,6 +685,11 @@ spec:
                     - Foreground
                     - Orphan
                     type: string
+                  skipHooks:
+                    description: >-
+                      Removes a release without its delete hooks. It can be set while a deletion
+                      waits for them.
+                    type: boolean
                 type: object
               dependsOn:
                 description: >-
@@ -724,9 +840,15 @@ spec:
                 items:
                   description: >-
                     One change, for the clusters that `clusters` or `selector` picks; with neither,
-                    for all. In `jsonPatch` and `merge`, `${cluster.name}`, `${cluster.labels.KEY}`
-                    and `${cluster.values.KEY}` are expanded.
+                    for all. In it, `${cluster.name}`, `${cluster.labels.KEY}`,
+                    `${cluster.values.KEY}` and `${vars.AS.KEY}` are expanded.
                   properties:
+                    chart:
+                      description: The release that `values` are for. It may be left out if there is one chart.
+                      maxLength: 53
+                      minLength: 1
+                      nullable: true
+                      type: string
                     clusters:
                       description: Members by name.
                       items:
@@ -784,6 +906,14 @@ spec:
                       description: Leaves the manifests out on these clusters.
                       nullable: true
                       type: boolean
+                    rename:
+                      description: >-
+                        The name that the target has on these clusters. References to it are not
+                        changed.
+                      maxLength: 1024
+                      minLength: 1
+                      nullable: true
+                      type: string
                     selector:
                       description: Members by label.
                       nullable: true
@@ -866,12 +996,16 @@ spec:
                           nullable: true
                           type: string
                       type: object
+                    values:
+                      description: Chart values, on top of the chart's `values`.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   type: object
                   x-kubernetes-validations:
                   - message: give clusters or selector, not both
                     rule: "!(has(self.clusters) && has(self.selector))"
-                  - message: give exactly one of jsonPatch, merge and omit
-                    rule: "(has(self.jsonPatch) ? 1 : 0) + (has(self.merge) ? 1 : 0) + (has(self.omit) ? 1 : 0) == 1"
+                  - message: give exactly one of jsonPatch, merge and omit, or else rename or values
+                    rule: "(has(self.jsonPatch) ? 1 : 0) + (has(self.merge) ? 1 : 0) + (has(self.omit) ? 1 : 0) + (has(self.rename) ? 1 : 0) + (has(self.values) ? 1 : 0) == 1"
                 maxItems: 1000
                 type: array
               placement:
@@ -1385,18 +1519,78 @@ spec:
                   type: string
                 maxItems: 5000
                 type: array
+              variablesFrom:
+                description: >-
+                  Secrets and ConfigMaps on the hub, chosen by cluster, whose keys overrides and
+                  chart values can use.
+                items:
+                  description: A Secret or a ConfigMap on the hub, whose keys become `${vars.AS.KEY}`.
+                  properties:
+                    as:
+                      description: The word that follows `vars.`.
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^[-_A-Za-z0-9]+$
+                      type: string
+                    kind:
+                      description: "`ConfigMap` or `Secret`. A Secret's values may go only into Secrets and chart values."
+                      enum:
+                      - ConfigMap
+                      - Secret
+                      type: string
+                    name:
+                      description: Its name, in which the `${cluster.…}` variables are expanded.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    namespace:
+                      description: For a ClusterFederatedObject. Defaults to the operator's namespace.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    optional:
+                      description: Takes a missing one as empty, so that the variables' defaults count.
+                      type: boolean
+                  required:
+                  - as
+                  - kind
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
             required:
             - placement
             type: object
             x-kubernetes-validations:
-            - message: manifests is required, unless select is given
-              rule: has(self.manifests) || has(self.select)
+            - message: manifests is required, unless select is given, or charts
+              rule: has(self.manifests) || has(self.select) || has(self.charts)
           status:
             default:
               observedGeneration: -1
             description: How far the spec has reached the fleet.
             nullable: true
             properties:
+              charts:
+                description: The charts that are kept on the hub for this object, the latest last.
+                items:
+                  description: A chart that has been fetched, and is kept on the hub.
+                  properties:
+                    chart:
+                      description: The chart's name.
+                      type: string
+                    digest:
+                      description: What `spec.charts[].digest` would pin it with.
+                      type: string
+                    version:
+                      description: Its version.
+                      type: string
+                  required:
+                  - chart
+                  - digest
+                  - version
+                  type: object
+                type: array
               clusters:
                 description: Every cluster that is selected or may still hold a copy.
                 items:
@@ -1459,6 +1653,31 @@ spec:
                     name:
                       description: The MemberCluster's name.
                       type: string
+                    only:
+                      description: Resources of the inventory that can be on no other cluster.
+                      items:
+                        description: >-
+                          A resource on a member. The API version is left out, so changing it prunes
+                          nothing.
+                        properties:
+                          group:
+                            description: The API group; absent for the core group.
+                            type: string
+                          kind:
+                            description: The kind, such as `Deployment`.
+                            type: string
+                          name:
+                            description: The name.
+                            type: string
+                          namespace:
+                            description: The namespace; absent for a cluster-scoped resource.
+                            nullable: true
+                            type: string
+                        required:
+                        - kind
+                        - name
+                        type: object
+                      type: array
                     picked:
                       description: >-
                         Whether `placement.pick` has chosen this cluster. One that stops matching stays
@@ -1473,6 +1692,46 @@ spec:
                       description: The cause of the state, unless all is well.
                       nullable: true
                       type: string
+                    releases:
+                      description: The releases that have hooks, and how far those have got here.
+                      items:
+                        description: How far the hooks of one release have got with its latest change on a cluster.
+                        properties:
+                          clusterID:
+                            description: The start of the `clusterID`. A rebuilt cluster gets a new install.
+                            nullable: true
+                            type: string
+                          content:
+                            description: A digest of the release's resources. The hooks run once for each.
+                            type: string
+                          failed:
+                            description: The hook that has failed in that phase, as KIND/NAME.
+                            nullable: true
+                            type: string
+                          name:
+                            description: The release, or `*` for hooks in `spec.manifests`.
+                            type: string
+                          number:
+                            description: Counts the changes on this cluster.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          occasion:
+                            description: Install, Upgrade, Rollback or Delete.
+                            type: string
+                          phase:
+                            description: >-
+                              Pre while the hooks before the change run, Post for the change and the hooks
+                              after it, and then Done.
+                            type: string
+                        required:
+                        - content
+                        - name
+                        - number
+                        - occasion
+                        - phase
+                        type: object
+                      type: array
                     replicas:
                       description: Its share under `placement.divideReplicas`, over all workloads.
                       format: int64
@@ -1930,6 +2189,35 @@ spec:
                 description: The shard that works on the object; absent for the main one.
                 nullable: true
                 type: string
+              sources:
+                description: >-
+                  The Secrets and ConfigMaps that its values come from. An edit of one leaves the
+                  generation as it is.
+                items:
+                  description: A Secret or a ConfigMap that values were taken from.
+                  properties:
+                    kind:
+                      description: "`ConfigMap` or `Secret`."
+                      enum:
+                      - ConfigMap
+                      - Secret
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Absent for the operator's.
+                      nullable: true
+                      type: string
+                    resourceVersion:
+                      description: The version that this status speaks of; absent if it did not exist.
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                type: array
               specRevision:
                 description: "The same for what the spec holds and selects now, where that differs: under a pin, or with selected Secrets under a rollout."
                 nullable: true
@@ -2137,6 +2425,117 @@ spec:
                   type: string
                 maxItems: 100
                 type: array
+              charts:
+                description: >-
+                  Helm charts, which are rendered for each cluster. A manifest stands in for a
+                  chart's resource of the same name.
+                items:
+                  description: A Helm chart, and the values to render it with.
+                  properties:
+                    chart:
+                      description: The chart's name in the repository.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    digest:
+                      description: >-
+                        The SHA-256 of the chart's archive, or of its manifest in a registry. Any other
+                        content is refused.
+                      nullable: true
+                      pattern: ^sha256:[0-9a-f]{64}$
+                      type: string
+                    name:
+                      description: The name of the release.
+                      maxLength: 53
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    namespace:
+                      description: The release's namespace, in a ClusterFederatedObject.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    plainHTTP:
+                      description: Reaches an `oci://` registry without TLS.
+                      type: boolean
+                    repository:
+                      description: Such as `https://charts.example.com` or `oci://registry.example.com/charts`.
+                      maxLength: 1024
+                      pattern: ^(https?|oci)://
+                      type: string
+                    secretRef:
+                      description: A Secret on the hub with `username` and `password`, or `ca.crt`, or all three.
+                      nullable: true
+                      properties:
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: For a ClusterFederatedObject. Defaults to the operator's namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    values:
+                      description: "Values, on top of those of `valuesFrom`. Variables in them are expanded, and `{$patch: delete}` removes a default."
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    valuesFrom:
+                      description: Files of values on the hub. A later one wins.
+                      items:
+                        properties:
+                          key:
+                            description: The key that holds the YAML. Defaults to `values.yaml`.
+                            maxLength: 253
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          kind:
+                            description: "`ConfigMap` or `Secret`."
+                            enum:
+                            - ConfigMap
+                            - Secret
+                            type: string
+                          name:
+                            description: Its name, in which the `${cluster.…}` variables are expanded.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: For a ClusterFederatedObject. Defaults to the operator's namespace.
+                            maxLength: 63
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          optional:
+                            description: Goes on without it if it, or its key, is missing.
+                            type: boolean
+                        required:
+                        - kind
+                        - name
+                        type: object
+                      maxItems: 16
+                      type: array
+                    version:
+                      description: One exact version, such as `4.15.1`.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                  required:
+                  - chart
+                  - name
+                  - repository
+                  - version
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
               deletion:
                 description: "What happens to a copy that is no longer wanted: its manifest is dropped, its cluster is deselected or this object is deleted."
                 properties:
@@ -2227,6 +2626,11 @@ spec:
                     - Foreground
                     - Orphan
                     type: string
+                  skipHooks:
+                    description: >-
+                      Removes a release without its delete hooks. It can be set while a deletion
+                      waits for them.
+                    type: boolean
                 type: object
               dependsOn:
                 description: >-
@@ -2377,9 +2781,15 @@ spec:
                 items:
                   description: >-
                     One change, for the clusters that `clusters` or `selector` picks; with neither,
-                    for all. In `jsonPatch` and `merge`, `${cluster.name}`, `${cluster.labels.KEY}`
-                    and `${cluster.values.KEY}` are expanded.
+                    for all. In it, `${cluster.name}`, `${cluster.labels.KEY}`,
+                    `${cluster.values.KEY}` and `${vars.AS.KEY}` are expanded.
                   properties:
+                    chart:
+                      description: The release that `values` are for. It may be left out if there is one chart.
+                      maxLength: 53
+                      minLength: 1
+                      nullable: true
+                      type: string
                     clusters:
                       description: Members by name.
                       items:
@@ -2437,6 +2847,14 @@ spec:
                       description: Leaves the manifests out on these clusters.
                       nullable: true
                       type: boolean
+                    rename:
+                      description: >-
+                        The name that the target has on these clusters. References to it are not
+                        changed.
+                      maxLength: 1024
+                      minLength: 1
+                      nullable: true
+                      type: string
                     selector:
                       description: Members by label.
                       nullable: true
@@ -2519,12 +2937,16 @@ spec:
                           nullable: true
                           type: string
                       type: object
+                    values:
+                      description: Chart values, on top of the chart's `values`.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   type: object
                   x-kubernetes-validations:
                   - message: give clusters or selector, not both
                     rule: "!(has(self.clusters) && has(self.selector))"
-                  - message: give exactly one of jsonPatch, merge and omit
-                    rule: "(has(self.jsonPatch) ? 1 : 0) + (has(self.merge) ? 1 : 0) + (has(self.omit) ? 1 : 0) == 1"
+                  - message: give exactly one of jsonPatch, merge and omit, or else rename or values
+                    rule: "(has(self.jsonPatch) ? 1 : 0) + (has(self.merge) ? 1 : 0) + (has(self.omit) ? 1 : 0) + (has(self.rename) ? 1 : 0) + (has(self.values) ? 1 : 0) == 1"
                 maxItems: 1000
                 type: array
               placement:
@@ -3038,18 +3460,78 @@ spec:
                   type: string
                 maxItems: 5000
                 type: array
+              variablesFrom:
+                description: >-
+                  Secrets and ConfigMaps on the hub, chosen by cluster, whose keys overrides and
+                  chart values can use.
+                items:
+                  description: A Secret or a ConfigMap on the hub, whose keys become `${vars.AS.KEY}`.
+                  properties:
+                    as:
+                      description: The word that follows `vars.`.
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^[-_A-Za-z0-9]+$
+                      type: string
+                    kind:
+                      description: "`ConfigMap` or `Secret`. A Secret's values may go only into Secrets and chart values."
+                      enum:
+                      - ConfigMap
+                      - Secret
+                      type: string
+                    name:
+                      description: Its name, in which the `${cluster.…}` variables are expanded.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    namespace:
+                      description: For a ClusterFederatedObject. Defaults to the operator's namespace.
+                      maxLength: 63
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    optional:
+                      description: Takes a missing one as empty, so that the variables' defaults count.
+                      type: boolean
+                  required:
+                  - as
+                  - kind
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
             required:
             - placement
             type: object
             x-kubernetes-validations:
-            - message: manifests is required, unless select is given
-              rule: has(self.manifests) || has(self.select)
+            - message: manifests is required, unless select is given, or charts
+              rule: has(self.manifests) || has(self.select) || has(self.charts)
           status:
             default:
               observedGeneration: -1
             description: How far the spec has reached the fleet.
             nullable: true
             properties:
+              charts:
+                description: The charts that are kept on the hub for this object, the latest last.
+                items:
+                  description: A chart that has been fetched, and is kept on the hub.
+                  properties:
+                    chart:
+                      description: The chart's name.
+                      type: string
+                    digest:
+                      description: What `spec.charts[].digest` would pin it with.
+                      type: string
+                    version:
+                      description: Its version.
+                      type: string
+                  required:
+                  - chart
+                  - digest
+                  - version
+                  type: object
+                type: array
               clusters:
                 description: Every cluster that is selected or may still hold a copy.
                 items:
@@ -3112,6 +3594,31 @@ spec:
                     name:
                       description: The MemberCluster's name.
                       type: string
+                    only:
+                      description: Resources of the inventory that can be on no other cluster.
+                      items:
+                        description: >-
+                          A resource on a member. The API version is left out, so changing it prunes
+                          nothing.
+                        properties:
+                          group:
+                            description: The API group; absent for the core group.
+                            type: string
+                          kind:
+                            description: The kind, such as `Deployment`.
+                            type: string
+                          name:
+                            description: The name.
+                            type: string
+                          namespace:
+                            description: The namespace; absent for a cluster-scoped resource.
+                            nullable: true
+                            type: string
+                        required:
+                        - kind
+                        - name
+                        type: object
+                      type: array
                     picked:
                       description: >-
                         Whether `placement.pick` has chosen this cluster. One that stops matching stays
@@ -3126,6 +3633,46 @@ spec:
                       description: The cause of the state, unless all is well.
                       nullable: true
                       type: string
+                    releases:
+                      description: The releases that have hooks, and how far those have got here.
+                      items:
+                        description: How far the hooks of one release have got with its latest change on a cluster.
+                        properties:
+                          clusterID:
+                            description: The start of the `clusterID`. A rebuilt cluster gets a new install.
+                            nullable: true
+                            type: string
+                          content:
+                            description: A digest of the release's resources. The hooks run once for each.
+                            type: string
+                          failed:
+                            description: The hook that has failed in that phase, as KIND/NAME.
+                            nullable: true
+                            type: string
+                          name:
+                            description: The release, or `*` for hooks in `spec.manifests`.
+                            type: string
+                          number:
+                            description: Counts the changes on this cluster.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          occasion:
+                            description: Install, Upgrade, Rollback or Delete.
+                            type: string
+                          phase:
+                            description: >-
+                              Pre while the hooks before the change run, Post for the change and the hooks
+                              after it, and then Done.
+                            type: string
+                        required:
+                        - content
+                        - name
+                        - number
+                        - occasion
+                        - phase
+                        type: object
+                      type: array
                     replicas:
                       description: Its share under `placement.divideReplicas`, over all workloads.
                       format: int64
@@ -3583,6 +4130,35 @@ spec:
                 description: The shard that works on the object; absent for the main one.
                 nullable: true
                 type: string
+              sources:
+                description: >-
+                  The Secrets and ConfigMaps that its values come from. An edit of one leaves the
+                  generation as it is.
+                items:
+                  description: A Secret or a ConfigMap that values were taken from.
+                  properties:
+                    kind:
+                      description: "`ConfigMap` or `Secret`."
+                      enum:
+                      - ConfigMap
+                      - Secret
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Absent for the operator's.
+                      nullable: true
+                      type: string
+                    resourceVersion:
+                      description: The version that this status speaks of; absent if it did not exist.
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                type: array
               specRevision:
                 description: "The same for what the spec holds and selects now, where that differs: under a pin, or with selected Secrets under a rollout."
                 nullable: true

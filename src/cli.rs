@@ -169,7 +169,7 @@ pub fn main() -> ExitCode {
             return block_on(commands::diff::run(&options)).unwrap_or_else(|error| fail(&error, ExitCode::from(2)));
         }
         Command::Why(options) => block_on(commands::why::run(&options)),
-        Command::Render(options) => commands::render::run(&options),
+        Command::Render(options) => block_on(commands::render::run(&options)),
         Command::Strays(options) => block_on(commands::strays::run(&options)),
         Command::Approve(options) => block_on(commands::act::approve(&options)),
         Command::Suspend(options) => block_on(commands::act::set_activity(&options, Activity::Suspended)),

@@ -5,6 +5,7 @@ mod cli;
 mod commands;
 mod confirm;
 mod files;
+mod helm;
 mod http;
 mod hub_access;
 mod logging;
@@ -14,7 +15,8 @@ mod output;
 pub mod sandbox;
 mod settings;
 mod signals;
+mod tls;
 mod ui;
 
 #[doc(hidden)]
-pub use {cli::main, open_files::raise_file_limit};
+pub use {cli::main, helm::HelmProgram, open_files::raise_file_limit};

@@ -5,6 +5,8 @@
 
 mod access;
 #[doc(hidden)]
+pub mod charts;
+#[doc(hidden)]
 pub mod client;
 mod clock;
 mod cluster;
@@ -19,6 +21,7 @@ mod operator;
 #[doc(hidden)]
 pub mod platform;
 mod revisions;
+mod secret_store;
 mod sources;
 mod supervision;
 mod supervisor;

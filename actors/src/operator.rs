@@ -7,11 +7,12 @@ use futures::{FutureExt, future::join};
 use tracing::Instrument;
 
 use crate::{
+    charts::HelmPool,
     client::hub::Hub,
-    cluster::{FleetLimits, NativePropagation},
+    cluster::{FleetLimits, MemberConnections, NativePropagation},
     election::{Election, Term},
     kubefed,
-    object::NativePlanning,
+    object::{ChartServices, NativePlanning},
     observer::Observer,
     sources::HubResources,
     supervision,
@@ -41,6 +42,7 @@ const HANDOVER: Duration = Duration::from_secs(1);
 pub async fn run(
     config: Config,
     access: kube::Config,
+    helm: Arc<HelmPool>,
     observer: Arc<Observer>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
@@ -77,7 +79,7 @@ pub async fn run(
                 () = &mut shutdown => return Ok(()),
             }
         }
-        if lead(&config, &hub, &hub_id, lease, &observer, &mut shutdown).await?.is_break() {
+        if lead(&config, &hub, &hub_id, &helm, lease, &observer, &mut shutdown).await?.is_break() {
             tracing::info!("stopped");
             return Ok(());
         }
@@ -91,13 +93,18 @@ fn native(
     hub: &Hub,
     hub_resources: Arc<HubResources>,
     workers: Arc<Workers>,
+    pool: Arc<HelmPool>,
     since: Option<String>,
 ) -> Setup {
+    let members = Arc::new(MemberConnections::default());
+    let charts = Arc::new(ChartServices { pool, members: members.clone() });
     Setup {
         config: config.clone(),
         hub: hub.clone(),
-        new_planning: Box::new(move || Box::new(NativePlanning::new(hub_resources.clone(), workers.clone()))),
-        propagation: Box::new(NativePropagation),
+        new_planning: Box::new(move || {
+            Box::new(NativePlanning::new(hub_resources.clone(), workers.clone(), charts.clone()))
+        }),
+        propagation: Box::new(NativePropagation(members)),
         awaited_lists: ObjectList::all(&config.hub),
         watch: Box::new(|watcher| watcher.follow_native_kinds(since).boxed_local()),
     }
@@ -108,6 +115,7 @@ async fn lead(
     config: &Config,
     hub: &Hub,
     hub_id: &HubId,
+    helm: &Arc<HelmPool>,
     mut lease: Option<(&Election, Term)>,
     observer: &Observer,
     shutdown: impl Future<Output = ()>,
@@ -117,7 +125,10 @@ async fn lead(
     let (hub_resources, limits) =
         (HubResources::new(hub.clone(), hub_id.clone(), config.clone()), FleetLimits::new(config));
     let since = lease.as_ref().and_then(|(_, term)| term.unled_since.clone());
-    FederationAddress::start(&address, native(config, hub, hub_resources.clone(), limits.workers.clone(), since));
+    FederationAddress::start(
+        &address,
+        native(config, hub, hub_resources.clone(), limits.workers.clone(), helm.clone(), since),
+    );
     let supervisor = Supervisor::new(
         address.clone(),
         settings.clone(),

@@ -29,6 +29,8 @@ crds:
 rbac:
   # Namespaces other than the release's that hold members' kubeconfig Secrets.
   secretNamespaces: []
+  # Namespaces other than the release's whose Secrets and ConfigMaps objects take values or a chart's login from.
+  valueNamespaces: []
   # Namespaces that hold the ClusterProfiles of members with a clusterProfileRef.
   profileNamespaces: []
   # With settings.kubefed.enabled: the API groups of the Federated<Kind> CRDs.

@@ -83,7 +83,7 @@ metadata:
     app.kubernetes.io/name: fleetsync
     app.kubernetes.io/instance: "fleetsync"
 rules:
-- {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
+- {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -95,6 +95,17 @@ metadata:
     app.kubernetes.io/instance: "fleetsync"
 rules:
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fleetsync-values
+  namespace: "fleetsync-system"
+  labels:
+    app.kubernetes.io/name: fleetsync
+    app.kubernetes.io/instance: "fleetsync"
+rules:
+- {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -129,6 +140,18 @@ metadata:
     app.kubernetes.io/name: fleetsync
     app.kubernetes.io/instance: "fleetsync"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fleetsync-secrets}
+subjects:
+- {kind: ServiceAccount, name: fleetsync, namespace: "fleetsync-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fleetsync-values
+  namespace: "fleetsync-system"
+  labels:
+    app.kubernetes.io/name: fleetsync
+    app.kubernetes.io/instance: "fleetsync"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fleetsync-values}
 subjects:
 - {kind: ServiceAccount, name: fleetsync, namespace: "fleetsync-system"}
 ---
@@ -198,6 +221,8 @@ spec:
         image: "fleetsync:0.1.0"
         imagePullPolicy: IfNotPresent
         args: [run, --config, /etc/fleetsync/fleetsync.toml]
+        env:
+        - {name: TMPDIR, value: /var/run/helm}
         ports:
         - {name: metrics, containerPort: 8080}
         readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}
@@ -214,8 +239,11 @@ spec:
           capabilities: {drop: [ALL]}
         volumeMounts:
         - {name: settings, mountPath: /etc/fleetsync, readOnly: true}
+        - {name: helm, mountPath: /var/run/helm}
       volumes:
       - {name: settings, configMap: {name: fleetsync-settings}}
+      # In memory, since what Helm reads and writes may hold Secrets.
+      - {name: helm, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
       topologySpreadConstraints:
       - maxSkew: 1
         topologyKey: kubernetes.io/hostname

@@ -19,12 +19,14 @@ pub struct Chunk<'a> {
     pub depends_on: Vec<String>,
 }
 
+const MAIN: (u8, &str) = (1, "");
+
 /// What has to be in place before the rest, the rest, and what could block it.
 fn stage(resource: &Resource) -> (u8, &'static str) {
     match kinds::rank(&resource.id) {
         _ if kinds::is_container(&resource.id) => (0, "-definitions"),
         kinds::LAST => (2, "-webhooks"),
-        _ => (1, ""),
+        _ => MAIN,
     }
 }
 
@@ -44,12 +46,23 @@ fn halve<'a>(resources: Vec<&'a Resource>, index: u128, depth: u32, chunks: &mut
 /// A chunk that takes resources from another comes before it, so that applying them in order never drops one first.
 pub fn split<'a>(name: &str, resources: &'a [Resource]) -> Vec<Chunk<'a>> {
     let mut tiers = BTreeMap::<_, Vec<_>>::new();
-    resources.iter().for_each(|resource| tiers.entry((resource.wave, stage(resource))).or_default().push(resource));
+    // Hooks run around the resources of their own object, so only what comes before any hook can be apart.
+    let has_hooks = resources.iter().any(|resource| resource.hook().is_some());
+    let tier = |resource: &Resource| match has_hooks {
+        true if !kinds::is_container(&resource.id) || resource.hook().is_some() => (0, MAIN),
+        true => (0, stage(resource)),
+        false => (resource.wave, stage(resource)),
+    };
+    resources.iter().for_each(|resource| tiers.entry(tier(resource)).or_default().push(resource));
     let (mut all, mut earlier) = (Vec::new(), Vec::new());
     for ((wave, (_, stage)), resources) in tiers {
         let wave = if wave == 0 { String::new() } else { format!("-wave{wave}") };
         let mut chunks = BTreeMap::new();
-        halve(resources, 0, 0, &mut chunks);
+        if has_hooks && stage == MAIN.1 {
+            chunks.insert(0, resources);
+        } else {
+            halve(resources, 0, 0, &mut chunks);
+        }
         let tier: Vec<_> = chunks
             .into_iter()
             .rev()

@@ -7,7 +7,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{api::Taint, config, failure::Reason, identity::ClusterName};
+use crate::{api::Taint, config, failure::Reason, identity::ClusterName, interned::Text};
 
 pub type Fleet = BTreeMap<ClusterName, Member>;
 
@@ -33,6 +33,13 @@ pub struct Facts {
     /// `None` unless tenancy is enforced.
     pub admission: Option<Admission>,
     pub cluster_id: Option<String>,
+    /// Of its Kubernetes, such as `v1.34`.
+    pub minor_version: Option<Text>,
+}
+
+/// `v1.34.3-eks` has `v1.34`.
+pub fn minor_version(version: &str) -> &str {
+    version.match_indices('.').nth(1).map_or(version, |(end, _)| &version[..end])
 }
 
 impl Facts {

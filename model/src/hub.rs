@@ -17,7 +17,7 @@ use crate::{
     conditions::{self, Readiness},
     extension::Extension,
     failure::Failure,
-    fleet::{Contact, Facts, MemberReason, NamespaceTemplate},
+    fleet::{Contact, Facts, MemberReason, NamespaceTemplate, minor_version},
     identity::{ObjectId, ObjectKind, ResourceId},
     interned::{Interned, Text},
     last_applied, render,
@@ -215,7 +215,10 @@ impl HubObject {
     /// What its copies may be, as far as can be told without reading what it selects or its revisions.
     pub fn presumably_listed(&self) -> BTreeSet<ResourceId> {
         let selects = !self.is_deleting()
-            && self.spec.as_ref().is_ok_and(|spec| !spec.select.is_empty() || spec.rollout.is_some());
+            && self
+                .spec
+                .as_ref()
+                .is_ok_and(|spec| !spec.select.is_empty() || spec.rollout.is_some() || spec.has_names_by_cluster());
         self.listed().chain(self.status.inventory.iter().filter(|_| selects).cloned()).collect()
     }
 
@@ -299,6 +302,7 @@ impl MemberRecord {
             namespace_template: spec.and_then(|spec| spec.namespace_template.clone()).map(NamespaceTemplate),
             admission: None,
             cluster_id: self.status.cluster_id.clone(),
+            minor_version: self.status.kubernetes_version.as_deref().map(|version| minor_version(version).into()),
         }
     }
 }

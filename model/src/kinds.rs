@@ -34,6 +34,11 @@ pub fn is_job(id: &ResourceId) -> bool {
     id.group_kind() == ("batch", "Job")
 }
 
+/// Whether it runs to an end, which a hook of this kind is waited for.
+pub fn is_run(id: &ResourceId) -> bool {
+    is_job(id) || id.group_kind() == ("", "Pod")
+}
+
 /// Whether applying it starts pods.
 pub fn is_workload(id: &ResourceId) -> bool {
     matches!(

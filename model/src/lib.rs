@@ -10,6 +10,8 @@ pub mod brake;
 #[doc(hidden)]
 pub mod bundle;
 #[doc(hidden)]
+pub mod chart_index;
+#[doc(hidden)]
 pub mod collections;
 #[doc(hidden)]
 pub mod conditions;
@@ -27,6 +29,8 @@ pub mod extension;
 pub mod failure;
 #[doc(hidden)]
 pub mod fleet;
+#[doc(hidden)]
+pub mod hook;
 #[doc(hidden)]
 pub mod hub;
 #[doc(hidden)]
@@ -87,6 +91,8 @@ pub mod store;
 pub mod tenancy;
 #[doc(hidden)]
 pub mod tombstone;
+#[doc(hidden)]
+pub mod value_source;
 #[doc(hidden)]
 pub mod view;
 

@@ -52,6 +52,10 @@ pub fn without_namespaces(order: &Order, is_cluster_scoped: impl Fn(&ResourceId)
         resource.moved(id.clone(), body).into()
     };
     order.apply = order.apply.iter().map(unscoped).collect();
+    order
+        .releases
+        .iter_mut()
+        .for_each(|releases| releases.departing = releases.departing.iter().map(unscoped).collect());
     for (id, _) in &mut order.remove {
         // A manifest that has gained a namespace still means the same copy, so its earlier id must not reach that.
         if wanted.contains(id) {
@@ -119,7 +123,9 @@ impl NamespaceTemplate {
         let mut order = order.clone();
         let sources = order.resources().filter_map(namespace_of).map(|source| (self.name(source), source.clone()));
         order.sources.namespaces = sources.collect();
-        order.apply = order.apply.iter().map(|resource| self.resource(resource).into()).collect();
+        for resources in [&mut order.apply].into_iter().chain(order.releases.as_mut().map(|it| &mut it.departing)) {
+            *resources = resources.iter().map(|resource| self.resource(resource).into()).collect();
+        }
         order.remove.iter_mut().for_each(|(id, _)| *id = self.id(id));
         let runs = order.jobs.iter().map(|run| JobRun { resource: self.id(&run.resource), ..run.clone() });
         order.jobs = Vec::from_iter(runs).into();

@@ -20,6 +20,15 @@ pub fn is_malformed(status: &Status) -> bool {
 
 /// `rejected` is the reason to give when the member means its "no".
 pub fn explain(resource: &ResourceId, status: &Status, rejected: Reason) -> Failure {
+    explain_if(resource.is_secret(), resource, status, rejected)
+}
+
+/// The same for a resource of any kind that may hold a Secret's values.
+pub fn explain_without_values(resource: &ResourceId, status: &Status, rejected: Reason) -> Failure {
+    explain_if(true, resource, status, rejected)
+}
+
+fn explain_if(holds_secrets: bool, resource: &ResourceId, status: &Status, rejected: Reason) -> Failure {
     let reason = match status.code {
         _ if is_missing_namespace(status) || has_cause(status, "NamespaceTerminating") => Reason::NamespaceNotReady,
         _ if is_malformed(status) => rejected,
@@ -31,7 +40,7 @@ pub fn explain(resource: &ResourceId, status: &Status, rejected: Reason) -> Fail
             "its namespace does not exist: add the Namespace to the manifests, or create it on the member".into()
         }
         Reason::NamespaceNotReady => "its namespace is being deleted".into(),
-        _ if resource.is_secret() => without_values(status),
+        _ if holds_secrets => without_values(status),
         _ if is_timeout(status) => format!("{}; if its admission is that slow, raise members.timeout", status.message),
         _ if status.message.is_empty() => format!("HTTP {}", status.code),
         _ => status.message.clone(),

@@ -28,13 +28,22 @@ pub enum Object {
     Rolling,
     /// A Deployment that is divided over two picked members, with failover.
     Picking,
+    /// A chart with hooks and a generated password.
+    Chart,
     /// A `FederatedConfigMap`.
     KubeFed,
 }
 
 pub const LISTING: [Object; 3] = [Object::First, Object::Second, Object::ClusterWide];
-pub const NATIVE: [Object; 6] =
-    [Object::First, Object::Second, Object::ClusterWide, Object::Selecting, Object::Rolling, Object::Picking];
+pub const NATIVE: [Object; 7] = [
+    Object::First,
+    Object::Second,
+    Object::ClusterWide,
+    Object::Selecting,
+    Object::Rolling,
+    Object::Picking,
+    Object::Chart,
+];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Placement {
@@ -158,7 +167,7 @@ fn edit(rng: &mut Rng) -> Edit {
     let (listing, native) = (one(rng, &LISTING), one(rng, &NATIVE));
     let any = if rng.u8(..7) == 0 { Object::KubeFed } else { native };
     let (member, resource, tier) = (one(rng, &MEMBERS), one(rng, &SHARED), one(rng, &["a", "b"]));
-    match rng.u8(..45) {
+    match rng.u8(..47) {
         0..3 => Edit::Create(any),
         3..6 => Edit::Delete(any),
         6..7 => Edit::Place(any, Placement::All),
@@ -167,8 +176,8 @@ fn edit(rng: &mut Rng) -> Edit {
         12..21 => Edit::Toggle(listing, resource),
         21..24 => Edit::ToggleSource(one(rng, &SHARED[..3])),
         24..26 => Edit::Change(resource),
-        26..29 => Edit::Release {
-            object: one(rng, &[Object::Rolling, Object::Picking, Object::KubeFed]),
+        26..29 | 44..46 => Edit::Release {
+            object: one(rng, &[Object::Rolling, Object::Picking, Object::KubeFed, Object::Chart, Object::Chart]),
             is_broken: rng.u8(..3) == 0,
         },
         29 => Edit::Suspend(native),
@@ -207,7 +216,7 @@ fn fault(rng: &mut Rng) -> Fault {
             rng,
             &["memberclusters", "federatedobjects", "clusterfederatedobjects", "configmaps", "federatedconfigmaps"],
         ),
-        _ => one(rng, &["configmaps", "deployments"]),
+        _ => one(rng, &["configmaps", "deployments", "jobs"]),
     };
     let write_faults =
         [CrashBefore, CrashAfter, LostReply, LandsLate(seconds), Conflict, TooManyRequests, ErrorBefore, ErrorAfter];

@@ -3,6 +3,7 @@
 mod campaign;
 mod checker;
 mod faults;
+mod helm;
 mod history;
 mod network;
 mod pod;

@@ -2,12 +2,16 @@
 
 use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
-use fleetsync_actors::platform::{self, Simulated};
+use fleetsync_actors::{
+    charts::HelmPool,
+    platform::{self, Simulated},
+};
 use fleetsync_model::config::Config;
 use tokio::{task::LocalSet, time::sleep};
 
 use crate::{
     checker::HUB_ID,
+    helm::SimulatedHelm,
     network::Network,
     process::{Process, Processes},
 };
@@ -41,7 +45,8 @@ async fn run_process(network: &Network, process: &Arc<Process>, config: Config) 
     let machine = Arc::new(Simulated { wall_clock, dialer: network.dialer(process.clone()) });
     let (tasks, hub) = (LocalSet::new(), kube::Config::new(http::Uri::from_static("https://hub")));
     let span = tracing::error_span!("operator", process = process.number);
-    let operator = fleetsync_actors::run(config, hub, Arc::default(), process.terminated.notified());
+    let helm = HelmPool::new(SimulatedHelm, &config.charts);
+    let operator = fleetsync_actors::run(config, hub, helm, Arc::default(), process.terminated.notified());
     let (mut operator, mut resumed) = (pin!(tasks.run_until(operator)), Box::pin(process.until_running()));
     let polled = poll_fn(|context| {
         std::task::ready!(resumed.as_mut().poll(context));

@@ -50,6 +50,15 @@ fn an_actor_that_is_ahead_of_its_watch_follows_a_restored_hub() {
 }
 
 #[test]
+fn a_chart_is_stored_again_on_a_hub_that_was_restored_without_it() {
+    assert_passes(history(&[
+        (Action::Fault(Fault::Partition("m2", 140)), 0),
+        (Action::Edit(Edit::Release { object: Object::Chart, is_broken: false }), 30_000),
+        (Action::Fault(Fault::RestoreHub), 30_000),
+    ]));
+}
+
+#[test]
 fn a_restore_brings_back_an_object_whose_end_the_watch_has_missed() {
     assert_passes(history(&[
         (Action::Edit(Edit::Delete(Object::Picking)), 1900),

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     checker::{SECRET_VALUE, items},
+    helm::RELEASE,
     history::{BROKEN, Edit, HUB, LISTING, MEMBERS, NATIVE, Object, Placement, SHARED},
     server::{Target, Verb, kinds::*},
     world::World,
@@ -48,6 +49,11 @@ fn manifest(name: &str, content: u64) -> Value {
 fn deployment(name: &str, image: &str) -> Value {
     let template = json!({"spec": {"containers": [{"name": "app", "image": image}]}});
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "namespace": SHOP}, "spec": {"replicas": 6, "template": template}})
+}
+
+fn chart(image: &str) -> Value {
+    let repository = "https://charts.example.com";
+    json!({"charts": [{"name": RELEASE, "repository": repository, "chart": "app", "version": "1.0.0", "values": {"image": image}}]})
 }
 
 fn placement(object: Object, placement: Placement) -> Value {
@@ -138,6 +144,7 @@ impl User {
                     json!({"pick": {"count": 2}, "failover": {"after": "5s"}, "divideReplicas": [{"weight": 1}]});
                 json!({"manifests": [deployment(&name, &content)], "placement": placement})
             }
+            Object::Chart => chart(&content),
             Object::KubeFed => json!({"template": {"data": {"value": content}}}),
         };
         json_patch::merge(&mut spec, &json!({"placement": placement(which, Placement::All)}));
@@ -187,11 +194,11 @@ impl User {
             }
             Edit::Release { object: which, is_broken } => {
                 let (target, content) = (object(which), self.new_content());
+                let image = format!("{}{content}", if is_broken { BROKEN } else { "" });
                 let spec = match which {
                     Object::KubeFed => json!({"template": {"data": {"value": content.to_string()}}}),
-                    _ => {
-                        json!({"manifests": [deployment(&target.name, &format!("{}{content}", if is_broken { BROKEN } else { "" }))]})
-                    }
+                    Object::Chart => chart(&image),
+                    _ => json!({"manifests": [deployment(&target.name, &image)]}),
                 };
                 patch(world, target, &|_| spec.clone());
             }
@@ -257,7 +264,7 @@ impl User {
                 &json!({"spec": {"suspend": null, "allowedNamespaces": {"names": [SHOP]}}}),
             );
         }
-        for object in [Object::Rolling, Object::Picking] {
+        for object in [Object::Rolling, Object::Picking, Object::Chart] {
             self.edit(world, Edit::Release { object, is_broken: false });
         }
     }

@@ -15,7 +15,10 @@ use tokio::time::Instant;
 use crate::{
     checker::{Checker, HUB_ID, Sender},
     history::{BROKEN, HUB, Installation, MEMBERS},
-    server::{ApiServer, Call, Refusal, Reply, Target, Verb, Write, kinds::DEPLOYMENT},
+    server::{
+        ApiServer, Call, Refusal, Reply, Target, Verb, Write,
+        kinds::{DEPLOYMENT, JOB},
+    },
 };
 
 const EPOCH: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -79,7 +82,8 @@ impl World {
         let (before, outcome) = (server.version(), work(server, self.trace.wall()));
         let server = &self.servers[name];
         if let Some(change) = server.last_change().filter(|_| server.version() != before) {
-            self.unobserved.extend((change.target.kind == DEPLOYMENT).then(|| (name, change.target.clone())));
+            self.unobserved
+                .extend([DEPLOYMENT, JOB].contains(&change.target.kind).then(|| (name, change.target.clone())));
             self.checker.changed(name, change, by, &self.servers);
         }
         Some(outcome)
@@ -132,7 +136,7 @@ impl World {
     }
 }
 
-/// Stands in for the members' Deployment controllers. Every image works but one.
+/// Stands in for the members' Deployment and Job controllers. Every image works but one.
 pub async fn run_controllers(world: SharedWorld) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -141,13 +145,21 @@ pub async fn run_controllers(world: SharedWorld) {
             let Some(live) = world.on(member).get(&target).cloned() else { continue };
             let image = live["spec"]["template"]["spec"]["containers"][0]["image"].as_str().unwrap_or_default();
             let (works, replicas) = (!image.starts_with(BROKEN), &live["spec"]["replicas"]);
-            let status = json!({
-                "observedGeneration": live["metadata"]["generation"],
-                "replicas": replicas,
-                "updatedReplicas": replicas,
-                "availableReplicas": if works { replicas } else { &Value::Null },
-                "conditions": [{"type": "Progressing", "status": if works { "True" } else { "False" }}],
-            });
+            let status = if target.kind == JOB {
+                // A chart whose delete hook fails would never go.
+                let works =
+                    works || live["metadata"]["annotations"]["fleetsync.dev/hook-run"].to_string().contains("delete");
+                let end = json!({"type": if works { "Complete" } else { "Failed" }, "status": "True"});
+                json!({"succeeded": u8::from(works), "conditions": [end]})
+            } else {
+                json!({
+                    "observedGeneration": live["metadata"]["generation"],
+                    "replicas": replicas,
+                    "updatedReplicas": replicas,
+                    "availableReplicas": if works { replicas } else { &Value::Null },
+                    "conditions": [{"type": "Progressing", "status": if works { "True" } else { "False" }}],
+                })
+            };
             world.write(member, Verb::Merge, &Target { is_status: true, ..target }, &json!({"status": status}));
         }
     }

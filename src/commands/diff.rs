@@ -14,6 +14,7 @@ use fleetsync_model::{
     identity::{ClusterName, ObjectKind},
     intent::Intent,
     plan::{Life, Situation},
+    render::could_take_values,
     rollout::Revision,
     select::{StandIns, could_select_after_edit},
 };
@@ -22,10 +23,11 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    forecast::{Forecast, MEMBERS_AT_ONCE, Proposal, listings, planner},
+    forecast::{Forecast, Proposal, listings, planner},
     hub::{Hub, Scope, objects_of},
     inspect::Inspector,
     operator::Identity,
+    supplies::{MEMBERS_AT_ONCE, Supplier},
 };
 use crate::{
     files::{Documents, Inputs},
@@ -70,12 +72,13 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     inspector.stand_in(files.others);
     let (listings, fleet) = (listings(&present, &proposed), hub.fleet(&members, &inspector.config).await?);
 
+    let supplier = Supplier { inspector: Some(&inspector), files: &inspector.stand_ins, members: &members };
     let mut outcome = Outcome::Same;
     for object in &proposed {
         let Ok(spec) = &object.spec else { continue };
         let stored = present.iter().find(|old| old.id == object.id).map(|old| old.status.clone()).unwrap_or_default();
         let situation = Situation { fleet: &fleet, life: Life::Living, stored: &stored, now: Timestamp::now() };
-        let mut plan = planner(&inspector, object, &stored).await?.plan(situation);
+        let mut plan = supplier.plan(object, planner(&inspector, object, &stored).await?, situation).await?;
         // A diff shows where things end up.
         plan.gates.clear();
         if let Some(failure) = plan.defect() {
@@ -102,7 +105,10 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
 fn with_selecting(mut proposed: Vec<HubObject>, present: &[HubObject], others: &StandIns) -> Vec<HubObject> {
     for object in present.iter().filter(|object| !object.is_deleting()) {
         if proposed.iter().all(|next| next.id != object.id)
-            && others.ids().any(|id| could_select_after_edit(object, id))
+            && others.ids().any(|id| {
+                could_select_after_edit(object, id)
+                    || object.spec.as_ref().is_ok_and(|spec| could_take_values(&object.id, spec, id))
+            })
         {
             proposed.push(object.clone());
         }
@@ -144,7 +150,9 @@ async fn held_by_pin(
     let Some(pin) = object.pin() else { return Ok(None) };
     let selected =
         inspector.select(&object.id, spec, &stored.inventory, BTreeSet::new()).await.map_err(anyhow::Error::msg)?;
-    let is_pinned_content = selected.is_ok_and(|selected| Revision::of(spec, &selected.manifests).id() == *pin);
+    let pinned = inspector.revision(&object.id, pin).await.map_err(anyhow::Error::msg)?;
+    let pinned = Revision { sources: Vec::new(), ..pinned };
+    let is_pinned_content = selected.is_ok_and(|selected| Revision::of(spec, &selected.manifests) == pinned);
     let line = format!(
         "! pinned to revision {pin}: the files' own content reaches no member until `fleetsync rollback --undo`"
     );

@@ -1,6 +1,6 @@
 //! What the operator would do on one member, for `diff` and `why`.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use anyhow::anyhow;
 use fleetsync_model::{
@@ -18,8 +18,6 @@ use fleetsync_model::{
 };
 
 use super::inspect::{Change, Inspector};
-
-pub const MEMBERS_AT_ONCE: usize = 16;
 
 /// How one cluster would fare. Clusters with deletions sort first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -65,10 +63,7 @@ pub async fn planner(inspector: &Inspector, object: &HubObject, stored: &Federat
     };
     let pinned = inspector.revision(&object.id, pin).await.map_err(anyhow::Error::msg)?;
     let selected = selected_at(inspector, object, &pinned, &stored.inventory).await?;
-    let mut spec = spec.clone();
-    let then = Arc::make_mut(&mut spec);
-    (then.manifests, then.overrides) = (Some(pinned.manifests.iter().map(Into::into).collect()), pinned.overrides);
-    Ok(Planner::new(&object.id, spec, selected.as_ref()))
+    Ok(Planner::new(&object.id, pinned.restore(spec).into(), selected.as_ref()).with_frozen(&pinned.sources))
 }
 
 /// What `revision` selects, with its Secrets as they are on the hub now.
@@ -143,6 +138,7 @@ impl Forecast {
             }
             Change::Adopt(id, found) => [vec![format!("~ take over {id}")], fields(found)].concat(),
             Change::Update(id, found) => [vec![format!("~ update {id}")], fields(found)].concat(),
+            Change::RunHook(id, event) => vec![format!("+ run the {event} hook {id}")],
             Change::Fail(failure) => vec![format!("! {}: {failure}", failure.reason)],
         };
         let lines = match self {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, bail};
 use fleetsync_model::{
-    api::RolloutStatus,
+    api::{Chart, RolloutStatus},
     copy::differences,
     failure::{Reason, name_some, one_line},
     hub::HubObject,
@@ -116,6 +116,33 @@ fn compare(object: &HubObject, from: &Revision, to: &Revision) -> Vec<String> {
     let changed =
         (0..from.overrides.len().max(to.overrides.len())).filter(|&n| from.overrides.get(n) != to.overrides.get(n));
     lines.extend(changed.map(|index| format!("~ spec.overrides[{index}]")));
+    lines.extend((from.variables_from != to.variables_from).then(|| "~ spec.variablesFrom".into()));
+    let sources = to.sources.iter().filter(|source| !from.sources.contains(source));
+    lines.extend(sources.map(|source| format!("~ the values in ConfigMap {}", source.name)));
+    lines.extend(compare_charts(&from.charts, &to.charts));
+    lines
+}
+
+/// Values are hidden too, since a chart may put any of them in a Secret.
+fn compare_charts(from: &[Chart], to: &[Chart]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for name in BTreeSet::from_iter(from.iter().chain(to).map(|chart| &chart.name)) {
+        match [from, to].map(|charts| charts.iter().find(|chart| chart.name == *name)) {
+            [Some(old), Some(new)] if old != new => {
+                lines.push(format!("~ release {name}"));
+                for mut field in differences(&ResourceId::new("", "Chart", None, name), &json!(old), &json!(new)) {
+                    if field.path == "/values" || field.path.starts_with("/values/") {
+                        field.hide_values();
+                    }
+                    let [old, new] = [field.member, field.hub].map(|value| value.unwrap_or("(none)".into()));
+                    lines.push(format!("    {}: {old} -> {new}", field.path));
+                }
+            }
+            [Some(old), None] => lines.push(format!("- release {name}: {} {}", old.chart, old.version)),
+            [None, Some(new)] => lines.push(format!("+ release {name}: {} {}", new.chart, new.version)),
+            _ => {}
+        }
+    }
     lines
 }
 

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use fleetsync_actors::{
     Archive, HubResources, Reader, SelectError,
+    charts::{ChartStorage, Rights},
     client::{
         ApiError, Connection,
         discovery::{Discovery, Lookups, Served, all_versions},
@@ -15,15 +16,16 @@ use fleetsync_actors::{
     connect_once,
 };
 use fleetsync_model::{
-    api::{FederatedSpec, JobRun, Mode},
+    api::{FederatedSpec, HookPhase, JobRun, Mode, Occasion, ReleaseRun},
     config::Config,
     copy::{Difference, Observed},
     failure::{Class, Failure, Reason},
     fleet::NamespaceTemplate,
+    hook,
     hub::MemberRecord,
     identity::{HubId, ObjectId, ResourceId},
     marks::{self, Owner},
-    member::{Action, Live, Recourse, Wanted},
+    member::{Action, Live, Recourse, Release, Wanted},
     order::Order,
     refusal,
     removal::{RemovalStep, removal_step},
@@ -45,15 +47,16 @@ pub enum Change {
     CreateUnchecked(ResourceId),
     Adopt(ResourceId, Vec<Difference>),
     Update(ResourceId, Vec<Difference>),
+    /// On these events, such as `pre-upgrade`.
+    RunHook(ResourceId, String),
     Fail(Failure),
 }
 
 pub struct Inspector {
     hub: Hub,
-    hub_resources: Arc<HubResources>,
+    pub hub_resources: Arc<HubResources>,
     pub config: Config,
-
-    stand_ins: Arc<StandIns>,
+    pub stand_ins: Arc<StandIns>,
     pub hub_id: HubId,
 }
 
@@ -104,10 +107,17 @@ impl Inspector {
         Ok((kind.api_version(), kind.name.clone(), kind.namespaced))
     }
 
-    /// Connects with the member's stored credential, as the operator does.
+    pub fn charts_of(&self, owner: &ObjectId) -> ChartStorage {
+        ChartStorage::on(&self.hub, &self.config, owner, Rights::Read)
+    }
+
+    /// With the member's stored credential, as the operator does.
+    pub async fn connect(&self, record: &MemberRecord) -> Result<Connection, String> {
+        connect_once(&self.hub, &self.config, record).await
+    }
+
     pub async fn member(&self, record: &MemberRecord) -> Result<MemberView<'_>, String> {
-        let (connection, template) =
-            (connect_once(&self.hub, &self.config, record).await?, record.facts().namespace_template);
+        let (connection, template) = (self.connect(record).await?, record.facts().namespace_template);
         Ok(MemberView { inspector: self, connection, discovery: Discovery::default(), template })
     }
 }
@@ -137,10 +147,10 @@ impl MemberView<'_> {
         let (mut changes, mut lookups) = (Vec::new(), Lookups::default());
         let rescoped = self.discovery.fit_scope(&self.connection, &mut lookups, object, &order).await;
         let order = &rescoped.map_err(|error| error.to_string())?.unwrap_or(order);
-        for wanted in order.apply.iter() {
+        for wanted in order.apply.iter().filter(|resource| resource.hook().is_none()) {
             changes.extend(match self.preview_apply(owner, order, wanted, &mut lookups).await {
                 Ok(change) => change,
-                Err(error) => Some(refused(&wanted.id, &error)?),
+                Err(error) => Some(refused(wanted, &error)?),
             });
         }
         let on_member = |id: &ResourceId| self.template.as_ref().map_or_else(|| id.clone(), |template| template.id(id));
@@ -154,7 +164,8 @@ impl MemberView<'_> {
             };
             let Some(live) = live.map_err(|error| unchecked(id, &error))? else { continue };
             let (disposal, heir) = (disposal.sparing(id, spared.iter()), heir(&order.sources.id(id)));
-            let step = removal_step(owner, &order.policy.deletion, &Observed::new(&live), disposal, heir);
+            let live = Observed::new(&live);
+            let step = removal_step(owner, &order.policy.deletion, &live, disposal.sparing_hook(&live, order), heir);
             spared.extend((!matches!(step, RemovalStep::Delete(_) | RemovalStep::Wait(_))).then(|| id.clone()));
             changes.extend(match step {
                 RemovalStep::Delete(_) => Some(Change::Delete(id.clone())),
@@ -163,6 +174,7 @@ impl MemberView<'_> {
                 RemovalStep::Forget | RemovalStep::Wait(_) => None,
             });
         }
+        changes.extend(hooks_to_run(order, &changes));
         changes.sort();
         Ok(changes)
     }
@@ -245,7 +257,47 @@ fn unchecked(id: &ResourceId, error: &ApiError) -> String {
 }
 
 /// A refusal is a finding. Any other error leaves the member unchecked.
-fn refused(id: &ResourceId, error: &ApiError) -> Result<Change, String> {
-    let lasting = error.refusal(id).filter(|failure| failure.reason.class() != Class::Transient);
-    lasting.map(Change::Fail).ok_or_else(|| unchecked(id, error))
+fn refused(wanted: &Resource, error: &ApiError) -> Result<Change, String> {
+    let failure = error.about_wanted(wanted).failure_mut().clone();
+    match error {
+        ApiError::Refused(_) if failure.reason.class() != Class::Transient => Ok(Change::Fail(failure)),
+        ApiError::Refused(_) => Err(failure.to_string()),
+        _ => Err(error.to_string()),
+    }
+}
+
+/// `changes` are those of the other resources.
+fn hooks_to_run(order: &Order, changes: &[Change]) -> Vec<Change> {
+    let is_new = |id: &ResourceId| {
+        [Change::Create, Change::CreateUnchecked].iter().any(|new| changes.contains(&new(id.clone())))
+    };
+    let arriving = Release::all(&order.apply).into_iter().filter_map(|release| {
+        let record = order.runs().iter().find(|run| run.name == release.name);
+        let (is_new, is_done) =
+            (release.resources.iter().all(|one| is_new(&one.id)), |run: &ReleaseRun| run.phase == HookPhase::Done);
+        let occasion = match record.filter(|run| release.is_brought_by(run)) {
+            Some(run) if is_done(run) || run.failed.is_some() => return None,
+            Some(run) => run.occasion,
+            None => Release::occasion_after(record, order).unwrap_or(if is_new {
+                Occasion::Install
+            } else {
+                Occasion::Upgrade
+            }),
+        };
+        Some((release, occasion))
+    });
+    let is_deleted =
+        |release: &Release<'_>| release.resources.iter().any(|one| changes.contains(&Change::Delete(one.id.clone())));
+    let leaving =
+        Release::all(order.departing()).into_iter().filter(is_deleted).map(|release| (release, Occasion::Delete));
+    let mut found = Vec::new();
+    for (release, occasion) in arriving.chain(leaving) {
+        for (resource, phase) in
+            release.hooks().flat_map(|resource| [(resource, HookPhase::Pre), (resource, HookPhase::Post)])
+        {
+            let runs = resource.hook().is_some_and(|hook| hook.runs_on(phase, occasion));
+            found.extend(runs.then(|| Change::RunHook(resource.id.clone(), hook::event(phase, occasion))));
+        }
+    }
+    found
 }

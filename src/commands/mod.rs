@@ -14,6 +14,7 @@ pub mod run;
 pub mod sandbox;
 pub mod status;
 pub mod strays;
+mod supplies;
 pub mod uninstall;
 pub mod wait;
 pub mod why;

@@ -3,11 +3,16 @@
 use std::io::{Write, stdout};
 
 use anyhow::{anyhow, ensure};
-use fleetsync_model::{hub::MemberRecord, identity::ClusterName};
+use fleetsync_model::{
+    hub::MemberRecord,
+    identity::ClusterName,
+    plan::{Life, Planner, Situation},
+};
+use k8s_openapi::jiff::Timestamp;
 
-use super::hub::fleet;
+use super::{hub::fleet, supplies::Supplier};
 use crate::{
-    files::{Documents, Inputs, offline_plan, to_yaml},
+    files::{Documents, Inputs, to_yaml},
     output,
 };
 
@@ -24,7 +29,7 @@ pub struct Options {
     namespace: String,
 }
 
-pub fn run(options: &Options) -> anyhow::Result<()> {
+pub async fn run(options: &Options) -> anyhow::Result<()> {
     let documents = Documents::read(&options.inputs, &options.namespace)?;
     ensure!(!documents.objects.is_empty(), "there is no FederatedObject or ClusterFederatedObject in the files");
     let fleet = fleet(&documents.members, MemberRecord::facts);
@@ -35,6 +40,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         "the files hold no MemberCluster{named}; add one with -f, such as the output of `kubectl get members -o yaml`"
     );
 
+    let supplier = Supplier { inspector: None, files: &documents.others, members: &documents.members };
     // Nothing is printed unless everything renders, so a pipe never gets half of it.
     let mut text = String::new();
     for object in &documents.objects {
@@ -44,7 +50,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         if spec.select.iter().any(|entry| entry.name.is_none() || entry.with_dependencies) {
             eprintln!("{} selects only from the files here; `fleetsync diff` reads the hub too", object.id);
         }
-        let plan = offline_plan(object, spec, &selected, &fleet);
+        let situation = Situation { fleet: &fleet, life: Life::Living, stored: &object.status, now: Timestamp::now() };
+        let plan = supplier.plan(object, Planner::new(&object.id, spec.clone(), Ok(&selected)), situation).await?;
         output::warn_of(&object.id, &plan);
         if let Some(failure) = plan.defect() {
             return Err(anyhow!("{}: {failure}", object.id));

@@ -4,7 +4,7 @@ use anyhow::Context;
 use fleetsync_actors::Observer;
 use tokio::net::TcpListener;
 
-use crate::{http, hub_access::HubAccess, logging, settings, signals, ui};
+use crate::{helm::HelmProgram, http, hub_access::HubAccess, logging, settings, signals, ui};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -38,6 +38,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             }
             Err(error) => tracing::warn!(%address, %error, "cannot serve the web page; choose another http.ui_address"),
         }
-        Ok(fleetsync_actors::run(config, hub, observer, stop).await?)
+        let helm = HelmProgram::pool(&config.charts);
+        Ok(fleetsync_actors::run(config, hub, helm, observer, stop).await?)
     })
 }

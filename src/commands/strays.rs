@@ -10,7 +10,7 @@ use fleetsync_model::{
 };
 use futures::{StreamExt, stream};
 
-use super::{forecast::MEMBERS_AT_ONCE, hub::Scope, operator::Identity};
+use super::{hub::Scope, operator::Identity, supplies::MEMBERS_AT_ONCE};
 use crate::output::{Output, table};
 
 #[derive(clap::Args)]

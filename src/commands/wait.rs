@@ -15,6 +15,7 @@ use fleetsync_model::{
     hub::{HubObject, MemberRecord},
     identity::ObjectKind,
     select::{Selected, SelectionState, selection_state},
+    value_source::SourceId,
 };
 use tokio::sync::OnceCell;
 
@@ -87,7 +88,7 @@ impl Standing {
         (object.id.to_string(), standing)
     }
 
-    /// An edit of a selected resource leaves the object's generation as it is, so its status may speak of the past.
+    /// An edit of a selected resource, or of a source of values, leaves the object's generation as it is, so its status may speak of the past.
     async fn checked(object: &HubObject, inspector: &LazyInspector<'_>) -> (String, Self) {
         let (name, mut standing) = Self::of_object(object);
         // These are found before there is a revision to record.
@@ -95,6 +96,18 @@ impl Standing {
             .iter()
             .any(|reason| reason.to_string() == standing.ready.reason);
         let has_verdict = standing.ready.is_true() || (standing.blocker.is_some() && !is_about_the_spec);
+        match if has_verdict { changed_source(object, inspector).await } else { Ok(None) } {
+            Ok(None) => {}
+            Ok(Some(id)) => {
+                (standing.ready, standing.blocker) =
+                    (Readiness::not_observed(&format!("the latest change to {id}")), None);
+                return (name, standing);
+            }
+            Err(why) => {
+                standing.caveat += &format!(", by its status; its values could not be checked: {why}");
+                standing.is_unchecked = true;
+            }
+        }
         // Nor does the generation change when `kubectl apply` only adds a null to an override.
         let can_change = |spec: &&Arc<FederatedSpec>| !spec.select.is_empty() || !spec.overrides.is_empty();
         let Some(spec) = object.spec.as_ref().ok().filter(|spec| has_verdict && can_change(spec)) else {
@@ -152,7 +165,15 @@ impl Standing {
     }
 }
 
-/// Only an object that selects needs one.
+async fn changed_source(object: &HubObject, inspector: &LazyInspector<'_>) -> Result<Option<SourceId>, String> {
+    if object.status.sources.is_empty() {
+        return Ok(None);
+    }
+    let known = object.status.sources.iter().map(|source| (source.into(), source.resource_version.clone()));
+    inspector.get().await?.hub_resources.first_outdated(known).await.map_err(|error| error.to_string())
+}
+
+/// Only an object that selects, or has sources, needs one.
 struct LazyInspector<'a> {
     hub: &'a Hub,
     identity: &'a Identity,

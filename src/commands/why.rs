@@ -16,6 +16,7 @@ use super::{
     forecast::{Proposal, listings, planner},
     hub::Scope,
     operator::Identity,
+    supplies::Supplier,
 };
 
 #[derive(clap::Args)]
@@ -40,12 +41,14 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     }
     let member = hub.member(&options.cluster).await?;
     let inspector = hub.inspector(&options.identity).await?;
-    let (mut planner, fleet) = (
-        planner(&inspector, &object, &object.status).await?,
-        hub.fleet(&hub.members().await?, &inspector.config).await?,
-    );
+    let planner = planner(&inspector, &object, &object.status).await?;
+    let fleet = hub.fleet(&hub.members().await?, &inspector.config).await?;
     let life = if object.is_deleting() { Life::Deleting } else { Life::Living };
-    let plan = planner.plan(Situation { fleet: &fleet, life, stored: &object.status, now: Timestamp::now() });
+    let situation = Situation { fleet: &fleet, life, stored: &object.status, now: Timestamp::now() };
+    // Charts are rendered for this member alone.
+    let supplier =
+        Supplier { inspector: Some(&inspector), files: &inspector.stand_ins, members: std::slice::from_ref(&member) };
+    let plan = supplier.plan(&object, planner, situation).await?;
     explain(options, &object, &member, &plan)?;
 
     // The status is capped, so the member is asked for the rest.

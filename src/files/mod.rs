@@ -21,7 +21,7 @@ use fleetsync_model::{
     select::{Selected, StandIns},
 };
 use k8s_openapi::jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub use inputs::Inputs;
 pub use text::read_text;
@@ -94,10 +94,44 @@ impl Documents {
 }
 
 fn for_each_resource(inputs: &Inputs, mut take: impl FnMut(&Node, Value) -> Result<(), Mistake>) -> anyhow::Result<()> {
-    inputs.for_each(|name, text| {
-        tree::parse(text, |document| visit(&document, None, &mut take))
-            .map_err(|Mistake { line, problem }| anyhow!("{name}:{line}: {}", one_line(&problem, 1024)))
-    })
+    inputs.for_each(|name, text| parse(name, text, |document| visit(&document, None, &mut take)))
+}
+
+fn parse(name: &str, text: &str, take: impl FnMut(Node) -> Result<(), Mistake>) -> anyhow::Result<()> {
+    tree::parse(text, take).map_err(|Mistake { line, problem }| anyhow!("{name}:{line}: {}", one_line(&problem, 1024)))
+}
+
+/// The resources in one file, unchecked.
+pub fn manifests(name: &str, content: &[u8]) -> anyhow::Result<Vec<Value>> {
+    let (text, mut all) = (text::read_from(content, name, MAX_MEBIBYTES)?, Vec::new());
+    let mut take = |_: &Node, manifest| {
+        all.push(manifest);
+        Ok(())
+    };
+    parse(name, &text, |document| visit(&document, None, &mut take)).map(|()| all)
+}
+
+fn one_map(text: &str) -> Result<Map<String, Value>, Mistake> {
+    let mut found = None;
+    tree::parse(text, |document| match (document.to_value(), &found) {
+        (Value::Object(fields), None) => {
+            found = Some(fields);
+            Ok(())
+        }
+        _ => Err(document.blame("the file must hold one map, and no more")),
+    })?;
+    Ok(found.unwrap_or_default())
+}
+
+/// A file that holds one map, or nothing.
+pub fn fields(name: &str, text: &str) -> anyhow::Result<Map<String, Value>> {
+    one_map(text).map_err(|Mistake { line, problem }| anyhow!("{name}:{line}: {}", one_line(&problem, 1024)))
+}
+
+/// The same for chart values. They may be a Secret's, so no error quotes them.
+pub fn values(name: &str, content: &[u8]) -> anyhow::Result<Value> {
+    let fields = one_map(&text::read_from(content, name, MAX_MEBIBYTES)?);
+    fields.map(Value::Object).map_err(|Mistake { line, .. }| anyhow!("{name} is not one YAML map: correct line {line}"))
 }
 
 /// `implied` is the `apiVersion` and the kind that a typed list, such as a `ConfigMapList`, gives its items.

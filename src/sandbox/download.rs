@@ -1,4 +1,4 @@
-//! Downloads the upstream releases of Kubernetes and etcd, and checks their checksums.
+//! Downloads the upstream releases of Kubernetes, etcd and Helm, and checks their checksums.
 
 use std::{
     env,
@@ -11,13 +11,10 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use sha2::{Digest, Sha256};
-use ureq::{
-    Agent,
-    tls::{RootCerts, TlsConfig},
-};
+use ureq::{Agent, tls::RootCerts};
 
-use super::programs::KUBERNETES_VERSION;
-
+pub const KUBERNETES_VERSION: &str = "1.34.3";
+pub const HELM_VERSION: &str = "4.2.0";
 const ETCD_VERSION: &str = "3.6.5";
 const MAX_BYTES: u64 = 512 << 20;
 
@@ -31,21 +28,29 @@ fn source(variable: &str, upstream: &str) -> String {
         .to_owned()
 }
 
-pub fn install(bin: &Path) -> anyhow::Result<()> {
-    let arch = match (env::consts::OS, env::consts::ARCH) {
-        ("linux", "x86_64") => "amd64",
-        ("linux", "aarch64") => "arm64",
+fn architecture() -> anyhow::Result<&'static str> {
+    match (env::consts::OS, env::consts::ARCH) {
+        ("linux", "x86_64") => Ok("amd64"),
+        ("linux", "aarch64") => Ok("arm64"),
         (os, arch) => bail!("there is no release of kube-apiserver for {os} on {arch}"),
-    };
-    #[allow(deprecated, reason = "kube links ring already; a second provider would double the build")]
-    let provider = rustls::crypto::ring::default_provider();
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(provider.into());
-    let patience = Some(Duration::from_secs(30));
-    let config =
-        Agent::config_builder().tls_config(tls.build()).timeout_connect(patience).timeout_recv_response(patience);
-    let agent = config.timeout_global(Some(Duration::from_secs(1800))).build().new_agent();
+    }
+}
+
+fn agent() -> Agent {
+    let (tls, patience) = (crate::tls::client(RootCerts::PlatformVerifier), Some(Duration::from_secs(30)));
+    let config = Agent::config_builder().tls_config(tls).timeout_connect(patience).timeout_recv_response(patience);
+    config.timeout_global(Some(Duration::from_secs(1800))).build().new_agent()
+}
+
+pub fn install_helm(bin: &Path) -> anyhow::Result<()> {
+    fs::create_dir_all(bin)?;
+    let name = format!("helm-v{HELM_VERSION}-linux-{}.tar.gz", architecture()?);
+    let folder = source("FLEETSYNC_HELM_MIRROR", "https://get.helm.sh");
+    unpack(fetch(&agent(), &folder, &name, &format!("{name}.sha256sum"), bin)?, "helm", bin)
+}
+
+pub fn install(bin: &Path) -> anyhow::Result<()> {
+    let (arch, agent) = (architecture()?, agent());
     fs::create_dir_all(bin)?;
 
     let kubernetes = source("FLEETSYNC_KUBERNETES_MIRROR", "https://dl.k8s.io/release");
@@ -57,14 +62,17 @@ pub fn install(bin: &Path) -> anyhow::Result<()> {
 
     let etcd = source("FLEETSYNC_ETCD_MIRROR", "https://github.com/etcd-io/etcd/releases/download");
     let name = format!("etcd-v{ETCD_VERSION}-linux-{arch}.tar.gz");
-    let archive = fetch(&agent, &format!("{etcd}/v{ETCD_VERSION}"), &name, "SHA256SUMS", bin)?;
+    unpack(fetch(&agent, &format!("{etcd}/v{ETCD_VERSION}"), &name, "SHA256SUMS", bin)?, "etcd", bin)
+}
+
+fn unpack(archive: File, program: &str, bin: &Path) -> anyhow::Result<()> {
     for entry in tar::Archive::new(flate2::read::GzDecoder::new(archive)).entries()? {
         let entry = entry?;
-        if entry.header().entry_type().is_file() && entry.path()?.ends_with("etcd") {
-            return Ok(write_program(&mut entry.take(MAX_BYTES), &bin.join("etcd"))?);
+        if entry.header().entry_type().is_file() && entry.path()?.ends_with(program) {
+            return Ok(write_program(&mut entry.take(MAX_BYTES), &bin.join(program))?);
         }
     }
-    bail!("{name} holds no etcd")
+    bail!("the archive holds no {program}")
 }
 
 fn write_program(content: &mut impl Read, path: &Path) -> io::Result<()> {

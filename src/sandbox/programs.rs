@@ -11,9 +11,8 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 
-use super::download;
+use super::download::{self, HELM_VERSION, KUBERNETES_VERSION};
 
-pub const KUBERNETES_VERSION: &str = "1.34.3";
 const FOLDER_VARIABLE: &str = "FLEETSYNC_KUBE_BIN";
 /// Written last, so that an interrupted install is never used.
 const COMPLETE: &str = "complete";
@@ -64,57 +63,82 @@ impl Programs {
     }
 
     fn from_cache(path: &[PathBuf]) -> anyhow::Result<Self> {
+        let packages = ["kubernetes-server", "kubernetes-client"].map(|name| format!("{name}={KUBERNETES_VERSION}"));
+        let packages = packages.into_iter().chain(["etcd".into()]).collect();
+        let tool = Tool { name: "Kubernetes", version: KUBERNETES_VERSION, packages, download: download::install };
+        tool.cached(path, Self::within)
+    }
+
+    /// Only charts need it, so it is apart from the others.
+    pub fn find_or_install_helm() -> anyhow::Result<PathBuf> {
+        let path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+        let within = |folders: &[PathBuf]| find("helm", folders).context("helm was not found");
+        let packages = vec![format!("kubernetes-helm={HELM_VERSION}")];
+        let tool = Tool { name: "Helm", version: HELM_VERSION, packages, download: download::install_helm };
+        within(&[Vec::from_iter(variable(FOLDER_VARIABLE)), path.clone()].concat())
+            .or_else(|_| tool.cached(&path, within))
+    }
+}
+
+/// Programs that are installed together.
+struct Tool {
+    name: &'static str,
+    version: &'static str,
+    /// Those of conda-forge.
+    packages: Vec<String>,
+    download: fn(&Path) -> anyhow::Result<()>,
+}
+
+impl Tool {
+    fn cached<T>(&self, path: &[PathBuf], within: impl Fn(&[PathBuf]) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let Self { name, version, .. } = self;
         let cache = variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-        let cache =
-            cache.context("there is no home folder to install Kubernetes into; set XDG_CACHE_HOME")?.join("fleetsync");
+        let cache = cache
+            .with_context(|| format!("there is no home folder to install {name} into; set XDG_CACHE_HOME"))?
+            .join("fleetsync");
         let lock = fs::create_dir_all(&cache).and_then(|()| File::create(cache.join("install.lock")));
         let lock =
             lock.with_context(|| format!("cannot write to {}; set XDG_CACHE_HOME to another folder", cache.display()))?;
         lock.lock()?;
 
-        let prefix = cache.join(format!("kubernetes-{KUBERNETES_VERSION}"));
+        let prefix = cache.join(format!("{}-{version}", name.to_lowercase()));
         let bin = [prefix.join("bin")];
         if prefix.join(COMPLETE).exists()
-            && let Ok(programs) = Self::within(&bin)
+            && let Ok(programs) = within(&bin)
         {
             return Ok(programs);
         }
-        eprintln!("Installing Kubernetes {KUBERNETES_VERSION} into {}", prefix.display());
+        eprintln!("Installing {name} {version} into {}", prefix.display());
         let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(|tool| find(tool, path));
         let installed = conda.is_some_and(|conda| {
-            install_with(&conda, &prefix)
-                .inspect_err(|error| eprintln!("{error:#}; trying the upstream releases"))
-                .is_ok()
+            let installed = self.install_with(&conda, &prefix).and_then(|()| within(&bin));
+            installed.inspect_err(|error| eprintln!("{error:#}; trying the upstream releases")).is_ok()
         });
         if !installed {
             clear(&prefix)?;
-            download::install(&bin[0]).with_context(|| {
-                format!("cannot install Kubernetes; put its programs in a folder and name it in {FOLDER_VARIABLE}")
+            (self.download)(&bin[0]).with_context(|| {
+                format!("cannot install {name}; put its programs in a folder and name it in {FOLDER_VARIABLE}")
             })?;
         }
         fs::write(prefix.join(COMPLETE), "")?;
-        Self::within(&bin)
+        within(&bin)
+    }
+
+    fn install_with(&self, conda: &Path, prefix: &Path) -> anyhow::Result<()> {
+        clear(prefix)?;
+        let status = Command::new(conda)
+            .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
+            .arg(prefix)
+            .args(&self.packages)
+            .stdin(Stdio::null())
+            .stdout(stderr())
+            .status()
+            .with_context(|| format!("cannot run {}", conda.display()))?;
+        ensure!(status.success(), "{} failed", conda.display());
+        Ok(())
     }
 }
 
 fn clear(prefix: &Path) -> std::io::Result<()> {
     if prefix.exists() { fs::remove_dir_all(prefix) } else { Ok(()) }
-}
-
-fn install_with(conda: &Path, prefix: &Path) -> anyhow::Result<()> {
-    clear(prefix)?;
-    let status = Command::new(conda)
-        .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
-        .arg(prefix)
-        .args([
-            format!("kubernetes-server={KUBERNETES_VERSION}"),
-            format!("kubernetes-client={KUBERNETES_VERSION}"),
-            "etcd".into(),
-        ])
-        .stdin(Stdio::null())
-        .stdout(stderr())
-        .status()
-        .with_context(|| format!("cannot run {}", conda.display()))?;
-    ensure!(status.success(), "{} failed", conda.display());
-    Programs::within(&[prefix.join("bin")]).map(drop)
 }

@@ -94,7 +94,8 @@ impl InProcess {
         std::thread::spawn(move || {
             actix::System::new().block_on(async {
                 tell.send(actix::Arbiter::current()).unwrap();
-                fleetsync_actors::run(config, hub, shared, async { drop(stopped.await) }).await.unwrap()
+                let helm = fleetsync::HelmProgram::pool(&config.charts);
+                fleetsync_actors::run(config, hub, helm, shared, async { drop(stopped.await) }).await.unwrap()
             })
         });
         Self { observer, main_thread: main_thread.await.unwrap(), _stop }

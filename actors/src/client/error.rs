@@ -8,6 +8,7 @@ use fleetsync_model::{
     member::ReconcileError,
     object::WriteError,
     refusal,
+    render::Resource,
 };
 use http_body_util::BodyExt;
 use kube::core::Status;
@@ -77,6 +78,15 @@ impl ApiError {
             Self::Malformed => ReconcileError::Resource(Failure::of(id, Reason::MemberError, self.to_string())),
             _ => ReconcileError::Pass(Failure::of(id, Reason::MemberError, self.to_string())),
         }
+    }
+
+    /// The same for the apply of `wanted`.
+    pub fn about_wanted(&self, wanted: &Resource) -> ReconcileError {
+        let mut error = self.about(&wanted.id, Reason::ApplyRejected);
+        if let (Self::Refused(status), true) = (self, wanted.may_hold_secrets()) {
+            *error.failure_mut() = refusal::explain_without_values(&wanted.id, status, Reason::ApplyRejected);
+        }
+        error
     }
 
     /// The same as a failure, if the server has refused.

@@ -16,7 +16,7 @@ mod transport;
 pub mod watch;
 
 use std::{
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -49,6 +49,14 @@ const LONGEST_ADMISSION: Duration = Duration::from_secs(34);
 #[derive(Clone)]
 pub struct Connection(Arc<Inner>);
 
+pub struct WeakConnection(Weak<Inner>);
+
+impl WeakConnection {
+    pub fn upgrade(&self) -> Option<Connection> {
+        self.0.upgrade().map(Connection)
+    }
+}
+
 struct Inner {
     pool: Mutex<Pool>,
     /// Sockets are driven here, so that a caller whose thread is stuck holds up no other caller.
@@ -74,6 +82,10 @@ impl Connection {
             meters,
             fence,
         })))
+    }
+
+    pub fn downgrade(&self) -> WeakConnection {
+        WeakConnection(Arc::downgrade(&self.0))
     }
 
     /// Another connection to the same server, with limits of its own, behind a fence within this one's.

@@ -54,7 +54,7 @@ impl Subject<'_> {
     }
 
     pub fn refused(&self, error: &ApiError) -> ReconcileError {
-        error.about(self.id(), Reason::ApplyRejected)
+        error.about_wanted(self.wanted.resource)
     }
 
     pub fn fails(&self, reason: Reason, message: impl AsRef<str>) -> ReconcileError {
@@ -75,7 +75,7 @@ impl Pass {
         let wanted = Wanted::new(Owner { hub: &hub, object: &object }, &order, resource);
         let subject = Subject { kind: self.kind_for(resource).await?, wanted, behind };
         if let Some(live) = self.outcome.memory.take_awaiting_permit(id, Attempt::Apply(resource.digest)) {
-            self.delete_for_replacement(&subject, live).await?;
+            self.delete_wanted(resource, &subject.kind, live).await?;
         }
         let mut next = match self.cached(&subject.kind, id) {
             // The cache holds only what has our label, and a comparison is for the rest too.
@@ -106,6 +106,9 @@ impl Pass {
         match (action, live) {
             (Action::Apply, live) => self.deliver(subject, live.as_ref()).await,
             (Action::Repair, live) => self.repair(subject, live).await,
+            (Action::Replace, Some(live)) => {
+                self.delete_wanted(subject.wanted.resource, &subject.kind, live.seen).await.map(|()| Next::Read)
+            }
             (Action::InSync, Some(live)) => self.in_place(subject, &live.seen),
             (Action::DryRun, Some(live)) => Ok(Next::DecideOn(Some(self.with_dry_run(subject, live).await?))),
             (Action::Join, Some(Live { seen, whole: Some(whole), .. })) => self.join(subject, &seen, &whole).await,

@@ -3,6 +3,7 @@
 use fleetsync_model::{
     api::Mode,
     failure::{Failure, Reason},
+    kinds,
     member::{ReconcileError, Reconciled},
     observation::CopyStatus,
     render::Resource,
@@ -50,7 +51,13 @@ impl Pass {
             }
         };
         let report = &mut self.outcome.report;
-        reading.feedback.into_iter().for_each(|(name, value)| _ = report.feedback.entry(name).or_insert(value));
+        // The status of a custom resource may repeat its spec.
+        let may_show = !wanted.may_hold_secrets() || kinds::is_built_in(&id.group);
+        reading
+            .feedback
+            .into_iter()
+            .filter(|_| may_show)
+            .for_each(|(name, value)| _ = report.feedback.entry(name).or_insert(value));
         // Under CreateOnly a copy is in place whatever it holds.
         let is_as_wanted = self.order.policy.apply.mode != Mode::CreateOnly
             || matches!(&cached, Lookup::Known(Some(seen)) if seen.marks.content == Some(wanted.digest));

@@ -166,6 +166,7 @@ impl ClusterActor {
 
     fn start_session(&mut self) {
         let Some(access) = &self.prober.access else { return };
+        self.services.propagation.connected(&self.name, &access.connection);
         self.session = Some(Rc::new(Session {
             connection: access.connection.clone(),
             cluster_id: self.health.learned.cluster_id.clone(),

@@ -3,8 +3,10 @@
 mod apply;
 mod cache;
 mod concurrency;
+mod connections;
 mod examine;
 mod health;
+mod hooks;
 mod informers;
 mod namespaces;
 mod pass;
@@ -14,6 +16,7 @@ mod propagation;
 mod recreate;
 mod registrar;
 mod remove;
+mod uninstall;
 mod work;
 
 use std::{cell::RefCell, rc::Rc, sync::Arc};
@@ -31,6 +34,7 @@ use parking_lot::Mutex;
 
 pub use cache::Lookup;
 pub use concurrency::ConcurrencyBudget;
+pub use connections::MemberConnections;
 pub use pass::{ATTEMPTS, Pass};
 pub use probe::connect_once;
 pub use propagation::{NativePropagation, Propagation, Sweep};

@@ -3,14 +3,16 @@
 use std::{cell::Cell, rc::Rc, sync::Arc};
 
 use fleetsync_model::{
+    api::Mode,
     collections::HashSet,
     copy::Observed,
     failure::Failure,
     fleet::Facts,
     identity::{ObjectId, ResourceId},
     marks::Owner,
-    member::{Attempt, Lane, Outcome, Reconciled, removal_waves},
+    member::{Attempt, Lane, Outcome, Reconciled, Release, Removable, Stand, removal_waves},
     order::{Order, OrderId, deletion_waits},
+    render::Resource,
 };
 use serde_json::Value;
 
@@ -48,6 +50,7 @@ pub struct Pass {
 
 impl Pass {
     pub async fn run(mut self, lane: Lane) -> Outcome {
+        self.outcome.report.releases = self.order.runs_to_keep();
         let Session { discovery, connection, .. } = &*self.session;
         match discovery.fit_scope(connection, &mut self.lookups, &self.object, &self.order).await {
             Ok(None) => {}
@@ -71,7 +74,7 @@ impl Pass {
     /// Asks for the watches that are missing. A kind that cannot be found is left for the pass itself to report.
     async fn is_any_list_due(&mut self) -> bool {
         let mut is_due = false;
-        for resource in self.order.clone().apply.iter() {
+        for resource in self.order.clone().apply.iter().filter(|resource| resource.hook().is_none()) {
             let Ok(kind) = self.kind_for(resource).await else { return false };
             if self.session.cache.borrow().is_starting(&kind) {
                 self.cluster.send(ClusterMessage::Watch(kind));
@@ -82,28 +85,42 @@ impl Pass {
     }
 
     async fn carry_out(&mut self) -> Result<(), Failure> {
-        let (order, services) = (self.order.clone(), self.services.clone());
-        let mut behind = None;
+        let (order, mut behind) = (self.order.clone(), None);
+        // An order that only reports runs no hook.
+        let with_hooks = order.releases.is_some() && order.policy.apply.mode != Mode::ReportDiff;
+        let releases = if with_hooks { Release::all(&order.apply) } else { Vec::new() };
+        let mut releases = Vec::from_iter(releases.into_iter().map(|release| (release, Stand::Unopened)));
         for wave in order.apply.chunk_by(|a, b| a.wave == b.wave) {
-            for resource in wave {
-                let attempt = Attempt::Apply(resource.digest);
-                if !self.outcome.refusal_stands(&resource.id, attempt, clock::instant()) {
-                    let result = services.propagation.apply(self, resource, behind.as_ref()).await;
-                    let result = self.examine(resource, result).await;
-                    self.note((&resource.id, attempt), result)?;
+            for resource in wave.iter().filter(|resource| resource.hook().is_none()) {
+                if releases.is_empty()
+                    || Box::pin(self.hooks_let_through(resource, &mut releases, behind.as_ref())).await?
+                {
+                    self.apply_one(resource, behind.as_ref()).await?;
                 }
             }
             behind = self.outcome.report.failures.iter().find_map(|failure| failure.resource.clone());
         }
-
-        self.remove_unwanted().await
+        if with_hooks {
+            return Box::pin(self.finish_with_hooks(releases)).await;
+        }
+        self.remove_unwanted(&Removable::All).await
     }
 
-    async fn remove_unwanted(&mut self) -> Result<(), Failure> {
+    async fn apply_one(&mut self, resource: &Resource, behind: Option<&ResourceId>) -> Result<(), Failure> {
+        let attempt = Attempt::Apply(resource.digest);
+        if self.outcome.refusal_stands(&resource.id, attempt, clock::instant()) {
+            return Ok(());
+        }
+        let result = self.services.clone().propagation.apply(self, resource, behind).await;
+        let result = self.examine(resource, result).await;
+        self.note((&resource.id, attempt), result)
+    }
+
+    pub(super) async fn remove_unwanted(&mut self, removable: &Removable) -> Result<(), Failure> {
         let (order, unapplied) = (self.order.clone(), self.outcome.report.failures.clone());
         let (mut removals, mut settling) = (Vec::new(), None);
         for (id, disposal) in &order.remove {
-            if self.outcome.memory.unwanted.gone.contains(id) {
+            if self.outcome.memory.unwanted.gone.contains(id) || !removable.contains(id) {
                 continue;
             }
             // It holds up no other removal, or a steady stream of them would never end.
@@ -129,7 +146,7 @@ impl Pass {
         Ok(())
     }
 
-    fn note(&mut self, attempt: (&ResourceId, Attempt), result: Reconciled) -> Result<(), Failure> {
+    pub(super) fn note(&mut self, attempt: (&ResourceId, Attempt), result: Reconciled) -> Result<(), Failure> {
         self.outcome.note(attempt, result, &self.services.config.retry, clock::now())
     }
 

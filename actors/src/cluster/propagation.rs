@@ -5,11 +5,16 @@ use std::{rc::Rc, sync::Arc};
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use async_trait::async_trait;
 use fleetsync_model::{
-    collections::HashSet, failure::Failure, identity::ResourceId, member::Reconciled, order::Disposal, render::Resource,
+    collections::HashSet,
+    failure::Failure,
+    identity::{ClusterName, ResourceId},
+    member::Reconciled,
+    order::Disposal,
+    render::Resource,
 };
 
-use super::{ClusterActor, ClusterServices, Pass, Session, TellSupervisor};
-use crate::{messages::ClusterMessage, supervision::Address};
+use super::{ClusterActor, ClusterServices, MemberConnections, Pass, Session, TellSupervisor};
+use crate::{client::Connection, messages::ClusterMessage, supervision::Address};
 
 #[async_trait(?Send)]
 pub trait Propagation: Send + Sync {
@@ -18,6 +23,9 @@ pub trait Propagation: Send + Sync {
 
     /// Succeeds once a read shows no copy of ours. With `wait`, a copy that exists is not deleted, and that is the failure.
     async fn remove(&self, pass: &mut Pass, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Reconciled;
+
+    /// The member has become ready.
+    fn connected(&self, _: &ClusterName, _: &Connection) {}
 
     /// For a dialect that looks for copies which no order accounts for: the groups and kinds to keep watching.
     fn swept_kinds(&self) -> Option<Vec<(String, String)>> {
@@ -28,10 +36,14 @@ pub trait Propagation: Send + Sync {
 }
 
 /// Server-side apply, with fleetsync's marks.
-pub struct NativePropagation;
+pub struct NativePropagation(pub Arc<MemberConnections>);
 
 #[async_trait(?Send)]
 impl Propagation for NativePropagation {
+    fn connected(&self, cluster: &ClusterName, connection: &Connection) {
+        self.0.insert(cluster, connection);
+    }
+
     async fn apply(&self, pass: &mut Pass, wanted: &Resource, behind: Option<&ResourceId>) -> Reconciled {
         pass.apply(wanted, behind).await
     }

@@ -7,10 +7,11 @@ use fleetsync_model::{
     failure::Reason,
     member::{Attempt, Reconciled},
     removal::delete_step,
+    render::Resource,
 };
 
 use super::{apply::Subject, pass::Pass};
-use crate::client::{ApiError, request::Request};
+use crate::client::{ApiError, discovery::Kind, request::Request};
 
 impl Pass {
     pub(super) async fn recreate(&mut self, subject: &Subject<'_>, live: &Rc<Observed>) -> Reconciled {
@@ -23,12 +24,12 @@ impl Pass {
             Err(error) => return Err(subject.refused(&error)),
             Ok(_) => return Ok(()),
         }
-        self.delete_for_replacement(subject, live.clone()).await
+        self.delete_wanted(subject.wanted.resource, &subject.kind, live.clone()).await
     }
 
-    pub(super) async fn delete_for_replacement(&mut self, subject: &Subject<'_>, live: Rc<Observed>) -> Reconciled {
-        let (attempt, step) =
-            (Attempt::Apply(subject.wanted.resource.digest), delete_step(&self.order.policy.deletion, &live));
+    /// Deletes the copy of a resource that the order still has: to make it again, or because it is a hook that has run.
+    pub(super) async fn delete_wanted(&mut self, wanted: &Resource, kind: &Kind, live: Rc<Observed>) -> Reconciled {
+        let (attempt, step) = (Attempt::Apply(wanted.digest), delete_step(&self.order.policy.deletion, &live));
         let permit = self.permit(&live, attempt, None, |_, _| step.clone()).await.map_err(|mut error| {
             // A pending removal would let the cluster count as applied.
             error.failure_mut().reason = Reason::Terminating;
@@ -36,11 +37,12 @@ impl Pass {
         });
         let Some(permit) = permit? else { return Ok(()) };
         self.session.cache.borrow_mut().evict(&live.id);
-        match self.call(self.removal_request(&subject.kind, &live.id, permit)).await {
+        match self.call(self.removal_request(kind, &live.id, permit)).await {
             Err(ApiError::PermitLapsed) => {}
+            Ok(_) if live.is_hook => tracing::info!(resource = %live.id, "deleted a hook"),
             Ok(_) => tracing::info!(resource = %live.id, "deleted, to be created again"),
             Err(error) if error.is_outdated() => {}
-            Err(error) => return Err(subject.refused(&error)),
+            Err(error) => return Err(error.about_wanted(wanted)),
         }
         Ok(())
     }

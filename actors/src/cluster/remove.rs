@@ -84,7 +84,10 @@ impl Pass {
                 known => known,
             };
             let Some(live) = live else { return Ok(()) };
-            let decide = |disposal, heir| removal_step(owner, &policy.deletion, &live, disposal, heir);
+            let order = self.order.clone();
+            let decide = |disposal: Disposal, heir| {
+                removal_step(owner, &policy.deletion, &live, disposal.sparing_hook(&live, &order), heir)
+            };
             let Some(permit) = self.permit(&live, attempt, wait.as_ref(), decide).await? else {
                 self.outcome.memory.unwanted.spared.insert(id.clone());
                 return Ok(());

@@ -1,4 +1,5 @@
 //! Reads what each object selects, if it could select something that is about to be removed or replaced.
+//! It also checks that the values which the removals were planned from are current.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -66,6 +67,14 @@ pub async fn read(hub: &Arc<HubResources>, store: &Mutex<Store>, objects: &[&Obj
             }
         };
         selected.into_iter().for_each(|id| found.selected_by.entry(id).or_default().push(candidate.id.clone()));
+    }
+    for &id in objects {
+        let Some(known) = store.lock().freshness.value_sources(id).cloned() else { continue };
+        let versions = known.values().flatten().map(|source| (source.id.clone(), source.resource_version.clone()));
+        let outdated = hub.first_outdated(versions).await.map_err(|error| format!("its values: {error}"));
+        let outdated =
+            outdated.map(|found| found.map(|source| format!("{source} has changed, which its watch has yet to show")));
+        found.errors.extend(outdated.unwrap_or_else(Some).map(|error| (id.clone(), error)));
     }
     found
 }

@@ -17,7 +17,7 @@ use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::OwnedSemaphorePermit;
 
-pub use native::NativePlanning;
+pub use native::{ChartServices, NativePlanning};
 pub use planning::{Host, Job, NewPlanning, Planning, State};
 pub use priority::StatusWritePriority;
 

@@ -1,10 +1,11 @@
-//! The hub's ordinary resources, for `select`.
+//! The hub's ordinary resources, for `select` and as sources of values.
 //!
 //! There is one watch for each kind in use, of metadata only, and it keeps nothing. It tells each
 //! object of a change that may concern it, and the object reads what it selects, with its own rights.
 
 mod reader;
 mod shared_watch;
+mod values;
 
 use std::{
     sync::{Arc, Weak},
@@ -17,6 +18,7 @@ use tokio::sync::OnceCell;
 
 pub use reader::{Reader, SelectError, Selection, Source};
 use shared_watch::{Listener, SharedWatch};
+pub use values::ValueFollower;
 
 use crate::{
     client::{
@@ -87,9 +89,8 @@ impl HubResources {
         Ok(known.insert(Survey { kinds, unknown_groups, made: clock::instant() }.into()).clone())
     }
 
-    /// An operator that is limited to some namespaces may not watch across them.
     fn feed(&self, kind: &Arc<Kind>, namespace: Option<&str>, listener: &Arc<Listener>) -> Arc<SharedWatch> {
-        let key = (kind.clone(), namespace.filter(|_| !self.config.hub.watch_namespaces.is_empty()).map(Into::into));
+        let key = (kind.clone(), namespace.map(Into::into));
         let mut feeds = self.feeds.lock();
         let feed = feeds.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let feed = SharedWatch::start(&self.hub.connection, kind, key.1.as_deref(), self.config.retry.clone());

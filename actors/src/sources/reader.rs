@@ -320,10 +320,9 @@ impl Reader {
         if let Some(answer) = self.answers.get(&query).filter(|_| is_current) {
             return Ok(answer.clone());
         }
-        let feed = self
-            .listener
-            .as_ref()
-            .map(|listener| self.hub_resources.feed(&query.kind, query.namespace.as_deref(), listener));
+        // An operator that is limited to some namespaces may not watch across them.
+        let within = query.namespace.as_deref().filter(|_| !self.hub_resources.config.hub.watch_namespaces.is_empty());
+        let feed = self.listener.as_ref().map(|listener| self.hub_resources.feed(&query.kind, within, listener));
         self.answers.remove(&query);
         self.feeds.extend(feed.clone().map(|feed| (query.clone(), feed)));
         self.listener.iter().for_each(|listener| listener.begin(&query));

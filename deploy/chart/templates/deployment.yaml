@@ -34,8 +34,10 @@ spec:
         image: {{ printf "%s:%s@%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) .Values.image.digest | trimSuffix "@" | quote }}
         imagePullPolicy: {{ .Values.image.pullPolicy }}
         args: [run, --config, /etc/fleetsync/fleetsync.toml]
+        env:
+        - {name: TMPDIR, value: /var/run/helm}
         {{- with .Values.env }}
-        env: {{- toYaml . | nindent 8 }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
         ports:
         - {name: metrics, containerPort: {{ dig "http" "address" ":8080" .Values.settings | splitList ":" | last -}} }
@@ -48,11 +50,14 @@ spec:
           capabilities: {drop: [ALL]}
         volumeMounts:
         - {name: settings, mountPath: /etc/fleetsync, readOnly: true}
+        - {name: helm, mountPath: /var/run/helm}
         {{- with .Values.volumeMounts }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
       volumes:
       - {name: settings, configMap: {name: {{ include "fleetsync.name" . }}{{ include "fleetsync.suffix" . }}-settings}}
+      # In memory, since what Helm reads and writes may hold Secrets.
+      - {name: helm, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
       {{- with .Values.volumes }}
       {{- toYaml . | nindent 6 }}
       {{- end }}

@@ -21,7 +21,7 @@
 
 {{- define "fleetsync.rules.select" -}}
 {{- range .Values.select.resources }}
-- {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [list, watch{{ if $.Values.select.statusBack }}, patch{{ end }}]}
+- {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, list, watch{{ if $.Values.select.statusBack }}, patch{{ end }}]}
 {{- if $.Values.select.statusBack }}
 - {apiGroups: {{ toJson .apiGroups }}, resources: [{{ range .resources }}"{{ . }}/status", {{ end }}], verbs: [patch]}
 {{- end }}
@@ -58,7 +58,15 @@
 {{- end }}
 
 {{- define "fleetsync.rules.revisions" -}}
-- {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
+- {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
+{{- end }}
+
+{{- define "fleetsync.rules.values" -}}
+- {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
+{{- if dig "tenancy" "enforce" false .Values.settings }}
+# A tenant's object reads them as its own account.
+- {apiGroups: [""], resources: [serviceaccounts], verbs: [impersonate]}
+{{- end }}
 {{- end }}
 
 {{- define "fleetsync.rules.secrets" -}}
@@ -85,6 +93,9 @@ kind: ServiceAccount
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-revisions" "namespace" .Release.Namespace "rules" (include "fleetsync.rules.revisions" .)) }}
 {{- range prepend .Values.rbac.secretNamespaces .Release.Namespace | uniq }}
 {{- include "fleetsync.grant" (dict "root" $ "suffix" "-secrets" "namespace" . "rules" (include "fleetsync.rules.secrets" .)) }}
+{{- end }}
+{{- range prepend .Values.rbac.valueNamespaces .Release.Namespace | uniq }}
+{{- include "fleetsync.grant" (dict "root" $ "suffix" "-values" "namespace" . "rules" (include "fleetsync.rules.values" $)) }}
 {{- end }}
 {{- if .Values.select.enabled }}
 {{- range .Values.hub.watchNamespaces | default (list "") }}

@@ -5,7 +5,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Apply, Dependency, FederatedStatus, Feedback, HealthRule, Placement, Rollout, Select, Selector, StatusBack, Target,
+    Apply, Chart, Dependency, FederatedStatus, Feedback, HealthRule, Placement, Rollout, Select, Selector, StatusBack,
+    Target, VariablesFrom, any_object_schema,
 };
 use crate::{interned::Interned, packed::Packed};
 
@@ -51,7 +52,10 @@ federated_kind!(
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.manifests) || has(self.select)", "message": "manifests is required, unless select is given"},
+    {
+        "rule": "has(self.manifests) || has(self.select) || has(self.charts)",
+        "message": "manifests is required, unless select is given, or charts",
+    },
 ]))]
 pub struct FederatedSpec {
     /// Whole resources of any kind; the hub need not know the kind. One that is dropped from this list is removed from the members.
@@ -60,6 +64,12 @@ pub struct FederatedSpec {
     /// Ordinary resources on the hub, which are followed as they change.
     #[schemars(length(min = 1, max = 100))]
     pub select: Vec<Select>,
+    /// Helm charts, which are rendered for each cluster. A manifest stands in for a chart's resource of the same name.
+    #[schemars(length(min = 1, max = 32))]
+    pub charts: Vec<Chart>,
+    /// Secrets and ConfigMaps on the hub, chosen by cluster, whose keys overrides and chart values can use.
+    #[schemars(length(max = 16))]
+    pub variables_from: Vec<VariablesFrom>,
     /// The clusters that get the resources. Give exactly one of `all`, `clusters` and `selector`.
     pub placement: Interned<Placement>,
     /// Per-cluster changes to the manifests, applied in order.
@@ -95,15 +105,15 @@ pub struct FederatedSpec {
     pub approvals: Vec<String>,
 }
 
-/// One change, for the clusters that `clusters` or `selector` picks; with neither, for all. In `jsonPatch` and `merge`, `${cluster.name}`, `${cluster.labels.KEY}` and `${cluster.values.KEY}` are expanded.
+/// One change, for the clusters that `clusters` or `selector` picks; with neither, for all. In it, `${cluster.name}`, `${cluster.labels.KEY}`, `${cluster.values.KEY}` and `${vars.AS.KEY}` are expanded.
 #[apply(omit_empty)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "!(has(self.clusters) && has(self.selector))", "message": "give clusters or selector, not both"},
     {
-        "rule": "(has(self.jsonPatch) ? 1 : 0) + (has(self.merge) ? 1 : 0) + (has(self.omit) ? 1 : 0) == 1",
-        "message": "give exactly one of jsonPatch, merge and omit",
+        "rule": "(has(self.jsonPatch) ? 1 : 0) + (has(self.merge) ? 1 : 0) + (has(self.omit) ? 1 : 0) + (has(self.rename) ? 1 : 0) + (has(self.values) ? 1 : 0) == 1",
+        "message": "give exactly one of jsonPatch, merge and omit, or else rename or values",
     },
 ]))]
 pub struct Override {
@@ -122,6 +132,15 @@ pub struct Override {
     pub merge: Option<Map<String, Value>>,
     /// Leaves the manifests out on these clusters.
     pub omit: Option<bool>,
+    /// The name that the target has on these clusters. References to it are not changed.
+    #[schemars(length(min = 1, max = 1024))]
+    pub rename: Option<String>,
+    /// The release that `values` are for. It may be left out if there is one chart.
+    #[schemars(length(min = 1, max = 53))]
+    pub chart: Option<String>,
+    /// Chart values, on top of the chart's `values`.
+    #[schemars(schema_with = "any_object_schema")]
+    pub values: Option<Map<String, Value>>,
 }
 
 #[apply(omit_empty)]
@@ -175,6 +194,8 @@ pub struct Deletion {
     /// Resources to delete although their kind is kept by default, or they were adopted. `keep` wins over this.
     #[schemars(length(max = 100))]
     pub also_delete: Vec<Target>,
+    /// Removes a release without its delete hooks. It can be set while a deletion waits for them.
+    pub skip_hooks: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -193,6 +214,11 @@ pub enum Propagation {
 }
 
 impl FederatedSpec {
+    /// Whether the names of its resources are known only once they are rendered for a cluster.
+    pub fn has_names_by_cluster(&self) -> bool {
+        !self.charts.is_empty() || self.overrides.iter().any(|rule| rule.rename.is_some())
+    }
+
     pub fn manifests(&self) -> impl ExactSizeIterator<Item = Value> {
         self.manifests.as_deref().unwrap_or_default().iter().map(Packed::unpack)
     }
@@ -220,10 +246,6 @@ fn manifests_schema(_: &mut SchemaGenerator) -> Schema {
             }],
         },
     })
-}
-
-pub(crate) fn any_object_schema(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 fn any_value_schema(_: &mut SchemaGenerator) -> Schema {

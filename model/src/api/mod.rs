@@ -17,6 +17,7 @@ macro_rules! omit_empty {
 }
 
 mod apply;
+mod chart;
 mod condition;
 mod federated;
 mod member;
@@ -30,6 +31,7 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 pub use apply::*;
+pub use chart::*;
 pub use condition::{Condition, Conditions};
 pub use federated::*;
 pub use member::*;

@@ -5,7 +5,9 @@ use macro_rules_attribute::apply;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, RolloutStatus, federated::is_default};
+use super::{
+    ChartStatus, Condition, HookPhase, Occasion, ReleaseRun, RolloutStatus, SourceStatus, federated::is_default,
+};
 use crate::{
     identity::{ClusterName, ResourceId},
     interned::{Interned, Text},
@@ -30,6 +32,10 @@ pub struct FederatedStatus {
     pub conditions: Interned<Vec<Condition>>,
     /// The progress of `spec.rollout`.
     pub rollout: Option<Box<RolloutStatus>>,
+    /// The charts that are kept on the hub for this object, the latest last.
+    pub charts: Interned<Vec<ChartStatus>>,
+    /// The Secrets and ConfigMaps that its values come from. An edit of one leaves the generation as it is.
+    pub sources: Interned<Vec<SourceStatus>>,
     /// Counts of clusters.
     pub summary: Option<Summary>,
     /// Every cluster that is selected or may still hold a copy.
@@ -107,6 +113,10 @@ pub struct ClusterStatus {
     pub feedback: Interned<BTreeMap<String, String>>,
     /// The Jobs that have been started here.
     pub jobs: Interned<Vec<JobRun>>,
+    /// The releases that have hooks, and how far those have got here.
+    pub releases: Interned<Vec<ReleaseRun>>,
+    /// Resources of the inventory that can be on no other cluster.
+    pub only: Interned<Vec<ResourceId>>,
     /// The cause of the state, unless all is well.
     pub reason: Option<Text>,
     /// The cause in words.
@@ -114,6 +124,13 @@ pub struct ClusterStatus {
 }
 
 impl ClusterStatus {
+    /// Whether some revision has been applied here in full, and `release` is not held up before its install.
+    pub fn has_got_past_install(&self, release: &str) -> bool {
+        let is_held =
+            |run: &ReleaseRun| run.name == release && (run.occasion, run.phase) == (Occasion::Install, HookPhase::Pre);
+        self.reached && self.revision.is_some() && !self.releases.iter().any(is_held)
+    }
+
     /// A cluster that may hold copies, and of which nothing else is known.
     pub fn reached(name: ClusterName) -> Self {
         Self {
@@ -127,6 +144,8 @@ impl ClusterStatus {
             replicas: None,
             feedback: Interned::default(),
             jobs: Interned::default(),
+            releases: Interned::default(),
+            only: Interned::default(),
             reason: None,
             message: None,
         }

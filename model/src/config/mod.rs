@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use parse::ConfigError;
 pub use shard::Shard;
-pub use values::{AccountName, ConfiguredId, LogFormat, LogLevel, Namespace, Span};
+pub use values::{AccountName, ConfiguredId, LogFormat, LogLevel, Namespace, RepositoryPrefix, Span};
 
 /// Declares a table in which every key has a default and an unknown key is an error.
 macro_rules! section {
@@ -48,6 +48,7 @@ section!(Config {
     http: Http = Http::default(),
     credential_providers: BTreeMap<String, CredentialProvider> = BTreeMap::new(),
     cluster_profiles: ClusterProfiles = ClusterProfiles::default(),
+    charts: Charts = Charts::default(),
     kubefed: KubeFed = KubeFed::default(),
     tenancy: Tenancy = Tenancy::default(),
     log: Log = Log::default(),
@@ -129,6 +130,14 @@ section!(ClusterProfiles {
     enabled: bool = false,
     namespace: Namespace = Namespace("fleetsync-system".into()),
     access_provider: String = "fleetsync".into(),
+});
+
+section!(Charts {
+    helm: String = "helm".into(),
+    timeout: Span = Span::seconds(60),
+    concurrency: NonZeroU32 = positive(2),
+    memory_mebibytes: NonZeroU32 = positive(512),
+    tenant_repositories: Vec<RepositoryPrefix> = Vec::new(),
 });
 
 section!(KubeFed {

@@ -51,6 +51,7 @@ impl Config {
         for (section, key, value, most) in [
             ("supervisor", &["arbiters"], self.supervisor.arbiters, MAX_ARBITERS),
             ("hub", &["concurrency"], self.hub.concurrency, MAX_CONCURRENCY),
+            ("charts", &["concurrency"], self.charts.concurrency, MAX_CONCURRENCY),
             ("members", &["concurrency"], self.members.concurrency, MAX_CONCURRENCY),
         ] {
             if value.get() > most {

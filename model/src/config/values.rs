@@ -94,3 +94,20 @@ pub enum LogFormat {
     Text,
     Json,
 }
+
+/// The start of the addresses that a tenant's charts may come from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RepositoryPrefix(pub String);
+
+impl TryFrom<String> for RepositoryPrefix {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let address = ["https://", "http://", "oci://"].iter().find_map(|scheme| text.strip_prefix(scheme));
+        let is_valid = address.is_some_and(|address| !address.is_empty() && !address.contains(['*', '@', '?', ' ']));
+        is_valid
+            .then_some(Self(text))
+            .ok_or("expected an address such as \"https://charts.example.com\", with no wildcard")
+    }
+}

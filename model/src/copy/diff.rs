@@ -22,6 +22,11 @@ pub struct Difference {
 }
 
 impl Difference {
+    pub fn hide_values(&mut self) {
+        let values = [&mut self.hub, &mut self.member].into_iter().flatten();
+        values.filter(|_| self.path != "/").for_each(|value| *value = MASK.into());
+    }
+
     pub fn missing(resource: &ResourceId) -> Self {
         Self {
             resource: resource.clone(),

@@ -21,16 +21,15 @@ pub use remedy::{Remedy, may_be_remedied};
 use crate::{
     api::{Adopt, Apply, JobOutcome, Mode},
     failure::{Failure, Reason, name_some},
+    hook::HOOK_OF,
     identity::{Digest, HubId, ResourceId, split_api_version},
     interned::{Interned, Text},
     marks::{
-        Marks, Owner, Ownership,
+        KEEP, Marks, Owner, Ownership,
         kubefed::{LabelOwner, MANAGED, label_owner},
     },
     render::{Resource, wave_of},
 };
-
-const KEEP: &str = "fleetsync.dev/keep";
 
 /// What decisions need of a live resource. The informer cache holds these, not whole objects.
 #[derive(Clone, Debug, PartialEq, Deref)]
@@ -55,6 +54,7 @@ pub struct CopyState {
     pub wave: i32,
     /// Someone on the member has asked that it never be deleted.
     pub pinned: bool,
+    pub is_hook: bool,
     /// Why it is not available, if it is not.
     pub unavailable: Option<Box<Failure>>,
     /// It is a workload that has no pod to run.
@@ -85,6 +85,7 @@ impl Observed {
             terminating: metadata["deletionTimestamp"].is_string().then(finalizers),
             applied: Digest::of(&fields::extract(live)),
             pinned: metadata["annotations"][KEEP] == "true",
+            is_hook: !metadata["annotations"][HOOK_OF].is_null(),
             wave: wave_of(live).unwrap_or(0),
             unavailable: availability::judge(&id, live).err().map(Box::new),
             is_idle: availability::is_idle(&id, live),
@@ -169,8 +170,9 @@ pub fn apply_step(
         Ownership::OtherHub(hub) => conflict(format!("it belongs to the hub with id {hub}: release it from that hub first")),
         Ownership::Unmarked => match policy.adopt {
             Adopt::Never | Adopt::KubeFed => conflict("it already exists and does not carry fleetsync's marks: set spec.apply.adopt, or omit it for this cluster".into()),
-            Adopt::IfNoDiff => ApplyStep::JoinIfSame,
-            Adopt::Always => ApplyStep::Join,
+            // What an earlier run of a hook has left always differs.
+            Adopt::IfNoDiff if wanted.hook().is_none() => ApplyStep::JoinIfSame,
+            Adopt::IfNoDiff | Adopt::Always => ApplyStep::Join,
         },
         Ownership::Sibling(first) | Ownership::Behind(first) if !same_content && policy.mode != Mode::CreateOnly => {
             conflict(format!("it belongs to {first}, which renders it differently: make the two agree, or drop it from one"))

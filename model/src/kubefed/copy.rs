@@ -191,6 +191,8 @@ pub fn resource(id: &ResourceId, base: &Value, overrides: &[Operation]) -> Resou
         .find(|operation| operation.path == "/apiVersion")
         .map_or(&base["apiVersion"], |operation| &operation.value);
     Resource {
+        origin: Default::default(),
+        definition_of: None,
         id: id.clone(),
         version: split_api_version(written.as_str().unwrap_or_default()).1.into(),
         body: base.into(),

@@ -22,8 +22,14 @@ pub(crate) const CONTENT: &str = "fleetsync.dev/content";
 /// Present on a resource that existed before fleetsync took it over.
 pub(crate) const ADOPTED: &str = "fleetsync.dev/adopted";
 
+/// On what is from a chart's `crds/`: the chart and the version that this content came with, as CHART@VERSION.
+pub(crate) const CHART: &str = "fleetsync.dev/chart";
+
+/// A user's own annotation: the copy is never deleted.
+pub const KEEP: &str = "fleetsync.dev/keep";
+
 fn is_mark(key: &str) -> bool {
-    [HUB_LABEL, OWNERS, COPY, CONTENT, ADOPTED].contains(&key)
+    [HUB_LABEL, OWNERS, COPY, CONTENT, ADOPTED, CHART].contains(&key)
 }
 
 /// Who acts: one federated object of one hub.
@@ -41,6 +47,7 @@ pub struct Marks {
     /// It has a digest, in a form that another release has written.
     pub has_unknown_digest: bool,
     pub adopted: bool,
+    pub chart: Option<Text>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -76,7 +83,22 @@ impl Marks {
             content: content.flatten(),
             has_unknown_digest: content == Some(None),
             adopted: !annotations[ADOPTED].is_null(),
+            chart: annotations[CHART].as_str().map(Into::into),
         }
+    }
+
+    /// Whether its content came with a later version of the same chart.
+    pub fn is_newer_than(&self, chart: &str) -> bool {
+        let parse = |mark: &str| {
+            let (name, version) = mark.split_once('@')?;
+            let numbers = version.trim_start_matches('v').split(['-', '+']).next()?.split('.');
+            Some((name.to_owned(), numbers.map(|number| number.parse().ok()).collect::<Option<Vec<u64>>>()?))
+        };
+        self.chart
+            .as_deref()
+            .and_then(parse)
+            .zip(parse(chart))
+            .is_some_and(|(live, wanted)| live.0 == wanted.0 && live.1 > wanted.1)
     }
 
     pub fn is_of(&self, hub: &HubId) -> bool {

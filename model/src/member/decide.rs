@@ -12,10 +12,11 @@ use crate::{
         overlay, patches, would_repair,
     },
     failure::{Failure, Reason},
-    marks::Owner,
+    hook::DeletePolicy,
+    marks::{self, Owner},
     order::{Disposal, Order},
     refusal,
-    render::Resource,
+    render::{Origin, Resource},
 };
 
 /// What is known of a resource on the member. The cache gives only `seen`; the rest is fetched when a decision needs it.
@@ -50,6 +51,8 @@ pub enum Action {
     Apply,
     /// Write content again that the member has lost.
     Repair,
+    /// Delete what an earlier run of this hook has left, and decide again.
+    Replace,
     /// Add our marks, and decide again.
     Join,
     /// The same, for a copy of another tool's that is to count as made by us.
@@ -106,8 +109,18 @@ impl<'a> Wanted<'a> {
         let policy = &self.order.policy.apply;
         let only_reports = policy.mode == Mode::ReportDiff;
         let body_needs_live = !self.ignored.is_empty() || !self.resource.hub_additions.is_empty();
+        let is_earlier_run = live.seen.marks.content != Some(self.resource.digest) && live.seen.terminating.is_none();
+        if is_earlier_run && self.may_delete_hook(&live.seen, DeletePolicy::BeforeCreation) {
+            return Ok(Action::Replace);
+        }
         Ok(match apply_step(self.owner, policy, self.resource, &live.seen, accepted) {
             ApplyStep::InSync => Action::InSync,
+            // An older schema would prune what has been stored under the newer.
+            ApplyStep::Update
+                if self.resource.definition_of.as_ref().is_some_and(|chart| live.seen.marks.is_newer_than(chart)) =>
+            {
+                Action::InSync
+            }
             ApplyStep::Blocked(failure) if !only_reports || failure.reason != Reason::Conflict => {
                 Action::Fail(failure, Vec::new())
             }
@@ -133,6 +146,10 @@ impl<'a> Wanted<'a> {
         })
     }
 
+    pub fn may_delete_hook(&self, live: &Observed, when: DeletePolicy) -> bool {
+        Disposal::may_delete_hook(self.owner, &self.order.policy, (self.resource, live), when)
+    }
+
     fn still_holds(&self, live: &Live) -> Result<bool, Action> {
         let whole = live.whole.as_ref().ok_or(Action::Read)?;
         Ok(match drift(self.resource, &self.ignored, whole) {
@@ -146,29 +163,31 @@ impl<'a> Wanted<'a> {
     /// What an apply would change. An error is what has to come first.
     pub fn differences(&self, live: &Live) -> Result<Vec<Difference>, Action> {
         let (id, whole) = (&self.resource.id, live.whole.as_ref().ok_or(Action::Read)?);
-        match live.dry_run.as_ref().ok_or(Action::DryRun)? {
-            Ok(applied) => Ok(differences(id, whole, applied)),
+        let mut found = match live.dry_run.as_ref().ok_or(Action::DryRun)? {
+            Ok(applied) => differences(id, whole, applied),
             Err(status) if refusal::is_about_immutable_fields(status) => {
-                Ok(differences(id, whole, &overlay(whole, &self.body(Some(live)))))
+                differences(id, whole, &overlay(whole, &self.body(Some(live))))
             }
-            Err(status) if refusal::is_stale(status) => Err(Action::Read),
-            Err(status) => Err(Action::Refused(status.clone())),
-        }
+            Err(status) if refusal::is_stale(status) => return Err(Action::Read),
+            Err(status) => return Err(Action::Refused(status.clone())),
+        };
+        found.iter_mut().filter(|_| self.resource.may_hold_secrets()).for_each(Difference::hide_values);
+        Ok(found)
     }
 
     /// What to send, with our marks. It can change only the version in `live`.
     pub fn body(&self, live: Option<&Live>) -> Value {
-        let Resource { id, digest, .. } = self.resource;
-        let body = ignore::body(self.resource, &self.ignored, live.and_then(|live| live.whole.as_deref()));
+        let Resource { id, digest, definition_of, .. } = self.resource;
+        let mut body = ignore::body(self.resource, &self.ignored, live.and_then(|live| live.whole.as_deref()));
+        definition_of.iter().for_each(|chart| body["metadata"]["annotations"][marks::CHART] = chart.as_str().into());
         patches::marked(self.owner, id, body, Some(*digest), live.map(|live| &*live.seen))
     }
 
     pub fn recourse(&self, status: &Status, live: Option<&Live>) -> Recourse {
         let may_recreate = |live: &Live| Disposal::may_recreate(&self.order.policy, self.resource, &live.seen);
+        let brings_namespace = self.owner.object.namespace.is_some() || self.resource.origin != Origin::Manifest;
         match live {
-            _ if refusal::is_missing_namespace(status) && self.owner.object.namespace.is_some() => {
-                Recourse::CreateNamespace
-            }
+            _ if refusal::is_missing_namespace(status) && brings_namespace => Recourse::CreateNamespace,
             _ if refusal::is_stale(status) => Recourse::DecideAgain,
             Some(live) if refusal::is_about_immutable_fields(status) && may_recreate(live) => Recourse::Recreate,
             Some(_) if may_be_remedied(status) => Recourse::Remedy,

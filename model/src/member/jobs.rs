@@ -9,7 +9,7 @@ use crate::{
     render::Resource,
 };
 
-fn short(cluster_id: Option<&str>) -> Option<String> {
+pub(super) fn short(cluster_id: Option<&str>) -> Option<String> {
     cluster_id.map(|id| id.chars().take(8).collect())
 }
 

@@ -84,7 +84,7 @@ impl Memory {
 
     /// Forgets what `order` has no use for, and what the `changed` resources have outdated.
     pub fn prepare(&mut self, order: &Order, changed: &Copies) {
-        let wanted: HashSet<_> = order.apply.iter().map(|resource| &resource.id).collect();
+        let wanted: HashSet<_> = order.written().map(|resource| &resource.id).collect();
         let unwanted: HashSet<_> = order.remove.iter().map(|(id, _)| id).collect();
         if self.policy != order.policy {
             self.refusals.clear();

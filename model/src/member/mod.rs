@@ -4,6 +4,9 @@ mod copies;
 mod decide;
 mod error;
 mod health;
+#[cfg(test)]
+mod hook_tests;
+mod hooks;
 mod jobs;
 mod memory;
 mod outcome;
@@ -19,6 +22,7 @@ pub use copies::Copies;
 pub use decide::{Action, Live, Recourse, Wanted};
 pub use error::{ReconcileError, Reconciled, abandons};
 pub use health::{Health, HealthEffect, Probe, Route};
+pub use hooks::{Release, Removable, Stand};
 pub use memory::{Attempt, Memory};
 pub use outcome::Outcome;
 pub use queue::Lane;

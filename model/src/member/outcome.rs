@@ -8,6 +8,7 @@ use crate::{
     copy::{Observed, first_status_wait},
     failure::{Class, Failure, Reason},
     identity::ResourceId,
+    kinds,
     order::{Order, Report},
     pacing::Now,
 };
@@ -109,6 +110,17 @@ impl Outcome {
     pub fn conclude(mut self, order: &Order) -> Self {
         let Self { report, memory, .. } = &mut self;
         report.jobs = memory.jobs.values().cloned().collect();
+        for resource in order.written().filter(|resource| resource.may_hold_secrets()) {
+            let about_it = report.failures.iter_mut().filter(|failure| failure.resource.as_ref() == Some(&resource.id));
+            // Of a built-in kind that is on its way, only counts are given.
+            let quotes_status = |reason: Reason| match reason {
+                Reason::NotAvailable => !kinds::is_built_in(&resource.id.group),
+                _ => matches!(reason, Reason::Unhealthy | Reason::HealthRuleFailed),
+            };
+            for failure in about_it.filter(|failure| quotes_status(failure.reason)) {
+                failure.message = "its status may quote a Secret's value, so read it on the member".into();
+            }
+        }
         report.dialect = memory.dialect.clone();
         report.gone = memory.unwanted.gone.clone();
         // A spared copy is what saves its namespace or CRD, so it stays on record until the rest is done.

@@ -167,6 +167,7 @@ impl<A> Slots<A> {
                 let on_hub = order.sources.id(resource);
                 !order.policy.dialect.is_empty()
                     || order.policy.observation.concerns(&on_hub)
+                    || (resource.group_kind() == ("", "Pod") && order.releases.is_some())
                     || differences.any(|found| found.resource == on_hub)
             })
         })

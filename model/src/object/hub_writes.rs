@@ -43,6 +43,8 @@ pub struct WriteError {
 pub struct Leftovers {
     pub returned_statuses: bool,
     pub revisions: bool,
+    /// Delete hooks need them, so they go last.
+    pub charts: bool,
 }
 
 pub(super) enum HubRequest {
@@ -120,12 +122,17 @@ impl<A: Clone> State<A> {
             return effects.push(Effect::ReadDefinition);
         }
         let may_go = |write: &Write| match write {
-            Write::RemoveFinalizer(_) => !leftovers.returned_statuses && !leftovers.revisions,
+            Write::RemoveFinalizer(_) => !leftovers.returned_statuses && !leftovers.revisions && !leftovers.charts,
             // The status is the record of the revisions.
             Write::Status(status, _) | Write::Report(status, _) => status.rollout.is_some() || !leftovers.revisions,
             _ => true,
         };
-        let write = self.next_write(context, effects).filter(may_go).or_else(|| dialects_own(self).map(Write::Dialect));
+        let write = self.next_write(context, effects);
+        if leftovers.charts && matches!(write, Some(Write::RemoveFinalizer(_))) && !self.has_no_copies {
+            self.has_no_copies = true;
+            effects.push(Effect::Step);
+        }
+        let write = write.filter(may_go).or_else(|| dialects_own(self).map(Write::Dialect));
         effects.extend(write.and_then(|write| self.send(write)));
     }
 

@@ -44,7 +44,11 @@ impl<A: Clone> Link<A> {
     ) -> Option<Effect<A>> {
         let after_outage = std::mem::replace(&mut self.handle.outages, outages) != outages;
         let held = self.held.take();
-        if !held.as_ref().map_or(&self.dispatch.order, |held| &held.order).covers(order, &stored.resources) {
+        if !held
+            .as_ref()
+            .map_or(&self.dispatch.order, |held| &held.order)
+            .covers(order, &stored.resources_on(&self.cluster))
+        {
             return Some(self.give(order.clone(), Urgency::Edit, last));
         }
         let effect = (after_outage || held.is_some()).then(|| self.give(order.clone(), Urgency::Resync, last))?;

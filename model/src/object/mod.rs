@@ -126,6 +126,8 @@ pub struct State<A> {
     pub plan: Option<Box<Plan>>,
     /// After a list, what else was read from the hub may be from before a restore.
     pub times_listed: u32,
+    /// It is being deleted, and only its leftovers on the hub hold the finalizer.
+    pub has_no_copies: bool,
     basis: Basis,
     stored: Stored,
     links: Links<A>,
@@ -148,6 +150,7 @@ impl<A: Clone> State<A> {
             fleet,
             plan: None,
             times_listed: 0,
+            has_no_copies: false,
             basis: Basis::default(),
             stored: Stored::Unchecked,
             copies_seen: BTreeSet::new(),

@@ -58,7 +58,7 @@ impl<A: Clone> State<A> {
         if report.failures.iter().any(|failure| failure.reason.class() != Class::Waiting) {
             self.reporting.start_over();
         }
-        let has_runs = !report.jobs.is_empty();
+        let has_runs = !report.jobs.is_empty() || !report.releases.is_empty();
         let confirms = self.links.reported(cluster, serial, report) && self.object.is_ready();
         if confirms && self.links.any_unanswered(Urgency::Resync, &self.fleet) {
             Some(Effect::StepAt(context.now.instant + context.config.hub.status_delay.0 * CONFIRMATION_DELAYS))

@@ -11,13 +11,15 @@ pub use sources::Sources;
 pub(crate) use sources::renamed;
 
 use crate::{
-    api::{Apply, Deletion, DeletionPolicy, JobRun, Target},
+    api::{Apply, Deletion, DeletionPolicy, JobRun, ReleaseRun, Target},
     copy::{Difference, Observed},
     extension::Extension,
     failure::{Failure, Reason},
+    hook::DeletePolicy,
     identity::{Incarnation, ObjectId, ResourceId},
     interned::{Interned, Text},
     kinds,
+    marks::{Owner, Ownership},
     observation::{CopyStatus, Observation},
     render::{Rendered, Resource},
     tenancy::Account,
@@ -32,9 +34,21 @@ pub struct Order {
     pub policy: Arc<Policy>,
     /// The runs that the hub has on record. The cluster's own memory of them is newer.
     pub jobs: Interned<Vec<JobRun>>,
+    /// `None` if it has nothing to do with hooks.
+    pub releases: Option<Box<Releases>>,
+    /// Whether a change goes back to an earlier revision.
+    pub is_rollback: bool,
     pub sources: Sources,
     /// The version of the copy that the hub has on record, in a dialect that keeps one.
     pub recorded: Option<Text>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Releases {
+    /// As the hub has them on record.
+    pub runs: Vec<ReleaseRun>,
+    /// The resources of the releases that are leaving the cluster, and that have delete hooks.
+    pub departing: Rendered,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,13 +80,34 @@ impl Order {
 
     /// Whether carrying it out can delete a copy or drop an owner.
     pub fn may_remove(&self) -> bool {
-        !self.remove.is_empty() || !self.policy.apply.recreate.is_empty()
+        !self.remove.is_empty() || !self.policy.apply.recreate.is_empty() || self.releases.is_some()
+    }
+
+    pub fn runs(&self) -> &[ReleaseRun] {
+        self.releases.as_ref().map_or(&[], |releases| &releases.runs)
+    }
+
+    /// Without the records of releases that no longer have hooks here.
+    pub fn runs_to_keep(&self) -> Vec<ReleaseRun> {
+        let has_hooks =
+            |run: &&ReleaseRun| self.written().filter_map(Resource::hook).any(|hook| hook.release == run.name);
+        self.runs().iter().filter(has_hooks).cloned().collect()
+    }
+
+    pub fn departing(&self) -> &[Arc<Resource>] {
+        self.releases.as_ref().map_or(&[], |releases| &releases.departing)
+    }
+
+    /// All that it may write.
+    pub fn written(&self) -> impl Iterator<Item = &Resource> {
+        self.apply.iter().chain(self.departing().iter().filter(|one| one.hook().is_some())).map(|one| &**one)
     }
 
     /// Whether this order asks for the same as `other`, apart from removals that are over and have left the `inventory`.
     pub fn covers(&self, other: &Self, inventory: &BTreeSet<ResourceId>) -> bool {
         self.is_empty() == other.is_empty()
             && (&self.apply, &self.policy) == (&other.apply, &other.policy)
+            && (self.runs(), self.departing()) == (other.runs(), other.departing())
             && self.remove.iter().filter(|(id, _)| inventory.contains(id)).eq(&other.remove)
     }
 
@@ -108,6 +143,28 @@ impl Disposal {
             && live.marks.owners.len() == 1
             && policy.apply.recreate.iter().any(|target| target.matches(&live.id))
             && live.marks.content != Some(wanted.digest)
+    }
+
+    /// Whether `live`, a run of the hook `wanted`, may be deleted at that point. What holds data never is.
+    pub fn may_delete_hook(
+        owner: Owner<'_>,
+        policy: &Policy,
+        (wanted, live): (&Resource, &Observed),
+        when: DeletePolicy,
+    ) -> bool {
+        // Changing a Job would not run it again.
+        let is_needed = when == DeletePolicy::BeforeCreation && kinds::is_run(&live.id);
+        let is_kept = live.pinned
+            || kinds::is_kept_by_default(&live.id)
+            || policy.deletion.keep.iter().any(|target| target.matches(&live.id));
+        wanted.hook().is_some_and(|hook| is_needed || (hook.is_deleted(when) && !is_kept))
+            && (live.marks.ownership(owner), live.marks.owners.len()) == (Ownership::First, 1)
+    }
+
+    /// Helm removes no hook. A chart may count on that, for one that it renders only once, or for the password of a volume that stays.
+    pub fn sparing_hook(self, live: &Observed, order: &Order) -> Self {
+        let may_be_needed = live.id.is_secret() || (!kinds::is_run(&live.id) && !order.apply.is_empty());
+        if self == Self::Delete && live.is_hook && may_be_needed { Self::Keep } else { self }
     }
 
     /// A namespace or a CRD stays while something that it holds does.
@@ -162,6 +219,8 @@ pub struct Report {
     pub drifted: Vec<Difference>,
     pub diffed: Vec<Difference>,
     pub jobs: Vec<JobRun>,
+    /// What the hub is to have on record.
+    pub releases: Vec<ReleaseRun>,
     pub feedback: BTreeMap<String, String>,
     /// For `statusBack`, under the hub's names.
     pub statuses: BTreeMap<ResourceId, CopyStatus>,

@@ -10,8 +10,10 @@ pub fn may_read_label(spec: &FederatedSpec, key: &str) -> bool {
         .chain(placement.divide_replicas.iter().flat_map(|share| &share.selector))
         .chain(overrides.iter().flat_map(|rule| &rule.selector));
     let is_label = |variable: &String| variable.strip_prefix("labels.") == Some(key);
-    // An earlier revision has overrides of its own.
+    // An earlier revision has overrides of its own. Chart values and the names of sources may hold any variable.
     rollout.is_some()
+        || !spec.charts.is_empty()
+        || !spec.variables_from.is_empty()
         || selectors.any(|selector| selector.names(key))
         || placement.pick.as_ref().is_some_and(|pick| pick.spread_by.as_deref() == Some(key))
         || overrides.iter().any(|rule| render::variables(rule).iter().any(is_label))

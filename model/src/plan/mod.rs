@@ -1,12 +1,14 @@
 //! From an object and the fleet to what each cluster should do.
 
 mod checks;
+mod departing;
 mod gates;
 mod labels;
 mod planner;
 mod renderings;
 mod schedule;
 mod staging;
+mod supplies;
 mod warnings;
 
 use std::{
@@ -22,19 +24,27 @@ pub use labels::may_read_label;
 pub use planner::{Planner, Situation};
 pub use schedule::is_candidate;
 pub use staging::{Pin, Staging};
+pub use supplies::{Needs, Renderings, Supplies, Wish, WishKey};
 pub use warnings::{Warning, WarningReason};
 
 use crate::{
-    api::{Cause, ClusterStatus, DeletionPolicy, EvictionState, FederatedStatus, Mode, Phase, Target},
+    api::{
+        Cause, ChartStatus, ClusterState, ClusterStatus, DeletionPolicy, EvictionState, FederatedStatus, Mode, Phase,
+        SourceStatus, Target,
+    },
     config,
     failure::{Failure, Reason},
     fleet::Facts,
     identity::{ClusterName, Digest, ResourceId},
     intent::Intent,
+    interned::Interned,
     kinds,
-    order::{Author, Disposal, Order, Policy},
+    order::{Author, Disposal, Order, Policy, Releases},
     placement::{Exclusion, pick::Ranking},
     render::Rendered,
+    rollout::WorkloadsToTest,
+    tenancy::Account,
+    value_source::ValueSources,
 };
 
 /// What the object wants of one cluster.
@@ -60,6 +70,18 @@ pub struct Plan {
     pub assigned: BTreeMap<ClusterName, String>,
     /// The selected clusters, with what they render to. A failure concerns that cluster alone.
     pub selected: BTreeMap<ClusterName, Result<Rendered, Failure>>,
+    /// The releases with delete hooks that each cluster is losing.
+    pub departing: BTreeMap<ClusterName, Result<Rendered, Failure>>,
+    /// What it has asked of the hub and of Helm, whether or not that was at hand.
+    pub needs: Needs,
+    /// What it has taken values from, if anything.
+    pub value_sources: Option<Arc<ValueSources>>,
+    /// The same, for the status.
+    pub sources: Interned<Vec<SourceStatus>>,
+    /// The charts that are kept on the hub. `None` leaves the status as it is.
+    pub charts: Option<Interned<Vec<ChartStatus>>>,
+    /// Whether clusters may have resources of other names than the manifests'.
+    pub has_names_by_cluster: bool,
     /// Clusters that the placement matches, and that are left out all the same.
     pub excluded: BTreeMap<ClusterName, Exclusion>,
     /// How each candidate of `placement.pick` fared.
@@ -126,8 +148,14 @@ impl Plan {
             (None, _) if self.suspended_on.contains(cluster) => {
                 Aim::Hold(Failure::new(Reason::Suspended, "spec.suspendOn names this cluster"))
             }
+            // A chart is rendered only once the gate is open, since a dependency may bring what the chart looks for.
+            (None, Some(Err(Failure { reason: Reason::RenderingChart, .. })) | Some(Ok(_)) | None)
+                if let Some(gate) = self.gates.get(cluster) =>
+            {
+                Aim::Hold(gate.clone())
+            }
             (Some(failure), _) | (None, Some(Err(failure))) => Aim::Hold(failure.clone()),
-            (None, _) if let Some(gate) = self.gates.get(cluster) => Aim::Hold(gate.clone()),
+            (None, _) if let Some(Err(failure)) = self.departing.get(cluster) => Aim::Hold(failure.clone()),
             (None, Some(Ok(rendered))) => Aim::Deliver(rendered.clone()),
             (None, None) => evacuate(),
         }
@@ -148,13 +176,62 @@ impl Plan {
             Aim::Evacuate if self.life == Life::Deleting => explicit,
             Aim::Deliver(rendered) if !rendered.is_empty() => {
                 let listed = if self.is_at_target(cluster) { &self.in_target } else { &self.listed };
-                let drops = || intent.resources.difference(listed).any(|id| !self.retains(id));
+                let drops = || intent.resources_on(cluster).difference(listed).any(|id| !self.retains(id));
                 // A selection that has emptied still has its Namespace.
                 let is_emptied = self.selects && rendered.iter().all(|one| one.id.group_kind() == ("", "Namespace"));
                 is_emptied.then_some(Cause::Displaced).or(explicit).filter(|_| drops())
             }
             Aim::Evacuate | Aim::Deliver(_) => Some(Cause::Displaced),
         }
+    }
+
+    /// Whether `cluster` waits for nothing that the user has asked for, so that its charts may be rendered.
+    pub fn is_turn_of(&self, cluster: &ClusterName) -> bool {
+        self.halt.is_none() && !self.suspended_on.contains(cluster) && !self.gates.contains_key(cluster)
+    }
+
+    /// Whom the object acts as on `member`, by the member's name for its namespace.
+    pub fn account_on(&self, member: &Facts) -> Option<Account> {
+        let mut account = self.policy.account.clone().or_else(|| member.tenant_account(self.namespace.as_ref()))?;
+        member.namespace_template.iter().for_each(|template| account.namespace = template.name(&account.namespace));
+        Some(account)
+    }
+
+    /// Tells whether a cluster may still need what a release was rendered to. In doubt it may.
+    pub fn releases_in_use(&self, stored: &FederatedStatus) -> impl Fn(&ClusterName, &str) -> bool {
+        let wished =
+            BTreeSet::from_iter(self.needs.renderings.iter().map(|((cluster, _), wish)| (cluster, wish.release())));
+        let reached = Intent::of(stored).clusters;
+        // Until then its copies may still be there, and an undo must find what they were made from.
+        let is_done = |entry: &&ClusterStatus| {
+            entry.state == ClusterState::Available && entry.revision.as_deref() == self.revision_of(&entry.name)
+        };
+        let done = BTreeSet::from_iter(stored.clusters.iter().filter(is_done).map(|entry| entry.name.clone()));
+        move |cluster, release| match self.selected.get(cluster) {
+            Some(Ok(_)) => wished.contains(&(cluster, release)) || !done.contains(cluster),
+            Some(Err(_)) => true,
+            None => reached.contains(cluster),
+        }
+    }
+
+    /// Lists the resources whose names only a rendering shows, and returns them.
+    fn list_rendered(&mut self) -> BTreeSet<ResourceId> {
+        let mut found = BTreeSet::new();
+        for (cluster, rendered) in self.selected.iter().filter(|_| self.has_names_by_cluster) {
+            let ids = || rendered.iter().flat_map(|all| all.iter()).map(|resource| resource.id.clone());
+            found.extend(ids().filter(|id| !self.listed.contains(id)));
+            if self.is_at_target(cluster) {
+                self.in_target.extend(ids());
+            }
+        }
+        self.listed.extend(found.iter().cloned());
+        if let (Staging::On(rules), true) = (&mut self.staging, self.has_names_by_cluster) {
+            // Which of them a change touches is not known before the later stages are rendered.
+            let workloads = self.in_target.iter().filter(|id| kinds::is_workload(id) && !kinds::is_run(id));
+            let workloads = BTreeSet::from_iter(workloads.cloned());
+            rules.workloads.iter_mut().for_each(|to_test| *to_test = WorkloadsToTest::AnyOf(workloads.clone()));
+        }
+        found
     }
 
     /// Whether `cluster` is served, and without `id`.
@@ -184,7 +261,8 @@ impl Plan {
 
     /// Whether `status` was worked out from the same content.
     pub fn has_content_of(&self, status: &FederatedStatus) -> bool {
-        (&self.revision, &self.spec_revision) == (&status.revision, &status.spec_revision)
+        (&self.revision, &self.spec_revision, &self.sources)
+            == (&status.revision, &status.spec_revision, &status.sources)
     }
 
     pub fn is_picked(&self, cluster: &ClusterName) -> bool {
@@ -209,12 +287,11 @@ impl Plan {
 
     /// The order that `member` would get once the intent is stored and the brake has let go.
     pub fn eventual_order(&self, member: &Facts, stored: &FederatedStatus) -> Option<Order> {
-        let mut intent = Intent::of(stored);
-        if intent.clusters.insert(member.name.clone()) {
-            intent.resources.clear();
-        }
-        intent.resources.extend(self.listed.iter().cloned());
-        self.order_if(true, member, &intent, stored)
+        let intent = Intent::of(stored);
+        let held = intent.clusters.contains(&member.name).then(|| intent.resources_on(&member.name).into_owned());
+        let rendered = self.selected.get(&member.name).into_iter().flatten().flat_map(|all| all.iter());
+        let resources = held.into_iter().flatten().chain(rendered.map(|resource| resource.id.clone()));
+        self.order_if(true, member, &Intent::of_one(&member.name, resources.collect()), stored)
     }
 
     /// The order for `member`. `None` means that it must be left alone: it is held, or `durable`,
@@ -243,7 +320,8 @@ impl Plan {
             Aim::Hold(_) => return None,
         };
         let wanted: BTreeSet<_> = apply.iter().map(|resource| &resource.id).collect();
-        if !durable.clusters.contains(cluster) || !wanted.iter().all(|id| durable.resources.contains(id)) {
+        let on_record = durable.resources_on(cluster);
+        if !durable.clusters.contains(cluster) || !wanted.iter().all(|id| on_record.contains(id)) {
             return None;
         }
         // A copy may be handed to this object before the rollout brings its revision here.
@@ -251,12 +329,12 @@ impl Plan {
             && stored.rollout.as_ref().is_some_and(|rollout| rollout.phase != Phase::RolledBack);
         let is_spared = |id: &ResourceId| self.retains(id) || (is_behind && self.in_target.contains(id));
         let stays = |id: &ResourceId| wanted.contains(id) || (self.selected.contains_key(cluster) && is_spared(id));
-        let unwanted = durable.resources.iter().filter(|id| may_remove && !stays(id));
+        let unwanted = on_record.iter().filter(|id| may_remove && !stays(id));
         let disposal =
             |id| if self.to_orphan.contains(id) { Disposal::Orphan } else { Disposal::of(id, &self.policy.deletion) };
         let mut remove: Vec<_> = unwanted.map(|id| (id.clone(), disposal(id))).collect();
         for (id, disposal) in &mut remove {
-            *disposal = disposal.sparing(id, durable.resources.iter().filter(|inner| stays(inner)));
+            *disposal = disposal.sparing(id, on_record.iter().filter(|inner| stays(inner)));
         }
         remove.sort_by_key(|(id, _)| Reverse(kinds::rank(id)));
         let mut policy = self.policy.clone();
@@ -269,9 +347,17 @@ impl Plan {
             policy.author =
                 if self.life == Life::Deleting || member.leaving { Author::DepartingTenant } else { Author::Tenant };
         }
-        let has_jobs = apply.iter().any(|resource| kinds::is_job(&resource.id));
-        let entry = has_jobs.then(|| stored.clusters.iter().find(|entry| entry.name == *cluster)).flatten();
+        let departing = self.departing.get(cluster).into_iter().flatten().flat_map(|all| all.iter());
+        let departing = Rendered::from_iter(departing.filter(|one| !wanted.contains(&one.id)).cloned());
+        let has_hooks = apply.iter().chain(&*departing).any(|resource| resource.hook().is_some());
+        let has_runs = has_hooks || apply.iter().any(|resource| kinds::is_job(&resource.id));
+        let entry = has_runs.then(|| stored.clusters.iter().find(|entry| entry.name == *cluster)).flatten();
+        let runs = entry.map(|entry| entry.releases.to_vec()).unwrap_or_default();
+        let is_rollback =
+            self.pin.is_some() || stored.rollout.as_ref().is_some_and(|rollout| rollout.phase == Phase::RolledBack);
         Some(Order {
+            releases: has_hooks.then(|| Releases { runs, departing }.into()),
+            is_rollback,
             apply,
             remove,
             policy,

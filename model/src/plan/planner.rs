@@ -11,13 +11,15 @@ use serde_json::json;
 use super::{
     Life, Plan,
     checks::{check_policy, check_size},
+    departing,
     renderings::{self, Renderings, Stop},
     schedule,
     staging::{Revisions, Staging},
+    supplies::{Completer, Supplies},
     warnings::{self, Warning},
 };
 use crate::{
-    api::{Apply, Deletion, FederatedSpec, FederatedStatus, Mode, StatusBack},
+    api::{Apply, Deletion, DeletionPolicy, FederatedSpec, FederatedStatus, Mode, StatusBack},
     failure::{Failure, Reason},
     fleet::{Facts, Fleet},
     identity::{ClusterName, Digest, ObjectId, ResourceId},
@@ -26,10 +28,11 @@ use crate::{
     observation::{self, Observation},
     order::Policy,
     placement::{self, Exclusion, divide},
-    render::{Meter, Rendered, Resource, Template},
+    render::{Meter, Rendered, Resource, Template, staged_sources},
     rollout::Revision,
     select::Selected,
     tenancy::{Account, Role},
+    value_source::FrozenSource,
 };
 
 /// All that a plan depends on, besides the spec and what it selects.
@@ -64,6 +67,7 @@ pub struct Planner {
     /// `None` if the selected resources come from files.
     hub_cluster_id: Option<String>,
     renderings: Renderings,
+    completer: Completer,
     has_planned: bool,
 }
 
@@ -94,16 +98,29 @@ impl Planner {
             revisions: None,
             spec,
             renderings: Renderings::default(),
+            completer: Completer::default(),
             has_planned: false,
         }
     }
 
     /// The same, but it follows `spec.rollout`. It must then be taught the revisions that are in use.
-    pub fn staged(id: &ObjectId, spec: Arc<FederatedSpec>, selected: Result<&Selected, &Failure>) -> Self {
+    pub fn staged(
+        id: &ObjectId,
+        spec: Arc<FederatedSpec>,
+        selected: Result<&Selected, &Failure>,
+        sources: Vec<FrozenSource>,
+    ) -> Self {
         let mut planner = Self::new(id, spec.clone(), selected);
         let is_staged = spec.rollout.is_some() && spec.apply.mode != Mode::ReportDiff && planner.template.is_ok();
-        planner.revisions = selected.ok().filter(|_| is_staged).map(|selected| Revisions::new(&spec, selected).into());
+        planner.revisions =
+            selected.ok().filter(|_| is_staged).map(|selected| Revisions::new(&spec, selected, sources).into());
         planner
+    }
+
+    /// For a plan of an earlier revision, with the `sources` that it holds.
+    pub fn with_frozen(mut self, sources: &[FrozenSource]) -> Self {
+        self.template.iter_mut().for_each(|template| Arc::make_mut(template).frozen = FrozenSource::thaw(sources));
+        self
     }
 
     /// The spec's own revision, which has to be stored before it is used.
@@ -114,7 +131,13 @@ impl Planner {
     /// Whether the work that is left is for other content than `stored` speaks of. After a restart it is not.
     pub fn has_news_for(&self, stored: &FederatedStatus) -> bool {
         let recorded = stored.spec_revision.as_ref().or(stored.revision.as_ref());
-        self.has_planned || self.template.as_ref().ok().map(|template| &template.revision) != recorded
+        let is_recorded = |id: &String| stored.revision.as_ref() == Some(id);
+        let frozen = self.newest().filter(|(_, newest)| !newest.sources.is_empty());
+        self.has_planned
+            || self.template.as_ref().ok().map(|template| &template.revision) != recorded
+            || frozen.is_some_and(|(id, _)| {
+                !is_recorded(id) && self.spec.rollout.as_ref().is_some_and(|it| it.pin.is_none())
+            })
     }
 
     /// Whether it holds only a small spec's own manifests.
@@ -122,7 +145,12 @@ impl Planner {
         let FederatedSpec { select, overrides, rollout, health, placement, .. } = &*self.spec;
         (select.is_empty() && overrides.is_empty() && rollout.is_none() && health.is_empty())
             && placement.divide_replicas.is_empty()
-            && self.template.as_ref().is_ok_and(|template| template.bytes <= 2 << 10)
+            && self.template.as_ref().is_ok_and(|template| template.bytes <= 2 << 10 && !template.needs_supplies())
+    }
+
+    /// Gives it what earlier plans have listed in their `needs`.
+    pub fn supply(&mut self, supplies: Supplies) {
+        self.completer.supply(supplies);
     }
 
     pub fn learn(&mut self, id: &str, revision: Result<&Arc<Revision>, &Failure>) {
@@ -179,8 +207,19 @@ impl Planner {
             Some(Err(Stop::Failed(failure))) => Err(failure),
             Some(Err(Stop::OutOfBudget)) => return None,
         };
+        let runs_delete_hooks = !self.spec.deletion.skip_hooks && self.spec.deletion.policy == DeletionPolicy::Delete;
+        if runs_delete_hooks && situation.stored.clusters.iter().any(|entry| !entry.releases.is_empty()) {
+            let (content, fleet) = ((&*self.spec, &self.template), (situation.fleet, situation.stored));
+            departing::find(&self.id, content, &mut self.completer, fleet, &mut plan);
+        }
         self.renderings.finish();
-        self.has_planned = true;
+        self.completer.finish();
+        let Supplies { sources, .. } = &self.completer.supplies;
+        let staged = self.newest().map(|_| staged_sources(&self.id, &self.spec)).unwrap_or_default();
+        let read = plan.needs.sources.union(&staged).filter_map(|id| sources.get(id)?.as_ref().ok());
+        plan.sources = Vec::from_iter(read.map(|source| source.status())).into();
+        plan.value_sources = (!sources.is_empty()).then(|| sources.clone());
+        self.has_planned |= self.completer.supplies.cover(&plan.needs);
         let own_revision = self.template.as_ref().ok().map(|template| &template.revision);
         plan.spec_revision = own_revision.filter(|own| Some(*own) != plan.revision.as_ref()).cloned();
         let suspended =
@@ -196,11 +235,20 @@ impl Planner {
     fn place(&mut self, situation: Situation<'_>, plan: &mut Plan) -> Result<(), Stop> {
         let members = schedule::choose(&self.id, &self.spec.placement, situation, plan)?;
         let clusters: Vec<_> = members.iter().map(|member| &*member.facts).collect();
-        let templates: Templates = match self.revisions.as_ref().zip(self.spec.rollout.as_ref()) {
+        let mut templates: Templates = match self.revisions.as_ref().zip(self.spec.rollout.as_ref()) {
             Some((revisions, rollout)) => revisions.stage(rollout, &clusters, situation.stored, plan)?,
             None => clusters.iter().map(|cluster| (cluster.name.clone(), self.template.clone())).collect(),
         };
+        plan.has_names_by_cluster = templates.values().flatten().any(|template| template.has_names_by_cluster());
+        for cluster in clusters.iter().filter(|one| one.role(self.id.namespace.as_deref()) != Role::Refused) {
+            if let Some(entry) = templates.get_mut(&cluster.name)
+                && let Ok(template) = entry
+            {
+                *entry = self.completer.complete(&self.id, template, cluster, &mut plan.needs);
+            }
+        }
         let overridden = self.render(&clusters, &templates, plan)?;
+        let listed_by_cluster = plan.list_rendered();
         let overridden = overridden.iter().flat_map(|all| all.iter()).map(|one| &**one);
         let resources = self.template.iter().flat_map(|template| template.resources()).chain(overridden);
         let warnings = [
@@ -221,14 +269,20 @@ impl Planner {
             .iter()
             .enumerate()
             .try_for_each(|(index, named)| crate::dependencies::resolve(&self.id, index, named).map(drop))?;
-        let jobs = plan.listed.iter().filter(|id| kinds::is_job(id)).count();
+        let rendered = plan.selected.values().flatten().filter(|_| plan.has_names_by_cluster);
+        let runs = |all: &Rendered| all.iter().filter(|one| kinds::is_job(&one.id)).count() + self.spec.charts.len();
+        let jobs =
+            rendered.map(runs).max().unwrap_or_else(|| plan.listed.iter().filter(|id| kinds::is_job(id)).count());
         let feedback: usize =
             self.spec.feedback.iter().map(|asked| asked.name.len() + observation::MAX_FEEDBACK_BYTES + 8).sum();
         let scheduling = if self.spec.placement.pick.is_some() || !plan.replicas.is_empty() { 32 } else { 0 };
         let assignment =
             plan.selected.keys().filter(|_| self.revisions.is_some()).map(|name| name.as_str().len() + 3).max();
         let per_cluster = 120 + 230 * jobs + feedback + scheduling + assignment.unwrap_or(0);
-        Ok(check_size(template.bytes + template.inventory_bytes, per_cluster, plan.selected.keys())?)
+        // A name that one cluster alone has is in the status twice.
+        let once = template.bytes + template.inventory_bytes + 2 * json!(listed_by_cluster).to_string().len();
+        let once = once + plan.needs.sources.iter().map(|id| id.name.len() + 150).sum::<usize>();
+        Ok(check_size(once, per_cluster, plan.selected.keys())?)
     }
 
     /// Fills in `plan.selected`. Returns each different result of the overrides.
@@ -283,18 +337,21 @@ impl Planner {
             return Ok(());
         }
         // Each revision's total is divided over all the clusters, and a cluster takes its share of its own.
-        let revisions: BTreeMap<_, _> =
-            templates.values().flatten().map(|template| (&template.revision, template)).collect();
-        let workloads = revisions.values().flat_map(|template| {
-            template
-                .resources()
-                .filter_map(|resource| Some((&template.revision, &resource.id, divide::total(resource)?)))
+        let revisions: BTreeMap<_, _> = templates
+            .values()
+            .flatten()
+            .map(|template| ((&template.revision, template.completion), template))
+            .collect();
+        let workloads = revisions.iter().flat_map(|(revision, template)| {
+            template.resources().filter_map(move |resource| Some((revision, &resource.id, divide::total(resource)?)))
         });
         placement::check_shares(rules)?;
         let mut shares = BTreeMap::<_, Shares>::new();
         for (revision, id, total) in workloads {
             let has_it = |name: &ClusterName| {
-                templates.get(name).is_some_and(|its| its.as_ref().is_ok_and(|its| its.revision == *revision))
+                templates
+                    .get(name)
+                    .is_some_and(|its| its.as_ref().is_ok_and(|its| (&its.revision, its.completion) == *revision))
             };
             if !(0..=divide::MAX_REPLICAS).contains(&total) {
                 let problem = format!("only 0 to {} replicas can be divided", divide::MAX_REPLICAS);

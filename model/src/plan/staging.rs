@@ -15,6 +15,7 @@ use crate::{
     render::{Resource, Template},
     rollout::{Revision, Rules, WorkloadsToTest},
     select::Selected,
+    value_source::FrozenSource,
 };
 
 #[derive(Debug, Default)]
@@ -62,8 +63,8 @@ pub struct Revisions {
 }
 
 impl Revisions {
-    pub fn new(spec: &FederatedSpec, selected_now: &Selected) -> Self {
-        let newest = Arc::new(Revision::of(spec, &selected_now.manifests));
+    pub fn new(spec: &FederatedSpec, selected_now: &Selected, sources: Vec<FrozenSource>) -> Self {
+        let newest = Arc::new(Revision { sources, ..Revision::of(spec, &selected_now.manifests) });
         Self {
             newest_id: newest.id(),
             newest,
@@ -86,11 +87,9 @@ impl Revisions {
     ) {
         let template = revision.map_err(Clone::clone).and_then(|revision| {
             self.with_secrets.extend((!revision.secrets.is_empty()).then(|| (id.into(), revision.clone())));
-            let (manifests, overrides) =
-                (Some(revision.manifests.iter().map(Into::into).collect()), revision.overrides.clone());
-            let then = FederatedSpec { manifests, overrides, ..spec.clone() };
+            let then = revision.restore(spec);
             let mut template = Template::new(owner, then.into(), &revision.selected_with(&self.selected_now))?;
-            template.revision = id.into();
+            (template.revision, template.frozen) = (id.into(), FrozenSource::thaw(&revision.sources));
             Ok(template.with_hub_additions(&self.selected_now.hub_additions).into())
         });
         self.templates.insert(id.into(), template);
@@ -111,7 +110,7 @@ impl Revisions {
 
     fn workloads_to_test(&self, target: &Template, last_good: Option<&String>) -> WorkloadsToTest {
         let has_pods = |one: &&Resource| {
-            kinds::is_workload(&one.id) && {
+            kinds::is_workload(&one.id) && one.hook().is_none() && {
                 let spec = one.body()["spec"].take();
                 spec["replicas"] != 0 && spec["suspend"] != true
             }

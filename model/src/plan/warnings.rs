@@ -43,13 +43,26 @@ pub fn unknown_clusters(spec: &FederatedSpec, fleet: &Fleet) -> Option<Warning> 
 }
 
 pub fn unknown_variables(spec: &FederatedSpec) -> Option<Warning> {
+    let is_unknown = |alias: &&str| {
+        let is_word = alias.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        is_word && !spec.variables_from.is_empty() && spec.variables_from.iter().all(|from| from.alias != *alias)
+    };
+    let find = |written: serde_json::Value, field: String| {
+        let text = written.to_string();
+        let aliases = text.split("${vars.").skip(1).filter_map(|rest| rest.split(['.', '}']).next());
+        let found =
+            misspelt_variables(&text).chain(aliases.filter(is_unknown).map(|alias| format!("${{vars.{alias}.…}}")));
+        Vec::from_iter(found.map(|variable| format!("{variable} in {field}")))
+    };
     let found = spec.overrides.iter().enumerate().flat_map(|(index, rule)| {
-        let text = json!([rule.merge, rule.json_patch]).to_string();
-        Vec::from_iter(misspelt_variables(&text).map(|variable| format!("{variable} in spec.overrides[{index}]")))
+        find(json!([rule.merge, rule.json_patch, rule.rename, rule.values]), format!("spec.overrides[{index}]"))
     });
+    let in_charts = spec.charts.iter().enumerate();
+    let found =
+        found.chain(in_charts.flat_map(|(index, chart)| find(json!(chart.values), format!("spec.charts[{index}]"))));
     warning(WarningReason::UnknownVariable, found.collect(), |variables| {
         format!(
-            "{variables} is sent as text: the variables are ${{cluster.name}}, ${{cluster.labels.KEY}} and ${{cluster.values.KEY}}"
+            "{variables} is sent as text: the variables are ${{cluster.name}}, ${{cluster.labels.KEY}} and ${{cluster.values.KEY}}, and those of spec.variablesFrom"
         )
     })
 }

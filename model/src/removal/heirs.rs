@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::Removal;
 use crate::{
-    api::{ClusterStatus, FederatedStatus, Mode},
+    api::{Chart, ClusterState, ClusterStatus, FederatedStatus, Mode},
     config::Shard,
+    failure::Reason,
     fleet::Facts,
     hub::{HubObject, Record},
     identity::{ClusterName, ObjectId, ResourceId},
-    kinds, plan, render,
+    kinds, mapping, plan, render,
     store::{SelectedBy, Store},
 };
 
@@ -46,6 +47,28 @@ pub(super) fn heir(store: &Store, removal: &Removal<'_>, resource: &ResourceId) 
     candidates.find(inherits).map(|object| object.id.clone())
 }
 
+/// An object that may yet turn out to want `resource`, since the names of its resources on that cluster are not known.
+pub(super) fn undecided<'a>(store: &'a Store, removal: &Removal<'_>, resource: &ResourceId) -> Option<&'a ObjectId> {
+    let is_undecided = |object: &&Arc<HubObject>| {
+        let entry = object.status.clusters.iter().find(|entry| entry.name == removal.cluster.name);
+        let is_rendering =
+            entry.and_then(|entry| Reason::parse(entry.reason.as_deref()?)) == Some(Reason::RenderingChart);
+        // One that is stuck could stay so, and must not hold up all removals. Charts name their resources after the release.
+        let mut charts = object.spec.iter().flat_map(|spec| &spec.charts);
+        let is_likely = |chart: &Chart| {
+            [&chart.name, &chart.chart].iter().any(|name| format!("-{}-", resource.name).contains(&format!("-{name}-")))
+                && chart.namespace.as_deref().zip(resource.namespace.as_deref()).is_none_or(|(its, own)| its == own)
+        };
+        let is_stuck =
+            entry.is_none_or(|entry| !entry.reached && entry.state != ClusterState::Available) && charts.any(is_likely);
+        (is_rendering || is_stuck || object.status.observed_generation != object.metadata.generation)
+            && object.id.namespace.as_ref().is_none_or(|own| Some(own) == mapping::namespace_of(resource))
+            && removal.cluster.lets_inherit(&object.id, removal.owner)
+            && wants(object, removal.cluster, resource)
+    };
+    store.naming_by_cluster().find(is_undecided).map(|object| &object.id)
+}
+
 /// Whether `container` is a namespace or a CRD with something in it that another object wants there.
 pub(super) fn holds_anothers(store: &Store, removal: &Removal<'_>, container: &ResourceId) -> bool {
     let selected = selected_by(store, removal).into_iter().flat_map(|all| all.keys());
@@ -59,6 +82,7 @@ pub(super) fn is_recorded(heir: &HubObject, cluster: &ClusterName, resource: &Re
     heir.has_finalizer()
         && heir.record == Record::Whole
         && heir.status.inventory.contains(resource)
+        && heir.status.clusters.iter().all(|entry| entry.name == *cluster || !entry.only.contains(resource))
         && heir.status.clusters.iter().any(|entry| entry.reached && entry.name == *cluster)
 }
 
@@ -79,6 +103,9 @@ pub fn record_handover(store: &Store, owner: &ObjectId, heir: &HubObject, resour
             Some(entry) if entry.reached => {}
             Some(entry) => (entry.reached, entry.inherited) = (true, true),
             None => status.clusters.push(ClusterStatus { inherited: true, ..ClusterStatus::reached(cluster.clone()) }),
+        }
+        for entry in status.clusters.iter_mut().filter(|entry| entry.only.contains(id)) {
+            entry.only = Vec::from_iter(entry.only.iter().filter(|other| *other != id).cloned()).into();
         }
         if let Err(place) = status.inventory.binary_search(id) {
             status.inventory.insert(place, id.clone());

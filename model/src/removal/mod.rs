@@ -95,6 +95,11 @@ pub fn permit(
     }
     if settled_at.is_some() {
         removal.check_brake(store, &step)?;
+        if let Some(other) = heirs::undecided(store, removal, &resource).filter(|_| step.heir().is_none()) {
+            return Err(removal.waits(format!(
+                "it stays until {other} is rendered, which may want it; correct that object, or delete it"
+            )));
+        }
     }
     let confirmation = match store.freshness.confirmation(removal.owner) {
         Some(Ok(fresh)) if Some(fresh.read_at) >= settled_at && fresh.expires > now => fresh,

@@ -6,7 +6,9 @@ use serde_json::{Map, Value, json};
 use super::{assigned, duplicates::merge_repeated, limits};
 use crate::{
     extension::Extension,
+    hook::{self, Hook},
     identity::{Digest, ResourceId, is_dns_label, split_api_version},
+    interned::Text,
     kinds, marks,
     packed::Packed,
     pointer,
@@ -26,11 +28,24 @@ pub struct Resource {
     pub digest: Digest,
     pub wave: i32,
     pub bytes: usize,
+    pub origin: Origin,
+    /// CHART@VERSION, if it is from that chart's `crds/`.
+    pub definition_of: Option<Text>,
     pub dialect: Extension,
     /// The parts of `body` that the hub has added to a selected resource. They count for the digest, as they did in
     /// every release, and are sent only to a copy that has them already.
     pub hub_additions: Box<[HubAddition]>,
     pub notes: Option<Box<ManifestNotes>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// It is in the spec, or selected.
+    #[default]
+    Manifest,
+    Chart,
+    /// The chart has had a Secret's values, and may have put them anywhere.
+    ChartWithSecrets,
 }
 
 /// A field that no user has set, by its JSON Pointer.
@@ -45,6 +60,8 @@ pub struct HubAddition {
 pub struct ManifestNotes {
     empty_ca_bundles: Vec<String>,
     repeats: Vec<String>,
+    hook: Option<Hook>,
+    release: Option<String>,
 }
 
 impl ManifestNotes {
@@ -65,13 +82,16 @@ impl ManifestNotes {
         };
         let empty_ca_bundles: Vec<_> =
             holders.iter().map(|holder| format!("{holder}/caBundle")).filter(is_empty).collect();
-        (empty_ca_bundles.len() + repeats.len() > 0).then(|| Self { empty_ca_bundles, repeats }.into())
+        let (hook, release) = (Hook::read(body), body["metadata"]["annotations"][hook::RELEASE_NAME].as_str());
+        (empty_ca_bundles.len() + repeats.len() > 0 || hook.is_some() || release.is_some())
+            .then(|| Self { empty_ca_bundles, repeats, hook, release: release.map(Into::into) }.into())
     }
 }
 
 impl PartialEq for Resource {
     fn eq(&self, other: &Self) -> bool {
-        self.digest == other.digest && self.hub_additions == other.hub_additions
+        (self.digest, self.origin, &self.definition_of) == (other.digest, other.origin, &other.definition_of)
+            && self.hub_additions == other.hub_additions
     }
 }
 
@@ -108,6 +128,8 @@ impl Resource {
             has_replicas,
             wave: 0,
             bytes: 0,
+            origin: Origin::default(),
+            definition_of: None,
             dialect: Extension::default(),
             hub_additions: Box::default(),
         }
@@ -126,10 +148,36 @@ impl Resource {
         let moved = Self {
             wave: self.wave,
             bytes: self.bytes,
+            origin: self.origin,
+            definition_of: self.definition_of.clone(),
             dialect: self.dialect.clone(),
             ..Self::unchecked(id, self.version.clone(), body)
         };
         moved.with_hub_additions(&self.hub_additions)
+    }
+
+    pub fn annotated(&self, key: &str, value: &str) -> Self {
+        let mut body = self.body();
+        body["metadata"]["annotations"][key] = value.into();
+        self.moved(self.id.clone(), body)
+    }
+
+    pub fn hook(&self) -> Option<&Hook> {
+        self.notes.as_ref()?.hook.as_ref()
+    }
+
+    /// Whether it belongs to that release, as a hook or otherwise.
+    pub fn is_part_of(&self, release: &str) -> bool {
+        match self.hook() {
+            Some(hook) => hook.release == release,
+            None if release == hook::WHOLE_OBJECT => true,
+            None => self.notes.as_ref().is_some_and(|notes| notes.release.as_deref() == Some(release)),
+        }
+    }
+
+    /// Whether any of its fields, or what a member says of them, may be a Secret's value.
+    pub fn may_hold_secrets(&self) -> bool {
+        self.origin == Origin::ChartWithSecrets
     }
 
     /// Takes those of `additions` that the body has unchanged. One that has been overridden is the user's.

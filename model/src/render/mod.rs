@@ -8,6 +8,8 @@ mod limits;
 mod manifest;
 mod merge;
 mod overrides;
+mod release;
+mod stored_inputs;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -19,11 +21,15 @@ use std::{
 
 use serde_json::{Value, json};
 
-pub use manifest::{HubAddition, Resource, identify, wave_of};
+pub use manifest::{HubAddition, Origin, Resource, identify, wave_of};
 pub use {
     limits::{Meter, measure},
     overrides::{is_omitted, variables},
-    variables::{expand_text, misspelt_variables},
+    release::{
+        ChartRef, MAX_RELEASE_MEBIBYTES, Patches, ReleaseRequest, Rendering, Values, add_rendered, release_resources,
+    },
+    stored_inputs::{SourceLookup, could_take_values, staged_sources},
+    variables::{Variables, expand_text, misspelt_variables},
 };
 
 use crate::{
@@ -32,13 +38,14 @@ use crate::{
     fleet::Facts,
     identity::{Digest, ObjectId, ResourceId},
     kinds,
+    value_source::ValueSources,
 };
 
 /// One cluster's resources, in the order in which they are applied.
 pub type Rendered = Arc<[Arc<Resource>]>;
 
 /// One revision's checked content, ready to render for any cluster.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Template {
     pub revision: String,
     /// What the manifests and overrides, and their inventory, take up on the hub.
@@ -46,18 +53,26 @@ pub struct Template {
     pub inventory_bytes: usize,
     /// The resources that come from the hub, and not from the manifests.
     pub selected: BTreeSet<ResourceId>,
+    /// Tells the templates of one revision apart, once they have been completed for a cluster.
+    pub completion: Option<Digest>,
     spec: Arc<FederatedSpec>,
-    /// Shared by all the clusters that no override applies to.
+    /// Before any override.
     base: Rendered,
-    /// The variables that each override names.
+    /// Shared by all the clusters that no override applies to.
+    unchanged: Rendered,
+    /// The cluster's variables that each override names.
     variables: Vec<BTreeSet<String>>,
+    stored_variables: Variables,
+    /// The sources that its revision holds. They stand in for the hub's.
+    pub frozen: ValueSources,
 }
 
 impl Template {
     pub fn new(owner: &ObjectId, spec: Arc<FederatedSpec>, from_hub: &[Value]) -> Result<Self, Failure> {
-        if spec.manifests.is_none() && spec.select.is_empty() {
-            return Err(Failure::invalid("spec", "give manifests or select"));
+        if spec.manifests.is_none() && spec.select.is_empty() && spec.charts.is_empty() {
+            return Err(Failure::invalid("spec", "give manifests or select, or charts"));
         }
+        check(owner, &spec)?;
         let mut seen = BTreeMap::new();
         let mut base = Vec::with_capacity(spec.manifests().len());
         for (index, manifest) in spec.manifests.iter().flatten().enumerate() {
@@ -85,11 +100,14 @@ impl Template {
             }
         }
         duplicates::retarget_services(&mut base);
-        base.sort_by_key(|resource| (resource.wave, kinds::rank(&resource.id)));
-        for (index, rule) in spec.overrides.iter().enumerate() {
-            overrides::check(rule).map_err(|problem| Failure::invalid(format!("spec.overrides[{index}]"), problem))?;
-        }
         let mut content = json!({"manifests": Value::from_iter(spec.manifests()), "overrides": spec.overrides});
+        // Left out when they are empty, so that a revision's id is the same in every release.
+        if !spec.charts.is_empty() {
+            content["charts"] = json!(spec.charts);
+        }
+        if !spec.variables_from.is_empty() {
+            content["variablesFrom"] = json!(spec.variables_from);
+        }
         let bytes = content.to_string().len();
         if !from_hub.is_empty() {
             content["selected"] = from_hub.into();
@@ -97,7 +115,67 @@ impl Template {
         let inventory_bytes = json!(seen.keys().chain(&selected).collect::<Vec<_>>()).to_string().len();
         let variables = spec.overrides.iter().map(overrides::variables).collect();
         let revision = Digest::of(&content).short();
-        Ok(Self { revision, bytes, selected, inventory_bytes, spec, base: base.into(), variables })
+        let (completion, stored_variables, (base, unchanged)) = (None, Variables::new(), in_order(base));
+        Ok(Self {
+            revision,
+            bytes,
+            selected,
+            inventory_bytes,
+            completion,
+            spec,
+            base,
+            unchanged,
+            variables,
+            stored_variables,
+            frozen: ValueSources::new(),
+        })
+    }
+
+    /// Whether it has to be completed for each cluster.
+    pub fn needs_supplies(&self) -> bool {
+        !self.spec.charts.is_empty() || !self.spec.variables_from.is_empty()
+    }
+
+    /// Whether a cluster may get resources that [`Self::resources`] does not name.
+    pub fn has_names_by_cluster(&self) -> bool {
+        self.spec.has_names_by_cluster()
+    }
+
+    /// The cluster's `variablesFrom`, and what Helm is to render for it.
+    pub fn requests(
+        &self,
+        owner: &ObjectId,
+        cluster: &Facts,
+        lookup: &mut SourceLookup<'_>,
+    ) -> (Variables, Result<Vec<Arc<ReleaseRequest>>, Failure>) {
+        let variables = lookup.variables(&self.spec.variables_from);
+        let stored: Vec<_> = self.spec.charts.iter().map(|chart| lookup.chart_inputs(chart)).collect();
+        let rules = self.rules_for(cluster);
+        let everywhere = |rule: &Override| Override { clusters: None, selector: None, ..rule.clone() };
+        let overrides = rules.iter().filter(|(_, rule)| rule.values.is_none()).map(|(_, rule)| everywhere(rule));
+        let patches =
+            Arc::new(Patches { overrides: overrides.collect(), variables_from: self.spec.variables_from.clone() });
+        let request = |(chart, stored): (_, Result<_, Failure>)| {
+            ReleaseRequest::new(owner, chart, (&rules, patches.clone()), (cluster, &variables), stored?).map(Arc::new)
+        };
+        let requests = match variables.values().find_map(|source| source.as_ref().err()) {
+            Some(failure) => Err(failure.clone()),
+            None => self.spec.charts.iter().enumerate().zip(stored).map(request).collect(),
+        };
+        (variables, requests)
+    }
+
+    /// With one cluster's variables, and the resources of its charts.
+    pub fn completed(&self, id: Digest, variables: Variables, renderings: &[Arc<Rendering>]) -> Result<Self, Failure> {
+        let (own, mut of_charts) = (BTreeSet::from_iter(self.resources().map(|one| &one.id)), BTreeMap::new());
+        for resource in renderings.iter().flat_map(|one| &one.resources).filter(|one| !own.contains(&one.id)) {
+            if of_charts.insert(&resource.id, resource).is_some_and(|other| other.digest != resource.digest) {
+                let message = "two charts render it: turn it off in the values of one, or give it in spec.manifests";
+                return Err(Failure::of(&resource.id, Reason::ChartRenderFailed, message));
+            }
+        }
+        let (base, unchanged) = in_order(self.base.iter().chain(of_charts.into_values()).cloned().collect());
+        Ok(Self { completion: Some(id), base, unchanged, stored_variables: variables, ..self.clone() })
     }
 
     /// Notes which parts of the selected resources are to stay on the hub.
@@ -106,7 +184,7 @@ impl Template {
             Some(added) => Resource::clone(one).with_hub_additions(added).into(),
             None => one.clone(),
         };
-        self.base = self.base.iter().map(noted).collect();
+        (self.base, self.unchanged) = in_order(self.base.iter().map(noted).collect());
         self
     }
 
@@ -115,7 +193,11 @@ impl Template {
     }
 
     pub fn base(&self) -> Rendered {
-        self.base.clone()
+        self.unchanged.clone()
+    }
+
+    pub fn unrendered(&self) -> &[Arc<Resource>] {
+        &self.base
     }
 
     fn rules_for(&self, cluster: &Facts) -> Vec<(usize, &Override)> {
@@ -124,10 +206,12 @@ impl Template {
 
     /// Equal for the clusters that render alike. `None` if no override applies, so that the cluster gets the base.
     pub fn inputs(&self, cluster: &Facts) -> Option<Digest> {
-        let rules: Vec<_> = self.rules_for(cluster).into_iter().map(|(index, _)| index).collect();
+        let rules: Vec<_> =
+            self.rules_for(cluster).iter().filter(|(_, rule)| rule.values.is_none()).map(|(index, _)| *index).collect();
         let named: BTreeSet<_> = rules.iter().flat_map(|&index| &self.variables[index]).collect();
         let values: Vec<_> = named.into_iter().map(|variable| variables::value_of(variable, cluster)).collect();
-        (!rules.is_empty()).then(|| Digest::of(&json!([self.revision, rules, values])))
+        let (completion, has_values) = (self.completion.map(|id| id.to_string()), cluster.values.is_some());
+        (!rules.is_empty()).then(|| Digest::of(&json!([self.revision, completion, rules, values, has_values])))
     }
 
     /// All or nothing: after an error, the cluster is to be left as it is.
@@ -141,18 +225,79 @@ impl Template {
             }
         }
         let mut rendered = Vec::with_capacity(self.base.len());
-        let mut bytes = 0;
+        let (mut bytes, mut ids) = (0, BTreeSet::new());
+        let max_bytes = limits::MAX_RENDERED_BYTES + self.spec.charts.len() * (MAX_RELEASE_MEBIBYTES << 20);
         for base in self.base.iter() {
             // Finding the rules that target it is work too.
             meter.spend(rules.len()).map_err(|problem| Failure::new(Reason::OverrideFailed, problem))?;
-            let Some(resource) = overrides::apply(base, &rules, cluster, meter)? else { continue };
+            let Some(resource) = overrides::apply(base, &rules, (cluster, &self.stored_variables), meter)? else {
+                continue;
+            };
             bytes += resource.bytes;
-            if bytes > limits::MAX_RENDERED_BYTES {
+            if bytes > max_bytes {
                 return Err(Failure::new(Reason::OverrideFailed, format!("spec.overrides: {}", limits::TOO_LARGE)));
+            }
+            if !ids.insert(resource.id.clone()) {
+                let message = "spec.overrides: a rename gives two resources this name; make its target narrower";
+                return Err(Failure::of(&resource.id, Reason::OverrideFailed, message));
             }
             rendered.push(resource);
         }
-        rendered.sort_by_key(|resource| (resource.wave, kinds::rank(&resource.id)));
+        Ok(in_order(rendered).1)
+    }
+
+    /// With these in place of the spec's overrides, and with no chart.
+    pub fn with_patches(&self, patches: &Patches) -> Self {
+        let Patches { overrides, variables_from } = patches.clone();
+        let spec = FederatedSpec { overrides, variables_from, charts: Vec::new(), ..FederatedSpec::clone(&self.spec) };
+        Self { revision: Digest::of(&json!(patches)).to_string(), spec: spec.into(), ..self.clone() }
+    }
+
+    /// A release that is leaving the cluster, or nothing if it has no delete hook. Only those have to render.
+    pub fn render_departing(
+        &self,
+        resources: Vec<Arc<Resource>>,
+        cluster: &Facts,
+        variables: &Variables,
+    ) -> Result<Rendered, Failure> {
+        let is_delete_hook = |resource: &Arc<Resource>| resource.hook().is_some_and(|hook| hook.runs_on_delete());
+        if !resources.iter().any(is_delete_hook) {
+            return Ok(Rendered::default());
+        }
+        let (rules, mut rendered) = (self.rules_for(cluster), Vec::new());
+        let naming: Vec<_> = rules.iter().copied().filter(|(_, rule)| rule.rename.is_some()).collect();
+        for resource in &resources {
+            let rules = if is_delete_hook(resource) { &rules } else { &naming };
+            let changed = overrides::apply(resource, rules, (cluster, variables), &mut Meter::new(64 << 20));
+            rendered.extend(changed.map_err(|failure| {
+                let message =
+                    format!("{}; to go on without its delete hooks, set spec.deletion.skipHooks", failure.message);
+                Failure::of(&resource.id, Reason::HookFailed, message)
+            })?);
+        }
         Ok(rendered.into())
     }
+}
+
+/// Finds the mistakes in the charts, the sources and the overrides that do not depend on the cluster.
+fn check(owner: &ObjectId, spec: &FederatedSpec) -> Result<(), Failure> {
+    let mut names = BTreeSet::new();
+    for (index, chart) in spec.charts.iter().enumerate() {
+        let is_new = names.insert(&chart.name).then_some(()).ok_or("name is that of another release: choose another");
+        let checked = release::check(owner, chart).and(is_new);
+        checked.map_err(|problem| Failure::invalid(format!("spec.charts[{index}]"), problem))?;
+    }
+    for (index, rule) in spec.overrides.iter().enumerate() {
+        let checked = overrides::check(rule, &spec.charts);
+        checked.map_err(|problem| Failure::invalid(format!("spec.overrides[{index}]"), problem))?;
+    }
+    stored_inputs::check(owner, spec)
+}
+
+/// In the order of applying: as they are, and as a cluster gets them.
+fn in_order(mut resources: Vec<Arc<Resource>>) -> (Rendered, Rendered) {
+    resources.sort_by_key(|resource| (resource.wave, kinds::rank(&resource.id)));
+    let sorted = Rendered::from(resources);
+    let has_hooks = sorted.iter().any(|resource| resource.hook().is_some());
+    (sorted.clone(), if has_hooks { release::with_release_contents(sorted.to_vec()).into() } else { sorted })
 }

@@ -7,18 +7,18 @@ use serde_json::{Value, json};
 use super::{
     Meter, Resource, limits,
     merge::merge,
-    variables::{expand, named_in},
+    variables::{Expansion, SecretValues, Variables, named_in},
 };
 use crate::{
-    api::{Override, PatchOp, PatchOperation, Target},
+    api::{Chart, Override, PatchOp, PatchOperation, Target},
     failure::{Failure, Reason},
     fleet::Facts,
     identity::ResourceId,
-    marks,
+    kinds, marks,
 };
 
 /// Finds the mistakes that do not depend on the cluster.
-pub fn check(rule: &Override) -> Result<(), String> {
+pub fn check(rule: &Override, charts: &[Chart]) -> Result<(), String> {
     if rule.clusters.is_some() && rule.selector.is_some() {
         return Err("give clusters or selector, not both".into());
     }
@@ -28,10 +28,27 @@ pub fn check(rule: &Override) -> Result<(), String> {
     if rule.target == Some(Target::default()) {
         return Err("target is empty: leave it out to change every resource".into());
     }
-    if [rule.json_patch.is_some(), rule.merge.is_some(), rule.omit.is_some()].iter().filter(|&&given| given).count()
-        != 1
-    {
-        return Err("give exactly one of jsonPatch, merge and omit".into());
+    let forms = [
+        rule.json_patch.is_some(),
+        rule.merge.is_some(),
+        rule.omit.is_some(),
+        rule.rename.is_some(),
+        rule.values.is_some(),
+    ];
+    if forms.iter().filter(|&&given| given).count() != 1 {
+        return Err("give exactly one of jsonPatch, merge and omit, or else rename or values".into());
+    }
+    if rule.rename.is_some() && rule.target.is_none() {
+        return Err("rename needs a target".into());
+    }
+    match (&rule.values, &rule.chart) {
+        (None, Some(_)) => return Err("chart goes with values: to change a chart's resources, give a target".into()),
+        (Some(_), _) if rule.target.is_some() => return Err("values take no target: name the release in chart".into()),
+        (Some(_), None) if charts.len() != 1 => return Err("values need chart, the name of one of spec.charts".into()),
+        (Some(_), Some(name)) if charts.iter().all(|chart| chart.name != *name) => {
+            return Err(format!("chart: none of spec.charts has the name {name}"));
+        }
+        _ => {}
     }
     let needs_value = |op: &PatchOperation| matches!(op.op, PatchOp::Add | PatchOp::Replace | PatchOp::Test);
     match rule.json_patch.iter().flatten().position(|op| needs_value(op) && op.value.is_none()) {
@@ -58,7 +75,7 @@ pub fn variables(rule: &Override) -> BTreeSet<String> {
         }
     }
     let mut found = BTreeSet::new();
-    collect(&json!([rule.merge, rule.json_patch]), &mut found);
+    collect(&json!([rule.merge, rule.json_patch, rule.rename]), &mut found);
     found
 }
 
@@ -74,16 +91,17 @@ pub fn is_omitted(rules: &[Override], cluster: &Facts, id: &ResourceId) -> bool 
 pub fn apply(
     base: &Arc<Resource>,
     rules: &[(usize, &Override)],
-    cluster: &Facts,
+    (cluster, variables): (&Facts, &Variables),
     meter: &mut Meter,
 ) -> Result<Option<Arc<Resource>>, Failure> {
-    let rules = rules.iter().filter(|(_, rule)| targets(rule, &base.id));
+    let secret_values = if base.id.is_secret() { SecretValues::Allowed } else { SecretValues::Refused };
+    let rules = rules.iter().filter(|(_, rule)| rule.values.is_none() && targets(rule, &base.id));
     if rules.clone().any(|(_, rule)| rule.omit == Some(true)) {
         return Ok(None);
     }
     let mut resource = base.clone();
     for (index, rule) in rules {
-        resource = changed(&resource, rule, cluster, meter)
+        resource = changed(&resource, rule, &mut Expansion::new(cluster, variables, secret_values), meter)
             .map_err(|problem| {
                 Failure::of(&base.id, Reason::OverrideFailed, format!("spec.overrides[{index}]{problem}"))
             })?
@@ -93,26 +111,42 @@ pub fn apply(
 }
 
 /// An error starts with the rest of the field's path.
-fn changed(resource: &Resource, rule: &Override, cluster: &Facts, meter: &mut Meter) -> Result<Resource, String> {
+fn changed(
+    resource: &Resource,
+    rule: &Override,
+    expansion: &mut Expansion<'_>,
+    meter: &mut Meter,
+) -> Result<Resource, String> {
     meter.spend(resource.bytes)?;
     let mut body = resource.body();
+    if let Some(name) = &rule.rename {
+        if kinds::is_container(&resource.id) {
+            return Err(
+                ".rename: a Namespace or a CRD cannot be renamed; a member's namespaceTemplate maps namespaces".into(),
+            );
+        }
+        body["metadata"]["name"] = expansion.name(name).map_err(|problem| format!(".rename: {problem}"))?.into();
+    }
     if let Some(patch) = &rule.merge {
-        let patch = expand(&Value::Object(patch.clone()), cluster).map_err(|problem| format!(".merge: {problem}"))?;
+        let patch = expansion.value(&Value::Object(patch.clone())).map_err(|problem| format!(".merge: {problem}"))?;
         meter.spend(limits::measure(&patch).unwrap_or(limits::MAX_RENDERED_BYTES))?;
         merge(&mut body, &patch).map_err(|problem| format!(".merge: {problem}"))?;
     }
     for (index, operation) in rule.json_patch.iter().flatten().enumerate() {
         let bytes =
-            patch(&mut body, operation, cluster).map_err(|problem| format!(".jsonPatch[{index}]: {problem}"))?;
+            patch(&mut body, operation, expansion).map_err(|problem| format!(".jsonPatch[{index}]: {problem}"))?;
         meter.spend(bytes)?;
     }
     if marks::any_in(&body["metadata"]) {
         return Err(": an override cannot set fleetsync's marks".into());
     }
     let changed = Resource::new(body, None).map_err(|problem| format!(": {problem}"))?;
-    if changed.id != resource.id {
-        return Err(": an override cannot change a resource's group, kind, namespace or name".into());
+    if changed.id != resource.id && rule.rename.is_none() {
+        return Err(
+            ": an override cannot change a resource's group, kind, namespace or name; only rename does that".into()
+        );
     }
+    let changed = Resource { origin: resource.origin, definition_of: resource.definition_of.clone(), ..changed };
     Ok(changed.with_hub_additions(resource.hub_additions.iter().filter(|added| !sets(rule, &added.path))))
 }
 
@@ -125,8 +159,14 @@ fn sets(rule: &Override, path: &str) -> bool {
 }
 
 /// Returns the size of the result.
-fn patch(body: &mut Value, operation: &PatchOperation, cluster: &Facts) -> Result<usize, String> {
-    let expanded: json_patch::PatchOperation = serde_json::from_value(expand(&json!(operation), cluster)?)
+fn patch(body: &mut Value, operation: &PatchOperation, expansion: &mut Expansion<'_>) -> Result<usize, String> {
+    let expanded = PatchOperation {
+        op: operation.op,
+        path: expansion.name(&operation.path)?,
+        from: operation.from.as_deref().map(|from| expansion.name(from)).transpose()?,
+        value: operation.value.as_ref().map(|value| expansion.value(value)).transpose()?,
+    };
+    let expanded: json_patch::PatchOperation = serde_json::from_value(json!(expanded))
         .map_err(|_| "path and from must be JSON Pointers, with ~0 for '~' and ~1 for '/' in a key")?;
     json_patch::patch(body, std::slice::from_ref(&expanded)).map_err(|error| match error.kind {
         json_patch::PatchErrorKind::InvalidPointer => {

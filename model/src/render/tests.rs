@@ -267,6 +267,6 @@ proptest! {
     #[test]
     fn a_variable_yields_its_text_exactly(text in r"(\$\{cluster\.name\}|[$\{\}a-zé])*") {
         let cluster = Facts { values: Some([("v".into(), text.clone())].into()), ..Facts::clone(&fleet()["a"].facts) };
-        prop_assert_eq!(variables::expand(&json!("<${cluster.values.v}>"), &cluster), Ok(json!(format!("<{text}>"))));
+        prop_assert_eq!(expand_text("<${cluster.values.v}>", &cluster), Ok(format!("<{text}>")));
     }
 }

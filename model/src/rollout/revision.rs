@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{FederatedSpec, Override},
+    api::{Chart, FederatedSpec, Override, VariablesFrom},
     failure::{Failure, Reason},
     identity::{Digest, ResourceId},
     render::identify,
     select::Selected,
+    value_source::FrozenSource,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,12 @@ pub struct Revision {
     /// Selected Secrets are only named, so that every revision gets their present content.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<ResourceId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charts: Vec<Chart>,
+    #[serde(default, rename = "variablesFrom", skip_serializing_if = "Vec::is_empty")]
+    pub variables_from: Vec<VariablesFrom>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<FrozenSource>,
 }
 
 fn as_secret(manifest: &Value) -> Option<ResourceId> {
@@ -36,7 +43,17 @@ impl Revision {
             overrides: spec.overrides.clone(),
             selected: selected.iter().filter(|manifest| as_secret(manifest).is_none()).cloned().collect(),
             secrets: selected.iter().filter_map(as_secret).collect(),
+            charts: spec.charts.clone(),
+            variables_from: spec.variables_from.clone(),
+            sources: Vec::new(),
         }
+    }
+
+    /// `spec`, with this content.
+    pub fn restore(&self, spec: &FederatedSpec) -> FederatedSpec {
+        let Self { overrides, charts, variables_from, .. } = self.clone();
+        let manifests = Some(self.manifests.iter().map(Into::into).collect());
+        FederatedSpec { manifests, overrides, charts, variables_from, ..spec.clone() }
     }
 
     /// Unless it selects Secrets, this is also the revision of the same content without a rollout.

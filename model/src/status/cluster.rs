@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use super::{Inputs, Progress};
 use crate::{
-    api::{ClusterState, ClusterStatus, DeletionPolicy, Eviction, EvictionState},
+    api::{ClusterState, ClusterStatus, DeletionPolicy, Eviction, EvictionState, ReleaseRun},
     failure::{Class, Failure, Reason, one_line},
     fleet::Contact,
     identity::{ClusterName, ResourceId},
     intent::Intent,
+    interned::Interned,
     plan::Aim,
 };
 
@@ -63,8 +64,8 @@ pub fn assess(
     let was_reached = intent.clusters.contains(name);
     let mut may_hold = match (was_reached, progress) {
         (false, _) => BTreeSet::new(),
-        (true, Progress::Reported(report)) => &intent.resources - &report.gone,
-        (true, _) => intent.resources.clone(),
+        (true, Progress::Reported(report)) => &*intent.resources_on(name) - &report.gone,
+        (true, _) => intent.resources_on(name).into_owned(),
     };
     // A cluster that is down stays out of the intent, so that it cannot hold up a deletion.
     let reached = match &aim {
@@ -88,7 +89,12 @@ pub fn assess(
 
     let selected = inputs.plan.selected.contains_key(name);
     let mut failures = match (&aim, &member.contact, progress) {
-        (Aim::Hold(failure), ..) => vec![failure.clone()],
+        // Helm has to ask the member, so its outage is the cause.
+        (Aim::Hold(failure), contact, _)
+            if failure.reason != Reason::RenderingChart || !matches!(contact, Contact::Lost { .. }) =>
+        {
+            vec![failure.clone()]
+        }
         _ if only_removes && braked.is_some() => Vec::new(),
         (_, Contact::Lost { reason, since }, _) => {
             let way_out =
@@ -125,6 +131,8 @@ pub fn assess(
             Progress::Reported(report) => report.jobs.clone().into(),
             Progress::Awaited | Progress::Resumed => before.map(|entry| entry.jobs.clone()).unwrap_or_default(),
         },
+        releases: releases(before, progress, &failures),
+        only: Default::default(),
         picked,
         stand_in,
         replicas: inputs.plan.replicas.get(name).copied(),
@@ -141,6 +149,16 @@ pub fn assess(
         standing.entry.revision = inputs.plan.revision_of(name).map(Into::into);
     }
     Entry::Listed { standing, may_hold }
+}
+
+/// A record outlasts its release's hooks until all is done there. So an undo finds it, and runs no hook again.
+fn releases(before: Option<&ClusterStatus>, progress: Progress<'_>, failures: &[Failure]) -> Interned<Vec<ReleaseRun>> {
+    let stored = before.map(|entry| entry.releases.clone()).unwrap_or_default();
+    let Progress::Reported(report) = progress else { return stored };
+    let unreported = stored.iter().filter(|run| report.releases.iter().all(|other| other.name != run.name));
+    let mut runs = Vec::from_iter(report.releases.iter().chain(unreported.filter(|_| !failures.is_empty())).cloned());
+    runs.sort_by(|a, b| a.name.cmp(&b.name));
+    runs.into()
 }
 
 fn braked(eviction: &Eviction) -> Option<Failure> {

@@ -38,7 +38,12 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[ClusterAssessment], next: &F
             Finding::met("Selected", format!("selected clusters: {total}{paused}")),
         ),
         rung(plan.halt.clone(), Finding::met("Started", "")),
-        rung(worst(standings, |reason| reason == Reason::OverrideFailed), Finding::met("Rendered", warnings)),
+        rung(
+            worst(standings, |reason| {
+                matches!(reason, Reason::OverrideFailed | Reason::ChartFetchFailed | Reason::ChartRenderFailed)
+            }),
+            Finding::met("Rendered", warnings),
+        ),
         rung(
             rollout.clone().or_else(|| worst(standings, |reason| !reason.is_about_health())).or_else(lacking),
             Finding::met("Applied", of_all("applied to")),

@@ -26,7 +26,7 @@ use crate::{
     failure::{Failure, Reason},
     fleet::Fleet,
     hub::HubObject,
-    identity::ClusterName,
+    identity::{ClusterName, ResourceId},
     intent::Intent,
     order::Report,
     plan::Plan,
@@ -102,19 +102,26 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let evictions =
         inputs.brake.step(plan, inputs.fleet, &stored.evictions, &evicting, intent.clusters.len(), inputs.now);
 
-    let mut inventory = BTreeSet::new();
+    // Each resource, with the place of its cluster if only one may hold it.
+    let mut inventory = BTreeMap::new();
     let mut standings = Vec::new();
     let mut abandoned = Vec::new();
     for name in names {
         let eviction = evictions.iter().find(|eviction| eviction.cluster == *name);
         match cluster::assess(inputs, &intent, name, before.get(name).copied(), eviction) {
             cluster::Entry::Listed { standing, may_hold } => {
-                inventory.extend(may_hold);
+                for id in may_hold {
+                    inventory.entry(id).and_modify(|holder| *holder = None).or_insert(Some(standings.len()));
+                }
                 standings.push(standing);
             }
             cluster::Entry::Cleared => {}
             cluster::Entry::Abandoned => abandoned.push(name),
         }
+    }
+
+    if plan.has_names_by_cluster || stored.clusters.iter().any(|entry| !entry.only.is_empty()) {
+        note_sole_holders(&mut standings, &inventory);
     }
 
     let (failed, more_failed) = group_failures(&standings);
@@ -137,7 +144,9 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         clusters: standings.iter().map(|standing| standing.entry.clone()).collect(),
         failed,
         more_failed,
-        inventory: inventory.into_iter().collect(),
+        inventory: inventory.into_keys().collect(),
+        sources: plan.sources.clone(),
+        charts: plan.charts.clone().unwrap_or_else(|| stored.charts.clone()),
     };
     let next = Intent::of(&status);
     status.evictions = brake::settle(evictions, |name| plan.eviction(name, &next, settings));
@@ -149,7 +158,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     if standings.iter().any(|standing| standing.carried)
         && (&status.clusters, &status.inventory, &status.evictions)
             == (&stored.clusters, &stored.inventory, &stored.evictions)
-        && status.rollout == stored.rollout
+        && (&status.rollout, &status.charts) == (&stored.rollout, &stored.charts)
         && ladder::same_verdicts(&status.conditions, &stored.conditions)
     {
         status = (*stored).clone();
@@ -165,11 +174,20 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let is_green = |conditions| is_ready(conditions, inputs.generation);
     let is_news = (is_green(&stored.conditions) && !is_green(&status.conditions))
         || (!awaited && !reconciling && ready(&status.conditions) != ready(&stored.conditions));
-    let has_new_run = |entry: &ClusterStatus| before.get(&entry.name).map_or(&[][..], |old| &old.jobs) != *entry.jobs;
+    let has_new_run = |entry: &ClusterStatus| match before.get(&entry.name) {
+        Some(old) => (&old.jobs, &old.releases) != (&entry.jobs, &entry.releases),
+        None => !entry.jobs.is_empty() || !entry.releases.is_empty(),
+    };
     let is_urgent = status.evictions != stored.evictions
         || status.clusters.iter().any(has_new_run)
         || staged::is_decision(stored.rollout.as_deref(), status.rollout.as_deref());
     Assessment { status, events, is_news, is_urgent, wake_at }
+}
+
+fn note_sole_holders(standings: &mut [ClusterAssessment], inventory: &BTreeMap<ResourceId, Option<usize>>) {
+    let mut own = vec![Vec::new(); standings.len()];
+    inventory.iter().filter_map(|(id, holder)| Some((id, (*holder)?))).for_each(|(id, at)| own[at].push(id.clone()));
+    standings.iter_mut().zip(own).for_each(|(standing, own)| standing.entry.only = own.into());
 }
 
 fn count(n: usize) -> i32 {

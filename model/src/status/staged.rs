@@ -23,12 +23,14 @@ fn health(inputs: &Inputs<'_>, standing: &ClusterAssessment) -> Health {
     {
         return Health::Away;
     }
-    let failed = standing.failures.iter().find(|failure| failure.reason == Reason::Unhealthy);
+    let failed =
+        standing.failures.iter().find(|failure| matches!(failure.reason, Reason::Unhealthy | Reason::HookFailed));
     let Some(failure) = failed.or(standing.failures.first()) else { return Health::Available };
     match failure.reason {
-        Reason::Unhealthy => Health::Failed(failure.to_string()),
+        Reason::Unhealthy | Reason::HookFailed => Health::Failed(failure.to_string()),
         Reason::NotAllowed => Health::Away,
         Reason::Pending
+        | Reason::RenderingChart
         | Reason::WaitingForRollout
         | Reason::WaitingForDependency
         | Reason::RevisionUnavailable
@@ -43,7 +45,10 @@ fn workloads(Inputs { plan, progress, .. }: &Inputs<'_>, name: &ClusterName) -> 
         _ => Pods::Some,
     };
     let rendered = plan.selected.get(name).into_iter().flatten().flat_map(|all| all.iter());
-    rendered.filter(|one| kinds::is_workload(&one.id)).map(|one| (one.id.clone(), pods(&one.id))).collect()
+    rendered
+        .filter(|one| kinds::is_workload(&one.id) && one.hook().is_none())
+        .map(|one| (one.id.clone(), pods(&one.id)))
+        .collect()
 }
 
 pub fn advance(inputs: &Inputs<'_>, standings: &[ClusterAssessment]) -> (Option<RolloutStatus>, Option<Timestamp>) {

@@ -17,6 +17,7 @@ use crate::{
     kinds,
     order::{Order, OrderId},
     plan::Plan,
+    value_source::ValueSources,
 };
 
 /// The versions of all that a plan was made from.
@@ -72,6 +73,8 @@ struct Removals {
     known_selected: BTreeSet<ResourceId>,
     /// The selected resources whose copies may be replaced, as the plan knew them.
     replaceable: Contents,
+    /// The Secrets and ConfigMaps that the plan has taken values from.
+    value_sources: Option<Arc<ValueSources>>,
     /// The last answer of the hub, or why there was none.
     confirmation: Option<Result<Confirmation, String>>,
 }
@@ -112,7 +115,10 @@ impl Freshness {
         now: Instant,
     ) {
         let mut before = self.removals.remove(id).unwrap_or_default();
-        let mut next = Removals { basis, confirmation: before.confirmation, ..Removals::default() };
+        // A confirmation vouches only for the sources that it has compared.
+        let confirmation = before.confirmation.filter(|_| before.value_sources == plan.value_sources);
+        let mut next =
+            Removals { basis, confirmation, value_sources: plan.value_sources.clone(), ..Removals::default() };
         // An order that only reports starts no wait. So the hub is read after a member is resumed, and not before.
         for (cluster, id, order) in orders.into_iter().filter(|(.., order)| order.policy.apply.mode != Mode::ReportDiff)
         {
@@ -172,6 +178,10 @@ impl Freshness {
 
     pub fn replaceable(&self, id: &ObjectId) -> impl Iterator<Item = (&ResourceId, &Digest)> {
         self.removals.get(id).into_iter().flat_map(|removals| &removals.replaceable)
+    }
+
+    pub fn value_sources(&self, id: &ObjectId) -> Option<&Arc<ValueSources>> {
+        self.removals.get(id)?.value_sources.as_ref()
     }
 
     pub fn is_known_selected(&self, id: &ObjectId, resource: &ResourceId) -> bool {

@@ -56,6 +56,8 @@ pub struct Store {
     objects: HashMap<ObjectId, Entry>,
     listers: Index<ResourceId>,
     dependants: Index<ObjectId>,
+    /// Those whose specs do not say what their resources are called.
+    naming_by_cluster: BTreeSet<ObjectId>,
     /// The member that stands for each `clusterID`.
     identities: HashMap<String, ClusterName>,
     /// As the Supervisor last saw them. A pass may have begun with older facts.
@@ -78,6 +80,11 @@ impl Store {
                 reindex(&mut self.dependants, id, dependencies, dependencies::of(object));
                 if before.is_none() {
                     self.evictions.record(id, &object.status);
+                }
+                if object.spec.as_ref().is_ok_and(|spec| spec.has_names_by_cluster()) {
+                    self.naming_by_cluster.insert(id.clone());
+                } else {
+                    self.naming_by_cluster.remove(id);
                 }
                 self.listings_version += 1;
                 let listed_before = before.into_iter().flat_map(|before| before.listed);
@@ -132,6 +139,7 @@ impl Store {
             reindex(&mut self.dependants, id, dependencies::of(&object), []);
             reindex(&mut self.listers, id, listed, []);
         }
+        self.naming_by_cluster.remove(id);
         self.evictions.forget(id);
         self.freshness.forget(id);
     }
@@ -142,6 +150,10 @@ impl Store {
 
     pub fn objects(&self) -> impl Iterator<Item = &Arc<HubObject>> {
         self.objects.values().map(|entry| &entry.object)
+    }
+
+    pub fn naming_by_cluster(&self) -> impl Iterator<Item = &Arc<HubObject>> {
+        self.naming_by_cluster.iter().filter_map(|id| self.get(id))
     }
 
     pub fn dependants(&self, id: &ObjectId) -> &[ObjectId] {

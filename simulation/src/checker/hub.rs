@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     Checker, Milestone, Sender, reveals_secret,
-    truth::{content, items, name, owner_name},
+    truth::{content, items, manifests, name, owner_name},
 };
 use crate::server::{Change, kinds::*};
 
@@ -79,7 +79,7 @@ impl Checker {
         let is_due = |member: &str| placement["pick"].is_null() && self.has_always_been_eligible(owner, member);
         let named = Vec::from_iter(items(&placement["clusters"]).filter(|member| member.as_str().is_some_and(is_due)));
         for member in items(&object["status"]["clusters"]).map(|entry| &entry["name"]).chain(named) {
-            for manifest in items(&object["spec"]["manifests"]) {
+            for manifest in &manifests(&object["spec"]) {
                 let mut delivered =
                     self.delivered.iter().filter(|(place, _)| *member == place.member && place.name == name(manifest));
                 if !delivered.any(|(_, held)| content(manifest) == held) {

@@ -1,5 +1,6 @@
 //! Holds the operator to its guarantees. `hub` and `members` check each write as it lands, and `rest` what it all comes to.
 
+mod charts;
 mod hub;
 mod members;
 mod rest;
@@ -56,6 +57,8 @@ pub enum Milestone {
     RemovalHeld,
     RolledBack,
     FailedOver,
+    UpgradeHookRun,
+    DeleteHookRun,
 }
 
 /// Who has sent a request, and when.
@@ -79,6 +82,10 @@ pub struct Checker {
     ready_at: BTreeMap<String, Instant>,
     /// The UIDs of copies that a user has given up, or that a restored hub knows nothing of.
     strays: BTreeSet<String>,
+    /// By member.
+    releases: BTreeMap<String, charts::ReleaseHistory>,
+    /// Each member and image for which the chart's first hook has succeeded.
+    passed_pre_hooks: BTreeSet<(String, String)>,
     /// The shard and the process, for each time that a Lease was taken.
     terms: Vec<(&'static str, usize)>,
     /// The latest of those in which each shard has sent a member anything.
@@ -200,6 +207,7 @@ impl Checker {
                     self.strays.insert(uid(copy));
                 }
             }
+            self.forget_ended_releases(&truth);
             self.truths.push((Instant::now(), truth));
         }
     }
@@ -225,10 +233,13 @@ impl Checker {
         if let Some(copy) = change.after.as_ref().filter(|copy| is_delivery && !truth::is_broken(copy)) {
             self.delivered.extend(content(copy).as_str().map(|content| (place.clone(), content.into())));
         }
+        if server != HUB {
+            self.release_changed(&place, change, by);
+        }
         match by {
             Some(by) if server == HUB => self.hub_written(change, by),
             Some(by) if COPIES.contains(&kind) => self.copy_written(&place, change, by),
-            Some(_) if change.after.is_none() => {
+            Some(_) if change.after.is_none() && kind != JOB => {
                 self.violation(format_args!("stale never deletes: no history gives up {place:?}"))
             }
             _ => {}

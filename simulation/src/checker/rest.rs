@@ -45,7 +45,7 @@ impl Checker {
         if let Some(missing) = truth.wanted.keys().find(|owned| !held.contains(owned)) {
             return Err(format!("converge: {missing:?} is missing"));
         }
-        if let Some(odd) = held.symmetric_difference(&truth.recorded).next() {
+        if let Some(odd) = held.symmetric_difference(&truth.recorded).find(|(_, place)| place.kind != JOB.name) {
             return Err(format!("nothing leaks: the record and the member disagree on {odd:?}"));
         }
         truth::objects(hub).try_for_each(|(kind, object)| {

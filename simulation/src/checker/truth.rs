@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::Removal;
 use crate::{
+    helm,
     history::{BROKEN, Installation},
     server::{ApiServer, Kind, Target, kinds::*},
 };
@@ -72,6 +73,12 @@ pub fn content(resource: &Value) -> &Value {
     resource.pointer("/spec/template/spec/containers/0/image").unwrap_or(&resource["data"]["value"])
 }
 
+/// The spec's own resources, or those of its chart.
+pub fn manifests(spec: &Value) -> Vec<Value> {
+    let of_charts = items(&spec["charts"]).flat_map(|chart| helm::resources(&chart["values"]["image"], ""));
+    items(&spec["manifests"]).cloned().chain(of_charts).collect()
+}
+
 pub fn is_broken(resource: &Value) -> bool {
     content(resource).as_str().is_some_and(|image| image.starts_with(BROKEN))
 }
@@ -132,7 +139,9 @@ fn first_status(kind: &'static Kind, object: &Value, installation: Installation)
 /// Where a status says that copies may exist.
 fn intent(status: &Value) -> impl Iterator<Item = Place> {
     items(&status["clusters"]).filter(|entry| entry["reached"] == true).flat_map(|entry| {
+        let others = || items(&status["clusters"]).filter(|other| other["name"] != entry["name"]);
         items(&status["inventory"])
+            .filter(move |id| others().flat_map(|other| items(&other["only"])).all(|anothers| anothers != *id))
             .filter_map(|id| Some(Place::new(entry["name"].as_str()?, kind_named(&id["kind"])?, id["name"].as_str()?)))
     })
 }
@@ -218,7 +227,7 @@ impl Truth {
         let selected = hub
             .all(CONFIG_MAP)
             .filter(|source| !spec["select"].is_null() && !source["metadata"]["labels"]["app"].is_null());
-        for resource in items(&spec["manifests"]).chain(selected.map(|source| &**source)) {
+        for resource in manifests(spec).iter().chain(selected.map(|source| &**source)) {
             let place = kind_named(&resource["kind"]).map(|kind| Place::new(cluster, kind, name(resource)));
             self.wanted.extend(place.map(|place| ((owner.clone(), place), content(resource).clone())));
         }

@@ -25,6 +25,7 @@ pub const CONFIG_MAP: &Kind = &kind("v1", "ConfigMap", "configmaps");
 pub const SECRET: &Kind = &kind("v1", "Secret", "secrets");
 pub const EVENT: &Kind = &kind("v1", "Event", "events");
 pub const DEPLOYMENT: &Kind = &with_status("apps/v1", "Deployment", "deployments");
+pub const JOB: &Kind = &with_status("batch/v1", "Job", "jobs");
 pub const LEASE: &Kind = &kind("coordination.k8s.io/v1", "Lease", "leases");
 pub const CRD: &Kind = &Kind {
     is_namespaced: false,
@@ -44,12 +45,13 @@ pub const FEDERATED_NAMESPACE: &Kind =
 pub const FEDERATED_CONFIG_MAP: &Kind =
     &with_status("types.kubefed.io/v1beta1", "FederatedConfigMap", "federatedconfigmaps");
 
-pub const KINDS: [&Kind; 19] = [
+pub const KINDS: [&Kind; 20] = [
     NAMESPACE,
     CONFIG_MAP,
     SECRET,
     EVENT,
     DEPLOYMENT,
+    JOB,
     LEASE,
     CRD,
     MEMBER,
@@ -73,7 +75,7 @@ impl Kind {
 
     /// Nobody reads the `managedFields` of the others.
     pub fn tracks_fields(&self) -> bool {
-        [NAMESPACE, CONFIG_MAP, SECRET, DEPLOYMENT].contains(&self)
+        [NAMESPACE, CONFIG_MAP, SECRET, DEPLOYMENT, JOB].contains(&self)
     }
 
     /// What the server adds to a new resource, which belongs to no field manager.

@@ -1,5 +1,6 @@
 //! `fleetsync sandbox`: the main job, end to end, on this machine.
 
+mod chart;
 mod second_act;
 
 use std::{
@@ -35,14 +36,18 @@ pub struct Options {
     /// Then roll out a broken image, and watch it stop at the canary
     #[arg(long)]
     rollout: bool,
+    /// Then install a Helm chart on every member. Helm is found or installed as the other programs are
+    #[arg(long)]
+    chart: bool,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let programs = Programs::find_or_install()?;
+    let helm = if options.chart { Programs::find_or_install_helm()? } else { "helm".into() };
     super::block_on(async {
         let stop = signals::stop_requested()?;
         tokio::select! {
-            outcome = demonstrate(&programs, options) => outcome?,
+            outcome = demonstrate(&programs, &helm, options) => outcome?,
             () = stop => {}
         }
         eprintln!("The sandbox has stopped, and its files are gone.");
@@ -50,7 +55,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     })
 }
 
-async fn demonstrate(programs: &Programs, options: &Options) -> anyhow::Result<()> {
+async fn demonstrate(programs: &Programs, helm: &Path, options: &Options) -> anyhow::Result<()> {
     eprintln!("Starting etcd, a hub and three members on 127.0.0.1");
     let names: Vec<_> = ["hub"].into_iter().chain(MEMBERS.map(|(name, ..)| name)).collect();
     let fleet = Fleet::start(programs, &names, Controllers::Running).await?;
@@ -60,7 +65,8 @@ async fn demonstrate(programs: &Programs, options: &Options) -> anyhow::Result<(
     eprintln!("Starting the operator");
     let [metrics, page] = [free_port()?, free_port()?].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
     let settings = fleet.directory().join("fleetsync.toml");
-    std::fs::write(&settings, format!("[http]\naddress = \"{metrics}\"\nui_address = \"{page}\"\n"))?;
+    let (http, helm) = (format!("[http]\naddress = \"{metrics}\"\nui_address = \"{page}\""), serde_json::json!(helm));
+    std::fs::write(&settings, format!("{http}\n[charts]\nhelm = {helm}\n"))?;
     let this_program = std::env::current_exe()?;
     let mut operator = Command::new(&this_program);
     operator.arg("run").arg("--config").arg(settings).arg("--kubeconfig").arg(fleet.kubeconfig());
@@ -91,6 +97,7 @@ async fn demonstrate(programs: &Programs, options: &Options) -> anyhow::Result<(
     if options.rollout {
         second_act::play(&fleet, programs).await?;
     }
+    let _repository = if options.chart { Some(chart::install(&fleet, programs).await?) } else { None };
     if !options.once {
         output::print(&(directions(&fleet, programs, &this_program, metrics, page) + "\n"))?;
     }
@@ -139,7 +146,8 @@ In another terminal:
 Web page: http://{page}/
 Metrics:  http://{metrics}/metrics
 Log:      {log}
-Ctrl-C stops everything. For a second act, a bad change that is rolled back, run `fleetsync sandbox --rollout`.",
+Ctrl-C stops everything. For a second act, a bad change that is rolled back, run `fleetsync sandbox --rollout`.
+For a Helm chart, run `fleetsync sandbox --chart`.",
         kubeconfig = fleet.kubeconfig().display(),
         own = folder(this_program),
         kubectl = folder(&programs.kubectl),

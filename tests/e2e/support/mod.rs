@@ -22,7 +22,7 @@ use fleetsync::sandbox::Programs;
 use tokio::runtime::Runtime;
 
 pub use browser::Browser;
-pub use fronts::{Front, Proxy};
+pub use fronts::{Front, Proxy, Tls};
 pub use manifests::*;
 pub use operator::{Operator, signal, sum};
 pub use relay::{Action, Forward, Relay, Seen, expired_watch};
@@ -34,6 +34,8 @@ pub use webhook::Webhook;
 
 pub const FLEETSYNC: &str = env!("CARGO_BIN_EXE_fleetsync");
 pub static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| Programs::find_or_install().unwrap());
+
+pub static HELM: LazyLock<String> = LazyLock::new(|| tool("helm"));
 
 /// How long a condition may take before its test fails. No test asserts on speed.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -10,7 +10,7 @@ use axum::http::Request;
 use fleetsync::sandbox::{Fleet, free_port};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{FLEETSYNC, fetch, until};
+use super::{FLEETSYNC, HELM, fetch, until};
 
 /// Short enough for faults to be noticed within seconds, and long enough for a busy machine.
 /// With no election, a test that kills the operator need not wait for its Lease.
@@ -45,6 +45,7 @@ impl Operator {
     /// The test settings, with the keys of `changes` on top.
     pub fn settings(changes: &str) -> toml::Table {
         let mut settings: toml::Table = BRISK.parse().unwrap();
+        settings.insert("charts".into(), toml::Table::from_iter([("helm".into(), HELM.clone().into())]).into());
         for (section, keys) in changes.parse::<toml::Table>().unwrap() {
             let section = settings.entry(section).or_insert(toml::Table::new().into());
             section.as_table_mut().unwrap().extend(keys.as_table().unwrap().clone());

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::{process::Command, sync::OnceCell};
 
 use super::{
-    FLEETSYNC, Operator, Output, PROGRAMS, Relay, output, repository_file, resource, server::Server, tool, until,
+    FLEETSYNC, HELM, Operator, Output, PROGRAMS, Relay, output, repository_file, resource, server::Server, until,
     verdict,
 };
 
@@ -242,7 +242,7 @@ impl Stage {
     }
 
     pub async fn helm(&self, arguments: &[&str]) -> Output {
-        self.command(Command::new(tool("helm")), arguments).await
+        self.command(Command::new(&*HELM), arguments).await
     }
 
     pub async fn kubectl_apply(&self, manifest: &Value, flags: &[&str]) -> Output {
@@ -283,7 +283,9 @@ impl Stage {
     }
 
     pub async fn fleetsync(&self, arguments: &[&str]) -> Output {
-        self.command(Command::new(FLEETSYNC), arguments).await
+        let (mut command, path) = (Command::new(FLEETSYNC), std::env::var("PATH").unwrap());
+        command.env("PATH", format!("{path}:{}", Path::new(&*HELM).parent().unwrap().display()));
+        self.command(command, arguments).await
     }
 }
 

@@ -1,21 +1,28 @@
-//! Plans for a `FederatedObject` or a `ClusterFederatedObject`, from its spec, its selection and its revisions.
+//! Plans for a `FederatedObject` or a `ClusterFederatedObject`, from its spec, its selection, its charts and its revisions.
 
+mod charts;
 mod revisions;
 mod selection;
 mod status_back;
+mod values;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use fleetsync_model::{
     api::{FederatedSpec, StatusBack},
     object::{Content, Leftovers, Planned},
-    plan::{Life, Plan, Planner, Situation, await_dependencies},
+    plan::{Life, Plan, Planner, Situation, Supplies, await_dependencies},
+    render::staged_sources,
     rollout::Revision,
+    tenancy,
 };
 
+pub use charts::ChartServices;
+use charts::Charts;
 use revisions::Revisions;
 use selection::SelectionFollower;
 use status_back::StatusBackWriter;
+use values::{Frozen, Values};
 
 use super::{Host, Job, Planning, State};
 use crate::{clock, messages::ObjectMessage, sources::HubResources, workers::Workers};
@@ -23,27 +30,36 @@ use crate::{clock, messages::ObjectMessage, sources::HubResources, workers::Work
 pub struct NativePlanning {
     hub_resources: Arc<HubResources>,
     workers: Arc<Workers>,
+    chart_services: Arc<ChartServices>,
     spec: Option<Arc<FederatedSpec>>,
     /// For that spec and the present selection. It is away while `rendering` runs.
     planner: Option<Box<Planner>>,
     rendering: Job<Box<Planner>>,
     content: Content,
     selection: SelectionFollower,
+    values: Values,
+    /// The part of them that the planner was made with.
+    frozen: Option<Frozen>,
+    charts: Charts,
     revisions: Revisions,
     status_back: StatusBackWriter,
 }
 
 impl NativePlanning {
-    pub fn new(hub_resources: Arc<HubResources>, workers: Arc<Workers>) -> Self {
-        let (spec, planner, rendering, selection, revisions, status_back) = Default::default();
+    pub fn new(hub_resources: Arc<HubResources>, workers: Arc<Workers>, chart_services: Arc<ChartServices>) -> Self {
+        let (spec, planner, rendering, selection, values, charts, revisions, status_back) = Default::default();
         Self {
             hub_resources,
             workers,
+            chart_services,
             spec,
             planner,
             rendering,
             content: Content::Same,
             selection,
+            values,
+            frozen: None,
+            charts,
             revisions,
             status_back,
         }
@@ -71,8 +87,13 @@ impl NativePlanning {
     fn relate(plan: &mut Plan, spec: &FederatedSpec, state: &State, host: &Host<'_>) {
         let (object, store) = (&state.object, &host.services.store);
         plan.unread = state.fleet.unread.concerning(&object.id).cloned();
-        if plan.life == Life::Living && (plan.selects || spec.rollout.is_some()) && plan.defect().is_none() {
-            let retained = object.status.inventory.iter().filter(|id| plan.retains(id));
+        if plan.life == Life::Living
+            && (plan.selects || spec.rollout.is_some() || plan.has_names_by_cluster)
+            && plan.defect().is_none()
+        {
+            // What a cluster that does not render has, it still wants.
+            let is_incomplete = plan.has_names_by_cluster && plan.selected.values().any(Result::is_err);
+            let retained = object.status.inventory.iter().filter(|id| is_incomplete || plan.retains(id));
             let listed = plan.listed.iter().chain(retained).cloned().collect();
             store.lock().set_listed(&object.id, object.metadata.generation, &listed);
         }
@@ -88,6 +109,16 @@ impl Planning for NativePlanning {
         // Watches keep no order among themselves, so a change that came before the edit may still be on its way.
         if is_edited {
             self.selection.start_over();
+            self.values = Values::default();
+            self.charts.retry_now();
+        }
+        if self.values.take_changes(host) {
+            host.services.store.lock().freshness.inputs_changed(&state.object.id);
+            self.charts.retry_now();
+            state.plan = None;
+        }
+        if self.charts.take_outcomes(state, host) {
+            state.plan = None;
         }
         // A rendering is finished and used first, or a selection that keeps changing would never get a plan.
         let may_follow = is_edited || !self.rendering.is_running();
@@ -113,9 +144,25 @@ impl Planning for NativePlanning {
         };
         let (Ok(spec), Some(selection)) = (&object.spec, selection) else { return Planned::Unknown };
         let selected = selection.as_ref().map(|selection| &selection.selected);
-        let planner = self.planner.get_or_insert_with(|| Planner::staged(&object.id, spec.clone(), selected).into());
+        // The plan tells of an account that is not valid.
+        let may_read =
+            life == Life::Living && tenancy::hub_account(&host.services.config.tenancy, &object.id, spec).is_ok();
+        let staged = if may_read { staged_sources(&object.id, spec) } else { BTreeSet::new() };
+        let Some(frozen) = self.values.freeze(&staged) else {
+            self.values.follow(&staged, &self.hub_resources, object, host);
+            return Planned::Soon(self.content);
+        };
+        // A change of them is a new revision.
+        if self.frozen.replace(frozen.clone()).is_some_and(|before| before != frozen) {
+            self.planner = None;
+        }
+        let selected = frozen.as_ref().and(selected);
+        let new_planner =
+            || Planner::staged(&object.id, spec.clone(), selected, frozen.clone().unwrap_or_default()).into();
+        let planner = self.planner.get_or_insert_with(new_planner);
         self.content = if planner.has_news_for(&object.status) { Content::Changed } else { Content::Same };
-        if self.newest(state).is_some_and(|(id, _)| self.revisions.retention.lacks_any(object, &id)) {
+        let lacks_revisions = self.newest(state).is_some_and(|(id, _)| self.revisions.retention.lacks_any(object, &id));
+        if lacks_revisions || self.values.is_reading() || self.charts.is_reading() {
             return Planned::Soon(self.content);
         }
         if let (Life::Living, Ok(selected)) = (life, selected) {
@@ -128,20 +175,31 @@ impl Planning for NativePlanning {
         }
         let Some(mut planner) = self.planner.take() else { return Planned::Unknown };
         self.revisions.retention.known.iter().for_each(|(id, revision)| planner.learn(id, revision.as_ref()));
+        planner.supply(Supplies { sources: self.values.known.clone(), renderings: self.charts.known.clone() });
         let situation = Situation { fleet: &state.fleet.members, life, stored: &object.status, now: clock::wall() };
         let Some(mut plan) = planner.plan_within(situation, Planner::SHORT_BUDGET) else {
             self.render_elsewhere(planner, state, host);
             return Planned::Soon(self.content);
         };
         self.planner = Some(planner);
+        self.values.follow(&(&plan.needs.sources | &staged), &self.hub_resources, object, host);
+        if self.values.is_reading() {
+            return Planned::Soon(self.content);
+        }
         plan.found = self.selection.found().collect();
         Self::relate(&mut plan, spec, state, host);
+        if self.charts.provide(&mut plan, &self.chart_services, state, host) {
+            return self.plan(state, host);
+        } else if self.charts.is_reading() {
+            return Planned::Soon(self.content);
+        }
         Planned::Ready(plan.into())
     }
 
     fn is_cheap(&self) -> bool {
         self.planner.as_ref().is_some_and(|planner| planner.is_cheap())
             && self.revisions.retention.is_idle()
+            && self.charts.is_unused()
             && self.status_back.writes.is_idle()
     }
 
@@ -149,6 +207,10 @@ impl Planning for NativePlanning {
         let revisions = self.revisions.sync(state, self.newest(state), host);
         let is_writing = self.status_back.write(state, self.selection.result.as_ref(), host);
         let uses_status_back = self.spec.as_ref().is_some_and(|spec| spec.status_back != StatusBack::None);
-        Leftovers { revisions, returned_statuses: is_writing && uses_status_back }
+        Leftovers {
+            revisions,
+            charts: self.charts.clear_if_deleted(state, host),
+            returned_statuses: is_writing && uses_status_back,
+        }
     }
 }

@@ -55,7 +55,7 @@ impl Revisions {
     }
 }
 
-async fn visit(archive: Archive<'_>, round: Round, newest: Option<Newest>) -> Result<Known, ApiError> {
+async fn visit(archive: Archive, round: Round, newest: Option<Newest>) -> Result<Known, ApiError> {
     let Round { keep, needed, mut known } = round;
     archive.sync(newest.as_ref().map(|(id, revision)| (id.as_str(), &**revision)), &keep).await?;
     known.extend(newest.map(|(id, revision)| (id, Ok(revision))));

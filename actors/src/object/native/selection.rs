@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// A tool that changes many resources is given this long, so that they are read together.
-const GATHERING: Duration = Duration::from_millis(100);
+pub(super) const GATHERING: Duration = Duration::from_millis(100);
 
 static NOTHING: LazyLock<Arc<Selection>> = LazyLock::new(Arc::default);
 

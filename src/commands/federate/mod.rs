@@ -1,7 +1,10 @@
 //! `fleetsync federate`: prints federated objects for live resources, a namespace or some files. It changes nothing.
 
+mod spec_file;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -9,13 +12,17 @@ use anyhow::{Context, anyhow, ensure};
 use fleetsync_model::{
     api::{API_VERSION, FederatedSpec},
     bundle,
+    failure::Reason,
     fleet::Fleet,
+    hook,
     hub::HubObject,
     identity::{ObjectId, ObjectKind, ResourceId, is_dns_label},
-    kinds,
-    render::Resource,
+    kinds, marks,
+    render::{Resource, add_rendered},
 };
 use serde_json::{Value, json};
+
+use spec_file::SpecFile;
 
 use super::{hub::Hub, member::pair, operator::Identity};
 use crate::{
@@ -29,7 +36,8 @@ const BUNDLE: &str = "fleetsync.dev/bundle";
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("what").required(true).args(["resources", "contents", "files", "kustomize"])))]
-#[command(group(clap::ArgGroup::new("where").required(true).args(["all", "clusters", "labels"])))]
+#[command(group(clap::ArgGroup::new("where").args(["all", "clusters", "labels"])))]
+#[command(group(clap::ArgGroup::new("placement").required(true).multiple(true).args(["all", "clusters", "labels", "spec"])))]
 pub struct Options {
     /// The name of the federated object
     #[arg(value_parser = label)]
@@ -51,6 +59,9 @@ pub struct Options {
     /// Place it on the members with this label; repeat it for more
     #[arg(long = "cluster-label", value_name = "KEY=VALUE", value_parser = pair)]
     labels: Vec<(String, String)>,
+    /// A YAML file of further fields for the spec, such as overrides and rollout
+    #[arg(long, value_name = "FILE")]
+    spec: Option<PathBuf>,
     /// Also take what the resources refer to
     #[arg(long, conflicts_with_all = ["files", "kustomize", "contents"])]
     with_dependencies: bool,
@@ -84,6 +95,7 @@ impl Options {
         spec["placement"] = match (self.all, self.clusters.is_empty()) {
             (true, _) => json!({"all": true}),
             (_, false) => json!({"clusters": self.clusters}),
+            _ if self.labels.is_empty() => json!({}),
             _ => json!({"selector": {"matchLabels": Value::from_iter(self.labels.iter().cloned())}}),
         };
         let mut metadata = json!({"name": name});
@@ -103,12 +115,21 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         "--cluster-label repeats a key, and a member has one value for each: give it once"
     );
     ensure!(!options.split || options.inline || !options.inputs.is_empty(), "--split goes with -f or --inline");
-    let objects = if options.inputs.is_empty() { from_hub(options).await? } else { from_files(options)? };
+    let more = options.spec.as_deref().map(SpecFile::read).transpose()?.unwrap_or_default();
+    let is_placed = options.all || !options.clusters.is_empty() || !options.labels.is_empty() || more.has_placement();
+    ensure!(is_placed, "give --all, --cluster or --cluster-label, or a placement in the file of --spec");
+    let mut objects = if options.inputs.is_empty() { from_hub(options).await? } else { from_files(options)? };
+    more.add_to(&mut objects)?;
     let mut text = String::new();
     for object in &objects {
         let decoded = HubObject::decode(kind_for(object["metadata"]["namespace"].as_str()), &object.to_string())?;
         let spec = decoded.spec.as_ref().map_err(|failure| anyhow!("{}: {failure}", decoded.id))?;
-        let hint = if options.split { "" } else { "; --split does that" };
+        let has_hooks = spec.manifests().any(|manifest| hook::Hook::read(&manifest).is_some());
+        let hint = match (options.split, has_hooks) {
+            (false, _) => "; --split does that",
+            (true, true) => "; a release with hooks is split only from its CRDs, so give its chart in spec.charts",
+            (true, false) => "",
+        };
         ensure!(spec.manifests().len() <= 1000, "an object takes 1,000 manifests: split it into several{hint}");
         ensure!(
             spec.depends_on.len() <= 100,
@@ -116,6 +137,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             decoded.id
         );
         if let Some(failure) = files::offline_plan(&decoded, spec, &Default::default(), &Fleet::new()).defect() {
+            let hint = if failure.reason == Reason::TooLarge { hint } else { "" };
             return Err(anyhow!("{}: {failure}{hint}", decoded.id));
         }
         text += &format!("---\n{}", files::to_yaml(object)?);
@@ -168,12 +190,8 @@ async fn from_hub(options: &Options) -> anyhow::Result<Vec<Value>> {
 /// Gives each namespaced resource its namespace. As with kubectl, a later one replaces an earlier of the same name.
 fn from_files(options: &Options) -> anyhow::Result<Vec<Value>> {
     let (mut all, namespace) = (files::resources(&options.inputs)?, options.namespace.as_deref().unwrap_or("default"));
-    let hook =
-        |resource: &Resource| resource.body()["metadata"]["annotations"]["helm.sh/hook"].as_str().map(String::from);
-    // These would run at once, and not when Helm means them to.
     all.retain(|resource| {
-        let is_for_later = hook(resource).is_some_and(|hooks| !hooks.contains("install") && !hooks.contains("upgrade"));
-        is_for_later.then(|| eprintln!("passed over the Helm hook {}", resource.id)).is_none()
+        hook::is_never_run(&resource.body()).then(|| eprintln!("passed over the Helm hook {}", resource.id)).is_none()
     });
     ensure!(!all.is_empty(), "there is no resource in the files");
     if options.create_namespace {
@@ -193,14 +211,17 @@ fn from_files(options: &Options) -> anyhow::Result<Vec<Value>> {
         let (group, kind) = resource.id.group_kind();
         let mut body = resource.body();
         if body["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep" {
-            body["metadata"]["annotations"]["fleetsync.dev/keep"] = "true".into();
+            body["metadata"]["annotations"][marks::KEEP] = "true".into();
+        }
+        if !body["metadata"]["annotations"][hook::EVENTS].is_null() {
+            body["metadata"]["annotations"][hook::HOOK_OF] = hook::WHOLE_OBJECT.into();
         }
         let is_namespaced = !kinds::is_known_cluster_scoped(group, kind)
             && scope_of(&resource.id).is_none_or(|scope| scope != "Cluster");
         body["metadata"]["namespace"] =
             json!(is_namespaced.then(|| resource.id.namespace.as_deref().unwrap_or(namespace)));
         let resource = Resource::new(body, None).map_err(anyhow::Error::msg)?;
-        placed.insert(resource.id.clone(), resource);
+        add_rendered(&mut placed, resource).map_err(anyhow::Error::msg)?;
     }
     let placed: Vec<_> = placed.into_values().collect();
     let mut namespace = only_namespace(&placed).filter(|_| !options.cluster_wide);

@@ -1,0 +1,210 @@
+//! Runs a release's hooks before and after its resources, as `model::member::Release` says.
+
+use std::rc::Rc;
+
+use fleetsync_model::{
+    api::{HookPhase, Occasion, ReleaseRun},
+    copy::Observed,
+    failure::{Failure, Reason},
+    hook::DeletePolicy,
+    identity::ResourceId,
+    kinds,
+    member::{Action, Attempt, Live, ReconcileError, Reconciled, Release, Stand, Wanted},
+    order::{Author, Disposal},
+    render::Resource,
+};
+
+use super::{
+    cache::Lookup,
+    pass::{ATTEMPTS, Pass},
+};
+use crate::{client::ApiError, clock};
+
+impl Pass {
+    /// Whether `resource` may be applied. The hooks before a release run when the turn of its first resource comes.
+    pub(super) async fn hooks_let_through(
+        &mut self,
+        resource: &Resource,
+        releases: &mut [(Release<'_>, Stand)],
+        behind: Option<&ResourceId>,
+    ) -> Result<bool, Failure> {
+        for (release, stand) in releases.iter_mut().filter(|(release, _)| release.has(resource)) {
+            if matches!(stand, Stand::Unopened) {
+                // A lower wave holds back a change, and not a repair.
+                let record = release.record(&self.order, self.session.cluster_id.as_deref());
+                let is_past = record.is_some_and(|run| release.is_brought_by(run) && run.phase > HookPhase::Pre);
+                *stand = match behind.filter(|_| !is_past) {
+                    None => self.open(release).await?,
+                    Some(lower) => {
+                        let message = format!("its wave waits until {lower} is available");
+                        self.outcome.report.failures.push(Failure::of(&resource.id, Reason::WaitingForWave, message));
+                        Stand::Held
+                    }
+                };
+            }
+            if !matches!(stand, Stand::Open(run) if !release.must_wait(resource, run, &self.outcome.report.failures)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The rest of a pass with hooks, once the resources have had their turn.
+    pub(super) async fn finish_with_hooks(&mut self, releases: Vec<(Release<'_>, Stand)>) -> Result<(), Failure> {
+        for (release, stand) in releases {
+            let stand = if matches!(stand, Stand::Unopened) { self.open(&release).await? } else { stand };
+            if let Stand::Open(run) = stand {
+                self.close(&release, &run).await?;
+            }
+        }
+        let (order, unapplied) = (self.order.clone(), self.outcome.report.failures.clone());
+        let mut leaving = Release::all(order.departing());
+        leaving.retain(|release| release.is_removed_by(&order));
+        let removable = self.before_removal(&leaving, &unapplied).await?;
+        self.remove_unwanted(&removable).await?;
+        self.after_removal(&leaving).await
+    }
+
+    /// Asks the hub to have `run` on record. Nothing that follows it is done until it has.
+    pub(super) fn propose(&mut self, release: &Release<'_>, run: ReleaseRun) {
+        let report = &mut self.outcome.report;
+        report.failures.push(release.holdup(&run));
+        report.releases.retain(|other| other.name != run.name);
+        report.releases.push(run);
+    }
+
+    /// Does what comes before the release's resources.
+    async fn open(&mut self, release: &Release<'_>) -> Result<Stand, Failure> {
+        let (order, session) = (self.order.clone(), self.session.clone());
+        let (cluster_id, record) =
+            (session.cluster_id.as_deref(), release.record(&order, session.cluster_id.as_deref()));
+        let Some(run) = record.filter(|run| release.is_brought_by(run)) else {
+            let occasion = match Release::occasion_after(record, &order) {
+                Some(occasion) => Ok(occasion),
+                None => self.first_occasion(release).await,
+            };
+            if let Some(occasion) = self.reported(occasion)? {
+                self.propose(release, release.begin(&order, occasion, cluster_id));
+            }
+            return Ok(Stand::Held);
+        };
+        let are_deleted = self.delete_spent(release, run).await?;
+        if run.phase == HookPhase::Pre {
+            self.run_phase(release, run).await?;
+        }
+        Ok(if run.phase > HookPhase::Pre && are_deleted { Stand::Open(run.clone()) } else { Stand::Held })
+    }
+
+    /// Does what comes after them. They have to be applied, and need not be available: some wait for these hooks.
+    async fn close(&mut self, release: &Release<'_>, run: &ReleaseRun) -> Result<(), Failure> {
+        if run.phase == HookPhase::Post && (run.failed.is_some() || release.is_applied(&self.outcome.report.failures)) {
+            self.run_phase(release, run).await?;
+        }
+        Ok(())
+    }
+
+    /// Puts a resource's failure in the report. That of the whole pass is returned.
+    pub(super) fn reported<T>(&mut self, result: Reconciled<T>) -> Result<Option<T>, Failure> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(ReconcileError::Pass(failure)) => Err(failure),
+            Err(ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure)) => {
+                // No watch shows when what is in the way goes.
+                self.outcome.retries.push(clock::instant() + self.services.config.retry.rejected.0 / 8);
+                self.outcome.report.failures.push(failure);
+                Ok(None)
+            }
+        }
+    }
+
+    /// With no record, it is an upgrade if the member has some of the release. No hook runs for a release that is another's.
+    async fn first_occasion(&mut self, release: &Release<'_>) -> Reconciled<Occasion> {
+        for &resource in release.resources.iter().filter(|one| !kinds::is_kept_by_default(&one.id)) {
+            let refused = |error: ApiError| error.about(&resource.id, Reason::ApplyRejected);
+            let Some(kind) = self.stored_kind(&resource.id).await.map_err(refused)? else { continue };
+            let live = self.observe(&kind, &resource.id).await.map_err(refused)?;
+            let Some(live) = live.filter(|live| Release::shows_install(live)) else { continue };
+            return match Wanted::new(self.owner(), &self.order, resource).decide(Some(&Live::from(live)), None) {
+                Action::Fail(failure, _) => Err(failure.into()),
+                _ => Ok(Occasion::Upgrade),
+            };
+        }
+        Ok(Occasion::Install)
+    }
+
+    /// Runs the hooks of the run's phase, one after another.
+    pub(super) async fn run_phase(&mut self, release: &Release<'_>, run: &ReleaseRun) -> Result<(), Failure> {
+        if run.failed.is_some() {
+            self.outcome.report.failures.push(release.holdup(run));
+            return Ok(());
+        }
+        for hook in release.due(run) {
+            let attempt = Attempt::Apply(hook.digest);
+            if self.outcome.refusal_stands(&hook.id, attempt, clock::instant()) {
+                return Ok(());
+            }
+            let trouble = match self.run_hook(&hook).await {
+                Ok(()) => None,
+                // Its account is gone with its namespace, and nobody could mend that.
+                Err(ReconcileError::Unauthorised(_)) if self.order.policy.author == Author::DepartingTenant => None,
+                Err(ReconcileError::Pass(failure)) => return Err(failure),
+                Err(ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure)) => {
+                    Release::judge(run, &hook, failure)
+                }
+            };
+            match trouble {
+                None => {}
+                Some(failure) if failure.reason == Reason::HookFailed => {
+                    self.propose(release, Release::fail(run, &hook));
+                    return Ok(());
+                }
+                Some(failure) => return self.note((&hook.id, attempt), Err(failure.into())),
+            }
+        }
+        self.propose(release, release.advance(run));
+        Ok(())
+    }
+
+    async fn run_hook(&mut self, hook: &Resource) -> Reconciled {
+        let applied = self.apply(hook, None).await;
+        if applied.is_err() || hook.id.group_kind() != ("", "Pod") {
+            return applied;
+        }
+        // A Pod counts as available while it runs.
+        let kind = self.kind_for(hook).await?;
+        let live = self.read(&kind, &hook.id).await.map_err(|error| error.about(&hook.id, Reason::ApplyRejected))?;
+        let has_ended = live.is_some_and(|live| live["status"]["phase"] == "Succeeded");
+        has_ended.then_some(()).ok_or_else(|| Failure::of(&hook.id, Reason::NotAvailable, "it is running").into())
+    }
+
+    /// Carries out the delete policies. Returns whether that is done.
+    pub(super) async fn delete_spent(&mut self, release: &Release<'_>, run: &ReleaseRun) -> Result<bool, Failure> {
+        for (hook, when) in release.spent(run) {
+            let outcome = self.delete_hook(&hook, when).await;
+            if self.reported(outcome)?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn delete_hook(&mut self, hook: &Resource, when: DeletePolicy) -> Reconciled {
+        let refused = |error: ApiError| error.about(&hook.id, Reason::RemovalRejected);
+        let Some(kind) = self.stored_kind(&hook.id).await.map_err(refused)? else { return Ok(()) };
+        let mut live = match self.cached(&kind, &hook.id) {
+            Lookup::Known(live) => live,
+            Lookup::Unsynced(_) => self.observe(&kind, &hook.id).await.map_err(refused)?,
+        };
+        for _ in 0..ATTEMPTS {
+            let is_spent = |live: &Rc<Observed>| {
+                (live.marks.content == Some(hook.digest) && live.terminating.is_none())
+                    && Disposal::may_delete_hook(self.owner(), &self.order.policy, (hook, live), when)
+            };
+            let Some(spent) = live.filter(is_spent) else { return Ok(()) };
+            self.outcome.memory.take_awaiting_permit(&hook.id, Attempt::Apply(hook.digest));
+            self.delete_wanted(hook, &kind, spent).await?;
+            live = self.observe(&kind, &hook.id).await.map_err(refused)?;
+        }
+        Err(ReconcileError::contended(&hook.id))
+    }
+}

@@ -1,0 +1,118 @@
+//! Gets a command's plan the values and the renderings that it needs, as the operator does. It stores nothing.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::anyhow;
+use fleetsync_actors::charts::{ChartKeeper, ChartStorage, Destination, MemberReader};
+use fleetsync_model::{
+    api::FederatedSpec,
+    config::Config,
+    failure::{Failure, Reason},
+    hub::{HubObject, MemberRecord},
+    plan::{Plan, Planner, Situation, Supplies, Wish, WishKey},
+    select::StandIns,
+    tenancy,
+    value_source::{SourceId, ValueSource},
+};
+use futures::{StreamExt, stream};
+
+use super::inspect::Inspector;
+use crate::helm::HelmProgram;
+
+pub const MEMBERS_AT_ONCE: usize = 16;
+
+pub struct Supplier<'a> {
+    /// `None` if there are only files.
+    pub inspector: Option<&'a Inspector>,
+    pub files: &'a StandIns,
+    pub members: &'a [MemberRecord],
+}
+
+impl Supplier<'_> {
+    pub async fn plan(
+        &self,
+        object: &HubObject,
+        mut planner: Planner,
+        situation: Situation<'_>,
+    ) -> anyhow::Result<Plan> {
+        let spec = object.spec.as_ref().map_err(|failure| anyhow!("{}: {failure}", object.id))?;
+        let (config, mut supplies) =
+            (self.inspector.map(|it| it.config.clone()).unwrap_or_default(), Supplies::default());
+        loop {
+            let plan = planner.plan(situation);
+            if supplies.cover(&plan.needs) {
+                return Ok(plan);
+            }
+            for id in &plan.needs.sources {
+                if !supplies.sources.contains_key(id) {
+                    let source = self.source(id, (object, spec), &config).await?;
+                    Arc::make_mut(&mut supplies.sources).insert(id.clone(), source);
+                }
+            }
+            let lacking = plan.needs.renderings.iter().filter(|(key, _)| !supplies.renderings.contains_key(key));
+            let lacking: BTreeMap<_, _> = lacking.collect();
+            if !lacking.is_empty() {
+                let storage = self.inspector.map_or_else(ChartStorage::default, |it| it.charts_of(&object.id));
+                let keeper =
+                    ChartKeeper::open(HelmProgram::pool_for_command(&config.charts), storage, object.id.clone()).await;
+                let provide = async |(key, wish): (&WishKey, &Wish)| {
+                    let keeper = keeper.as_ref().map_err(Clone::clone)?;
+                    keeper.provide(&self.destination(key, (keeper, wish), &plan, situation).await?, wish).await
+                };
+                let provided = stream::iter(lacking).map(async |(key, wish)| (key.clone(), provide((key, wish)).await));
+                let provided: Vec<_> = provided.buffered(MEMBERS_AT_ONCE).collect().await;
+                Arc::make_mut(&mut supplies.renderings).extend(provided);
+            }
+            planner.supply(supplies.clone());
+        }
+    }
+
+    async fn source(
+        &self,
+        id: &SourceId,
+        (object, spec): (&HubObject, &FederatedSpec),
+        config: &Config,
+    ) -> anyhow::Result<Result<Arc<ValueSource>, Failure>> {
+        let namespace = id.namespace.as_deref().unwrap_or(&config.hub.namespace.0);
+        let mut in_files = self.files.of_kind(("", &format!("{:?}", id.kind)), true).into_iter();
+        let in_files =
+            in_files.find(|(found, _)| (found.namespace.as_deref(), &found.name) == (Some(namespace), &id.name));
+        Ok(match (in_files, self.inspector) {
+            (Some((_, found)), _) => Ok(ValueSource::new(id.clone(), Some(&found)).into()),
+            (None, None) => Ok(ValueSource::new(id.clone(), None).into()),
+            (None, Some(inspector)) => {
+                let account = tenancy::hub_account(&config.tenancy, &object.id, spec).map_err(|it| anyhow!("{it}"))?;
+                let read = inspector.hub_resources.read_values(id, account.as_ref()).await;
+                read.map_err(|error| anyhow!("cannot read {id}: {error}"))?
+            }
+        })
+    }
+
+    async fn destination(
+        &self,
+        (cluster, _): &WishKey,
+        (keeper, wish): (&ChartKeeper, &Wish),
+        plan: &Plan,
+        Situation { fleet, stored, .. }: Situation<'_>,
+    ) -> Result<Destination, Failure> {
+        let record = self.members.iter().find(|record| record.metadata.name == cluster.as_str());
+        let (record, member) = record
+            .zip(fleet.get(cluster))
+            .ok_or_else(|| Failure::new(Reason::ClusterNotFound, "it is not a member"))?;
+        let connection = match self.inspector.filter(|_| !keeper.has(&member.facts, wish)) {
+            Some(inspector) => {
+                Some(inspector.connect(record).await.map_err(|why| Failure::new(Reason::MemberError, why))?)
+            }
+            None => None,
+        };
+        Ok(Destination {
+            facts: member.facts.clone(),
+            is_installed: stored
+                .clusters
+                .iter()
+                .any(|entry| entry.name == *cluster && entry.has_got_past_install(wish.release())),
+            member: connection.map(|connection| MemberReader::new(connection, plan.account_on(&member.facts))),
+            version: record.status.kubernetes_version.clone(),
+        })
+    }
+}

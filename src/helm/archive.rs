@@ -1,0 +1,57 @@
+//! Looks through a chart's archive, and those of its subcharts, for what its templates do.
+
+use std::io::{self, Read};
+
+use flate2::read::GzDecoder;
+use fleetsync_model::chart_index::ChartTraits;
+use serde_json::Value;
+
+/// Helm's own limit.
+const MAX_UNPACKED_MEBIBYTES: u64 = 100;
+const MAX_DEPTH: usize = 8;
+
+pub fn traits(archive: &[u8]) -> Result<ChartTraits, String> {
+    let (mut traits, mut room) = (ChartTraits::default(), MAX_UNPACKED_MEBIBYTES << 20);
+    scan(archive, &mut traits, &mut room, 0).map_err(|error| format!("it is no usable chart archive: {error}"))?;
+    Ok(traits)
+}
+
+fn scan(archive: &[u8], traits: &mut ChartTraits, room: &mut u64, depth: usize) -> io::Result<()> {
+    let too_large = || io::Error::other(format!("it unpacks to more than {MAX_UNPACKED_MEBIBYTES} MiB, the limit"));
+    if depth > MAX_DEPTH {
+        return Err(io::Error::other(format!("its subcharts are nested more than {MAX_DEPTH} deep, the limit")));
+    }
+    let mut has_description = false;
+    for entry in tar::Archive::new(GzDecoder::new(archive).take(*room)).entries()? {
+        let (mut entry, mut content) = (entry?, Vec::new());
+        *room = room.checked_sub(entry.size()).ok_or_else(too_large)?;
+        entry.read_to_end(&mut content)?;
+        let path = entry.path()?;
+        has_description |= path.ends_with("Chart.yaml");
+        let is_subchart = path.parent().is_some_and(|folder| folder.ends_with("charts"));
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some("tgz") if is_subchart => scan(&content, traits, room, depth + 1)?,
+            Some("md") => {}
+            _ if path.ends_with("values.schema.json") => {
+                traits.has_remote_schema |=
+                    serde_json::from_slice(&content).map_or(true, |schema| refers_elsewhere(&schema));
+            }
+            // Any other file can be given to `tpl`.
+            _ => traits.scan(&String::from_utf8_lossy(&content)),
+        }
+    }
+    has_description.then_some(()).ok_or_else(|| io::Error::other("it has no Chart.yaml"))
+}
+
+fn refers_elsewhere(schema: &Value) -> bool {
+    let is_elsewhere = |(key, field): (&String, &Value)| match (key.as_str(), field.as_str()) {
+        ("$ref" | "$dynamicRef" | "$recursiveRef", Some(address)) => !address.starts_with('#'),
+        // Helm has the standard ones built in.
+        ("$schema", Some(address)) => {
+            !["http", "https"].iter().any(|it| address.starts_with(&format!("{it}://json-schema.org/")))
+        }
+        _ => refers_elsewhere(field),
+    };
+    schema.as_object().is_some_and(|fields| fields.iter().any(is_elsewhere))
+        || schema.as_array().is_some_and(|items| items.iter().any(refers_elsewhere))
+}
