@@ -1,6 +1,7 @@
 //! The benchmarks of `docs/performance.md`. Each prints its figures beside their limits.
 
 mod arrivals;
+mod charts;
 mod churn;
 mod hub;
 mod many;
@@ -41,6 +42,8 @@ enum Benchmark {
     Shards,
     /// 10,000 simulated members with 10 objects each
     Wide,
+    /// A chart of 30 resources on 100 simulated members, against plain runs of Helm
+    Charts,
     /// Objects and members come and go, and nothing may keep growing
     Churn {
         #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(4..))]
@@ -60,6 +63,7 @@ async fn main() -> anyhow::Result<ExitCode> {
         Benchmark::Many => many::run(&operator, &mut report).await,
         Benchmark::Shards => many::shards(&operator, &mut report).await,
         Benchmark::Wide => scale::wide(&operator, &mut report).await,
+        Benchmark::Charts => charts::run(&operator, &mut report).await,
         Benchmark::Churn { minutes } => churn::run(&operator, minutes, &mut report).await,
     }?;
     Ok(report.exit_code())
