@@ -9,6 +9,8 @@ use crate::api::{HookPhase, Occasion};
 pub const EVENTS: &str = "helm.sh/hook";
 const WEIGHT: &str = "helm.sh/hook-weight";
 const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
+/// Our own delete policy, for a resource that is both a hook and an ordinary one.
+const NEVER: &str = "never";
 /// Helm's own marks on a release's resources. With them, an adoption changes nothing.
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
@@ -64,7 +66,7 @@ pub fn merged(a: Value, b: Value, is_run: bool) -> Option<Value> {
         // The hook only makes the resource early. It has to be there at every change, and no policy may delete it.
         let mut ordinary = Some(if of_a.is_empty() { a } else { b }).filter(|_| !is_run)?;
         events.extend(["pre-install", "pre-upgrade", "pre-rollback"].map(Into::into));
-        ordinary["metadata"]["annotations"][DELETE_POLICY] = "never".into();
+        ordinary["metadata"]["annotations"][DELETE_POLICY] = NEVER.into();
         ordinary["metadata"]["annotations"][WEIGHT] = i32::MIN.to_string().into();
         ordinary
     } else {
@@ -99,6 +101,10 @@ impl Hook {
 
     pub fn runs_on_delete(&self) -> bool {
         [HookPhase::Pre, HookPhase::Post].into_iter().any(|phase| self.runs_on(phase, Occasion::Delete))
+    }
+
+    pub fn is_also_ordinary(&self) -> bool {
+        self.delete_policies == [NEVER]
     }
 
     pub fn is_deleted(&self, when: DeletePolicy) -> bool {

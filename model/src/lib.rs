@@ -10,7 +10,7 @@ pub mod brake;
 #[doc(hidden)]
 pub mod bundle;
 #[doc(hidden)]
-pub mod chart_index;
+pub mod charts;
 #[doc(hidden)]
 pub mod collections;
 #[doc(hidden)]

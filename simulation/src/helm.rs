@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fleetsync_actors::charts::{Fetched, Helm, HelmRun, Output};
 use fleetsync_model::{
-    chart_index::ChartTraits,
+    render::ChartTraits,
     render::{ChartRef, Values},
     tenancy::Role,
     value_source::ValueSource,

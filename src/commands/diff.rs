@@ -25,9 +25,9 @@ use serde_json::Value;
 use super::{
     forecast::{Forecast, Proposal, listings, planner},
     hub::{Hub, Scope, objects_of},
+    inputs::{InputLoader, MEMBERS_AT_ONCE},
     inspect::Inspector,
     operator::Identity,
-    supplies::{MEMBERS_AT_ONCE, Supplier},
 };
 use crate::{
     files::{Documents, Inputs},
@@ -72,13 +72,13 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     inspector.stand_in(files.others);
     let (listings, fleet) = (listings(&present, &proposed), hub.fleet(&members, &inspector.config).await?);
 
-    let supplier = Supplier { inspector: Some(&inspector), files: &inspector.stand_ins, members: &members };
+    let loader = InputLoader { inspector: Some(&inspector), files: &inspector.stand_ins, members: &members };
     let mut outcome = Outcome::Same;
     for object in &proposed {
         let Ok(spec) = &object.spec else { continue };
         let stored = present.iter().find(|old| old.id == object.id).map(|old| old.status.clone()).unwrap_or_default();
         let situation = Situation { fleet: &fleet, life: Life::Living, stored: &stored, now: Timestamp::now() };
-        let mut plan = supplier.plan(object, planner(&inspector, object, &stored).await?, situation).await?;
+        let mut plan = loader.plan(object, planner(&inspector, object, &stored).await?, situation).await?;
         // A diff shows where things end up.
         plan.gates.clear();
         if let Some(failure) = plan.defect() {

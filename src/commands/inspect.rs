@@ -16,12 +16,11 @@ use fleetsync_actors::{
     connect_once,
 };
 use fleetsync_model::{
-    api::{FederatedSpec, HookPhase, JobRun, Mode, Occasion, ReleaseRun},
+    api::{FederatedSpec, HookPhase, JobRun, Mode, Occasion},
     config::Config,
     copy::{Difference, Observed},
     failure::{Class, Failure, Reason},
     fleet::NamespaceTemplate,
-    hook,
     hub::MemberRecord,
     identity::{HubId, ObjectId, ResourceId},
     marks::{self, Owner},
@@ -118,7 +117,13 @@ impl Inspector {
 
     pub async fn member(&self, record: &MemberRecord) -> Result<MemberView<'_>, String> {
         let (connection, template) = (self.connect(record).await?, record.facts().namespace_template);
-        Ok(MemberView { inspector: self, connection, discovery: Discovery::default(), template })
+        Ok(MemberView {
+            inspector: self,
+            connection,
+            discovery: Discovery::default(),
+            template,
+            cluster_id: record.status.cluster_id.clone(),
+        })
     }
 }
 
@@ -127,6 +132,7 @@ pub struct MemberView<'a> {
     connection: Connection,
     discovery: Discovery,
     template: Option<NamespaceTemplate>,
+    cluster_id: Option<String>,
 }
 
 impl MemberView<'_> {
@@ -174,7 +180,7 @@ impl MemberView<'_> {
                 RemovalStep::Forget | RemovalStep::Wait(_) => None,
             });
         }
-        changes.extend(hooks_to_run(order, &changes));
+        changes.extend(hooks_to_run(order, self.cluster_id.as_deref(), &changes));
         changes.sort();
         Ok(changes)
     }
@@ -203,7 +209,7 @@ impl MemberView<'_> {
         let wanted = Wanted::new(owner, order, wanted);
         let call = async |request: Request| self.connection.json(request.acting_as(policy.account.as_ref())).await;
         match wanted.decide(live.as_ref(), None) {
-            Action::InSync => return Ok(None),
+            Action::InSync | Action::KeepNewer(_) => return Ok(None),
             Action::Fail(failure, _) => return Ok(Some(Change::Fail(failure))),
             _ => {}
         }
@@ -212,7 +218,7 @@ impl MemberView<'_> {
         live.iter_mut().for_each(|live| live.dry_run = Some(dry_run.clone()));
         let found = || live.iter().flat_map(|live| wanted.differences(live)).flatten().collect::<Vec<_>>();
         Ok(match (wanted.decide(live.as_ref(), None), dry_run) {
-            (Action::InSync, _) => None,
+            (Action::InSync | Action::KeepNewer(_), _) => None,
             (Action::Fail(failure, _), _) => Some(Change::Fail(failure)),
             (_, Err(status)) if refusal::is_missing_namespace(&status) => Some(Change::CreateUnchecked(id.clone())),
             (_, Err(status)) if wanted.recourse(&status, live.as_ref()) == Recourse::Recreate => {
@@ -267,37 +273,16 @@ fn refused(wanted: &Resource, error: &ApiError) -> Result<Change, String> {
 }
 
 /// `changes` are those of the other resources.
-fn hooks_to_run(order: &Order, changes: &[Change]) -> Vec<Change> {
+fn hooks_to_run(order: &Order, cluster_id: Option<&str>, changes: &[Change]) -> Vec<Change> {
     let is_new = |id: &ResourceId| {
         [Change::Create, Change::CreateUnchecked].iter().any(|new| changes.contains(&new(id.clone())))
     };
-    let arriving = Release::all(&order.apply).into_iter().filter_map(|release| {
-        let record = order.runs().iter().find(|run| run.name == release.name);
-        let (is_new, is_done) =
-            (release.resources.iter().all(|one| is_new(&one.id)), |run: &ReleaseRun| run.phase == HookPhase::Done);
-        let occasion = match record.filter(|run| release.is_brought_by(run)) {
-            Some(run) if is_done(run) || run.failed.is_some() => return None,
-            Some(run) => run.occasion,
-            None => Release::occasion_after(record, order).unwrap_or(if is_new {
-                Occasion::Install
-            } else {
-                Occasion::Upgrade
-            }),
-        };
-        Some((release, occasion))
+    let arriving = Release::all(&order.apply).into_iter().flat_map(|release| {
+        release.hooks_ahead(order, cluster_id, release.resources.iter().all(|one| is_new(&one.id)))
     });
     let is_deleted =
         |release: &Release<'_>| release.resources.iter().any(|one| changes.contains(&Change::Delete(one.id.clone())));
-    let leaving =
-        Release::all(order.departing()).into_iter().filter(is_deleted).map(|release| (release, Occasion::Delete));
-    let mut found = Vec::new();
-    for (release, occasion) in arriving.chain(leaving) {
-        for (resource, phase) in
-            release.hooks().flat_map(|resource| [(resource, HookPhase::Pre), (resource, HookPhase::Post)])
-        {
-            let runs = resource.hook().is_some_and(|hook| hook.runs_on(phase, occasion));
-            found.extend(runs.then(|| Change::RunHook(resource.id.clone(), hook::event(phase, occasion))));
-        }
-    }
-    found
+    let leaving = Release::all(order.departing()).into_iter().filter(is_deleted);
+    let leaving = leaving.flat_map(|release| release.hooks_from(HookPhase::Pre, Occasion::Delete));
+    arriving.chain(leaving).map(|(id, event)| Change::RunHook(id, event)).collect()
 }

@@ -10,7 +10,7 @@ use fleetsync_model::{
 };
 use k8s_openapi::jiff::Timestamp;
 
-use super::{hub::fleet, supplies::Supplier};
+use super::{hub::fleet, inputs::InputLoader};
 use crate::{
     files::{Documents, Inputs, to_yaml},
     output,
@@ -40,7 +40,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         "the files hold no MemberCluster{named}; add one with -f, such as the output of `kubectl get members -o yaml`"
     );
 
-    let supplier = Supplier { inspector: None, files: &documents.others, members: &documents.members };
+    let loader = InputLoader { inspector: None, files: &documents.others, members: &documents.members };
     // Nothing is printed unless everything renders, so a pipe never gets half of it.
     let mut text = String::new();
     for object in &documents.objects {
@@ -51,7 +51,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             eprintln!("{} selects only from the files here; `fleetsync diff` reads the hub too", object.id);
         }
         let situation = Situation { fleet: &fleet, life: Life::Living, stored: &object.status, now: Timestamp::now() };
-        let plan = supplier.plan(object, Planner::new(&object.id, spec.clone(), Ok(&selected)), situation).await?;
+        let plan = loader.plan(object, Planner::new(&object.id, spec.clone(), Ok(&selected)), situation).await?;
         output::warn_of(&object.id, &plan);
         if let Some(failure) = plan.defect() {
             return Err(anyhow!("{}: {failure}", object.id));

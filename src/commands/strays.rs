@@ -10,7 +10,7 @@ use fleetsync_model::{
 };
 use futures::{StreamExt, stream};
 
-use super::{hub::Scope, operator::Identity, supplies::MEMBERS_AT_ONCE};
+use super::{hub::Scope, inputs::MEMBERS_AT_ONCE, operator::Identity};
 use crate::output::{Output, table};
 
 #[derive(clap::Args)]

@@ -15,8 +15,8 @@ use k8s_openapi::jiff::Timestamp;
 use super::{
     forecast::{Proposal, listings, planner},
     hub::Scope,
+    inputs::InputLoader,
     operator::Identity,
-    supplies::Supplier,
 };
 
 #[derive(clap::Args)]
@@ -46,9 +46,12 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let life = if object.is_deleting() { Life::Deleting } else { Life::Living };
     let situation = Situation { fleet: &fleet, life, stored: &object.status, now: Timestamp::now() };
     // Charts are rendered for this member alone.
-    let supplier =
-        Supplier { inspector: Some(&inspector), files: &inspector.stand_ins, members: std::slice::from_ref(&member) };
-    let plan = supplier.plan(&object, planner, situation).await?;
+    let loader = InputLoader {
+        inspector: Some(&inspector),
+        files: &inspector.stand_ins,
+        members: std::slice::from_ref(&member),
+    };
+    let plan = loader.plan(&object, planner, situation).await?;
     explain(options, &object, &member, &plan)?;
 
     // The status is capped, so the member is asked for the rest.

@@ -1,9 +1,12 @@
 //! Looks through a chart's archive, and those of its subcharts, for what its templates do.
 
-use std::io::{self, Read};
+use std::{
+    io::{self, Read},
+    path::Path,
+};
 
 use flate2::read::GzDecoder;
-use fleetsync_model::chart_index::ChartTraits;
+use fleetsync_model::render::ChartTraits;
 use serde_json::Value;
 
 /// Helm's own limit.
@@ -11,12 +14,24 @@ const MAX_UNPACKED_MEBIBYTES: u64 = 100;
 const MAX_DEPTH: usize = 8;
 
 pub fn traits(archive: &[u8]) -> Result<ChartTraits, String> {
-    let (mut traits, mut room) = (ChartTraits::default(), MAX_UNPACKED_MEBIBYTES << 20);
-    scan(archive, &mut traits, &mut room, 0).map_err(|error| format!("it is no usable chart archive: {error}"))?;
+    let mut traits = ChartTraits::default();
+    for_each_file(archive, |path, text| match path.extension() {
+        Some(extension) if extension == "md" => {}
+        _ if path.ends_with("values.schema.json") => {
+            traits.has_remote_schema |= serde_json::from_str(text).map_or(true, |schema| refers_elsewhere(&schema));
+        }
+        // Any other file can be given to `tpl`.
+        _ => traits.scan(text),
+    })?;
     Ok(traits)
 }
 
-fn scan(archive: &[u8], traits: &mut ChartTraits, room: &mut u64, depth: usize) -> io::Result<()> {
+pub fn for_each_file(archive: &[u8], mut visit: impl FnMut(&Path, &str)) -> Result<(), String> {
+    let scanned = scan(archive, &mut visit, &mut (MAX_UNPACKED_MEBIBYTES << 20), 0);
+    scanned.map_err(|error| format!("it is no usable chart archive: {error}"))
+}
+
+fn scan(archive: &[u8], visit: &mut impl FnMut(&Path, &str), room: &mut u64, depth: usize) -> io::Result<()> {
     let too_large = || io::Error::other(format!("it unpacks to more than {MAX_UNPACKED_MEBIBYTES} MiB, the limit"));
     if depth > MAX_DEPTH {
         return Err(io::Error::other(format!("its subcharts are nested more than {MAX_DEPTH} deep, the limit")));
@@ -30,14 +45,8 @@ fn scan(archive: &[u8], traits: &mut ChartTraits, room: &mut u64, depth: usize) 
         has_description |= path.ends_with("Chart.yaml");
         let is_subchart = path.parent().is_some_and(|folder| folder.ends_with("charts"));
         match path.extension().and_then(|extension| extension.to_str()) {
-            Some("tgz") if is_subchart => scan(&content, traits, room, depth + 1)?,
-            Some("md") => {}
-            _ if path.ends_with("values.schema.json") => {
-                traits.has_remote_schema |=
-                    serde_json::from_slice(&content).map_or(true, |schema| refers_elsewhere(&schema));
-            }
-            // Any other file can be given to `tpl`.
-            _ => traits.scan(&String::from_utf8_lossy(&content)),
+            Some("tgz") if is_subchart => scan(&content, visit, room, depth + 1)?,
+            _ => visit(&path, &String::from_utf8_lossy(&content)),
         }
     }
     has_description.then_some(()).ok_or_else(|| io::Error::other("it has no Chart.yaml"))

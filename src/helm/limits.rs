@@ -14,7 +14,12 @@ const MAX_MESSAGE_BYTES: u64 = 64 << 10;
 /// A process can take some tens of MiB in this time.
 const MEMORY_CHECKS: Duration = Duration::from_millis(10);
 
-/// An error is Helm's own message, or names the limit.
+/// An error in words that a chart can influence.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ChartMessage(pub String);
+
+/// An error is a [`ChartMessage`], or names the limit.
 pub async fn within_limits(helm: &mut Command, settings: &config::Charts) -> anyhow::Result<()> {
     // Helm renders nothing until it has read these last values, which gives time to set its limits.
     helm.arg("--values=-").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
@@ -46,7 +51,7 @@ pub async fn within_limits(helm: &mut Command, settings: &config::Charts) -> any
         () if status.success() => Ok(()),
         () if error.ends_with("file too large") => bail!(too_large()),
         () if error.is_empty() => bail!("Helm ended with {status}"),
-        () => bail!("{error}"),
+        () => bail!(ChartMessage(error.into())),
     }
 }
 

@@ -4,7 +4,6 @@ mod archive;
 mod download;
 mod limits;
 mod lookup;
-mod redaction;
 mod registry;
 mod repository;
 mod template;

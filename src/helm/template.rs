@@ -2,35 +2,34 @@
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, Error, bail, ensure};
 use fleetsync_actors::charts::{HelmRun, Output};
 use fleetsync_model::{
     config,
-    render::{MAX_RELEASE_MEBIBYTES, ReleaseRequest, Values},
+    render::{MAX_RELEASE_MEBIBYTES, Redaction, ReleaseRequest, Values},
 };
 use tokio::process::Command;
 
 use super::{
-    limits::{too_large, within_limits},
+    archive::for_each_file,
+    limits::{ChartMessage, too_large, within_limits},
     lookup::{LookupProxy, Lookups},
-    redaction::Redaction,
 };
 use crate::files;
 
+const ARCHIVE: &str = "./chart.tgz";
 const OUTPUT: &str = "output";
 
 pub async fn run(settings: &config::Charts, run: HelmRun<'_>) -> Result<Output, String> {
-    let mut redaction = Redaction::default();
-    run.request.secrets.iter().for_each(|secret| redaction.add(secret));
-    render(settings, run, &mut redaction).await.map_err(|error| redaction.apply(&format!("{error:#}")))
+    render(settings, run).await.map_err(|error| format!("{error:#}"))
 }
 
-async fn render(settings: &config::Charts, run: HelmRun<'_>, redaction: &mut Redaction) -> anyhow::Result<Output> {
+async fn render(settings: &config::Charts, run: HelmRun<'_>) -> anyhow::Result<Output> {
     let HelmRun { archive, request, capabilities, is_upgrade, validates, member } = run;
     let folder = tempfile::Builder::new().prefix("fleetsync-helm-").tempdir();
     let folder = folder.context("Helm needs a folder to write in: mount one at /tmp, or set TMPDIR")?;
     let home = folder.path();
-    fs::write(home.join("chart.tgz"), archive)?;
+    fs::write(home.join(ARCHIVE), archive)?;
 
     let program =
         if settings.helm.contains('/') { std::path::absolute(&settings.helm)? } else { settings.helm.clone().into() };
@@ -41,7 +40,7 @@ async fn render(settings: &config::Charts, run: HelmRun<'_>, redaction: &mut Red
     helm.args([
         "template",
         &request.name,
-        "./chart.tgz",
+        ARCHIVE,
         "--namespace",
         &request.namespace,
         "--include-crds",
@@ -52,7 +51,11 @@ async fn render(settings: &config::Charts, run: HelmRun<'_>, redaction: &mut Red
     helm.args((!validates).then_some("--skip-schema-validation"));
     helm.args(capabilities.version.iter().map(|version| format!("--kube-version={version}")));
     helm.args(capabilities.api_versions.iter().map(|version| format!("--api-versions={version}")));
-    helm.args(write_values(request, home, redaction)?.iter().map(|file| format!("--values={file}")));
+    let mut redaction = Redaction::default();
+    request.secrets.iter().for_each(|secret| redaction.add_secret(secret));
+    redaction.add_public(&format!("{} {} {:?}", request.name, request.namespace, capabilities.version));
+    helm.args(write_values(request, home, &mut redaction)?.iter().map(|file| format!("--values={file}")));
+    member.iter().filter_map(|member| member.account()).for_each(|account| redaction.add_public(&account.user()));
     let proxy = match member {
         Some(member) => Some(LookupProxy::start(member).await?),
         None => None,
@@ -64,24 +67,43 @@ async fn render(settings: &config::Charts, run: HelmRun<'_>, redaction: &mut Red
 
     let outcome = within_limits(&mut helm, settings).await;
     let Lookups { secrets, has_asked_for_secrets, outage } = proxy.map(LookupProxy::finish).unwrap_or_default();
-    secrets.iter().for_each(|data| redaction.add_encoded(data));
-    outage.map_or(outcome, |outage| Err(anyhow!("a lookup cannot read the member: {outage}")))?;
-    let output = tokio::task::spawn_blocking(move || read_output(&folder.path().join(OUTPUT))).await??;
+    secrets.iter().for_each(|data| redaction.add_secret_data(data));
+    if let Some(outage) = outage {
+        bail!("a lookup cannot read the member: {outage}");
+    }
+    let output = tokio::task::spawn_blocking(move || without_leaks(outcome, folder.path(), redaction)).await??;
     Ok(Output { has_read_secrets: has_asked_for_secrets, ..output })
+}
+
+/// What Helm has written or said, with no secret where it would be shown.
+fn without_leaks(outcome: anyhow::Result<()>, folder: &Path, mut redaction: Redaction) -> anyhow::Result<Output> {
+    if redaction.has_secrets() {
+        let add = |path: &Path, text: &str| redaction.add_public(&format!("{} {text}", path.display()));
+        for_each_file(&fs::read(folder.join(ARCHIVE))?, add).map_err(Error::msg)?;
+    }
+    let output = outcome.and_then(|()| read_output(&folder.join(OUTPUT))).map_err(|error| match error.downcast() {
+        Ok(ChartMessage(message)) => Error::msg(redaction.apply(&message)),
+        Err(other) => other,
+    })?;
+    let mut checked = output.templates.iter().filter(|_| redaction.has_secrets());
+    checked.try_for_each(|manifest| redaction.check_names(manifest)).map_err(Error::msg)?;
+    Ok(output)
 }
 
 /// Returns the files' names. Helm merges them itself, so that they mean what they do on its command line.
 fn write_values(request: &ReleaseRequest, folder: &Path, redaction: &mut Redaction) -> anyhow::Result<Vec<String>> {
     let mut write = |(index, values): (usize, &Values)| {
-        let values = match values {
-            Values::Inline(values) => values.clone(),
+        let (values, is_secret) = match values {
+            Values::Inline(values) => (values.clone(), false),
             Values::Stored(source, key) => {
-                let values =
-                    files::values(&format!("the key {key} of {}", source.id), source.bytes(key).unwrap_or_default())?;
-                source.is_secret().then(|| redaction.add_leaves(&values));
-                values
+                let name = format!("the key {key} of {}", source.id);
+                (files::values(&name, source.bytes(key).unwrap_or_default())?, source.is_secret())
             }
         };
+        match is_secret {
+            true => redaction.add_secret_values(&values),
+            false => redaction.add_public_values(&values, &request.secrets),
+        }
         let name = format!("values-{index}.yaml");
         fs::write(folder.join(&name), files::to_yaml(&values)?)?;
         Ok(name)
@@ -102,7 +124,8 @@ fn read_output(folder: &Path) -> anyhow::Result<Output> {
         let path = entry.path().strip_prefix(folder)?;
         let is_template = path.components().any(|part| part.as_os_str() == "templates");
         let into = if is_template { &mut output.templates } else { &mut output.definitions };
-        into.extend(files::manifests(&path.display().to_string(), &fs::read(entry.path())?)?);
+        let manifests = files::manifests(&path.display().to_string(), &fs::read(entry.path())?);
+        into.extend(manifests.map_err(|error| ChartMessage(format!("{error:#}")))?);
     }
     Ok(output)
 }

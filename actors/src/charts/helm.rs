@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fleetsync_model::{
-    chart_index::ChartTraits,
+    charts::Capabilities,
     config,
+    render::ChartTraits,
     render::{ChartRef, ReleaseRequest},
     tenancy::Role,
     value_source::ValueSource,
@@ -13,7 +14,7 @@ use fleetsync_model::{
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::member::{Capabilities, MemberReader};
+use super::member::MemberReader;
 
 /// A repository's index can take a hundred MiB while it is read.
 const FETCHES: usize = 8;

@@ -12,20 +12,20 @@ use std::{
 
 use fleetsync_model::{
     api::ChartStatus,
-    chart_index::{ChartIndex, ClusterLife, KeptChart, KeptRendering},
+    charts::{ChartIndex, KeptChart, KeptRendering, Recipe, delete_hooks_are_lost, without_last_rendering},
     failure::{Failure, Reason},
-    fleet::{Facts, minor_version},
+    fleet::Facts,
     identity::{Digest, ObjectId},
-    plan::Wish,
-    render::{Patches, ReleaseRequest, Rendering, Resource},
+    plan::NeededRendering,
+    render::{ChartRef, ReleaseRequest, Rendering, Resource, SavedOverrides},
     tenancy::Role,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{Mutex, Semaphore, watch};
 
 use super::{
     helm::{HelmPool, HelmRun},
-    member::{Capabilities, Destination},
+    member::Destination,
     memo::Memo,
     part::{Part, StoredPart},
     storage::ChartStorage,
@@ -34,10 +34,6 @@ use crate::platform;
 
 /// While Helm has more to do, the renderings that end within this time share a write of the index, and of the status.
 const GATHERING: Duration = Duration::from_secs(1);
-
-fn life(facts: &Facts) -> ClusterLife<'_> {
-    (&facts.name, facts.cluster_id.as_deref())
-}
 
 pub struct ChartKeeper {
     pool: Arc<HelmPool>,
@@ -55,13 +51,13 @@ pub struct ChartKeeper {
     charts: Memo<(KeptChart, Rc<[u8]>)>,
     loaded: Memo<Option<Part>>,
     made: Memo<Part>,
-    stored_patches: Memo<()>,
+    stored_overrides: Memo<()>,
 }
 
 impl ChartKeeper {
     pub async fn open(pool: Arc<HelmPool>, storage: ChartStorage, owner: ObjectId) -> Result<Self, Failure> {
         let (index, runs) = (storage.load_index().await?.into(), Semaphore::new(pool.runs_for_one_object));
-        let (changes, stored_changes, has_leftovers, charts, loaded, made, stored_patches, unfinished) =
+        let (changes, stored_changes, has_leftovers, charts, loaded, made, stored_overrides, unfinished) =
             Default::default();
         Ok(Self {
             pool,
@@ -75,7 +71,7 @@ impl ChartKeeper {
             charts,
             loaded,
             made,
-            stored_patches,
+            stored_overrides,
             unfinished,
         })
     }
@@ -84,27 +80,9 @@ impl ChartKeeper {
         self.index.borrow()
     }
 
-    fn kept(&self, cluster: &Facts, wish: &Wish) -> Option<KeptRendering> {
-        let is_meant = |kept: &&KeptRendering| match wish {
-            Wish::Release(request) => {
-                let versions = kept.kubernetes.as_deref().zip(cluster.minor_version.as_deref());
-                kept.request == request.id.to_string() && versions.is_none_or(|(then, now)| then == now)
-            }
-            Wish::LastRendering(release) => kept.release == *release,
-        };
-        let index = self.index();
-        let given = index.given(life(cluster), wish.release()).filter(|_| matches!(wish, Wish::LastRendering(_)));
-        given.or_else(|| index.renderings(life(cluster)).find(is_meant)).cloned()
-    }
-
-    /// Whether reading the hub is enough.
-    pub fn has(&self, cluster: &Facts, wish: &Wish) -> bool {
-        matches!(wish, Wish::LastRendering(_)) || self.kept(cluster, wish).is_some()
-    }
-
     /// The hub hears of it with the next write of the index.
     pub fn note_given(&self, cluster: &Facts, release: &str) {
-        if self.index.borrow_mut().give(life(cluster), release) {
+        if self.index.borrow_mut().give(cluster, release) {
             self.note_change();
         }
     }
@@ -114,63 +92,68 @@ impl ChartKeeper {
         self.charts.forget_finished();
         self.loaded.forget_finished();
         self.made.forget_finished();
-        self.stored_patches.forget_finished();
+        self.stored_overrides.forget_finished();
     }
 
-    pub async fn provide(&self, to: &Destination, wish: &Wish) -> Result<Arc<Rendering>, Failure> {
+    pub async fn provide(&self, to: &Destination, need: &NeededRendering) -> Result<Arc<Rendering>, Failure> {
         let role = to.facts.role(self.owner.namespace.as_deref());
-        if let Wish::Release(request) = wish {
+        if let NeededRendering::Requested(request) = need {
             let allowed = self.pool.helm.check_allowed(&request.chart, role);
             allowed.map_err(|problem| request.failure(Reason::ChartFetchFailed, problem))?;
         }
-        let found = match self.kept(&to.facts, wish) {
+        let kept = self.index().find(&to.facts, need).cloned();
+        let found = match kept {
             Some(kept) => self.load_whole(&kept.rendering).await?.map(|resources| (kept, resources)),
             None => None,
         };
-        let (mut kept, resources) = match (found, wish) {
-            (Some(found), _) => found,
-            (None, Wish::Release(request)) => self.render(to, request, role).await?,
-            (None, Wish::LastRendering(_)) => {
-                return Ok(
-                    Rendering { id: Digest::of(&Value::Null), resources: Vec::new(), patches: Arc::default() }.into()
-                );
+        let rendering = match (need, found) {
+            (NeededRendering::Requested(request), Some(found)) => self.assign(&to.facts, request, found).await?,
+            (NeededRendering::Requested(request), None) => {
+                self.assign(&to.facts, request, self.render(to, request, role).await?).await?
             }
-        };
-        let has_delete_hooks = resources.iter().any(|one| one.hook().is_some_and(|hook| hook.runs_on_delete()));
-        let patches = match wish {
-            Wish::Release(request) if has_delete_hooks => {
-                kept.patches = Some(self.store_patches(&request.patches).await?);
-                request.patches.clone()
+            (NeededRendering::Last(release), Some((kept, resources))) => {
+                let saved_overrides = self.load_overrides(release, kept.overrides.as_deref()).await?;
+                Rendering { id: Digest::of(&json!(kept.rendering)), resources, saved_overrides }
             }
-            Wish::Release(request) => request.patches.clone(),
-            Wish::LastRendering(_) => self.load_patches(kept.patches.as_deref()).await?,
+            (NeededRendering::Last(release), None) => without_last_rendering(&self.index(), &to.facts, release)?,
         };
-        let id = Digest::of(&json!(kept.rendering));
-        if matches!(wish, Wish::Release(_)) && self.index.borrow_mut().assign(life(&to.facts), kept) {
-            self.note_change();
-        }
         self.store_index().await?;
-        Ok(Rendering { id, resources, patches }.into())
+        Ok(rendering.into())
     }
 
-    async fn store_patches(&self, patches: &Patches) -> Result<String, Failure> {
-        let id = Digest::of(&json!(patches)).to_string();
+    /// Makes it the cluster's latest rendering.
+    async fn assign(
+        &self,
+        cluster: &Facts,
+        request: &ReleaseRequest,
+        (mut kept, resources): (KeptRendering, Vec<Arc<Resource>>),
+    ) -> Result<Rendering, Failure> {
+        if resources.iter().any(|one| one.hook().is_some_and(|hook| hook.runs_on_delete())) {
+            kept.overrides = Some(self.store_overrides(&request.saved_overrides).await?);
+        }
+        let id = Digest::of(&json!(kept.rendering));
+        if self.index.borrow_mut().assign(cluster, kept) {
+            self.note_change();
+        }
+        Ok(Rendering { id, resources, saved_overrides: request.saved_overrides.clone() })
+    }
+
+    async fn store_overrides(&self, overrides: &SavedOverrides) -> Result<String, Failure> {
+        let id = Digest::of(&json!(overrides)).to_string();
         let store = async || {
             if self.storage.load(&id).await?.is_some() {
                 return Ok(());
             }
             self.has_leftovers.set(true);
-            self.storage.store(&id, json!(patches).to_string().into()).await
+            self.storage.store(&id, json!(overrides).to_string().into()).await
         };
-        self.stored_patches.get(&id, store).await.map(|()| id)
+        self.stored_overrides.get(&id, store).await.map(|()| id)
     }
 
-    async fn load_patches(&self, id: Option<&str>) -> Result<Arc<Patches>, Failure> {
+    async fn load_overrides(&self, release: &str, id: Option<&str>) -> Result<Arc<SavedOverrides>, Failure> {
         let Some(id) = id else { return Ok(Arc::default()) };
-        self.storage.load(id).await?.and_then(|text| serde_json::from_slice(&text).ok()).ok_or_else(|| {
-            let message = "the overrides for its delete hooks are gone from the hub: set spec.deletion.skipHooks";
-            Failure::new(Reason::HookFailed, message)
-        })
+        let found = self.storage.load(id).await?.and_then(|text| serde_json::from_slice(&text).ok());
+        found.ok_or_else(|| delete_hooks_are_lost(release))
     }
 
     fn note_change(&self) {
@@ -237,7 +220,9 @@ impl ChartKeeper {
                 return Ok((kept.clone(), archive.into()));
             }
             let (login, turn) = (request.login.clone().transpose()?, self.pool.fetches.acquire().await);
-            let fetched = self.pool.helm.fetch(&request.chart, login, role).await;
+            // A tag that has moved is not followed, even if the archive is lost.
+            let digest = kept.map(|kept| kept.status.digest).or(request.chart.digest.clone());
+            let fetched = self.pool.helm.fetch(&ChartRef { digest, ..request.chart.clone() }, login, role).await;
             let fetched = fetched.map_err(|problem| request.failure(Reason::ChartFetchFailed, problem))?;
             drop(turn);
             self.has_leftovers.set(true);
@@ -255,7 +240,7 @@ impl ChartKeeper {
     async fn render(
         &self,
         to: &Destination,
-        request: &ReleaseRequest,
+        request: &Arc<ReleaseRequest>,
         role: Role,
     ) -> Result<(KeptRendering, Vec<Arc<Resource>>), Failure> {
         // Without `lookup`, a chart would make new passwords.
@@ -265,21 +250,16 @@ impl ChartKeeper {
             );
         }
         let (chart, archive) = self.chart(request, role).await?;
-        let traits = request.traits_with(chart.traits);
+        let recipe = Recipe::new(&self.index(), &chart, request, &to.facts, to.installation)?;
         let unanswered = |error| request.failure(Reason::MemberError, format!("cannot read the member: {error}"));
-        let capabilities = to.capabilities(traits).await.map_err(unanswered)?;
-        let was_given = self.index().given(life(&to.facts), &request.name).is_some();
+        let capabilities = to.capabilities(recipe.traits).await.map_err(unanswered)?;
         let is_upgrade = match &to.member {
-            _ if to.is_installed && was_given => true,
+            _ if recipe.follows_own_install => true,
             Some(member) => member.has_helm_release(&request.namespace, &request.name).await.map_err(unanswered)?,
             None => false,
         };
-        let validates = role == Role::Administrator || !traits.has_remote_schema;
-        let only_for = (!traits.is_shareable()).then(|| life(&to.facts));
-        let Capabilities { version, api_versions } = &capabilities;
-        let inputs = json!([request.id.to_string(), chart.status.digest, version, api_versions, is_upgrade, only_for]);
-        let (id, member) = (Digest::of(&inputs).to_string(), to.member.clone().filter(|_| traits.looks_up));
-
+        let (id, validates) = (recipe.id(&capabilities, is_upgrade), recipe.validates(role));
+        let member = to.member.clone().filter(|_| recipe.traits.looks_up);
         let run = HelmRun { archive: &archive, request, capabilities: &capabilities, is_upgrade, validates, member };
         let make = async || {
             let is_anothers = self.index().has_rendering(&id);
@@ -290,12 +270,7 @@ impl ChartKeeper {
             self.make(&id, run).await
         };
         let Part { resources, definitions } = self.made.get(&id, make).await?;
-        let (release, request, definitions) =
-            (request.name.clone(), request.id.to_string(), definitions.unwrap_or_default());
-        let kubernetes = version.as_deref().filter(|_| !traits.generates_secrets).map(|it| minor_version(it).into());
-        let kept =
-            KeptRendering { release, request, chart: chart.id, rendering: id, definitions, patches: None, kubernetes };
-        Ok((kept, resources.to_vec()))
+        Ok((recipe.kept_as(id, definitions.unwrap_or_default(), &capabilities), resources.to_vec()))
     }
 
     /// Runs Helm, and stores the result. The part that it returns has the CRDs too.

@@ -2,7 +2,13 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use fleetsync_model::{chart_index::ChartTraits, fleet::Facts, identity::join_api_version, tenancy::Account};
+use fleetsync_model::{
+    charts::{Capabilities, Installation},
+    fleet::Facts,
+    identity::join_api_version,
+    render::ChartTraits,
+    tenancy::Account,
+};
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::APIResourceList, version::Info};
 use serde_json::Value;
@@ -12,14 +18,6 @@ use crate::client::{
     discovery::all_versions,
     request::{Path, Request},
 };
-
-#[derive(Clone, Debug, Default)]
-pub struct Capabilities {
-    /// `None` leaves it to Helm.
-    pub version: Option<String>,
-    /// Such as `apps/v1` and `apps/v1/Deployment`.
-    pub api_versions: BTreeSet<String>,
-}
 
 /// It can send nothing but a GET, and sends that as the object's account.
 #[derive(Clone)]
@@ -31,6 +29,10 @@ pub struct MemberReader {
 impl MemberReader {
     pub fn new(connection: Connection, account: Option<Account>) -> Self {
         Self { connection, account }
+    }
+
+    pub fn account(&self) -> Option<&Account> {
+        self.account.as_ref()
     }
 
     pub async fn get(&self, path: Path) -> Result<String, ApiError> {
@@ -74,8 +76,7 @@ impl MemberReader {
 /// The cluster that a chart is rendered for.
 pub struct Destination {
     pub facts: Arc<Facts>,
-    /// Whether the status allows that the release is installed there.
-    pub is_installed: bool,
+    pub installation: Installation,
     /// Without one, `lookup` finds nothing, and `version` stands for the cluster's.
     pub member: Option<MemberReader>,
     pub version: Option<String>,

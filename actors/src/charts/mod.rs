@@ -9,5 +9,5 @@ mod storage;
 
 pub use helm::{Fetched, Helm, HelmPool, HelmRun, Output};
 pub use keeper::ChartKeeper;
-pub use member::{Capabilities, Destination, MemberReader};
+pub use member::{Destination, MemberReader};
 pub use storage::{ChartStorage, Rights};

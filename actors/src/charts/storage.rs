@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use fleetsync_model::{
-    chart_index::ChartIndex,
+    charts::ChartIndex,
     config::Config,
     failure::{Failure, Reason},
     identity::ObjectId,

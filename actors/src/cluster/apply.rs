@@ -110,6 +110,10 @@ impl Pass {
                 self.delete_wanted(subject.wanted.resource, &subject.kind, live.seen).await.map(|()| Next::Read)
             }
             (Action::InSync, Some(live)) => self.in_place(subject, &live.seen),
+            (Action::KeepNewer(found), Some(live)) => {
+                self.outcome.report.drifted.push(found);
+                self.in_place(subject, &live.seen)
+            }
             (Action::DryRun, Some(live)) => Ok(Next::DecideOn(Some(self.with_dry_run(subject, live).await?))),
             (Action::Join, Some(Live { seen, whole: Some(whole), .. })) => self.join(subject, &seen, &whole).await,
             (Action::Inherit, Some(Live { seen, whole: Some(whole), .. })) => {

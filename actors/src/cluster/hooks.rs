@@ -3,13 +3,15 @@
 use std::rc::Rc;
 
 use fleetsync_model::{
-    api::{HookPhase, Occasion, ReleaseRun},
-    copy::Observed,
+    api::{Occasion, ReleaseRun},
+    copy::{Difference, Observed},
     failure::{Failure, Reason},
-    hook::DeletePolicy,
+    hook::{DeletePolicy, Hook},
     identity::ResourceId,
     kinds,
-    member::{Action, Attempt, Live, ReconcileError, Reconciled, Release, Stand, Wanted},
+    member::{
+        Action, AfterApply, Attempt, BeforeApply, Live, ReconcileError, Reconciled, Release, ReleaseProgress, Wanted,
+    },
     order::{Author, Disposal},
     render::Resource,
 };
@@ -25,24 +27,25 @@ impl Pass {
     pub(super) async fn hooks_let_through(
         &mut self,
         resource: &Resource,
-        releases: &mut [(Release<'_>, Stand)],
+        releases: &mut [(Release<'_>, ReleaseProgress)],
         behind: Option<&ResourceId>,
     ) -> Result<bool, Failure> {
-        for (release, stand) in releases.iter_mut().filter(|(release, _)| release.has(resource)) {
-            if matches!(stand, Stand::Unopened) {
+        for (release, progress) in releases.iter_mut().filter(|(release, _)| release.has(resource)) {
+            if matches!(progress, ReleaseProgress::Unopened) {
                 // A lower wave holds back a change, and not a repair.
-                let record = release.record(&self.order, self.session.cluster_id.as_deref());
-                let is_past = record.is_some_and(|run| release.is_brought_by(run) && run.phase > HookPhase::Pre);
-                *stand = match behind.filter(|_| !is_past) {
+                let step = release.before_apply(&self.order, self.session.cluster_id.as_deref());
+                let is_past = matches!(step, BeforeApply::Proceed(_));
+                *progress = match behind.filter(|_| !is_past) {
                     None => self.open(release).await?,
                     Some(lower) => {
                         let message = format!("its wave waits until {lower} is available");
                         self.outcome.report.failures.push(Failure::of(&resource.id, Reason::WaitingForWave, message));
-                        Stand::Held
+                        ReleaseProgress::Held
                     }
                 };
             }
-            if !matches!(stand, Stand::Open(run) if !release.must_wait(resource, run, &self.outcome.report.failures)) {
+            if !matches!(progress, ReleaseProgress::Open(run) if !release.must_wait(resource, run, &self.outcome.report.failures))
+            {
                 return Ok(false);
             }
         }
@@ -50,10 +53,14 @@ impl Pass {
     }
 
     /// The rest of a pass with hooks, once the resources have had their turn.
-    pub(super) async fn finish_with_hooks(&mut self, releases: Vec<(Release<'_>, Stand)>) -> Result<(), Failure> {
-        for (release, stand) in releases {
-            let stand = if matches!(stand, Stand::Unopened) { self.open(&release).await? } else { stand };
-            if let Stand::Open(run) = stand {
+    pub(super) async fn finish_with_hooks(
+        &mut self,
+        releases: Vec<(Release<'_>, ReleaseProgress)>,
+    ) -> Result<(), Failure> {
+        for (release, progress) in releases {
+            let progress =
+                if matches!(progress, ReleaseProgress::Unopened) { self.open(&release).await? } else { progress };
+            if let ReleaseProgress::Open(run) = progress {
                 self.close(&release, &run).await?;
             }
         }
@@ -74,32 +81,60 @@ impl Pass {
     }
 
     /// Does what comes before the release's resources.
-    async fn open(&mut self, release: &Release<'_>) -> Result<Stand, Failure> {
+    async fn open(&mut self, release: &Release<'_>) -> Result<ReleaseProgress, Failure> {
         let (order, session) = (self.order.clone(), self.session.clone());
-        let (cluster_id, record) =
-            (session.cluster_id.as_deref(), release.record(&order, session.cluster_id.as_deref()));
-        let Some(run) = record.filter(|run| release.is_brought_by(run)) else {
-            let occasion = match Release::occasion_after(record, &order) {
-                Some(occasion) => Ok(occasion),
-                None => self.first_occasion(release).await,
-            };
-            if let Some(occasion) = self.reported(occasion)? {
-                self.propose(release, release.begin(&order, occasion, cluster_id));
+        let cluster_id = session.cluster_id.as_deref();
+        match release.before_apply(&order, cluster_id) {
+            BeforeApply::Begin(occasion) => {
+                let occasion = match occasion {
+                    Some(occasion) => Ok(occasion),
+                    None => self.first_occasion(release).await,
+                };
+                if let Some(occasion) = self.reported(occasion)? {
+                    self.propose(release, release.begin(&order, occasion, cluster_id));
+                }
             }
-            return Ok(Stand::Held);
-        };
-        let are_deleted = self.delete_spent(release, run).await?;
-        if run.phase == HookPhase::Pre {
-            self.run_phase(release, run).await?;
+            BeforeApply::RunHooks(run) => {
+                self.delete_spent(release, run).await?;
+                self.run_phase(release, run).await?;
+            }
+            BeforeApply::Proceed(run) => {
+                if self.delete_spent(release, run).await? {
+                    return Ok(ReleaseProgress::Open(run.clone()));
+                }
+            }
         }
-        Ok(if run.phase > HookPhase::Pre && are_deleted { Stand::Open(run.clone()) } else { Stand::Held })
+        Ok(ReleaseProgress::Held)
     }
 
-    /// Does what comes after them. They have to be applied, and need not be available: some wait for these hooks.
+    /// Does what comes after them.
     async fn close(&mut self, release: &Release<'_>, run: &ReleaseRun) -> Result<(), Failure> {
-        if run.phase == HookPhase::Post && (run.failed.is_some() || release.is_applied(&self.outcome.report.failures)) {
-            self.run_phase(release, run).await?;
+        match release.after_apply(run, &self.outcome.report.failures) {
+            AfterApply::Wait => {}
+            AfterApply::RunHooks => self.run_phase(release, run).await?,
+            AfterApply::CheckLasting => {
+                for hook in release.lasting(run) {
+                    if hook.hook().is_some_and(Hook::is_also_ordinary) {
+                        self.apply_one(&hook, None).await?;
+                    } else {
+                        let outcome = self.report_if_missing(&hook.id).await;
+                        self.reported(outcome)?;
+                    }
+                }
+            }
         }
+        Ok(())
+    }
+
+    /// It is not made again, since a later hook may have filled it in or deleted it on purpose.
+    async fn report_if_missing(&mut self, id: &ResourceId) -> Reconciled {
+        let refused = |error: ApiError| error.about(id, Reason::ApplyRejected);
+        let is_there = match self.stored_kind(id).await.map_err(refused)? {
+            Some(kind) if matches!(self.cached(&kind, id), Lookup::Known(Some(_))) => true,
+            Some(kind) => self.observe(&kind, id).await.map_err(refused)?.is_some(),
+            None => false,
+        };
+        self.outcome.report.drifted.extend((!is_there).then(|| Difference::missing(id)));
         Ok(())
     }
 

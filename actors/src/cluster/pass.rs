@@ -10,7 +10,7 @@ use fleetsync_model::{
     fleet::Facts,
     identity::{ObjectId, ResourceId},
     marks::Owner,
-    member::{Attempt, Lane, Outcome, Reconciled, Release, Removable, Stand, removal_waves},
+    member::{Attempt, Lane, Outcome, Reconciled, Release, ReleaseProgress, Removable, removal_waves},
     order::{Order, OrderId, deletion_waits},
     render::Resource,
 };
@@ -89,7 +89,7 @@ impl Pass {
         // An order that only reports runs no hook.
         let with_hooks = order.releases.is_some() && order.policy.apply.mode != Mode::ReportDiff;
         let releases = if with_hooks { Release::all(&order.apply) } else { Vec::new() };
-        let mut releases = Vec::from_iter(releases.into_iter().map(|release| (release, Stand::Unopened)));
+        let mut releases = Vec::from_iter(releases.into_iter().map(|release| (release, ReleaseProgress::Unopened)));
         for wave in order.apply.chunk_by(|a, b| a.wave == b.wave) {
             for resource in wave.iter().filter(|resource| resource.hook().is_none()) {
                 if releases.is_empty()
@@ -106,7 +106,7 @@ impl Pass {
         self.remove_unwanted(&Removable::All).await
     }
 
-    async fn apply_one(&mut self, resource: &Resource, behind: Option<&ResourceId>) -> Result<(), Failure> {
+    pub(super) async fn apply_one(&mut self, resource: &Resource, behind: Option<&ResourceId>) -> Result<(), Failure> {
         let attempt = Attempt::Apply(resource.digest);
         if self.outcome.refusal_stands(&resource.id, attempt, clock::instant()) {
             return Ok(());

@@ -1,15 +1,13 @@
 //! Runs the delete hooks of the releases that are leaving a member, around the removal of their resources.
 
-use std::collections::BTreeSet;
-
 use fleetsync_model::{
     api::{HookPhase, Occasion},
     failure::{Failure, Reason},
     identity::ResourceId,
     marks::Owner,
-    member::{Attempt, ReconcileError, Reconciled, Release, Removable},
-    order::{Author, Disposal, deletion_waits},
-    removal::{RemovalStep, removal_step},
+    member::{Attempt, BeforeRemoval, Fate, ReconcileError, Reconciled, Release, Removable},
+    order::{Author, deletion_waits},
+    removal::removal_step,
 };
 
 use super::pass::Pass;
@@ -22,41 +20,37 @@ impl Pass {
         leaving: &[Release<'_>],
         unapplied: &[Failure],
     ) -> Result<Removable, Failure> {
-        let (order, session) = (self.order.clone(), self.session.clone());
-        let (cluster_id, mut between_hooks, mut must_wait) = (session.cluster_id.as_deref(), None, false);
+        let mut removable = Removable::All;
         for release in leaving {
-            let run = release.record(&order, cluster_id).filter(|run| run.occasion == Occasion::Delete);
-            if let Some(run) = run
-                && !self.delete_spent(release, run).await?
-            {
-                must_wait = true;
-                continue;
+            removable = removable.and(self.before_removal_of(release, unapplied).await?);
+        }
+        Ok(removable)
+    }
+
+    async fn before_removal_of(&mut self, release: &Release<'_>, unapplied: &[Failure]) -> Result<Removable, Failure> {
+        let (order, session) = (self.order.clone(), self.session.clone());
+        let cluster_id = session.cluster_id.as_deref();
+        match release.before_removal(&order, cluster_id) {
+            BeforeRemoval::Begin => {
+                let fate = self.fate_of(release, unapplied).await;
+                match self.reported(fate)? {
+                    Some(Fate::Deleted) => self.propose(release, release.begin(&order, Occasion::Delete, cluster_id)),
+                    Some(Fate::Untouched | Fate::LivesOn) => return Ok(Removable::All),
+                    None => {}
+                }
             }
-            match run {
-                None => {
-                    let is_deleted = self.is_really_deleted(release, unapplied).await;
-                    let is_deleted = self.reported(is_deleted)?;
-                    if is_deleted == Some(true) {
-                        self.propose(release, release.begin(&order, Occasion::Delete, cluster_id));
-                    }
-                    must_wait |= is_deleted != Some(false);
-                }
-                Some(run) if run.phase == HookPhase::Pre => {
+            BeforeRemoval::RunHooks(run) => {
+                if self.delete_spent(release, run).await? {
                     self.run_phase(release, run).await?;
-                    must_wait = true;
                 }
-                Some(run) if run.phase == HookPhase::Post => {
-                    let ids = release.resources.iter().map(|resource| resource.id.clone());
-                    between_hooks.get_or_insert_with(BTreeSet::new).extend(ids);
+            }
+            BeforeRemoval::Proceed(run) => {
+                if self.delete_spent(release, run).await? {
+                    return Ok(release.removable(run));
                 }
-                Some(_) => {}
             }
         }
-        Ok(if must_wait {
-            Removable::Only(BTreeSet::new())
-        } else {
-            between_hooks.map_or(Removable::All, Removable::Only)
-        })
+        Ok(Removable::Nothing)
     }
 
     pub(super) async fn after_removal(&mut self, leaving: &[Release<'_>]) -> Result<(), Failure> {
@@ -76,10 +70,10 @@ impl Pass {
         Ok(())
     }
 
-    /// A delete hook may destroy data. So it starts only when the gate would permit a delete, and not for a release that is handed over.
-    async fn is_really_deleted(&mut self, release: &Release<'_>, unapplied: &[Failure]) -> Reconciled<bool> {
+    /// A delete hook may destroy data. So it starts only when the gate would permit a delete.
+    async fn fate_of(&mut self, release: &Release<'_>, unapplied: &[Failure]) -> Reconciled<Fate> {
         let (order, services, object) = (self.order.clone(), self.services.clone(), self.object.clone());
-        let (owner, mut is_deleted) = (Owner { hub: &services.hub_id, object: &object }, false);
+        let (owner, mut fate) = (Owner { hub: &services.hub_id, object: &object }, Fate::Untouched);
         let is_its = |id: &ResourceId| release.resources.iter().any(|resource| resource.id == *id);
         for (id, disposal) in order.remove.iter().filter(|(id, _)| is_its(id)) {
             let refused = |error: ApiError| error.about(id, Reason::RemovalRejected);
@@ -92,19 +86,13 @@ impl Pass {
             let decide = |disposal, heir| removal_step(owner, &order.policy.deletion, &live, disposal, heir);
             let wait = deletion_waits(id, unapplied, None);
             self.outcome.memory.take_awaiting_permit(id, Attempt::Remove(*disposal));
-            match self
-                .permit(&live, Attempt::Remove(*disposal), wait.as_ref(), decide)
-                .await?
-                .as_ref()
-                .map(|it| it.step())
-            {
-                // Some of it lives on: under another object, or as it was before it was adopted.
-                Some(RemovalStep::HandOver(..)) => return Ok(false),
-                Some(RemovalStep::Leave(_)) if live.marks.adopted && *disposal == Disposal::Delete => return Ok(false),
-                Some(RemovalStep::Delete(_)) => is_deleted = true,
-                _ => {}
+            if let Some(permit) = self.permit(&live, Attempt::Remove(*disposal), wait.as_ref(), decide).await? {
+                fate = fate.max(Fate::of(permit.step(), &live, *disposal));
+            }
+            if fate == Fate::LivesOn {
+                break;
             }
         }
-        Ok(is_deleted)
+        Ok(fate)
     }
 }

@@ -5,9 +5,7 @@ use macro_rules_attribute::apply;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    ChartStatus, Condition, HookPhase, Occasion, ReleaseRun, RolloutStatus, SourceStatus, federated::is_default,
-};
+use super::{ChartStatus, Condition, ReleaseRun, RolloutStatus, SourceStatus, federated::is_default};
 use crate::{
     identity::{ClusterName, ResourceId},
     interned::{Interned, Text},
@@ -124,13 +122,6 @@ pub struct ClusterStatus {
 }
 
 impl ClusterStatus {
-    /// Whether some revision has been applied here in full, and `release` is not held up before its install.
-    pub fn has_got_past_install(&self, release: &str) -> bool {
-        let is_held =
-            |run: &ReleaseRun| run.name == release && (run.occasion, run.phase) == (Occasion::Install, HookPhase::Pre);
-        self.reached && self.revision.is_some() && !self.releases.iter().any(is_held)
-    }
-
     /// A cluster that may hold copies, and of which nothing else is known.
     pub fn reached(name: ClusterName) -> Self {
         Self {

@@ -7,6 +7,7 @@ use crate::{failure::one_line, identity::ResourceId, marks, pointer};
 
 const MAX_VALUE_BYTES: usize = 128;
 const MAX_PATH_BYTES: usize = 256;
+pub const CHART_PATH: &str = "/metadata/annotations/fleetsync.dev~1chart";
 const MASK: &str = "(hidden)";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +26,18 @@ impl Difference {
     pub fn hide_values(&mut self) {
         let values = [&mut self.hub, &mut self.member].into_iter().flatten();
         values.filter(|_| self.path != "/").for_each(|value| *value = MASK.into());
+    }
+
+    /// For a CRD that came with another version of its chart.
+    pub fn of_chart(resource: &ResourceId, (hub, member): (Option<&str>, Option<&str>)) -> Self {
+        let show = |version: Option<&str>| version.map(|version| one_line(version, MAX_VALUE_BYTES));
+        Self {
+            resource: resource.clone(),
+            path: CHART_PATH.into(),
+            hub: show(hub),
+            member: show(member),
+            manager: None,
+        }
     }
 
     pub fn missing(resource: &ResourceId) -> Self {

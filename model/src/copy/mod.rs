@@ -14,7 +14,7 @@ use serde_json::Value;
 use smallstr::SmallString;
 
 pub use availability::{first_status_wait, is_settled};
-pub use diff::{Difference, differences, overlay};
+pub use diff::{CHART_PATH, Difference, differences, overlay};
 pub use fields::{Drift, drift, would_repair};
 pub use remedy::{Remedy, may_be_remedied};
 

@@ -47,6 +47,8 @@ pub enum Action {
     /// Try the apply as a dry run, and decide again.
     DryRun,
     InSync,
+    /// Leave a CRD that came with a later version of the chart, and say so.
+    KeepNewer(Difference),
     /// Write content that the member has not had.
     Apply,
     /// Write content again that the member has lost.
@@ -119,7 +121,8 @@ impl<'a> Wanted<'a> {
             ApplyStep::Update
                 if self.resource.definition_of.as_ref().is_some_and(|chart| live.seen.marks.is_newer_than(chart)) =>
             {
-                Action::InSync
+                let versions = (self.resource.definition_of.as_deref(), live.seen.marks.chart.as_deref());
+                Action::KeepNewer(Difference::of_chart(&self.resource.id, versions))
             }
             ApplyStep::Blocked(failure) if !only_reports || failure.reason != Reason::Conflict => {
                 Action::Fail(failure, Vec::new())

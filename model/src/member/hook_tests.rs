@@ -3,9 +3,10 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::Release;
+use super::{AfterApply, BeforeApply, BeforeRemoval, Release, Removable};
 use crate::{
     api::{HookPhase, Occasion, ReleaseRun},
+    failure::{Failure, Reason},
     hook::DeletePolicy,
     order::{Order, Releases},
     render::{Rendered, Resource},
@@ -96,4 +97,61 @@ proptest! {
         }
         prop_assert_eq!(sent.len() as u32, drawn.iter().map(|(_, bits, _)| bits.count_ones()).sum::<u32>());
     }
+}
+
+#[test]
+fn each_step_follows_from_the_record() {
+    use {HookPhase::*, Occasion::*};
+    let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings", "annotations": {"meta.helm.sh/release-name": "web"}}});
+    let all: Rendered = [
+        hook("Job", "before", "pre-upgrade,pre-delete", 0, ""),
+        hook("Job", "after", "post-upgrade,post-delete", 0, ""),
+        Resource::new(manifest, Some("shop")).unwrap().into(),
+    ]
+    .into();
+    let (release, fresh) = (Release::all(&all).remove(0), order(&all, Vec::new(), false));
+    let at = |occasion, phase| order(&all, vec![ReleaseRun { phase, ..release.begin(&fresh, occasion, None) }], false);
+    let ahead =
+        |order: &Order| Vec::from_iter(release.hooks_ahead(order, None, false).into_iter().map(|(_, event)| event));
+
+    assert_eq!(release.before_apply(&fresh, None), BeforeApply::Begin(None));
+    assert_eq!(release.before_apply(&at(Delete, Post), None), BeforeApply::Begin(None));
+    assert!(matches!(release.before_apply(&at(Upgrade, Pre), None), BeforeApply::RunHooks(_)));
+    assert!(matches!(release.before_apply(&at(Upgrade, Post), None), BeforeApply::Proceed(_)));
+    assert_eq!(ahead(&fresh), ["pre-upgrade", "post-upgrade"]);
+    assert_eq!(ahead(&at(Upgrade, Post)), ["post-upgrade"]);
+    assert_eq!(ahead(&at(Upgrade, Done)), [""; 0]);
+
+    for (phase, trouble, expected) in [
+        (Post, None, AfterApply::RunHooks),
+        (Post, Some(Reason::NotAvailable), AfterApply::RunHooks),
+        (Post, Some(Reason::ApplyRejected), AfterApply::Wait),
+        (Done, Some(Reason::ApplyRejected), AfterApply::CheckLasting),
+    ] {
+        let failures = Vec::from_iter(trouble.map(|reason| Failure::of(&all[2].id, reason, "")));
+        assert_eq!(release.after_apply(&at(Upgrade, phase).runs()[0], &failures), expected, "{phase:?} {trouble:?}");
+    }
+
+    assert_eq!(release.before_removal(&at(Upgrade, Post), None), BeforeRemoval::Begin);
+    assert!(matches!(release.before_removal(&at(Delete, Pre), None), BeforeRemoval::RunHooks(_)));
+    let removable = |phase| release.removable(&at(Delete, phase).runs()[0]);
+    let removed = |removable: Removable| Vec::from_iter(all.iter().map(|one| removable.contains(&one.id)));
+    assert_eq!(removed(removable(Done)), [true; 3]);
+    assert_eq!(removed(removable(Done).and(removable(Post))), [false, false, true]);
+    assert_eq!(removed(removable(Post).and(Removable::Nothing)), [false; 3]);
+}
+
+#[test]
+fn only_the_hooks_that_ran_and_that_no_policy_deletes_are_meant_to_last() {
+    let hooks: Rendered = [
+        hook("Job", "job", "pre-install", 0, ""),
+        hook("Secret", "lasts", "pre-install,post-install", 0, "before-hook-creation"),
+        hook("Secret", "spent", "pre-install", 0, "hook-succeeded"),
+        hook("Secret", "later", "pre-upgrade", 0, ""),
+    ]
+    .into();
+    let release = Release::all(&hooks).remove(0);
+    let post = release.advance(&release.begin(&order(&hooks, Vec::new(), false), Occasion::Install, None));
+    let digests = |all: Vec<Resource>| Vec::from_iter(all.iter().map(|one| one.digest));
+    assert_eq!(digests(release.lasting(&release.advance(&post))), digests(release.due(&post)));
 }

@@ -31,29 +31,13 @@ pub struct Release<'a> {
 }
 
 /// How far a release has got in this pass.
-pub enum Stand {
+pub enum ReleaseProgress {
     /// Nothing has been done about it.
     Unopened,
     /// Its resources have to wait, and the report says why.
     Held,
     /// The hooks before its resources are over.
     Open(ReleaseRun),
-}
-
-/// What the delete hooks let a pass remove.
-pub enum Removable {
-    All,
-    /// The hooks that are still to run may need the rest.
-    Only(BTreeSet<ResourceId>),
-}
-
-impl Removable {
-    pub fn contains(&self, id: &ResourceId) -> bool {
-        match self {
-            Self::All => true,
-            Self::Only(ids) => ids.contains(id),
-        }
-    }
 }
 
 fn short_name(resource: &Resource) -> String {
@@ -85,12 +69,12 @@ impl<'a> Release<'a> {
     }
 
     /// Whether `run` is the one that brings this content.
-    pub fn is_brought_by(&self, run: &ReleaseRun) -> bool {
+    pub(super) fn is_brought_by(&self, run: &ReleaseRun) -> bool {
         run.content == self.content && run.occasion != Occasion::Delete
     }
 
     /// What follows `earlier`. `None` if that depends on whether the member has any of the release's resources.
-    pub fn occasion_after(earlier: Option<&ReleaseRun>, order: &Order) -> Option<Occasion> {
+    pub(super) fn occasion_after(earlier: Option<&ReleaseRun>, order: &Order) -> Option<Occasion> {
         match earlier? {
             ReleaseRun { occasion: Occasion::Delete, .. } => None,
             // Its hooks have never run to their end.
@@ -121,7 +105,7 @@ impl<'a> Release<'a> {
         failures.iter().filter(is_its).map(|failure| failure.reason)
     }
 
-    pub fn is_applied(&self, failures: &[Failure]) -> bool {
+    pub(super) fn is_applied(&self, failures: &[Failure]) -> bool {
         self.troubles(failures).all(Reason::is_about_health)
     }
 
@@ -181,6 +165,28 @@ impl<'a> Release<'a> {
     /// The hooks of the run's phase, in order, as they are sent.
     pub fn due(&self, run: &ReleaseRun) -> Vec<Resource> {
         self.of_phase(run, run.phase).map(|(resource, _)| Self::as_run(resource, run, run.phase)).collect()
+    }
+
+    /// In the order in which they run, each with its event.
+    pub fn hooks_from(&self, first: HookPhase, occasion: Occasion) -> Vec<(ResourceId, String)> {
+        let phases = [HookPhase::Pre, HookPhase::Post].into_iter().filter(|phase| *phase >= first);
+        let of_phase = |phase| {
+            let hooks = self.hooks.iter().filter(move |(_, hook)| hook.runs_on(phase, occasion));
+            hooks.map(move |(resource, _)| (resource.id.clone(), hook::event(phase, occasion)))
+        };
+        phases.flat_map(of_phase).collect()
+    }
+
+    /// What a finished run has left on the member for good, such as an account or a webhook, as it was last sent.
+    pub fn lasting(&self, run: &ReleaseRun) -> Vec<Resource> {
+        let stays = |(resource, hook): &&(&Resource, &Hook)| {
+            !kinds::is_run(&resource.id) && !hook.is_deleted(DeletePolicy::Succeeded)
+        };
+        let as_sent = |(resource, hook): &(&Resource, &Hook)| {
+            let last = [HookPhase::Post, HookPhase::Pre].into_iter().find(|&phase| hook.runs_on(phase, run.occasion));
+            Some(Self::as_run(resource, run, last?))
+        };
+        self.hooks.iter().filter(stays).filter_map(as_sent).collect()
     }
 
     /// The hooks whose outcome is on record and whose policy deletes them, as they were sent.

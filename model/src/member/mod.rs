@@ -4,6 +4,7 @@ mod copies;
 mod decide;
 mod error;
 mod health;
+mod hook_steps;
 #[cfg(test)]
 mod hook_tests;
 mod hooks;
@@ -22,7 +23,8 @@ pub use copies::Copies;
 pub use decide::{Action, Live, Recourse, Wanted};
 pub use error::{ReconcileError, Reconciled, abandons};
 pub use health::{Health, HealthEffect, Probe, Route};
-pub use hooks::{Release, Removable, Stand};
+pub use hook_steps::{AfterApply, BeforeApply, BeforeRemoval, Fate, Removable};
+pub use hooks::{Release, ReleaseProgress};
 pub use memory::{Attempt, Memory};
 pub use outcome::Outcome;
 pub use queue::Lane;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Plan, supplies::Completer};
+use super::{Plan, inputs::TemplateResolver};
 use crate::{
     api::{FederatedSpec, FederatedStatus, ReleaseRun},
     failure::{Failure, Reason},
@@ -18,7 +18,7 @@ use crate::{
 pub fn find(
     owner: &ObjectId,
     (spec, own): (&FederatedSpec, &Result<Arc<Template>, Failure>),
-    completer: &mut Completer,
+    resolver: &mut TemplateResolver,
     (fleet, stored): (&Fleet, &FederatedStatus),
     plan: &mut Plan,
 ) {
@@ -46,7 +46,7 @@ pub fn find(
         let leaving: Vec<_> = entry.releases.iter().filter(|run| !stays(&run.name)).collect();
         let render = |run: &&ReleaseRun| match &unusable {
             Some(failure) if run.name == hook::WHOLE_OBJECT => Err(failure.clone()),
-            _ => completer.departing(owner, &template, (&member.facts, &run.name), &mut plan.needs),
+            _ => resolver.departing(owner, &template, (&member.facts, &run.name), &mut plan.needs),
         };
         let all: Result<Vec<_>, _> = Vec::from_iter(leaving.iter().map(render)).into_iter().collect();
         let wanted = plan.selected.get(&entry.name).into_iter().flatten().flat_map(|all| all.iter());

@@ -3,12 +3,12 @@
 mod checks;
 mod departing;
 mod gates;
+mod inputs;
 mod labels;
 mod planner;
 mod renderings;
 mod schedule;
 mod staging;
-mod supplies;
 mod warnings;
 
 use std::{
@@ -20,11 +20,11 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 
 pub use gates::await_dependencies;
+pub use inputs::{ExternalInputs, NeededRendering, Needs, RenderingKey, Renderings};
 pub use labels::may_read_label;
 pub use planner::{Planner, Situation};
 pub use schedule::is_candidate;
 pub use staging::{Pin, Staging};
-pub use supplies::{Needs, Renderings, Supplies, Wish, WishKey};
 pub use warnings::{Warning, WarningReason};
 
 use crate::{
@@ -199,8 +199,8 @@ impl Plan {
 
     /// Tells whether a cluster may still need what a release was rendered to. In doubt it may.
     pub fn releases_in_use(&self, stored: &FederatedStatus) -> impl Fn(&ClusterName, &str) -> bool {
-        let wished =
-            BTreeSet::from_iter(self.needs.renderings.iter().map(|((cluster, _), wish)| (cluster, wish.release())));
+        let needed =
+            BTreeSet::from_iter(self.needs.renderings.iter().map(|((cluster, _), need)| (cluster, need.release())));
         let reached = Intent::of(stored).clusters;
         // Until then its copies may still be there, and an undo must find what they were made from.
         let is_done = |entry: &&ClusterStatus| {
@@ -208,7 +208,7 @@ impl Plan {
         };
         let done = BTreeSet::from_iter(stored.clusters.iter().filter(is_done).map(|entry| entry.name.clone()));
         move |cluster, release| match self.selected.get(cluster) {
-            Some(Ok(_)) => wished.contains(&(cluster, release)) || !done.contains(cluster),
+            Some(Ok(_)) => needed.contains(&(cluster, release)) || !done.contains(cluster),
             Some(Err(_)) => true,
             None => reached.contains(cluster),
         }

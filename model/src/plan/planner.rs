@@ -12,10 +12,10 @@ use super::{
     Life, Plan,
     checks::{check_policy, check_size},
     departing,
+    inputs::{ExternalInputs, TemplateResolver},
     renderings::{self, Renderings, Stop},
     schedule,
     staging::{Revisions, Staging},
-    supplies::{Completer, Supplies},
     warnings::{self, Warning},
 };
 use crate::{
@@ -67,7 +67,7 @@ pub struct Planner {
     /// `None` if the selected resources come from files.
     hub_cluster_id: Option<String>,
     renderings: Renderings,
-    completer: Completer,
+    resolver: TemplateResolver,
     has_planned: bool,
 }
 
@@ -98,7 +98,7 @@ impl Planner {
             revisions: None,
             spec,
             renderings: Renderings::default(),
-            completer: Completer::default(),
+            resolver: TemplateResolver::default(),
             has_planned: false,
         }
     }
@@ -145,12 +145,12 @@ impl Planner {
         let FederatedSpec { select, overrides, rollout, health, placement, .. } = &*self.spec;
         (select.is_empty() && overrides.is_empty() && rollout.is_none() && health.is_empty())
             && placement.divide_replicas.is_empty()
-            && self.template.as_ref().is_ok_and(|template| template.bytes <= 2 << 10 && !template.needs_supplies())
+            && self.template.as_ref().is_ok_and(|template| template.bytes <= 2 << 10 && !template.has_external_inputs())
     }
 
     /// Gives it what earlier plans have listed in their `needs`.
-    pub fn supply(&mut self, supplies: Supplies) {
-        self.completer.supply(supplies);
+    pub fn set_inputs(&mut self, inputs: ExternalInputs) {
+        self.resolver.set_inputs(inputs);
     }
 
     pub fn learn(&mut self, id: &str, revision: Result<&Arc<Revision>, &Failure>) {
@@ -210,16 +210,16 @@ impl Planner {
         let runs_delete_hooks = !self.spec.deletion.skip_hooks && self.spec.deletion.policy == DeletionPolicy::Delete;
         if runs_delete_hooks && situation.stored.clusters.iter().any(|entry| !entry.releases.is_empty()) {
             let (content, fleet) = ((&*self.spec, &self.template), (situation.fleet, situation.stored));
-            departing::find(&self.id, content, &mut self.completer, fleet, &mut plan);
+            departing::find(&self.id, content, &mut self.resolver, fleet, &mut plan);
         }
         self.renderings.finish();
-        self.completer.finish();
-        let Supplies { sources, .. } = &self.completer.supplies;
+        self.resolver.finish();
+        let ExternalInputs { sources, .. } = &self.resolver.inputs;
         let staged = self.newest().map(|_| staged_sources(&self.id, &self.spec)).unwrap_or_default();
         let read = plan.needs.sources.union(&staged).filter_map(|id| sources.get(id)?.as_ref().ok());
         plan.sources = Vec::from_iter(read.map(|source| source.status())).into();
         plan.value_sources = (!sources.is_empty()).then(|| sources.clone());
-        self.has_planned |= self.completer.supplies.cover(&plan.needs);
+        self.has_planned |= self.resolver.inputs.cover(&plan.needs);
         let own_revision = self.template.as_ref().ok().map(|template| &template.revision);
         plan.spec_revision = own_revision.filter(|own| Some(*own) != plan.revision.as_ref()).cloned();
         let suspended =
@@ -244,7 +244,7 @@ impl Planner {
             if let Some(entry) = templates.get_mut(&cluster.name)
                 && let Ok(template) = entry
             {
-                *entry = self.completer.complete(&self.id, template, cluster, &mut plan.needs);
+                *entry = self.resolver.complete(&self.id, template, cluster, &mut plan.needs);
             }
         }
         let overridden = self.render(&clusters, &templates, plan)?;

@@ -68,7 +68,10 @@ pub fn unknown_variables(spec: &FederatedSpec) -> Option<Warning> {
 }
 
 pub fn repeated_entries<'a>(resources: impl Iterator<Item = &'a Resource>) -> Option<Warning> {
-    let found = resources.flat_map(|one| one.repeats().iter().map(move |what| format!("{} repeats {what}", one.id)));
+    let found = resources.flat_map(|one| {
+        let shown = move |what: &String| if one.may_hold_secrets() { "an entry".into() } else { what.clone() };
+        one.repeats().iter().map(move |what| format!("{} repeats {}", one.id, shown(what)))
+    });
     warning(WarningReason::DuplicateEntry, found.collect(), |repeats| {
         format!("{repeats}: duplicate entries are merged")
     })

@@ -8,10 +8,12 @@ mod limits;
 mod manifest;
 mod merge;
 mod overrides;
+mod redaction;
 mod release;
 mod stored_inputs;
 #[cfg(test)]
 mod tests;
+mod traits;
 mod variables;
 
 use std::{
@@ -25,10 +27,13 @@ pub use manifest::{HubAddition, Origin, Resource, identify, wave_of};
 pub use {
     limits::{Meter, measure},
     overrides::{is_omitted, variables},
+    redaction::Redaction,
     release::{
-        ChartRef, MAX_RELEASE_MEBIBYTES, Patches, ReleaseRequest, Rendering, Values, add_rendered, release_resources,
+        ChartRef, MAX_RELEASE_MEBIBYTES, ReleaseRequest, Rendering, SavedOverrides, Values, add_rendered,
+        release_resources,
     },
     stored_inputs::{SourceLookup, could_take_values, staged_sources},
+    traits::ChartTraits,
     variables::{Variables, expand_text, misspelt_variables},
 };
 
@@ -132,7 +137,7 @@ impl Template {
     }
 
     /// Whether it has to be completed for each cluster.
-    pub fn needs_supplies(&self) -> bool {
+    pub fn has_external_inputs(&self) -> bool {
         !self.spec.charts.is_empty() || !self.spec.variables_from.is_empty()
     }
 
@@ -153,10 +158,13 @@ impl Template {
         let rules = self.rules_for(cluster);
         let everywhere = |rule: &Override| Override { clusters: None, selector: None, ..rule.clone() };
         let overrides = rules.iter().filter(|(_, rule)| rule.values.is_none()).map(|(_, rule)| everywhere(rule));
-        let patches =
-            Arc::new(Patches { overrides: overrides.collect(), variables_from: self.spec.variables_from.clone() });
+        let saved_overrides = Arc::new(SavedOverrides {
+            overrides: overrides.collect(),
+            variables_from: self.spec.variables_from.clone(),
+        });
         let request = |(chart, stored): (_, Result<_, Failure>)| {
-            ReleaseRequest::new(owner, chart, (&rules, patches.clone()), (cluster, &variables), stored?).map(Arc::new)
+            ReleaseRequest::new(owner, chart, (&rules, saved_overrides.clone()), (cluster, &variables), stored?)
+                .map(Arc::new)
         };
         let requests = match variables.values().find_map(|source| source.as_ref().err()) {
             Some(failure) => Err(failure.clone()),
@@ -247,10 +255,10 @@ impl Template {
     }
 
     /// With these in place of the spec's overrides, and with no chart.
-    pub fn with_patches(&self, patches: &Patches) -> Self {
-        let Patches { overrides, variables_from } = patches.clone();
+    pub fn with_overrides(&self, saved_overrides: &SavedOverrides) -> Self {
+        let SavedOverrides { overrides, variables_from } = saved_overrides.clone();
         let spec = FederatedSpec { overrides, variables_from, charts: Vec::new(), ..FederatedSpec::clone(&self.spec) };
-        Self { revision: Digest::of(&json!(patches)).to_string(), spec: spec.into(), ..self.clone() }
+        Self { revision: Digest::of(&json!(saved_overrides)).to_string(), spec: spec.into(), ..self.clone() }
     }
 
     /// A release that is leaving the cluster, or nothing if it has no delete hook. Only those have to render.

@@ -6,12 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Origin, Resource,
+    ChartTraits, Origin, Resource,
     variables::{Expansion, SecretValues},
 };
 use crate::{
     api::{Chart, Override, VariablesFrom},
-    chart_index::ChartTraits,
     failure::{Failure, Reason},
     fleet::Facts,
     hook,
@@ -51,7 +50,7 @@ pub enum Values {
 /// says by then. It is stored data: never change its form.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Patches {
+pub struct SavedOverrides {
     pub overrides: Vec<Override>,
     pub variables_from: Vec<VariablesFrom>,
 }
@@ -69,7 +68,7 @@ pub struct ReleaseRequest {
     pub values: Vec<Values>,
     /// The values of variables that come from Secrets.
     pub secrets: Vec<String>,
-    pub patches: Arc<Patches>,
+    pub saved_overrides: Arc<SavedOverrides>,
     /// Needed only if the chart has to be fetched.
     pub login: Option<Result<Arc<ValueSource>, Failure>>,
 }
@@ -123,7 +122,7 @@ impl ReleaseRequest {
     pub(super) fn new(
         owner: &ObjectId,
         (index, chart): (usize, &Chart),
-        (rules, patches): (&[(usize, &Override)], Arc<Patches>),
+        (rules, saved_overrides): (&[(usize, &Override)], Arc<SavedOverrides>),
         (cluster, variables): (&Facts, &super::Variables),
         StoredInputs { mut values, login }: StoredInputs,
     ) -> Result<Self, Failure> {
@@ -152,7 +151,17 @@ impl ReleaseRequest {
             Values::Inline(values) => values.clone(),
         });
         let id = Digest::of(&json!([name, namespace, chart.id().to_string(), Value::from_iter(contents)]));
-        Ok(Self { id, name, chart, namespace, hub_namespace, values, secrets: expansion.secrets, patches, login })
+        Ok(Self {
+            id,
+            name,
+            chart,
+            namespace,
+            hub_namespace,
+            values,
+            secrets: expansion.secrets,
+            saved_overrides,
+            login,
+        })
     }
 
     pub fn has_secret_values(&self) -> bool {
@@ -230,7 +239,7 @@ fn has_usable_metadata(manifest: &Value) -> bool {
 pub struct Rendering {
     pub id: Digest,
     pub resources: Vec<Arc<Resource>>,
-    pub patches: Arc<Patches>,
+    pub saved_overrides: Arc<SavedOverrides>,
 }
 
 /// Checks a rendering's manifests.

@@ -5,9 +5,26 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{Inputs, MAX_CLUSTERS_PER_GROUP, Progress, cluster::ClusterAssessment, count};
-use crate::{api::DifferenceGroup, conditions::whole_seconds, copy::Difference, identity::ClusterName, order::Report};
+use crate::{
+    api::DifferenceGroup,
+    conditions::whole_seconds,
+    copy::{CHART_PATH, Difference},
+    failure::name_some,
+    identity::ClusterName,
+    order::Report,
+};
 
 const MAX_GROUPS: usize = 30;
+
+pub fn describe(drift: &DifferenceGroup) -> String {
+    let what = match (drift.path.as_str(), &drift.member_value, &drift.manager) {
+        ("/", None, _) => "this hook is gone, until a change runs it again".into(),
+        (CHART_PATH, Some(newer), None) => format!("it is kept as it came with {newer}"),
+        (path, _, Some(manager)) => format!("{path} was changed by {manager}"),
+        (path, _, None) => format!("{path} was changed"),
+    };
+    format!("{}: {}: {what}", name_some(&drift.clusters, 3), drift.resource)
+}
 
 /// Returns the groups, and how many were left out.
 pub fn group(

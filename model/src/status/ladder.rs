@@ -3,6 +3,7 @@
 use super::{
     Inputs,
     cluster::ClusterAssessment,
+    differences::describe,
     headline::{Finding, halted, headline, stamp},
 };
 use crate::{
@@ -59,6 +60,9 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[ClusterAssessment], next: &F
     if let Some(pin) = plan.pin.as_ref().filter(|pin| pin.blocker().is_none()) {
         ready.message += &format!("; pinned to revision {}", pin.revision);
     }
+    if let Some(first) = next.drifted.first().filter(|_| ready.truth == Truth::True) {
+        ready.message += &format!("; but {}", describe(first));
+    }
     if plan.life == Life::Deleting {
         let message = worst(standings, |_| true).map_or("every copy is gone".into(), |failure| failure.to_string());
         let reason = plan.halt.as_ref().map_or("Deleting".into(), |failure| failure.reason.to_string());
@@ -102,9 +106,7 @@ fn occasional(plan: &Plan, standings: &[ClusterAssessment], next: &FederatedStat
         ));
     }
     if let Some(first) = next.drifted.first() {
-        let by = first.manager.as_ref().map(|manager| format!(" by {manager}")).unwrap_or_default();
-        let message = format!("{}: {}: {} was changed{by}", name_some(&first.clusters, 3), first.resource, first.path);
-        found.push(("Drifted", Finding::met("DriftFound", message)));
+        found.push(("Drifted", Finding::met("DriftFound", describe(first))));
     } else if plan.policy.apply.mode == Mode::ReportDrift {
         found.push(("Drifted", Finding { truth: Truth::False, reason: "NoDriftFound".into(), message: String::new() }));
     }

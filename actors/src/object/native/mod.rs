@@ -1,6 +1,7 @@
 //! Plans for a `FederatedObject` or a `ClusterFederatedObject`, from its spec, its selection, its charts and its revisions.
 
 mod charts;
+mod hub_reads;
 mod revisions;
 mod selection;
 mod status_back;
@@ -11,7 +12,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use fleetsync_model::{
     api::{FederatedSpec, StatusBack},
     object::{Content, Leftovers, Planned},
-    plan::{Life, Plan, Planner, Situation, Supplies, await_dependencies},
+    plan::{ExternalInputs, Life, Plan, Planner, Situation, await_dependencies},
     render::staged_sources,
     rollout::Revision,
     tenancy,
@@ -110,11 +111,11 @@ impl Planning for NativePlanning {
         if is_edited {
             self.selection.start_over();
             self.values = Values::default();
-            self.charts.retry_now();
+            self.charts.queue.retry_now();
         }
         if self.values.take_changes(host) {
             host.services.store.lock().freshness.inputs_changed(&state.object.id);
-            self.charts.retry_now();
+            self.charts.queue.retry_now();
             state.plan = None;
         }
         if self.charts.take_outcomes(state, host) {
@@ -175,7 +176,8 @@ impl Planning for NativePlanning {
         }
         let Some(mut planner) = self.planner.take() else { return Planned::Unknown };
         self.revisions.retention.known.iter().for_each(|(id, revision)| planner.learn(id, revision.as_ref()));
-        planner.supply(Supplies { sources: self.values.known.clone(), renderings: self.charts.known.clone() });
+        planner
+            .set_inputs(ExternalInputs { sources: self.values.known.clone(), renderings: self.charts.queue.known() });
         let situation = Situation { fleet: &state.fleet.members, life, stored: &object.status, now: clock::wall() };
         let Some(mut plan) = planner.plan_within(situation, Planner::SHORT_BUDGET) else {
             self.render_elsewhere(planner, state, host);

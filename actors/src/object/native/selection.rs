@@ -3,25 +3,20 @@
 use std::{
     collections::BTreeSet,
     sync::{Arc, LazyLock},
-    time::Duration,
 };
 
 use fleetsync_model::{
     failure::Failure,
     hub::HubObject,
     identity::{Digest, ResourceId},
-    pacing::Backoff,
 };
 
+use super::hub_reads::{GATHERING, Retries};
 use crate::{
-    clock,
     messages::ObjectMessage,
     object::{Host, Job},
     sources::{HubResources, Reader, SelectError, Selection},
 };
-
-/// A tool that changes many resources is given this long, so that they are read together.
-pub(super) const GATHERING: Duration = Duration::from_millis(100);
 
 static NOTHING: LazyLock<Arc<Selection>> = LazyLock::new(Arc::default);
 
@@ -84,22 +79,18 @@ impl SelectionFollower {
 }
 
 fn read(mut reader: Box<Reader>, after_a_change: bool, host: &mut Host<'_>) -> Job<(Box<Reader>, SelectionResult)> {
-    let (config, address) = (host.services.config.clone(), host.address.clone());
+    let mut retries = Retries::new(host);
     host.start(async move {
         if after_a_change {
             reader.until_outdated().await;
             tokio::time::sleep(GATHERING).await;
         }
-        let mut backoff = Backoff::default();
         loop {
             match reader.read().await {
                 Ok(selection) => return (reader, Ok(selection.into())),
                 Err(SelectError::Failed(failure)) => return (reader, Err(failure)),
                 Err(SelectError::Unanswered(error)) => {
-                    let due = backoff.retry_at(&config.retry, clock::now());
-                    tracing::warn!(%error, "cannot read what it selects; trying again");
-                    address.note_error(&format!("the hub: {error}"), Some(due));
-                    tokio::time::sleep_until(due.into()).await;
+                    retries.wait("what it selects", error).await;
                 }
             }
         }

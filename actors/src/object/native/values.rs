@@ -5,14 +5,12 @@ use std::{collections::BTreeSet, rc::Rc, sync::Arc};
 use fleetsync_model::{
     failure::Failure,
     hub::HubObject,
-    pacing::Backoff,
     tenancy,
     value_source::{FrozenSource, SourceId, ValueSources},
 };
 
-use super::selection::GATHERING;
+use super::hub_reads::{GATHERING, Retries};
 use crate::{
-    clock,
     object::{Host, Job},
     sources::{HubResources, ValueFollower},
 };
@@ -73,18 +71,14 @@ impl Values {
 }
 
 fn read(follower: Rc<ValueFollower>, after_a_change: bool, host: &mut Host<'_>) -> Job<()> {
-    let (config, address) = (host.services.config.clone(), host.address.clone());
+    let mut retries = Retries::new(host);
     host.start(async move {
         if after_a_change {
             follower.until_outdated().await;
             tokio::time::sleep(GATHERING).await;
         }
-        let mut backoff = Backoff::default();
         while let Err(error) = follower.read_due().await {
-            let due = backoff.retry_at(&config.retry, clock::now());
-            tracing::warn!(%error, "cannot read its values; trying again");
-            address.note_error(&format!("the hub: {error}"), Some(due));
-            tokio::time::sleep_until(due.into()).await;
+            retries.wait("its values", error).await;
         }
     })
 }

@@ -1,6 +1,6 @@
 //! What a plan needs from outside for each cluster: values from the hub, and charts as Helm renders them.
 //!
-//! A plan lists its [`Needs`]. Its maker gets them, and plans again with the [`Supplies`].
+//! A plan lists its [`Needs`]. Its maker gets them, and plans again with the [`ExternalInputs`].
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,23 +18,23 @@ use crate::{
     value_source::{SourceId, ValueSources},
 };
 
-/// A cluster, and the id of a [`Wish`].
-pub type WishKey = (ClusterName, Digest);
+/// A cluster, and the id of a [`NeededRendering`].
+pub type RenderingKey = (ClusterName, Digest);
 
-pub type Renderings = BTreeMap<WishKey, Result<Arc<Rendering>, Failure>>;
+pub type Renderings = BTreeMap<RenderingKey, Result<Arc<Rendering>, Failure>>;
 
 #[derive(Clone, Debug)]
-pub enum Wish {
-    Release(Arc<ReleaseRequest>),
+pub enum NeededRendering {
+    Requested(Arc<ReleaseRequest>),
     /// What this release was last rendered to, for its delete hooks. It has no resources if that is not kept.
-    LastRendering(String),
+    Last(String),
 }
 
-impl Wish {
+impl NeededRendering {
     pub fn release(&self) -> &str {
         match self {
-            Self::Release(request) => &request.name,
-            Self::LastRendering(release) => release,
+            Self::Requested(request) => &request.name,
+            Self::Last(release) => release,
         }
     }
 }
@@ -42,16 +42,16 @@ impl Wish {
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
     pub sources: BTreeSet<SourceId>,
-    pub renderings: BTreeMap<WishKey, Wish>,
+    pub renderings: BTreeMap<RenderingKey, NeededRendering>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Supplies {
+pub struct ExternalInputs {
     pub sources: Arc<ValueSources>,
     pub renderings: Arc<Renderings>,
 }
 
-impl Supplies {
+impl ExternalInputs {
     pub fn cover(&self, needs: &Needs) -> bool {
         needs.sources.iter().all(|id| self.sources.contains_key(id))
             && needs.renderings.keys().all(|key| self.renderings.contains_key(key))
@@ -64,26 +64,26 @@ struct Asked {
     facts: Facts,
     sources: BTreeSet<SourceId>,
     variables: Variables,
-    /// Each with the id of its wish.
+    /// Each with the id of its need.
     requests: Result<Vec<(Digest, Arc<ReleaseRequest>)>, Failure>,
 }
 
-/// Completes templates with the supplies. It works again only on inputs that it has not seen.
+/// Completes templates with the inputs. It works again only on inputs that it has not seen.
 #[derive(Debug, Default)]
-pub struct Completer {
-    pub supplies: Supplies,
+pub struct TemplateResolver {
+    pub inputs: ExternalInputs,
     /// By cluster and revision.
     asked: BTreeMap<(ClusterName, String), Asked>,
     completed: BTreeMap<Digest, Result<Arc<Template>, Failure>>,
     used: BTreeSet<Digest>,
 }
 
-impl Completer {
-    pub fn supply(&mut self, supplies: Supplies) {
-        if !Arc::ptr_eq(&supplies.sources, &self.supplies.sources) {
+impl TemplateResolver {
+    pub fn set_inputs(&mut self, inputs: ExternalInputs) {
+        if !Arc::ptr_eq(&inputs.sources, &self.inputs.sources) {
             self.asked.clear();
         }
-        self.supplies = supplies;
+        self.inputs = inputs;
     }
 
     /// Forgets what the finished plan did not use.
@@ -98,11 +98,16 @@ impl Completer {
             self.asked.remove(&key);
         }
         let asked = self.asked.entry(key).or_insert_with(|| {
-            let mut lookup = SourceLookup::new(owner, cluster, &template.frozen, &self.supplies.sources);
+            let mut lookup = SourceLookup::new(owner, cluster, &template.frozen, &self.inputs.sources);
             let (variables, requests) = template.requests(owner, cluster, &mut lookup);
             // A cluster that has been rebuilt or upgraded may need another rendering.
             let id = |request: &ReleaseRequest| {
-                Digest::of(&json!([request.id.to_string(), request.patches, cluster.cluster_id, cluster.minor_version]))
+                Digest::of(&json!([
+                    request.id.to_string(),
+                    request.saved_overrides,
+                    cluster.cluster_id,
+                    cluster.minor_version
+                ]))
             };
             let requests = requests.map(|all| all.into_iter().map(|request| (id(&request), request)).collect());
             Asked { facts: cluster.clone(), sources: lookup.asked, variables, requests }
@@ -111,9 +116,14 @@ impl Completer {
         asked
     }
 
-    fn rendering(&self, key: WishKey, wish: Wish, needs: &mut Needs) -> Result<Arc<Rendering>, Failure> {
-        let found = self.supplies.renderings.get(&key).cloned();
-        needs.renderings.insert(key, wish);
+    fn rendering(
+        &self,
+        key: RenderingKey,
+        need: NeededRendering,
+        needs: &mut Needs,
+    ) -> Result<Arc<Rendering>, Failure> {
+        let found = self.inputs.renderings.get(&key).cloned();
+        needs.renderings.insert(key, need);
         found.unwrap_or_else(|| Err(Failure::new(Reason::RenderingChart, "its charts are being rendered")))
     }
 
@@ -125,15 +135,16 @@ impl Completer {
         cluster: &Facts,
         needs: &mut Needs,
     ) -> Result<Arc<Template>, Failure> {
-        if !template.needs_supplies() {
+        if !template.has_external_inputs() {
             return Ok(template.clone());
         }
         let asked = self.ask(owner, template, cluster, needs);
         let (variables, requests) = (asked.variables.clone(), asked.requests.clone()?);
-        let wish = |(id, request)| self.rendering((cluster.name.clone(), id), Wish::Release(request), needs);
+        let need =
+            |(id, request)| self.rendering((cluster.name.clone(), id), NeededRendering::Requested(request), needs);
         // All are asked for before the first failure counts.
         let renderings: Vec<_> =
-            Vec::from_iter(requests.into_iter().map(wish)).into_iter().collect::<Result<_, _>>()?;
+            Vec::from_iter(requests.into_iter().map(need)).into_iter().collect::<Result<_, _>>()?;
         let sources = variables.values().flatten().map(|source| source.digest);
         let parts = sources.chain(renderings.iter().map(|rendering| rendering.id)).map(|part| part.to_string());
         let id = Digest::of(&json!([template.revision, Vec::from_iter(parts)]));
@@ -154,8 +165,8 @@ impl Completer {
             hook::WHOLE_OBJECT => (template.unrendered().to_vec(), template),
             _ => {
                 let key = (cluster.name.clone(), Digest::of(&json!(release)));
-                let last = self.rendering(key, Wish::LastRendering(release.into()), needs)?;
-                (last.resources.clone(), &template.with_patches(&last.patches))
+                let last = self.rendering(key, NeededRendering::Last(release.into()), needs)?;
+                (last.resources.clone(), &template.with_overrides(&last.saved_overrides))
             }
         };
         let variables = self.ask(owner, template, cluster, needs).variables.clone();

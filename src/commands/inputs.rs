@@ -6,10 +6,11 @@ use anyhow::anyhow;
 use fleetsync_actors::charts::{ChartKeeper, ChartStorage, Destination, MemberReader};
 use fleetsync_model::{
     api::FederatedSpec,
+    charts::Installation,
     config::Config,
     failure::{Failure, Reason},
     hub::{HubObject, MemberRecord},
-    plan::{Plan, Planner, Situation, Supplies, Wish, WishKey},
+    plan::{ExternalInputs, NeededRendering, Plan, Planner, RenderingKey, Situation},
     select::StandIns,
     tenancy,
     value_source::{SourceId, ValueSource},
@@ -21,14 +22,14 @@ use crate::helm::HelmProgram;
 
 pub const MEMBERS_AT_ONCE: usize = 16;
 
-pub struct Supplier<'a> {
+pub struct InputLoader<'a> {
     /// `None` if there are only files.
     pub inspector: Option<&'a Inspector>,
     pub files: &'a StandIns,
     pub members: &'a [MemberRecord],
 }
 
-impl Supplier<'_> {
+impl InputLoader<'_> {
     pub async fn plan(
         &self,
         object: &HubObject,
@@ -36,34 +37,34 @@ impl Supplier<'_> {
         situation: Situation<'_>,
     ) -> anyhow::Result<Plan> {
         let spec = object.spec.as_ref().map_err(|failure| anyhow!("{}: {failure}", object.id))?;
-        let (config, mut supplies) =
-            (self.inspector.map(|it| it.config.clone()).unwrap_or_default(), Supplies::default());
+        let (config, mut inputs) =
+            (self.inspector.map(|it| it.config.clone()).unwrap_or_default(), ExternalInputs::default());
         loop {
             let plan = planner.plan(situation);
-            if supplies.cover(&plan.needs) {
+            if inputs.cover(&plan.needs) {
                 return Ok(plan);
             }
             for id in &plan.needs.sources {
-                if !supplies.sources.contains_key(id) {
+                if !inputs.sources.contains_key(id) {
                     let source = self.source(id, (object, spec), &config).await?;
-                    Arc::make_mut(&mut supplies.sources).insert(id.clone(), source);
+                    Arc::make_mut(&mut inputs.sources).insert(id.clone(), source);
                 }
             }
-            let lacking = plan.needs.renderings.iter().filter(|(key, _)| !supplies.renderings.contains_key(key));
+            let lacking = plan.needs.renderings.iter().filter(|(key, _)| !inputs.renderings.contains_key(key));
             let lacking: BTreeMap<_, _> = lacking.collect();
             if !lacking.is_empty() {
                 let storage = self.inspector.map_or_else(ChartStorage::default, |it| it.charts_of(&object.id));
                 let keeper =
                     ChartKeeper::open(HelmProgram::pool_for_command(&config.charts), storage, object.id.clone()).await;
-                let provide = async |(key, wish): (&WishKey, &Wish)| {
+                let provide = async |(key, need): (&RenderingKey, &NeededRendering)| {
                     let keeper = keeper.as_ref().map_err(Clone::clone)?;
-                    keeper.provide(&self.destination(key, (keeper, wish), &plan, situation).await?, wish).await
+                    keeper.provide(&self.destination(key, (keeper, need), &plan, situation).await?, need).await
                 };
-                let provided = stream::iter(lacking).map(async |(key, wish)| (key.clone(), provide((key, wish)).await));
+                let provided = stream::iter(lacking).map(async |(key, need)| (key.clone(), provide((key, need)).await));
                 let provided: Vec<_> = provided.buffered(MEMBERS_AT_ONCE).collect().await;
-                Arc::make_mut(&mut supplies.renderings).extend(provided);
+                Arc::make_mut(&mut inputs.renderings).extend(provided);
             }
-            planner.supply(supplies.clone());
+            planner.set_inputs(inputs.clone());
         }
     }
 
@@ -90,8 +91,8 @@ impl Supplier<'_> {
 
     async fn destination(
         &self,
-        (cluster, _): &WishKey,
-        (keeper, wish): (&ChartKeeper, &Wish),
+        (cluster, _): &RenderingKey,
+        (keeper, need): (&ChartKeeper, &NeededRendering),
         plan: &Plan,
         Situation { fleet, stored, .. }: Situation<'_>,
     ) -> Result<Destination, Failure> {
@@ -99,18 +100,18 @@ impl Supplier<'_> {
         let (record, member) = record
             .zip(fleet.get(cluster))
             .ok_or_else(|| Failure::new(Reason::ClusterNotFound, "it is not a member"))?;
-        let connection = match self.inspector.filter(|_| !keeper.has(&member.facts, wish)) {
+        let is_kept = keeper.index().is_enough_for(&member.facts, need);
+        let connection = match self.inspector.filter(|_| !is_kept) {
             Some(inspector) => {
                 Some(inspector.connect(record).await.map_err(|why| Failure::new(Reason::MemberError, why))?)
             }
             None => None,
         };
+        // Without a hub, there are no renderings that a status could speak of.
+        let entry = stored.clusters.iter().find(|entry| entry.name == *cluster && self.inspector.is_some());
         Ok(Destination {
             facts: member.facts.clone(),
-            is_installed: stored
-                .clusters
-                .iter()
-                .any(|entry| entry.name == *cluster && entry.has_got_past_install(wish.release())),
+            installation: entry.map_or(Installation::None, |entry| Installation::of(entry, plan, need.release())),
             member: connection.map(|connection| MemberReader::new(connection, plan.account_on(&member.facts))),
             version: record.status.kubernetes_version.clone(),
         })

@@ -4,48 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{api::ChartStatus, identity::ClusterName};
+use crate::{api::ChartStatus, fleet::Facts, identity::ClusterName, plan::NeededRendering, render::ChartTraits};
 
 /// For each release on a cluster: its present rendering, and those that a rollback may need.
 const RENDERINGS_KEPT: usize = 3;
 /// For each chart's name. It covers a rollout's history, so that an old revision finds the content that it had.
 const VERSIONS_KEPT: usize = 12;
-
-/// What a chart's templates may do, which decides who can share a rendering.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ChartTraits {
-    pub looks_up: bool,
-    pub generates_secrets: bool,
-    pub reads_api_versions: bool,
-    /// Its schema for the values refers to an address or a file, which Helm would read.
-    pub has_remote_schema: bool,
-}
-
-impl ChartTraits {
-    const GENERATORS: [&str; 6] = ["rand", "gen", "uuidv4", "htpasswd", "bcrypt", "encryptAES"];
-
-    /// Adds what the template actions in `text` name. It errs on the side of finding something.
-    pub fn scan(&mut self, text: &str) {
-        let actions =
-            text.split("{{").skip(1).filter(|action| !action.trim_start_matches(['-', ' ']).starts_with("/*"));
-        // The last closing counts, since a string may hold one too.
-        let actions = actions.map(|rest| rest.rsplit_once("}}").map_or(rest, |(action, _)| action));
-        for word in actions.flat_map(|action| action.split(|c: char| !c.is_ascii_alphanumeric() && !"._$".contains(c)))
-        {
-            let is_generator = |name: &&str| {
-                word.strip_prefix(*name).is_some_and(|rest| rest.chars().next().is_none_or(|c| c.is_ascii_uppercase()))
-            };
-            self.looks_up |= word == "lookup";
-            self.generates_secrets |= Self::GENERATORS.iter().any(is_generator);
-            self.reads_api_versions |= word.contains("APIVersions") || word.ends_with(".Capabilities");
-        }
-    }
-
-    pub fn is_shareable(self) -> bool {
-        !self.looks_up && !self.generates_secrets
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeptChart {
@@ -64,9 +28,9 @@ pub struct KeptRendering {
     pub rendering: String,
     /// Its CRDs are kept apart, since they are large and most renderings have the same.
     pub definitions: String,
-    /// The id of its `Patches`, if it has delete hooks.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub patches: Option<String>,
+    /// The id of its `SavedOverrides`, if it has delete hooks.
+    #[serde(default, rename = "patches", skip_serializing_if = "Option::is_none")]
+    pub overrides: Option<String>,
     /// The minor version of Kubernetes that it holds for. `None` is any: making it again would make new secrets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubernetes: Option<String>,
@@ -81,11 +45,18 @@ struct KeptCluster {
     /// By release: the last one that the cluster has been given. A later one may have got no further than the hub.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     given: BTreeMap<String, KeptRendering>,
+    /// The releases that it had before it was rebuilt. Their renderings were dropped on purpose.
+    #[serde(default, rename = "beforeRebuild", skip_serializing_if = "BTreeSet::is_empty")]
+    before_rebuild: BTreeSet<String>,
 }
 
 impl KeptCluster {
     fn all(&self) -> impl Iterator<Item = &KeptRendering> {
         self.renderings.iter().chain(self.given.values())
+    }
+
+    fn releases(&self) -> impl Iterator<Item = &String> {
+        self.all().map(|kept| &kept.release).chain(&self.before_rebuild)
     }
 }
 
@@ -96,8 +67,10 @@ pub struct ChartIndex {
     clusters: BTreeMap<ClusterName, KeptCluster>,
 }
 
-/// A cluster, and its `clusterID`. One that has been rebuilt has none of the renderings of its earlier life.
-pub type ClusterLife<'a> = (&'a ClusterName, Option<&'a str>);
+/// What is not known agrees with anything.
+fn agree(a: Option<&str>, b: Option<&str>) -> bool {
+    a.zip(b).is_none_or(|(a, b)| a == b)
+}
 
 impl ChartIndex {
     pub fn is_empty(&self) -> bool {
@@ -113,26 +86,49 @@ impl ChartIndex {
         self.charts.push(chart);
     }
 
-    fn cluster(&self, (cluster, cluster_id): ClusterLife<'_>) -> Option<&KeptCluster> {
-        self.clusters
-            .get(cluster)
-            .filter(|kept| kept.cluster_id.as_deref().zip(cluster_id).is_none_or(|(was, is)| was == is))
+    /// A cluster that has been rebuilt has none of its earlier renderings.
+    fn cluster(&self, cluster: &Facts) -> Option<&KeptCluster> {
+        let is_same = |kept: &&KeptCluster| agree(kept.cluster_id.as_deref(), cluster.cluster_id.as_deref());
+        self.clusters.get(&cluster.name).filter(is_same)
     }
 
     /// Latest first.
-    pub fn renderings(&self, cluster: ClusterLife<'_>) -> impl Iterator<Item = &KeptRendering> {
+    fn renderings(&self, cluster: &Facts) -> impl Iterator<Item = &KeptRendering> + use<'_> {
         self.cluster(cluster).into_iter().flat_map(|kept| kept.renderings.iter().rev())
     }
 
-    pub fn given(&self, cluster: ClusterLife<'_>, release: &str) -> Option<&KeptRendering> {
+    fn latest(&self, cluster: &Facts, release: &str) -> Option<&KeptRendering> {
+        self.renderings(cluster).find(|kept| kept.release == release)
+    }
+
+    pub(super) fn given(&self, cluster: &Facts, release: &str) -> Option<&KeptRendering> {
         self.cluster(cluster)?.given.get(release)
     }
 
+    pub fn find(&self, cluster: &Facts, need: &NeededRendering) -> Option<&KeptRendering> {
+        match need {
+            NeededRendering::Requested(request) => self.renderings(cluster).find(|kept| {
+                kept.request == request.id.to_string()
+                    && agree(kept.kubernetes.as_deref(), cluster.minor_version.as_deref())
+            }),
+            NeededRendering::Last(release) => self.given(cluster, release).or(self.latest(cluster, release)),
+        }
+    }
+
+    /// Whether Helm need not run for it.
+    pub fn is_enough_for(&self, cluster: &Facts, need: &NeededRendering) -> bool {
+        matches!(need, NeededRendering::Last(_)) || self.find(cluster, need).is_some()
+    }
+
+    /// Whether it has ever heard of `release` on a cluster of this name.
+    pub(super) fn knows(&self, cluster: &ClusterName, release: &str) -> bool {
+        self.clusters.get(cluster).is_some_and(|kept| kept.releases().any(|known| known == release))
+    }
+
     /// Notes that the cluster is given its latest rendering of `release`. Returns whether that is news.
-    pub fn give(&mut self, cluster: ClusterLife<'_>, release: &str) -> bool {
-        let latest = self.renderings(cluster).find(|kept| kept.release == release);
-        let news = latest.filter(|latest| self.given(cluster, release) != Some(latest)).cloned();
-        news.zip(self.clusters.get_mut(cluster.0))
+    pub fn give(&mut self, cluster: &Facts, release: &str) -> bool {
+        let news = self.latest(cluster, release).filter(|latest| self.given(cluster, release) != Some(latest)).cloned();
+        news.zip(self.clusters.get_mut(&cluster.name))
             .map(|(latest, kept)| kept.given.insert(release.into(), latest))
             .is_some()
     }
@@ -142,18 +138,21 @@ impl ChartIndex {
     }
 
     /// Makes `rendering` the cluster's latest for its release. Returns whether that is news.
-    pub fn assign(&mut self, cluster: ClusterLife<'_>, rendering: KeptRendering) -> bool {
-        if self.renderings(cluster).find(|kept| kept.release == rendering.release) == Some(&rendering) {
+    pub fn assign(&mut self, cluster: &Facts, rendering: KeptRendering) -> bool {
+        if self.latest(cluster, &rendering.release) == Some(&rendering) {
             return false;
         }
+        let is_rebuilt = self.cluster(cluster).is_none();
+        let kept = self.clusters.entry(cluster.name.clone()).or_default();
+        if is_rebuilt {
+            *kept = KeptCluster { before_rebuild: kept.releases().cloned().collect(), ..KeptCluster::default() };
+        }
         let (own, others): (Vec<_>, Vec<_>) =
-            self.renderings(cluster).cloned().partition(|kept| kept.release == rendering.release);
+            kept.renderings.drain(..).rev().partition(|kept| kept.release == rendering.release);
         let earlier = own.into_iter().filter(|kept| kept.request != rendering.request).take(RENDERINGS_KEPT - 1);
-        let mut renderings: Vec<_> = [rendering.clone()].into_iter().chain(earlier).chain(others).collect();
-        renderings.reverse();
-        let given = self.cluster(cluster).map(|kept| kept.given.clone()).unwrap_or_default();
-        self.clusters
-            .insert(cluster.0.clone(), KeptCluster { cluster_id: cluster.1.map(Into::into), renderings, given });
+        kept.renderings = [rendering.clone()].into_iter().chain(earlier).chain(others).collect();
+        kept.renderings.reverse();
+        kept.cluster_id.clone_from(&cluster.cluster_id);
         true
     }
 
@@ -162,8 +161,9 @@ impl ChartIndex {
         for (cluster, kept) in &mut self.clusters {
             kept.renderings.retain(|rendering| in_use(cluster, &rendering.release));
             kept.given.retain(|release, _| in_use(cluster, release));
+            kept.before_rebuild.retain(|release| in_use(cluster, release));
         }
-        self.clusters.retain(|_, kept| !kept.renderings.is_empty());
+        self.clusters.retain(|_, kept| kept.releases().next().is_some());
         let needed: BTreeSet<_> = self.clusters.values().flat_map(KeptCluster::all).map(|one| &one.chart).collect();
         let mut versions = BTreeMap::<_, usize>::new();
         self.charts.reverse();
@@ -178,7 +178,8 @@ impl ChartIndex {
     /// The ids of all that it refers to.
     pub fn stored_ids(&self) -> BTreeSet<String> {
         let renderings = self.clusters.values().flat_map(KeptCluster::all);
-        let renderings = renderings.flat_map(|one| [&one.rendering, &one.definitions].into_iter().chain(&one.patches));
+        let renderings =
+            renderings.flat_map(|one| [&one.rendering, &one.definitions].into_iter().chain(&one.overrides));
         self.charts.iter().map(|chart| &chart.id).chain(renderings).cloned().collect()
     }
 
@@ -192,46 +193,29 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_an_action_calls_counts() {
-        for (text, expected) in [
-            ("# lookup and randAlphaNum, in words\n{{ .Values.lookup.general }} {{/* lookup */}}", [false; 3]),
-            ("{{ range .Values.random }}{{ include \"app.generate\" . }}{{ end }}", [false; 3]),
-            ("{{- $old := (lookup \"v1\" \"Secret\" .ns .name) }}", [true, false, false]),
-            ("{{ default (randAlphaNum 8) .pw }}", [false, true, false]),
-            ("{{ $ca := genCA \"x\" 1 }}", [false, true, false]),
-            ("{{ print \"}}\" uuidv4 }}", [false, true, false]),
-            ("{{ if $.Capabilities.APIVersions.Has \"a/v1\" }}", [false, false, true]),
-            ("{{ .Capabilities.KubeVersion }}", [false; 3]),
-        ] {
-            let mut traits = ChartTraits::default();
-            traits.scan(text);
-            assert_eq!([traits.looks_up, traits.generates_secrets, traits.reads_api_versions], expected, "{text}");
-        }
-    }
-
-    #[test]
     fn a_cluster_keeps_its_latest_renderings_for_as_long_as_it_is_the_same_cluster() {
-        let (mut index, name) = (ChartIndex::default(), ClusterName::from("a"));
+        let mut index = ChartIndex::default();
+        let life = |id: Option<&str>| Facts { name: "a".into(), cluster_id: id.map(Into::into), ..Facts::default() };
         let kept = |release: &str, request: &str| KeptRendering {
             release: release.into(),
             request: request.into(),
             chart: "chart".into(),
             rendering: format!("of-{request}"),
             definitions: "crds".into(),
-            patches: None,
+            overrides: None,
             kubernetes: None,
         };
         let requests =
-            |index: &ChartIndex, id| Vec::from_iter(index.renderings((&name, id)).map(|kept| kept.request.clone()));
-        index.assign((&name, Some("first")), kept("other", "0"));
+            |index: &ChartIndex, id| Vec::from_iter(index.renderings(&life(id)).map(|kept| kept.request.clone()));
+        index.assign(&life(Some("first")), kept("other", "0"));
         let news =
-            ["1", "2", "2", "3", "4", "3"].map(|request| index.assign((&name, Some("first")), kept("web", request)));
+            ["1", "2", "2", "3", "4", "3"].map(|request| index.assign(&life(Some("first")), kept("web", request)));
         assert_eq!(news, [true, true, false, true, true, true]);
         assert_eq!(requests(&index, Some("first")), ["3", "4", "2", "0"]);
         assert_eq!(requests(&index, Some("rebuilt")), [""; 0]);
-        assert_eq!([(); 2].map(|()| index.give((&name, None), "web")), [true, false]);
-        ["5", "6", "7"].into_iter().for_each(|request| _ = index.assign((&name, Some("first")), kept("web", request)));
-        assert!(index.given((&name, None), "web") == Some(&kept("web", "3")) && index.stored_ids().contains("of-3"));
+        assert_eq!([(); 2].map(|()| index.give(&life(None), "web")), [true, false]);
+        ["5", "6", "7"].into_iter().for_each(|request| _ = index.assign(&life(Some("first")), kept("web", request)));
+        assert!(index.given(&life(None), "web") == Some(&kept("web", "3")) && index.stored_ids().contains("of-3"));
         index.trim(|_, release| release == "other", true);
         assert_eq!(Vec::from_iter(index.stored_ids()), ["crds", "of-0"]);
     }
