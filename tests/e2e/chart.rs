@@ -49,7 +49,13 @@ async fn as_the_pod_of(stage: &Stage, deployment: &str) -> Operator {
     let settings = stage.hub().cluster.get(&format!("/api/v1/namespaces/{HOME}/configmaps/{name}")).await.unwrap();
     let kubeconfig = stage.kubeconfig_as("hub", HOME, pod["serviceAccountName"].as_str().unwrap()).await;
     let settings = settings["data"]["fleetsync.toml"].as_str().unwrap().parse().unwrap();
-    Operator::start_with(stage.fleet(), &stage.save(&format!("{deployment}.kubeconfig"), kubeconfig), settings, &[])
+    let helm_folder = HELM.trim_end_matches("/helm");
+    Operator::start_with(
+        stage.fleet(),
+        &stage.save(&format!("{deployment}.kubeconfig"), kubeconfig),
+        settings,
+        &[("PATH", helm_folder)],
+    )
 }
 
 async fn whole_life(stage: &Stage, object: Value) {
@@ -89,6 +95,7 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
         stage.until_verdict(&stage.member("a"), "True/Connected").await;
         whole_life(&stage, stage.object("web", json!({}))).await;
         whole_life(&stage, resource("fleetsync.dev/v1", "ClusterFederatedObject", "base", json!({}))).await;
+        crate::charts::whole_life(&stage).await;
         let east = as_the_pod_of(&stage, "fleetsync-shard-east").await;
         whole_life(
             &stage,

@@ -46,6 +46,7 @@ fn the_image_builds_from_a_local_program_and_runs_the_operator_unprivileged() {
         let operator = Group::spawn(operator.as_std_mut());
         stage.join("a").await;
         stage.until_ready(&stage.federate("web", spec(&["a"], [config_map("settings", "1")])).await).await;
+        crate::charts::whole_life(&stage).await;
         drop(operator);
         let probe = async || fetch(port, axum::http::Request::get("/healthz"), "").await.0;
         until("the container to end", probe, |&code| code == 0).await;

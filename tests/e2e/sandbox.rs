@@ -48,6 +48,16 @@ fn launcher(program: &Path) -> Vec<u8> {
     format!("#!/bin/sh\nexec '{}' \"$@\"\n", program.display()).into()
 }
 
+fn archive<const N: usize>(files: [(&str, Vec<u8>); N]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    for (name, content) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, name, &content[..]).unwrap();
+    }
+    archive.into_inner().unwrap().finish().unwrap()
+}
+
 /// The files of the upstream releases, by the last part of their path. Each launches the real program.
 fn releases() -> HashMap<String, Vec<u8>> {
     let checksum = |content: &[u8]| hex::encode(Sha256::digest(content));
@@ -60,13 +70,12 @@ fn releases() -> HashMap<String, Vec<u8>> {
         files.insert(format!("{name}.sha256"), checksum(&launcher(program)).into());
         files.insert(name.into(), launcher(program));
     }
-    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
-    for (name, content) in [("etcd-release/etcdctl", Vec::new()), ("etcd-release/etcd", launcher(&PROGRAMS.etcd))] {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(content.len() as u64);
-        archive.append_data(&mut header, name, &content[..]).unwrap();
+    let helm = archive([("linux/helm", launcher(Path::new(&*HELM)))]);
+    for name in ["amd64", "arm64"].map(|arch| format!("helm-v4.2.0-linux-{arch}.tar.gz")) {
+        files.insert(format!("{name}.sha256sum"), format!("{}  {name}\n", checksum(&helm)).into());
+        files.insert(name, helm.clone());
     }
-    let archive = archive.into_inner().unwrap().finish().unwrap();
+    let archive = archive([("etcd-release/etcdctl", Vec::new()), ("etcd-release/etcd", launcher(&PROGRAMS.etcd))]);
     let mut listing = format!("{}  etcd-v3.6.5-darwin-amd64.zip\n", "0".repeat(64));
     for name in ["amd64", "arm64"].map(|arch| format!("etcd-v3.6.5-linux-{arch}.tar.gz")) {
         listing += &format!("{}  {name}\n", checksum(&archive));
@@ -76,14 +85,14 @@ fn releases() -> HashMap<String, Vec<u8>> {
     files
 }
 
-async fn mirror(files: HashMap<String, Vec<u8>>) -> [(&'static str, String); 2] {
+async fn mirror(files: HashMap<String, Vec<u8>>) -> [(&'static str, String); 3] {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (url, files) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(files));
     let serve = move |uri: Uri| {
         std::future::ready(files.get(uri.path().rsplit('/').next().unwrap()).cloned().ok_or(StatusCode::NOT_FOUND))
     };
     tokio::spawn(axum::serve(listener, Router::new().fallback(serve)).into_future());
-    [("FLEETSYNC_KUBERNETES_MIRROR", url.clone()), ("FLEETSYNC_ETCD_MIRROR", url)]
+    ["FLEETSYNC_KUBERNETES_MIRROR", "FLEETSYNC_ETCD_MIRROR", "FLEETSYNC_HELM_MIRROR"].map(|name| (name, url.clone()))
 }
 
 #[test]
@@ -164,5 +173,17 @@ fn a_folder_without_the_programs_is_an_error_and_installs_nothing() {
         let refused = output(machine.sandbox().env("FLEETSYNC_KUBE_BIN", machine.0.path())).await;
         assert_contains(refused.stderr, "or unset it to have the programs installed: etcd was not found");
         assert!(!refused.success && !machine.0.path().join(".cache").exists());
+    });
+}
+
+#[test]
+fn it_downloads_helm_and_installs_its_chart_offline() {
+    run(async {
+        let machine = Machine::new();
+        let shown = output(machine.sandbox().args(["--once", "--chart"]).envs(mirror(releases()).await)).await;
+        assert!(shown.success, "{shown:?}");
+        assert_contains(shown.stderr, "Installing Helm");
+        assert_contains(&shown.stdout, "eu-1   2 ready, host guestbook.eu-1.example.com");
+        assert_contains(&shown.stdout, "lab-1  1 ready, host guestbook.lab-1.example.com");
     });
 }

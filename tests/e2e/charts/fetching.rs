@@ -28,6 +28,14 @@ async fn serve(answer: impl Fn(&str, &str, &str) -> Response + Clone + Send + Sy
     (host, String::from_utf8(BASE64_STANDARD.decode(certificate).unwrap()).unwrap())
 }
 
+async fn registry(stage: &Stage, port: u16, more: Value) -> Group {
+    let settings = json!({"version": 0.1, "storage": {"inmemory": {}}, "http": {"addr": format!("127.0.0.1:{port}")}});
+    let file = stage.save("registry.yaml", with(settings, more));
+    let registry = Group::spawn(std::process::Command::new(tool("docker-registry")).arg("serve").arg(file));
+    until("the registry", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok(), |&is_up| is_up).await;
+    registry
+}
+
 #[test]
 fn a_real_registry_gives_its_chart_to_the_right_login_ca_and_digest() {
     run(async {
@@ -40,16 +48,8 @@ fn a_real_registry_gives_its_chart_to_the_right_login_ca_and_digest() {
         std::fs::write(&archive, pack("1.0.0", &[r#"login: {{ htpasswd "team" "pass word" }}"#])).unwrap();
         let printed = stage.helm(&["template", archive.to_str().unwrap()]).await.ok();
         let logins = stage.save("htpasswd", printed.split_once("login: ").unwrap().1.trim());
-        let settings = json!({
-            "version": 0.1,
-            "storage": {"inmemory": {}},
-            "http": {"addr": format!("127.0.0.1:{port}"), "tls": {"certificate": ca, "key": key}},
-            "auth": {"htpasswd": {"realm": "test", "path": logins}},
-        });
-        let _registry = Group::spawn(
-            std::process::Command::new(tool("docker-registry")).arg("serve").arg(stage.save("registry.yaml", settings)),
-        );
-        until("the registry", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok(), |&is_up| is_up).await;
+        let secured = json!({"http": {"tls": {"certificate": ca, "key": key}}, "auth": {"htpasswd": {"realm": "test", "path": logins}}});
+        let _registry = registry(&stage, port, secured).await;
         std::fs::write(&archive, pack("1.0.0+build", &[SETTINGS])).unwrap();
         let (url, ca) = (format!("oci://localhost:{port}/charts"), format!("--ca-file={}", ca.display()));
         let pushed = stage
@@ -142,5 +142,20 @@ fn a_login_goes_to_its_own_server_alone_and_a_tenant_follows_no_redirect_off_its
             stage.until_ready(object).await;
         }
         assert_eq!(*asked.lock().unwrap(), ["", ""]);
+    });
+}
+
+#[test]
+fn a_registry_without_tls_is_used_only_when_that_is_said() {
+    run(async {
+        let (stage, port) = (Stage::shared().await, free_port().unwrap());
+        let _registry = registry(&stage, port, json!({})).await;
+        let (archive, url) = (stage.save("app.tgz", ""), format!("oci://127.0.0.1:{port}/charts"));
+        std::fs::write(&archive, pack("1.0.0", &[SETTINGS])).unwrap();
+        stage.helm(&["push", archive.to_str().unwrap(), &url, "--plain-http"]).await.ok();
+        let web = stage.federate("web", installing(&["a"], &url, json!({}))).await;
+        stage.until_verdict(&web, "False/ChartFetchFailed").await;
+        stage.edit(&web, release(&url, json!({"plainHTTP": true}))).await;
+        stage.until_ready(&web).await;
     });
 }

@@ -283,3 +283,56 @@ fn an_undo_finds_the_rendering_and_the_record_of_a_release_that_was_not_removed(
         assert_eq!(new_writes(&a, &mut seen), ["patch configmaps/other"]);
     });
 }
+
+#[test]
+fn a_pod_is_a_hook_until_it_ends_and_a_lasting_hook_is_missed() {
+    run(async {
+        let pod = r#"{apiVersion: v1, kind: Pod, metadata: {name: check, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}},
+            spec: {restartPolicy: Never, containers: [{name: check, image: {{ .Values.check }}}]}}"#;
+        let map = |name, annotations| {
+            format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, annotations: {{{annotations}}}}}}}")
+        };
+        let early = "helm.sh/hook: 'pre-install,pre-upgrade'";
+        let maps = [map("lasting", early), map("both", early), map("both", "")];
+        let (stage, repository) =
+            (Stage::shared().await, repository(&[pod, &maps[0], &maps[1], &maps[2], SETTINGS]).await);
+        let (a, checking) = (stage.on("a"), |image| json!({"values": {"check": image}}));
+        a.create_namespace().await;
+        // No pod is admitted without it.
+        a.until(&resource("v1", "ServiceAccount", "default", json!({})), |live| !live.is_null()).await;
+        let web = stage.federate("web", installing(&["a"], &repository.url, checking("broken"))).await;
+        assert_contains(message(&stage.until_verdict(&web, "False/HookFailed").await), "check");
+        assert_eq!(a.get(&config_map("web", "")).await, Value::Null);
+        stage.edit(&web, release(&repository.url, checking("fine"))).await;
+        assert!(!message(&stage.until_ready(&web).await).contains("but"));
+
+        a.delete(&config_map("both", "")).await;
+        a.until(&config_map("both", ""), |live| !live.is_null()).await;
+        a.delete(&config_map("lasting", "")).await;
+        let live = stage.hub().until(&web, |live| verdict(live, "Drifted") == "True/DriftFound").await;
+        assert_contains(message(&live), "lasting: this hook is gone");
+        stage.edit(&web, release(&repository.url, checking("finer"))).await;
+        assert!(stage.until_ready(&web).await["status"]["drifted"].is_null());
+    });
+}
+
+#[test]
+fn a_release_and_its_hooks_go_to_the_mapped_namespace() {
+    run(async {
+        let hook = hook_job("setup", "pre-install,pre-delete", "");
+        let (stage, repository) = (Stage::own_hub().await, repository(&[&hook, SETTINGS]).await);
+        let a = stage.on("a");
+        stage.register_with("a", &a.cluster.kubeconfig(), json!({"namespaceTemplate": "m-${namespace}"})).await;
+        let _operator = stage.operator("");
+        let web = stage.federate("web", installing(&["a"], &repository.url, json!({}))).await;
+        stage.until_ready(&web).await;
+        for copy in [job("setup", ""), config_map("web", "")] {
+            let mapped = with(copy.clone(), json!({"metadata": {"namespace": format!("m-{}", stage.namespace)}}));
+            assert_eq!((a.get(&mapped).await.is_null(), a.get(&copy).await.is_null()), (false, true));
+        }
+        stage.remove(&web).await;
+        let writes = new_writes(&a, &mut 0);
+        assert_eq!(writes[2..4], ["delete jobs/setup", "patch jobs/setup"]);
+        assert!(writes[4..].contains(&"delete configmaps/web".into()), "{writes:?}");
+    });
+}

@@ -2,6 +2,7 @@
 
 mod fetching;
 mod hooks;
+mod losses;
 mod rendering;
 mod secrets;
 
@@ -64,6 +65,14 @@ fn decoded(secret: &Value, key: &str) -> String {
 
 fn message(object: &Value) -> &str {
     condition(object, "Ready")["message"].as_str().unwrap()
+}
+
+/// Installs a chart on the member `a`, and removes it.
+pub async fn whole_life(stage: &Stage) {
+    let repository = repository(&[SETTINGS]).await;
+    let object = stage.federate("chart", installing(&["a"], &repository.url, json!({"name": "chart"}))).await;
+    stage.until_ready(&object).await;
+    stage.remove(&object).await;
 }
 
 /// Settings for an operator whose runs of Helm are counted, and the count.

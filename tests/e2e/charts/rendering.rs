@@ -278,7 +278,7 @@ fn a_rollout_freezes_the_chart_and_rolls_it_back() {
                 ),
             )
             .await;
-        stage.until_ready(&web).await;
+        assert_contains(message(&stage.until_ready(&web).await), "it is kept as it came with app@2.0.0");
         assert_contains(&stage.on("a").get(&crd(&[])).await["spec"], "added");
     });
 }
@@ -327,17 +327,5 @@ fn a_member_that_moves_to_a_new_kubernetes_gets_a_new_rendering() {
             if seen.uri.starts_with("/version") { Box::pin(async { answer }) } else { forward }
         });
         stage.on("a").until(&config_map("web", ""), |live| live["data"]["key"] == "99").await;
-    });
-}
-
-#[test]
-fn the_sandbox_installs_its_chart_offline() {
-    run(async {
-        let folders = [&PROGRAMS.etcd, &PROGRAMS.api_server, &PROGRAMS.kubectl, std::path::Path::new(&*HELM)];
-        let mut sandbox = tokio::process::Command::new(FLEETSYNC);
-        sandbox.env("PATH", std::env::join_paths(folders.map(|program| program.parent().unwrap())).unwrap());
-        let printed = output(sandbox.args(["sandbox", "--once", "--chart"])).await.ok();
-        assert_contains(&printed, "eu-1   2 ready, host guestbook.eu-1.example.com");
-        assert_contains(&printed, "lab-1  1 ready, host guestbook.lab-1.example.com");
     });
 }

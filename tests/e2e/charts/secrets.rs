@@ -67,9 +67,10 @@ fn a_secrets_value_shows_nowhere_wherever_a_chart_puts_it() {
     run(async {
         let careless = r#"
 {{- if eq .Values.trouble "fail" }}{{ fail (print .Values.key " or " (b64enc .Values.pin)) }}{{ end }}
+{{- if eq .Values.trouble "changed" }}{{ fail (print "bad key " (trunc 7 .Values.key) " " (b32enc .Values.pin)) }}{{ end }}
 apiVersion: v1
 kind: Service
-metadata: {name: web}
+metadata: {name: {{ if eq .Values.trouble "named" }}{{ .Values.key }}{{ else }}web{{ end }}}
 spec: {ports: [{port: 80, name: {{ if eq .Values.trouble "refused" }}{{ upper .Values.key }}{{ else }}web{{ end }}}]}
 "#;
         let (stage, repository) = (Stage::shared().await, repository(&[SETTINGS, careless]).await);
@@ -100,9 +101,12 @@ spec: {ports: [{port: 80, name: {{ if eq .Values.trouble "refused" }}{{ upper .V
         a.patch(&config_map("web", ""), json!({"data": {"key": "other"}})).await;
         let mut shown =
             vec![format!("{diff:?}"), hub.until(&web, |live| !live["status"]["drifted"].is_null()).await.to_string()];
-        for (trouble, reason, part) in
-            [("refused", "ApplyRejected", "spec.ports[0].name"), ("fail", "ChartRenderFailed", "(hidden) or (hidden)")]
-        {
+        for (trouble, reason, part) in [
+            ("changed", "ChartRenderFailed", "bad key (hidden)"),
+            ("named", "ChartRenderFailed", "a Secret"),
+            ("refused", "ApplyRejected", "spec.ports[0].name"),
+            ("fail", "ChartRenderFailed", "(hidden) or (hidden)"),
+        ] {
             stage.edit(&web, with_trouble(trouble)).await;
             let live = stage.until_verdict(&web, &format!("False/{reason}")).await;
             assert_contains(message(&live), part);

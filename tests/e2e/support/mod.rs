@@ -35,7 +35,7 @@ pub use webhook::Webhook;
 pub const FLEETSYNC: &str = env!("CARGO_BIN_EXE_fleetsync");
 pub static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| Programs::find_or_install().unwrap());
 
-pub static HELM: LazyLock<String> = LazyLock::new(|| tool("helm"));
+pub static HELM: LazyLock<String> = LazyLock::new(|| Programs::find_or_install_helm().unwrap().display().to_string());
 
 /// How long a condition may take before its test fails. No test asserts on speed.
 const PATIENCE: Duration = Duration::from_secs(90);
