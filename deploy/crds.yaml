@@ -1565,6 +1565,8 @@ spec:
             x-kubernetes-validations:
             - message: manifests is required, unless select is given, or charts
               rule: has(self.manifests) || has(self.select) || has(self.charts)
+            - message: "a release cannot move to another namespace: remove it first, or give the new one another name"
+              rule: "!has(self.charts) || !has(oldSelf.charts) || self.charts.all(now, oldSelf.charts.all(was, now.name != was.name || !has(now.__namespace__) || !has(was.__namespace__) || now.__namespace__ == was.__namespace__))"
           status:
             default:
               observedGeneration: -1
@@ -1719,6 +1721,12 @@ spec:
                           occasion:
                             description: Install, Upgrade, Rollback or Delete.
                             type: string
+                          passed:
+                            description: How many hooks of that phase are over, and are not looked at again.
+                            format: uint32
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
                           phase:
                             description: >-
                               Pre while the hooks before the change run, Post for the change and the hooks
@@ -3506,6 +3514,8 @@ spec:
             x-kubernetes-validations:
             - message: manifests is required, unless select is given, or charts
               rule: has(self.manifests) || has(self.select) || has(self.charts)
+            - message: "a release cannot move to another namespace: remove it first, or give the new one another name"
+              rule: "!has(self.charts) || !has(oldSelf.charts) || self.charts.all(now, oldSelf.charts.all(was, now.name != was.name || !has(now.__namespace__) || !has(was.__namespace__) || now.__namespace__ == was.__namespace__))"
           status:
             default:
               observedGeneration: -1
@@ -3660,6 +3670,12 @@ spec:
                           occasion:
                             description: Install, Upgrade, Rollback or Delete.
                             type: string
+                          passed:
+                            description: How many hooks of that phase are over, and are not looked at again.
+                            format: uint32
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
                           phase:
                             description: >-
                               Pre while the hooks before the change run, Post for the change and the hooks

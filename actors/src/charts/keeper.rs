@@ -46,6 +46,8 @@ pub struct ChartKeeper {
     /// Whether the hub may hold something that the index does not refer to.
     has_leftovers: Cell<bool>,
     runs: Semaphore,
+    /// Held for a download, so that one object takes no more than one of the pool's turns.
+    fetching: Mutex<()>,
     /// Each run of Helm holds a receiver until its rendering is stored.
     unfinished: watch::Sender<()>,
     charts: Memo<(KeptChart, Rc<[u8]>)>,
@@ -68,6 +70,7 @@ impl ChartKeeper {
             stored_changes,
             has_leftovers,
             runs,
+            fetching: Mutex::default(),
             charts,
             loaded,
             made,
@@ -213,6 +216,7 @@ impl ChartKeeper {
     async fn chart(&self, request: &ReleaseRequest, role: Role) -> Result<(KeptChart, Rc<[u8]>), Failure> {
         let id = request.chart.id().to_string();
         let fetch = async || {
+            let _one_at_a_time = self.fetching.lock().await;
             let kept = self.index().chart(&id).cloned();
             if let Some(kept) = &kept
                 && let Some(archive) = self.storage.load(&id).await?
@@ -234,7 +238,9 @@ impl ChartKeeper {
             self.note_change();
             Ok((kept, fetched.archive.into()))
         };
-        self.charts.get(&id, fetch).await
+        // One cluster's login may fail where another's works.
+        let login = request.login.as_ref().map(|login| login.as_ref().map(|source| (&source.id, source.digest)));
+        self.charts.get(&format!("{id} {role:?} {login:?}"), fetch).await
     }
 
     async fn render(

@@ -167,7 +167,7 @@ impl Pass {
         Ok(Occasion::Install)
     }
 
-    /// Runs the hooks of the run's phase, one after another.
+    /// Runs the hooks that are due, one after another.
     pub(super) async fn run_phase(&mut self, release: &Release<'_>, run: &ReleaseRun) -> Result<(), Failure> {
         if run.failed.is_some() {
             self.outcome.report.failures.push(release.holdup(run));

@@ -139,6 +139,8 @@ pub struct ReleaseRun {
     /// Pre while the hooks before the change run, Post for the change and the hooks after it, and then Done.
     #[schemars(with = "String")]
     pub phase: HookPhase,
+    /// How many hooks of that phase are over, and are not looked at again.
+    pub passed: Option<u32>,
     /// The hook that has failed in that phase, as KIND/NAME.
     pub failed: Option<String>,
     /// The start of the `clusterID`. A rebuilt cluster gets a new install.

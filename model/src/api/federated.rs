@@ -56,6 +56,10 @@ federated_kind!(
         "rule": "has(self.manifests) || has(self.select) || has(self.charts)",
         "message": "manifests is required, unless select is given, or charts",
     },
+    {
+        "rule": "!has(self.charts) || !has(oldSelf.charts) || self.charts.all(now, oldSelf.charts.all(was, now.name != was.name || !has(now.__namespace__) || !has(was.__namespace__) || now.__namespace__ == was.__namespace__))",
+        "message": "a release cannot move to another namespace: remove it first, or give the new one another name",
+    },
 ]))]
 pub struct FederatedSpec {
     /// Whole resources of any kind; the hub need not know the kind. One that is dropped from this list is removed from the members.

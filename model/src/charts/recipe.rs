@@ -30,7 +30,7 @@ pub struct Capabilities {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Installation {
     None,
-    /// Another revision was applied there in full, with or without this release.
+    /// Its hooks have installed it, or another revision was applied there in full, with or without this release.
     EarlierRevision,
     /// The planned revision was, so the release has been rendered.
     ThisRevision,
@@ -38,12 +38,16 @@ pub enum Installation {
 
 impl Installation {
     pub fn of(entry: &ClusterStatus, plan: &Plan, release: &str) -> Self {
-        let is_held =
-            |run: &ReleaseRun| run.name == release && (run.occasion, run.phase) == (Occasion::Install, HookPhase::Pre);
-        match entry.revision.as_deref().filter(|_| entry.reached && !entry.releases.iter().any(is_held)) {
-            None => Self::None,
-            applied if applied == plan.revision_of(&entry.name) => Self::ThisRevision,
-            Some(_) => Self::EarlierRevision,
+        // A chart has to see the same occasion that its hooks will run for.
+        let is_installed = match entry.releases.iter().find(|run| run.name == release) {
+            Some(ReleaseRun { occasion: Occasion::Install, phase, .. }) => *phase == HookPhase::Done,
+            Some(ReleaseRun { occasion: Occasion::Upgrade | Occasion::Rollback, .. }) => true,
+            _ => entry.reached && entry.revision.is_some(),
+        };
+        match entry.revision.as_deref() {
+            _ if !is_installed => Self::None,
+            applied @ Some(_) if applied == plan.revision_of(&entry.name) => Self::ThisRevision,
+            _ => Self::EarlierRevision,
         }
     }
 }

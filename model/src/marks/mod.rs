@@ -25,11 +25,14 @@ pub(crate) const ADOPTED: &str = "fleetsync.dev/adopted";
 /// On what is from a chart's `crds/`: the chart and the version that this content came with, as CHART@VERSION.
 pub(crate) const CHART: &str = "fleetsync.dev/chart";
 
+/// On a copy whose content may hold a Secret's value, so that it stays hidden when the chart no longer takes one.
+pub(crate) const SENSITIVE: &str = "fleetsync.dev/sensitive";
+
 /// A user's own annotation: the copy is never deleted.
 pub const KEEP: &str = "fleetsync.dev/keep";
 
 fn is_mark(key: &str) -> bool {
-    [HUB_LABEL, OWNERS, COPY, CONTENT, ADOPTED, CHART].contains(&key)
+    [HUB_LABEL, OWNERS, COPY, CONTENT, ADOPTED, CHART, SENSITIVE].contains(&key)
 }
 
 /// Who acts: one federated object of one hub.

@@ -174,7 +174,9 @@ impl<'a> Wanted<'a> {
             Err(status) if refusal::is_stale(status) => return Err(Action::Read),
             Err(status) => return Err(Action::Refused(status.clone())),
         };
-        found.iter_mut().filter(|_| self.resource.may_hold_secrets()).for_each(Difference::hide_values);
+        let is_sensitive =
+            self.resource.may_hold_secrets() || whole["metadata"]["annotations"][marks::SENSITIVE] == "true";
+        found.iter_mut().filter(|_| is_sensitive).for_each(Difference::hide_values);
         Ok(found)
     }
 
@@ -183,6 +185,9 @@ impl<'a> Wanted<'a> {
         let Resource { id, digest, definition_of, .. } = self.resource;
         let mut body = ignore::body(self.resource, &self.ignored, live.and_then(|live| live.whole.as_deref()));
         definition_of.iter().for_each(|chart| body["metadata"]["annotations"][marks::CHART] = chart.as_str().into());
+        if self.resource.may_hold_secrets() {
+            body["metadata"]["annotations"][marks::SENSITIVE] = "true".into();
+        }
         patches::marked(self.owner, id, body, Some(*digest), live.map(|live| &*live.seen))
     }
 

@@ -155,3 +155,15 @@ fn only_the_hooks_that_ran_and_that_no_policy_deletes_are_meant_to_last() {
     let digests = |all: Vec<Resource>| Vec::from_iter(all.iter().map(|one| one.digest));
     assert_eq!(digests(release.lasting(&release.advance(&post))), digests(release.due(&post)));
 }
+
+#[test]
+fn a_job_or_a_pod_starts_only_when_the_hooks_before_it_are_on_record() {
+    let kinds = ["Secret", "ConfigMap", "Job", "Pod", "Secret"].into_iter().zip(0..);
+    let hooks: Rendered = kinds.map(|(kind, at)| hook(kind, &format!("h{at}"), "pre-install", at, "")).collect();
+    let release = Release::all(&hooks).remove(0);
+    let first = release.begin(&order(&hooks, Vec::new(), false), Occasion::Install, None);
+    let runs =
+        std::iter::successors(Some(first), |run| Some(release.advance(run)).filter(|run| run.phase == HookPhase::Pre));
+    let due = runs.map(|run| String::from_iter(release.due(&run).iter().map(|hook| &*hook.id.name)));
+    assert_eq!(Vec::from_iter(due), ["h0h1", "h2", "h3h4"]);
+}

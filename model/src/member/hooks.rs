@@ -126,15 +126,30 @@ impl<'a> Release<'a> {
             content: self.content.into(),
             occasion,
             phase: self.first_with_hooks(phases, occasion),
+            passed: None,
             failed: None,
             cluster_id: short(cluster_id),
         }
     }
 
-    /// The record once every hook of its phase has succeeded.
+    /// The hooks that `run` calls for, and how many of its phase are over after them, unless that is all.
+    ///
+    /// A Job or a Pod starts only when those before it are on record, since it may change them or outlast them.
+    fn step(&self, run: &ReleaseRun) -> (Vec<&'a Resource>, Option<u32>) {
+        let passed = run.passed.unwrap_or(0);
+        let mut left: Vec<_> = self.of_phase(run, run.phase).skip(passed as usize).map(|(hook, _)| hook).collect();
+        let length = (1..).zip(left.iter().skip(1)).find(|(_, next)| kinds::is_run(&next.id)).map(|(length, _)| length);
+        length.inspect(|&length| left.truncate(length as usize));
+        (left, length.map(|length| passed + length))
+    }
+
+    /// The record once every hook that is due has succeeded.
     pub fn advance(&self, run: &ReleaseRun) -> ReleaseRun {
+        if let (_, passed @ Some(_)) = self.step(run) {
+            return ReleaseRun { passed, ..run.clone() };
+        }
         let later = [HookPhase::Post].into_iter().filter(|phase| *phase > run.phase);
-        ReleaseRun { phase: self.first_with_hooks(later, run.occasion), ..run.clone() }
+        ReleaseRun { phase: self.first_with_hooks(later, run.occasion), passed: None, ..run.clone() }
     }
 
     fn first_with_hooks(&self, mut phases: impl Iterator<Item = HookPhase>, occasion: Occasion) -> HookPhase {
@@ -162,9 +177,9 @@ impl<'a> Release<'a> {
         resource.moved(resource.id.clone(), body)
     }
 
-    /// The hooks of the run's phase, in order, as they are sent.
+    /// The hooks to run now, in order, as they are sent.
     pub fn due(&self, run: &ReleaseRun) -> Vec<Resource> {
-        self.of_phase(run, run.phase).map(|(resource, _)| Self::as_run(resource, run, run.phase)).collect()
+        self.step(run).0.into_iter().map(|resource| Self::as_run(resource, run, run.phase)).collect()
     }
 
     /// In the order in which they run, each with its event.
@@ -220,8 +235,7 @@ impl<'a> Release<'a> {
             }
             None => (Reason::WaitingForHook, format!("the hooks of this change have yet to end{way_out}")),
         };
-        let resource =
-            failed.or_else(|| self.of_phase(run, run.phase).map(|(hook, _)| hook).next()).or(self.hooks().next());
+        let resource = failed.or_else(|| self.step(run).0.first().copied()).or(self.hooks().next());
         Failure { resource: resource.map(|resource| resource.id.clone()), ..Failure::new(reason, message) }
     }
 

@@ -18,7 +18,7 @@ const MAX_GROUPS: usize = 30;
 
 pub fn describe(drift: &DifferenceGroup) -> String {
     let what = match (drift.path.as_str(), &drift.member_value, &drift.manager) {
-        ("/", None, _) => "this hook is gone, until a change runs it again".into(),
+        ("/", None, _) => "this hook is gone, until its event occurs again".into(),
         (CHART_PATH, Some(newer), None) => format!("it is kept as it came with {newer}"),
         (path, _, Some(manager)) => format!("{path} was changed by {manager}"),
         (path, _, None) => format!("{path} was changed"),

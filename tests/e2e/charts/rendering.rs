@@ -329,3 +329,16 @@ fn a_member_that_moves_to_a_new_kubernetes_gets_a_new_rendering() {
         stage.on("a").until(&config_map("web", ""), |live| live["data"]["key"] == "99").await;
     });
 }
+
+#[test]
+fn a_release_does_not_move_to_another_namespace() {
+    run(async {
+        let (stage, repository) = (Stage::shared().await, repository(&[SETTINGS]).await);
+        let into = |name, namespace| installing(&[], &repository.url, json!({"name": name, "namespace": namespace}));
+        let object = stage.federate_cluster_wide(into("web", "first")).await;
+        let change = async |spec| stage.kubectl_apply(&with(object.clone(), json!({"spec": spec})), &[]).await;
+        assert_contains(change(into("web", "second")).await.refused(), "a release cannot move");
+        change(into("other", "second")).await.ok();
+        stage.remove(&object).await;
+    });
+}

@@ -98,6 +98,9 @@ spec: {ports: [{port: 80, name: {{ if eq .Values.trouble "refused" }}{{ upper .V
             ])
             .await;
         assert_contains(&diff.stdout, "/data/key: (hidden) -> (hidden)");
+        let plain = stage.object("web", installing(&["a"], &repository.url, json!({"values": {"key": "plain"}})));
+        let without_secrets = stage.fleetsync(&["diff", "-f", &stage.file(&[&plain])]).await;
+        assert_contains(&without_secrets.stdout, "/data/key: (hidden) -> (hidden)");
         a.patch(&config_map("web", ""), json!({"data": {"key": "other"}})).await;
         let mut shown =
             vec![format!("{diff:?}"), hub.until(&web, |live| !live["status"]["drifted"].is_null()).await.to_string()];
