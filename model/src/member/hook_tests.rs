@@ -151,7 +151,8 @@ fn only_the_hooks_that_ran_and_that_no_policy_deletes_are_meant_to_last() {
     ]
     .into();
     let release = Release::all(&hooks).remove(0);
-    let post = release.advance(&release.begin(&order(&hooks, Vec::new(), false), Occasion::Install, None));
+    let first = release.begin(&order(&hooks, Vec::new(), false), Occasion::Install, None);
+    let post = ReleaseRun { phase: HookPhase::Post, ..first };
     let digests = |all: Vec<Resource>| Vec::from_iter(all.iter().map(|one| one.digest));
     assert_eq!(digests(release.lasting(&release.advance(&post))), digests(release.due(&post)));
 }
