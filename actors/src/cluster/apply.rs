@@ -4,7 +4,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 
 use fleetsync_model::{
     api::Mode,
-    copy::{Accepted, Difference, Observed, Remedy, patches},
+    copy::{Accepted, Difference, Observed, Remedy, diagnosis::Trouble, patches},
     failure::{Failure, Reason},
     identity::ResourceId,
     marks::Owner,
@@ -259,6 +259,9 @@ impl Pass {
             Ok(written) => {
                 let written = Rc::new(Observed::new(&written));
                 self.session.cache.borrow_mut().record_write(kind, written.clone());
+                if written.unavailable.is_some() {
+                    self.outcome.memory.troubles.insert(subject.id().clone(), Trouble::just_written(clock::instant()));
+                }
                 return Ok(Some(written));
             }
             Err(error) => error,

@@ -202,6 +202,7 @@ impl Pass {
 
     async fn run_hook(&mut self, hook: &Resource) -> Reconciled {
         let applied = self.apply(hook, None).await;
+        let applied = self.diagnose(hook, applied).await;
         if applied.is_err() || hook.id.group_kind() != ("", "Pod") {
             return applied;
         }

@@ -4,6 +4,7 @@ mod apply;
 mod cache;
 mod concurrency;
 mod connections;
+mod diagnose;
 mod examine;
 mod health;
 mod hooks;

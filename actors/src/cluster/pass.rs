@@ -113,6 +113,7 @@ impl Pass {
         }
         let result = self.services.clone().propagation.apply(self, resource, behind).await;
         let result = self.examine(resource, result).await;
+        let result = self.diagnose(resource, result).await;
         self.note((&resource.id, attempt), result)
     }
 

@@ -1,6 +1,7 @@
 //! One resource on one member: whose it is, whether it has drifted, and what to do about it.
 
 mod availability;
+pub mod diagnosis;
 mod diff;
 mod fields;
 pub mod ignore;

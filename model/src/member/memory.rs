@@ -11,7 +11,7 @@ use super::copies::Copies;
 use crate::{
     api::JobRun,
     collections::{HashMap, HashSet},
-    copy::{Accepted, Difference, Observed},
+    copy::{Accepted, Difference, Observed, diagnosis::Trouble},
     extension::Extension,
     failure::Failure,
     identity::{Digest, ResourceId},
@@ -55,6 +55,7 @@ pub struct Memory {
     pub jobs: BTreeMap<ResourceId, JobRun>,
     /// For new custom resources, by UID: when the wait for a first status ends, on our own clock.
     pub first_status_due: HashMap<ResourceId, (Box<str>, Instant)>,
+    pub troubles: HashMap<ResourceId, Trouble>,
     pub unwanted: Unwanted,
     /// Whether a write may have reached the member, or a copy has been seen there.
     pub touched: bool,
@@ -116,6 +117,7 @@ impl Memory {
         resent.for_each(|(old, _)| _ = self.accepted.remove(&old.id));
         self.accepted.retain(|id, _| wanted.contains(id));
         self.first_status_due.retain(|id, _| wanted.contains(id));
+        self.troubles.retain(|id, _| wanted.contains(id));
         self.readings.retain(|id, _| wanted.contains(id));
         self.repairs.retain(|id, _| wanted.contains(id));
 
@@ -167,13 +169,15 @@ impl From<Memory> for PackedMemory {
             readings,
             jobs,
             first_status_due,
+            troubles,
             unwanted,
             awaiting_permit,
             touched,
             dialect,
             policy: _,
         } = &memory;
-        let notes = refusals.len() + repairs.len() + readings.len() + jobs.len() + first_status_due.len();
+        let notes =
+            refusals.len() + repairs.len() + readings.len() + jobs.len() + first_status_due.len() + troubles.len();
         if notes > 0 || *unwanted != Unwanted::default() || awaiting_permit.is_some() || !touched || !dialect.is_empty()
         {
             return Self::Whole(memory.into());

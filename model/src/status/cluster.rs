@@ -13,7 +13,7 @@ use crate::{
     plan::Aim,
 };
 
-const MAX_MESSAGE_BYTES: usize = 256;
+const MAX_MESSAGE_BYTES: usize = 768;
 
 pub enum Entry {
     Listed {

@@ -9,6 +9,7 @@ use crate::{
     api::{ClusterState, ClusterStatus, DifferenceGroup, FailureGroup, Phase, StageStatus, Summary},
     collections::HashMap,
     conditions::Readiness,
+    copy::diagnosis::split_command,
     failure::Reason,
     hub::{HubObject, MemberRecord},
     identity::ClusterName,
@@ -122,11 +123,17 @@ pub struct CellQuery {
 pub struct Cell {
     pub entry: Option<ClusterStatus>,
     pub rollout: Option<String>,
-    pub next_step: Option<&'static str>,
+    pub next_step: Option<String>,
     pub failed: Vec<FailureGroup>,
     pub differences: Vec<DifferenceGroup>,
     /// Whether the status had to leave something out, which may concern this cluster.
     pub capped: bool,
+}
+
+/// The command that its message ends with, or else the advice for its reason.
+pub fn next_step(entry: &ClusterStatus) -> Option<&str> {
+    let command = entry.message.as_deref().and_then(split_command).map(|(_, command)| command);
+    command.or_else(|| Reason::parse(entry.reason.as_deref()?).map(Reason::next_step))
 }
 
 pub fn cell(object: &HubObject, cluster: &ClusterName) -> Cell {
@@ -140,7 +147,7 @@ pub fn cell(object: &HubObject, cluster: &ClusterName) -> Cell {
     Cell {
         entry: entry.cloned(),
         rollout: status.rollout.as_ref().map(|rollout| rollout.message.clone()),
-        next_step: entry.and_then(|entry| Reason::parse(entry.reason.as_deref()?)).map(Reason::next_step),
+        next_step: entry.and_then(next_step).map(Into::into),
         failed: status.failed.iter().filter(|group| group.clusters.contains(cluster)).cloned().collect(),
         differences: differences(object).filter(|group| group.clusters.contains(cluster)).cloned().collect(),
         capped: more_clusters.chain([status.more_failed, status.more_drifted, status.more_diffed]).any(|more| more > 0),
