@@ -30,6 +30,8 @@ pub mod failure;
 #[doc(hidden)]
 pub mod fleet;
 #[doc(hidden)]
+pub mod gateway;
+#[doc(hidden)]
 pub mod hook;
 #[doc(hidden)]
 pub mod hub;
@@ -91,6 +93,8 @@ pub mod store;
 pub mod tenancy;
 #[doc(hidden)]
 pub mod tombstone;
+#[doc(hidden)]
+pub mod tunnel;
 #[doc(hidden)]
 pub mod value_source;
 #[doc(hidden)]
