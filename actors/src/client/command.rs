@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
-use derive_more::Deref;
+use derive_more::{Deref, From};
 use fleetsync_model::config;
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::clock;
 
-#[derive(Deref)]
+#[derive(Deref, From)]
 pub struct CommandClient(Connection);
 
 impl CommandClient {

@@ -55,7 +55,7 @@ impl ApiError {
     }
 
     /// A proxy's refusal has no `Status` in its body, and says when to come back only in a header.
-    pub(super) async fn of(response: http::Response<Answer>) -> Self {
+    pub(crate) async fn of(response: http::Response<Answer>) -> Self {
         let (head, body) = response.into_parts();
         let body = match body.collect().await {
             Ok(body) => body.to_bytes(),
@@ -138,7 +138,7 @@ impl From<serde_json::Error> for ApiError {
 
 impl From<BoxError> for ApiError {
     fn from(error: BoxError) -> Self {
-        kube::Error::Service(error).into()
+        error.downcast().map_or_else(|other| kube::Error::Service(other).into(), |own: Box<Self>| *own)
     }
 }
 

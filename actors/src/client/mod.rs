@@ -6,13 +6,14 @@ pub mod discovery;
 pub mod dry_run;
 mod error;
 mod fence;
+pub mod forward;
 pub mod hub;
 mod limiter;
 mod pacer;
 mod pool;
 pub mod profiles;
 pub mod request;
-mod transport;
+pub(crate) mod transport;
 pub mod watch;
 
 use std::{
@@ -72,8 +73,17 @@ struct Inner {
 
 impl Connection {
     pub fn new(config: kube::Config, limits: Limits, meters: RequestMeters, fence: Fence) -> kube::Result<Self> {
-        Ok(Self(Arc::new(Inner {
-            pool: Pool::new(config, limits)?.into(),
+        Ok(Self::over(Pool::new(config, None, limits)?, limits, meters, fence))
+    }
+
+    /// The relay at the other end adds the address and the credential.
+    pub(crate) fn through(tunnel: Client, limits: Limits, meters: RequestMeters, fence: Fence) -> kube::Result<Self> {
+        Ok(Self::over(Pool::new(kube::Config::new(Default::default()), Some(tunnel), limits)?, limits, meters, fence))
+    }
+
+    fn over(pool: Pool, limits: Limits, meters: RequestMeters, fence: Fence) -> Self {
+        Self(Arc::new(Inner {
+            pool: pool.into(),
             home: Handle::current(),
             limits,
             limiter: Limiter::new(limits.qps, limits.burst),
@@ -81,7 +91,7 @@ impl Connection {
             busy: Mutex::default(),
             meters,
             fence,
-        })))
+        }))
     }
 
     pub fn downgrade(&self) -> WeakConnection {
@@ -90,21 +100,52 @@ impl Connection {
 
     /// Another connection to the same server, with limits of its own, behind a fence within this one's.
     pub fn fork(&self) -> kube::Result<Self> {
-        Self::new(self.0.pool.lock().config.clone(), self.0.limits, self.0.meters.clone(), self.0.fence.inner())
+        self.fork_with(|_| {})
+    }
+
+    /// The same for another API server, which this one passes requests on to at `path`.
+    pub fn fork_at(&self, path: &Path) -> kube::Result<Self> {
+        let server = self.0.pool.lock().config.cluster_url.to_string();
+        let url = format!("{}{path}", server.trim_end_matches('/')).parse();
+        let url = url.map_err(|error: http::uri::InvalidUri| kube::Error::Service(error.into()))?;
+        self.fork_with(|config| config.cluster_url = url)
+    }
+
+    fn fork_with(&self, change: impl FnOnce(&mut kube::Config)) -> kube::Result<Self> {
+        let Inner { pool, limits, meters, fence, .. } = &*self.0;
+        let pool = pool.lock();
+        let mut config = pool.config.clone();
+        change(&mut config);
+        Ok(Self::over(Pool::new(config, pool.tunnel.clone(), *limits)?, *limits, meters.clone(), fence.inner()))
+    }
+
+    /// For requests that another program has made, and that will impersonate it. They skip the queue, and have no deadline.
+    pub fn forwarder(&self) -> Result<forward::Forwarder, ApiError> {
+        self.check_may_impersonate()?;
+        let client = self.0.pool.lock().forwarder();
+        client.map(forward::Forwarder).map_err(|error| ApiError::Connect(error.to_string()))
+    }
+
+    /// The lines of an answer that may go on for ever, such as a log.
+    pub async fn stream(&self, request: Request) -> Result<impl AsyncBufRead + Send + use<>, ApiError> {
+        Ok(self.open(request).await?.0)
     }
 
     /// Uses another credential from now on. Open watches keep the old one until they are renewed.
     pub fn renew(&self, credential: kube::config::AuthInfo) -> kube::Result<()> {
         let mut config = self.0.pool.lock().config.clone();
         config.auth_info = credential;
-        *self.0.pool.lock() = Pool::new(config, self.0.limits)?;
+        *self.0.pool.lock() = Pool::new(config, None, self.0.limits)?;
         Ok(())
     }
 
-    /// Such a credential would lend its own user and groups to an account that we act as.
-    fn impersonates(&self) -> bool {
+    /// A credential that impersonates would lend its own user and groups to whoever we act as.
+    fn check_may_impersonate(&self) -> Result<(), ApiError> {
         let user = &self.0.pool.lock().config.auth_info;
-        user.impersonate.is_some() || user.impersonate_groups.is_some() || user.impersonate_user_extra.is_some()
+        if user.impersonate.is_some() || user.impersonate_groups.is_some() || user.impersonate_user_extra.is_some() {
+            return Err(ApiError::Connect("its kubeconfig impersonates already: remove `as` from it".into()));
+        }
+        Ok(())
     }
 
     /// Runs `work` where this connection's sockets are driven.
@@ -201,8 +242,8 @@ impl Connection {
         if request.is_permitted.as_ref().is_some_and(|is_permitted| !is_permitted()) {
             return Err(ApiError::PermitLapsed);
         }
-        if request.user.is_some() && self.impersonates() {
-            return Err(ApiError::Connect("its kubeconfig impersonates already: remove `as` from it".into()));
+        if request.user.is_some() {
+            self.check_may_impersonate()?;
         }
         let meters = &self.0.meters;
         if request.is_write() { &meters.writes } else { &meters.reads }.inc();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::Config;
 
 use super::{
-    Limits,
+    Limits, Protocol,
     transport::{self, Client},
 };
 use crate::platform::{self, Dialer};
@@ -24,13 +24,16 @@ pub struct Pool {
     pub config: Config,
     limits: Limits,
     dialer: Option<Dialer>,
+    /// Stands in for every socket.
+    pub tunnel: Option<Client>,
     clients: Vec<Arc<Client>>,
+    forwarder: Option<Client>,
 }
 
 impl Pool {
-    pub fn new(config: Config, limits: Limits) -> kube::Result<Self> {
+    pub fn new(config: Config, tunnel: Option<Client>, limits: Limits) -> kube::Result<Self> {
         let dialer = platform::simulated().map(|machine| machine.dialer.clone());
-        let mut pool = Self { config, limits, dialer, clients: Vec::new() };
+        let mut pool = Self { config, limits, dialer, tunnel, clients: Vec::new(), forwarder: None };
         pool.take(Purpose::Call)?;
         Ok(pool)
     }
@@ -41,18 +44,28 @@ impl Pool {
         if let Some(client) = self.clients.iter().find(has_room) {
             return Ok(client.clone());
         }
-        let client = Arc::new(match &self.dialer {
-            Some(dial) => {
+        let client = Arc::new(match (&self.tunnel, &self.dialer) {
+            (Some(tunnel), _) => tunnel.clone(),
+            (None, Some(dial)) => {
                 let client = dial(&self.config);
                 transport::boxed(tower::service_fn(move |request| {
                     let client = client.clone();
                     async move { client.send(request).await }
                 }))
             }
-            None => transport::client(&self.config, self.limits)?,
+            (None, None) => transport::client(&self.config, self.limits)?,
         });
         self.clients.push(client.clone());
         Ok(client)
+    }
+
+    /// Each request has a socket of its own, so it can be upgraded, and one that is never read holds up no other.
+    pub fn forwarder(&mut self) -> kube::Result<Client> {
+        if let Some(client) = self.tunnel.as_ref().or(self.forwarder.as_ref()) {
+            return Ok(client.clone());
+        }
+        let client = transport::client(&self.config, Limits { protocol: Protocol::Http1, ..self.limits })?;
+        Ok(self.forwarder.insert(client).clone())
     }
 
     /// Whatever silenced one socket has probably silenced the others, and each would cost a timeout.

@@ -19,7 +19,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 const JSON: &str = "application/json";
 
 /// The URL path of a collection, a resource or a subresource.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
 pub struct Path(String);
 
 impl Path {
@@ -174,6 +174,11 @@ impl Request {
 
     pub(super) fn is_write(&self) -> bool {
         !self.method.is_safe() && !self.url.contains("dryRun=")
+    }
+
+    /// Asks for the columns that kubectl shows.
+    pub fn as_table(self) -> Self {
+        Self { accept: "application/json;as=Table;g=meta.k8s.io;v=v1", ..self }
     }
 
     /// For a list or a watch.
