@@ -1,10 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`. Neither probe depends on any member.
 
-use std::{
-    io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use axum::{
     Router,
@@ -14,13 +10,6 @@ use axum::{
     routing::get,
 };
 use fleetsync_actors::Metrics;
-use tokio::net::TcpListener;
-
-/// `[::]` means every address, also on a kernel that has no IPv6.
-pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let ipv4 = (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
-    TcpListener::bind(&Vec::from_iter([address].into_iter().chain(ipv4))[..]).await
-}
 
 /// Serve this on the Supervisor's thread: `/healthz` then answers only while that thread runs.
 pub fn routes(metrics: Arc<Metrics>) -> Router {

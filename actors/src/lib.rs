@@ -26,14 +26,16 @@ mod sources;
 mod supervision;
 mod supervisor;
 mod task;
+mod tunnel;
 mod workers;
 
 #[doc(hidden)]
 pub use {
-    cluster::connect_once,
+    cluster::{MemberConnections, connect_once},
     metrics::Metrics,
     observer::{Absent, Observer},
     operator::{Error, run},
     revisions::Archive,
     sources::{HubResources, Reader, SelectError},
+    tunnel::Relay,
 };

@@ -80,6 +80,8 @@ pub enum ClusterMessage {
     RecordChanged(Arc<MemberRecord>, Arc<Facts>),
     /// Its Secret, or the ClusterProfile that it is reached by, has this resource version now, or is gone.
     SourceChanged(Option<String>),
+    /// Its first tunnel has come, its last has gone, or one has shown another token or cluster.
+    TunnelChanged,
     /// Its finalizer or its ClusterProfile may need attention.
     SyncRecord,
     /// It may hold copies that no order accounts for.

@@ -1,4 +1,4 @@
-//! What the operator shows of itself: its metrics, and answers from the Supervisor while it leads.
+//! What the operator shows of itself: its metrics and, while it leads, the members' clients and answers from the Supervisor.
 
 use std::sync::{
     Arc,
@@ -10,9 +10,10 @@ use fleetsync_model::{
     view::{ActorPage, ActorQuery, Cell, CellQuery, Grid, GridQuery},
 };
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::{
+    cluster::MemberConnections,
     metrics::Metrics,
     supervision::Address,
     supervisor::{Supervisor, SupervisorMessage},
@@ -30,19 +31,36 @@ pub enum Absent {
 pub struct Observer {
     pub metrics: Arc<Metrics>,
     supervisor: Mutex<Result<Address<SupervisorMessage>, Absent>>,
+    members: watch::Sender<Option<Arc<MemberConnections>>>,
     questions: AtomicU64,
 }
 
 impl Default for Observer {
     fn default() -> Self {
-        Self { metrics: Arc::default(), supervisor: Mutex::new(Err(Absent::Waiting)), questions: AtomicU64::new(0) }
+        Self {
+            metrics: Arc::default(),
+            supervisor: Mutex::new(Err(Absent::Waiting)),
+            members: Default::default(),
+            questions: AtomicU64::new(0),
+        }
     }
 }
 
 impl Observer {
-    pub(crate) fn lead(&self, supervisor: Address<SupervisorMessage>) {
+    pub(crate) fn lead(&self, supervisor: Address<SupervisorMessage>, members: Arc<MemberConnections>) {
         *self.supervisor.lock() = Ok(supervisor);
+        self.members.send_replace(Some(members));
         self.metrics.leader.set(1);
+    }
+
+    pub(crate) fn step_down(&self) {
+        self.members.send_if_modified(|members| members.take().is_some());
+        self.metrics.leader.set(0);
+    }
+
+    /// The clients of the present term, or `None` while this operator does not lead.
+    pub fn members(&self) -> watch::Receiver<Option<Arc<MemberConnections>>> {
+        self.members.subscribe()
     }
 
     pub(crate) fn stand_by(&self, holder: Option<&str>) {
@@ -50,7 +68,7 @@ impl Observer {
         if std::mem::replace(&mut *self.supervisor.lock(), Err(restarting.clone())).err() != Some(restarting) {
             holder.inspect(|holder| tracing::info!(holder, "standing by"));
         }
-        self.metrics.leader.set(0);
+        self.step_down();
         // A standby that was not ready would stall every rolling update.
         self.metrics.set_ready(holder.is_some());
     }

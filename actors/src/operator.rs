@@ -3,13 +3,16 @@
 use std::{future::pending, ops::ControlFlow, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 
 use fleetsync_model::{config::Config, identity::HubId};
-use futures::{FutureExt, future::join};
+use futures::{
+    FutureExt,
+    future::{OptionFuture, join},
+};
 use tracing::Instrument;
 
 use crate::{
     charts::HelmPool,
     client::hub::Hub,
-    cluster::{FleetLimits, MemberConnections, NativePropagation},
+    cluster::{FleetLimits, NativePropagation},
     election::{Election, Term},
     kubefed,
     object::{ChartServices, NativePlanning},
@@ -17,6 +20,7 @@ use crate::{
     sources::HubResources,
     supervision,
     supervisor::{FederationAddress, ObjectList, Setup, Supervisor, SupervisorMessage},
+    tunnel::{Listener, Tunnels},
     workers::Workers,
 };
 
@@ -28,6 +32,8 @@ pub enum Error {
     HubId(String),
     #[error("cannot start the threads that run the actors")]
     Threads(#[source] std::io::Error),
+    #[error("cannot listen for relays: {0}")]
+    Listener(tower::BoxError),
     #[error("the supervisor failed")]
     Supervisor,
 }
@@ -47,6 +53,8 @@ pub async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let mut shutdown = pin!(shutdown);
+    let listener = OptionFuture::from(config.tunnel.address.0.map(|address| Listener::start(address, &config)));
+    let listener = listener.await.transpose().map_err(Error::Listener)?;
     let connect = {
         let (config, meters) = (config.clone(), observer.metrics.hub.clone());
         move || Hub::connect(access.clone(), &config, meters.clone())
@@ -79,7 +87,7 @@ pub async fn run(
                 () = &mut shutdown => return Ok(()),
             }
         }
-        if lead(&config, &hub, &hub_id, &helm, lease, &observer, &mut shutdown).await?.is_break() {
+        if lead(&config, (&hub, &hub_id), &helm, listener.as_ref(), lease, &observer, &mut shutdown).await?.is_break() {
             tracing::info!("stopped");
             return Ok(());
         }
@@ -93,11 +101,11 @@ fn native(
     hub: &Hub,
     hub_resources: Arc<HubResources>,
     workers: Arc<Workers>,
-    pool: Arc<HelmPool>,
+    charts: ChartServices,
+    tunnels: Option<Arc<Tunnels>>,
     since: Option<String>,
 ) -> Setup {
-    let members = Arc::new(MemberConnections::default());
-    let charts = Arc::new(ChartServices { pool, members: members.clone() });
+    let (members, charts) = (charts.members.clone(), Arc::new(charts));
     Setup {
         config: config.clone(),
         hub: hub.clone(),
@@ -105,6 +113,7 @@ fn native(
             Box::new(NativePlanning::new(hub_resources.clone(), workers.clone(), charts.clone()))
         }),
         propagation: Box::new(NativePropagation(members)),
+        tunnels,
         awaited_lists: ObjectList::all(&config.hub),
         watch: Box::new(|watcher| watcher.follow_native_kinds(since).boxed_local()),
     }
@@ -113,9 +122,9 @@ fn native(
 /// One term as the leader. It breaks on shutdown, and continues when the Lease is lost.
 async fn lead(
     config: &Config,
-    hub: &Hub,
-    hub_id: &HubId,
+    (hub, hub_id): (&Hub, &HubId),
     helm: &Arc<HelmPool>,
+    listener: Option<&Listener>,
     mut lease: Option<(&Election, Term)>,
     observer: &Observer,
     shutdown: impl Future<Output = ()>,
@@ -125,9 +134,12 @@ async fn lead(
     let (hub_resources, limits) =
         (HubResources::new(hub.clone(), hub_id.clone(), config.clone()), FleetLimits::new(config));
     let since = lease.as_ref().and_then(|(_, term)| term.unled_since.clone());
+    let (tunnels, relays_are_let_in) = listener.map(|listener| listener.lead(&hub.connection)).unzip();
+    let charts = ChartServices { pool: helm.clone(), members: Arc::default() };
+    let members = charts.members.clone();
     FederationAddress::start(
         &address,
-        native(config, hub, hub_resources.clone(), limits.workers.clone(), helm.clone(), since),
+        native(config, hub, hub_resources.clone(), limits.workers.clone(), charts, tunnels, since),
     );
     let supervisor = Supervisor::new(
         address.clone(),
@@ -138,7 +150,7 @@ async fn lead(
         limits,
     );
     let supervisor = supervision::drive(supervisor.map_err(Error::Threads)?, inbox);
-    observer.lead(address.clone());
+    observer.lead(address.clone(), members);
     let supervisor = AssertUnwindSafe(supervisor.instrument(tracing::error_span!("supervisor"))).catch_unwind();
     let mut supervisor = pin!(supervisor);
     let deposed = async {
@@ -157,15 +169,17 @@ async fn lead(
 
     tracing::info!("draining");
     address.send(SupervisorMessage::Drain);
-    let hand_over = async {
-        let Some((election, mut term)) = lease else { return };
+    // It gives back the tunnels if there is no next leader to send them to.
+    let hand_over = async move {
+        let Some((election, mut term)) = lease else { return relays_are_let_in };
         // A renewal that ended later would open the fence again.
         term.renewals.abort();
         _ = (&mut term.renewals).await;
         fence.close();
         _ = tokio::time::timeout(HANDOVER, fence.until_no_write_in_flight()).await;
-        observer.metrics.leader.set(0);
+        observer.step_down();
         election.release().await;
+        None
     };
     match join(tokio::time::timeout(settings.drain_timeout.0, supervisor), hand_over).await.0 {
         Ok(outcome) => outcome.map_err(|_| Error::Supervisor)?,

@@ -1,10 +1,16 @@
 //! What the operator takes from its machine, besides the clock: threads and sockets. A simulation stands in for both.
 
-use std::{cell::RefCell, future::poll_fn, io, sync::Arc};
+use std::{
+    cell::RefCell,
+    future::poll_fn,
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+};
 
 use actix::Arbiter;
 use k8s_openapi::jiff::Timestamp;
-use tokio::{runtime::Handle, task::JoinHandle};
+use tokio::{net::TcpListener, runtime::Handle, sync::oneshot, task::JoinHandle};
 
 /// Gives the client for a server, in place of a socket.
 pub type Dialer = Arc<dyn Fn(&kube::Config) -> kube::Client + Send + Sync>;
@@ -41,12 +47,24 @@ pub(crate) fn spawn_on<T: Send + 'static>(
     }))
 }
 
+/// `[::]` means every address, also on a kernel that has no IPv6.
+pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let ipv4 = (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
+    TcpListener::bind(&Vec::from_iter([address].into_iter().chain(ipv4))[..]).await
+}
+
 /// A thread with a runtime of its own, which ends when this is dropped.
-pub(crate) struct Thread(Option<Arbiter>);
+pub struct Thread(Option<Arbiter>);
 
 impl Thread {
     pub fn new() -> io::Result<Self> {
         simulated().is_none().then(Arbiter::try_new).transpose().map(Self)
+    }
+
+    pub async fn handle(&self) -> io::Result<Handle> {
+        let (reply, handle) = oneshot::channel();
+        self.run(move || _ = reply.send(Handle::current()));
+        handle.await.map_err(io::Error::other)
     }
 
     pub fn run(&self, start: impl FnOnce() + Send + 'static) {

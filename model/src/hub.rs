@@ -264,10 +264,25 @@ impl MemberRecord {
         Readiness::of(&self.status.conditions, self.metadata.generation)
     }
 
+    /// The UID of kube-system that it has to show, once that is known.
+    pub fn pinned_id(&self) -> Option<&String> {
+        self.spec.as_ref().ok().and_then(|spec| spec.cluster_id.as_ref()).or(self.status.cluster_id.as_ref())
+    }
+
+    pub fn has_tunnel(&self) -> bool {
+        self.spec.as_ref().is_ok_and(|spec| spec.tunnel.is_some())
+    }
+
     /// Whether the two name the same way to the same cluster.
     pub fn is_reached_like(&self, other: &Self) -> bool {
         let way = |spec: MemberSpec| {
-            (spec.kubeconfig_secret_ref, spec.cluster_profile_ref, spec.credential_provider, spec.cluster_id)
+            (
+                spec.kubeconfig_secret_ref,
+                spec.cluster_profile_ref,
+                spec.tunnel,
+                spec.credential_provider,
+                spec.cluster_id,
+            )
         };
         self.spec.clone().map(way) == other.spec.clone().map(way) && self.endpoint == other.endpoint
     }

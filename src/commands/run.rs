@@ -1,10 +1,11 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Context;
-use fleetsync_actors::Observer;
+use fleetsync_actors::{Observer, platform};
 use tokio::net::TcpListener;
 
-use crate::{helm::HelmProgram, http, hub_access::HubAccess, logging, settings, signals, ui};
+use super::previews::Previews;
+use crate::{gateway, helm::HelmProgram, http, hub_access::HubAccess, logging, settings, signals, ui};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -23,7 +24,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         let stop = signals::stop_requested()?;
         let hub = options.hub.load().await?;
         let address = config.http.address;
-        let listener = http::listen(address)
+        let listener = platform::listen(address)
             .await
             .with_context(|| format!("cannot listen on {address}; choose another http.address"))?;
         tracing::info!(address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");

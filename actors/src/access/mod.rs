@@ -1,14 +1,15 @@
-//! From a `MemberCluster` to a client: by its Secret or its ClusterProfile, and by a credential provider.
+//! From a `MemberCluster` to a client: by its Secret, its ClusterProfile or its tunnel, and by a credential provider.
 
 mod kubeconfig;
 mod provider;
+mod tunnel;
 
-use std::{rc::Rc, time::Instant};
+use std::{rc::Rc, sync::Arc, time::Instant};
 
 use fleetsync_model::{
     api::{MemberSpec, ProfileRef, SecretRef},
     config::{self, Config},
-    hub::{Endpoint, MemberRecord},
+    hub::{Endpoint, MemberRecord, Waivers},
     identity::Digest,
     member::Route,
     profile,
@@ -21,13 +22,14 @@ use crate::{
     client::{ApiError, Connection, Limits, Protocol, Unusable, hub::Hub},
     clock,
     metrics::RequestMeters,
+    tunnel::Tunnels,
 };
 
 #[derive(Clone)]
 pub struct Access {
     pub route: Route,
-    /// The `cluster` of its kubeconfig.
-    pub endpoint: Rc<Value>,
+    /// The `cluster` of its kubeconfig, unless it has a tunnel.
+    pub endpoint: Option<Rc<Value>>,
     pub connection: Connection,
     /// When a provider's credential runs out.
     expires: Option<Instant>,
@@ -35,6 +37,7 @@ pub struct Access {
 
 pub enum Denied {
     Invalid(String),
+    NoTunnel(String),
     /// The hub would not answer, which says nothing about the member.
     Unknown(ApiError),
 }
@@ -125,6 +128,34 @@ async fn from_profile(
 ///
 /// `is_refused` says that the member has just refused the credential, so that a provider is asked for a new one.
 pub async fn connect(
+    (hub, settings, tunnels): (&Hub, &Config, Option<&Arc<Tunnels>>),
+    record: &MemberRecord,
+    current: Option<Access>,
+    is_refused: bool,
+    meters: RequestMeters,
+) -> Result<Access, Denied> {
+    let tunnel = record.spec.as_ref().ok().and_then(|spec| spec.tunnel.as_ref());
+    let access = match (tunnel, tunnels) {
+        (Some(tunnel), Some(tunnels)) => {
+            Box::pin(tunnel::connect((hub, settings, tunnels), (record, &tunnel.token_secret_ref), current, meters))
+                .await
+        }
+        (Some(_), None) => Err(Denied::NoTunnel("the operator does not listen for relays: set tunnel.address".into())),
+        (None, _) => dial(hub, settings, record, current, is_refused, meters).await,
+    };
+    if tunnel.is_none() || matches!(access, Err(Denied::Invalid(_))) {
+        tunnels.inspect(|tunnels| tunnels.revoke(&record.metadata.name.as_str().into()));
+    }
+    access
+}
+
+fn limits(settings: &Config, waivers: Waivers) -> Limits {
+    let config::Members { qps, burst, concurrency, timeout, watch_timeout, http2, .. } = settings.members;
+    let protocol = if http2 { Protocol::Http2 } else { Protocol::Http1 };
+    Limits { qps, burst, concurrency, timeout: timeout.0, watch_timeout: watch_timeout.0, waivers, protocol }
+}
+
+async fn dial(
     hub: &Hub,
     settings: &Config,
     record: &MemberRecord,
@@ -152,7 +183,7 @@ pub async fn connect(
     let (endpoint, identity) =
         (json!(cluster), Digest::of(&json!([cluster, provider, waivers.subject_name, waivers.validity_period])));
     let credential = Digest::of(&json!(user));
-    let mut route = Route { identity, credential, version, renew_at: None };
+    let mut route = Route { identity, credential, version, proves_secret: spec.secret().is_some(), renew_at: None };
     let provide = async |name| provide(settings, name, record, &cluster).await;
     let mut expires = None;
     match (current.filter(|current| current.route.identity == identity), &provider) {
@@ -187,12 +218,9 @@ pub async fn connect(
         (None, None) => {}
     }
     let config = kubeconfig::client_config(cluster, user).await.map_err(|problem| invalid(&problem))?;
-    let config::Members { qps, burst, concurrency, timeout, watch_timeout, http2, .. } = settings.members;
-    let protocol = if http2 { Protocol::Http2 } else { Protocol::Http1 };
-    let limits =
-        Limits { qps, burst, concurrency, timeout: timeout.0, watch_timeout: watch_timeout.0, waivers, protocol };
-    let connection = Connection::new(config, limits, meters, hub.connection.fence().clone()).map_err(unusable)?;
-    Ok(Access { route, endpoint: endpoint.into(), connection, expires })
+    let connection =
+        Connection::new(config, limits(settings, waivers), meters, hub.connection.fence().clone()).map_err(unusable)?;
+    Ok(Access { route, endpoint: Some(endpoint.into()), connection, expires })
 }
 
 async fn provide(

@@ -48,15 +48,16 @@ impl ClusterActor {
         let moved = !record.is_reached_like(&self.record) || is_newly_accepted;
         (self.facts, self.record) = (facts, record);
         self.address.send(ClusterMessage::SyncRecord);
-        if moved {
-            if let Phase::Probing(probe, _) = std::mem::take(&mut self.prober.phase) {
-                context.cancel_future(probe);
-            }
-            self.health.moved();
-            self.probe(context);
-        } else {
-            self.publish_status(context);
+        if moved { self.probe_anew(context) } else { self.publish_status(context) }
+    }
+
+    /// For when the way to the member has changed, so that a probe in flight says nothing.
+    pub(super) fn probe_anew(&mut self, context: &mut Context<Self>) {
+        if let Phase::Probing(probe, _) = std::mem::take(&mut self.prober.phase) {
+            context.cancel_future(probe);
         }
+        self.health.moved();
+        self.probe(context);
     }
 
     pub(super) fn source_changed(&mut self, version: Option<String>, context: &mut Context<Self>) {
@@ -106,7 +107,16 @@ impl ClusterActor {
                     Some(access) if route_is_proven && access.route.renew_at.is_none_or(|due| due > started) => {
                         Ok(access)
                     }
-                    _ => connect(&services.hub, &services.config, &record, current, is_refused, meters).await,
+                    _ => {
+                        connect(
+                            (&services.hub, &services.config, services.tunnels.as_ref()),
+                            &record,
+                            current,
+                            is_refused,
+                            meters,
+                        )
+                        .await
+                    }
                 }
             };
             reach(&services.config, &record, access).await
@@ -155,7 +165,7 @@ impl ClusterActor {
     }
 
     fn member_answered(&mut self, asked: Instant, context: &mut Context<Self>) {
-        let endpoint = self.prober.access.as_ref().map(|access| access.endpoint.clone());
+        let endpoint = self.prober.access.as_ref().and_then(|access| access.endpoint.clone());
         if std::mem::replace(&mut self.prober.proven_endpoint, endpoint) != self.prober.proven_endpoint {
             self.address.send(ClusterMessage::SyncRecord);
         }

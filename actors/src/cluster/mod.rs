@@ -48,6 +48,7 @@ use crate::{
     metrics::MemberMeters,
     supervision::Address,
     task::Timer,
+    tunnel::Tunnels,
     workers::Workers,
 };
 
@@ -59,6 +60,7 @@ pub struct ClusterServices {
     pub store: Arc<Mutex<Store>>,
     pub confirmer: Arc<Confirmer>,
     pub propagation: Box<dyn Propagation>,
+    pub tunnels: Option<Arc<Tunnels>>,
     pub limits: FleetLimits,
 }
 
@@ -153,6 +155,7 @@ impl ClusterActor {
 
     fn end_session(&mut self, context: &mut Context<Self>) {
         self.session = None;
+        self.services.propagation.disconnected(&self.name);
         self.informers.stop_all(context);
         self.work.disconnected();
     }
@@ -177,6 +180,7 @@ impl Handler<ClusterMessage> for ClusterActor {
             ClusterMessage::Withdraw(object, from) => self.work.slots.withdraw(&object, from, clock::instant()),
             ClusterMessage::RecordChanged(record, facts) => self.record_changed(record, facts, context),
             ClusterMessage::SourceChanged(version) => self.source_changed(version, context),
+            ClusterMessage::TunnelChanged => self.probe_anew(context),
             ClusterMessage::SyncRecord => self.sync(context),
             ClusterMessage::Sweep => self.sweep(context),
             ClusterMessage::Watch(kind) => self.start_informer(kind, context),

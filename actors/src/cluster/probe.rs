@@ -30,13 +30,14 @@ pub async fn reach(
             (Probe::Failed(MemberReason::InvalidSpec, message), None)
         }
         Err(Denied::Invalid(message)) => (Probe::Failed(MemberReason::CredentialsInvalid, message), None),
+        Err(Denied::NoTunnel(message)) => (Probe::Failed(MemberReason::Unreachable, message), None),
         Err(Denied::Unknown(error)) => (Probe::Inconclusive(error.to_string()), None),
     }
 }
 
 /// For a command: the member's client, with its stored credential, once a probe has shown it to be that member.
 pub async fn connect_once(hub: &Hub, settings: &Config, record: &MemberRecord) -> Result<Connection, String> {
-    match reach(settings, record, connect(hub, settings, record, None, false, Default::default())).await {
+    match reach(settings, record, connect((hub, settings, None), record, None, false, Default::default())).await {
         (Probe::Failed(_, message), _) => Err(message),
         (Probe::Inconclusive(error), _) => Err(format!("cannot read its credential: {error}")),
         (Probe::Busy(error, _), _) => Err(format!("it is busy; try again: {error}")),

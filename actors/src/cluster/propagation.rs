@@ -27,6 +27,8 @@ pub trait Propagation: Send + Sync {
     /// The member has become ready.
     fn connected(&self, _: &ClusterName, _: &Connection) {}
 
+    fn disconnected(&self, _: &ClusterName) {}
+
     /// For a dialect that looks for copies which no order accounts for: the groups and kinds to keep watching.
     fn swept_kinds(&self) -> Option<Vec<(String, String)>> {
         None
@@ -42,6 +44,10 @@ pub struct NativePropagation(pub Arc<MemberConnections>);
 impl Propagation for NativePropagation {
     fn connected(&self, cluster: &ClusterName, connection: &Connection) {
         self.0.insert(cluster, connection);
+    }
+
+    fn disconnected(&self, cluster: &ClusterName) {
+        self.0.remove(cluster);
     }
 
     async fn apply(&self, pass: &mut Pass, wanted: &Resource, behind: Option<&ResourceId>) -> Reconciled {

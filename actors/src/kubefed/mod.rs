@@ -94,6 +94,7 @@ fn setup(settings: Settings, native: &Config, hub: Hub) -> Setup {
         hub,
         new_planning: Box::new(move || Box::new(KubeFedPlanning::new(for_objects.clone()))),
         propagation,
+        tunnels: None,
         // No decision about one of these objects rests on another.
         awaited_lists: Vec::new(),
         watch: Box::new(|watcher| watch(watcher).instrument(tracing::error_span!("kubefed")).boxed_local()),

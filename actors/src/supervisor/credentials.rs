@@ -33,7 +33,7 @@ pub enum CredentialWatch {
 /// The name of what the member is reached by.
 fn source_name(record: &MemberRecord) -> Option<&str> {
     let spec = record.spec.as_ref().ok()?;
-    let secret = spec.kubeconfig_secret_ref.as_ref().map(|secret| &*secret.name);
+    let secret = spec.secret().map(|(name, _)| name);
     secret.or(spec.cluster_profile_ref.as_ref().map(|named| &*named.name))
 }
 
@@ -41,7 +41,7 @@ fn source_name(record: &MemberRecord) -> Option<&str> {
 fn source_watch(record: &MemberRecord, settings: &Config) -> Option<CredentialWatch> {
     let spec = record.spec.as_ref().ok()?;
     let place = |namespace: &Option<String>| namespace.as_ref().unwrap_or(&settings.hub.namespace.0).clone();
-    let secret = spec.kubeconfig_secret_ref.as_ref().map(|secret| CredentialWatch::Secrets(place(&secret.namespace)));
+    let secret = spec.secret().map(|(_, namespace)| CredentialWatch::Secrets(place(namespace)));
     secret.or(spec.cluster_profile_ref.as_ref().map(|named| CredentialWatch::Profiles(place(&named.namespace))))
 }
 

@@ -123,6 +123,10 @@ impl Federation {
             CredentialChanged(watched, changed, version) => {
                 self.credential_changed(&watched, |name| (name == changed).then(|| version.clone()))
             }
+            TunnelChanged(name) => {
+                let handle = self.members.get(&name).and_then(|entry| entry.handle.as_ref());
+                handle.inspect(|handle| handle.address.send(ClusterMessage::TunnelChanged));
+            }
             FromMember(name, from, MemberNews::Health { contact, outages }) => {
                 self.health_changed(&name, from, contact, outages)
             }

@@ -145,6 +145,7 @@ impl Federation {
     pub(super) fn member_deleted(&mut self, name: &ClusterName) {
         self.remove(&ChildId::Cluster(name.clone()));
         self.members.remove(name);
+        self.services.tunnels.as_ref().inspect(|tunnels| tunnels.revoke(name));
         self.services.store.lock().forget_member(name);
         self.fleet_changed();
     }

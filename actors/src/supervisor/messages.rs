@@ -63,6 +63,7 @@ pub enum FederationEvent {
     CredentialsListed(CredentialWatch, HashMap<String, String>),
     /// The name, and its resource version unless it is gone.
     CredentialChanged(CredentialWatch, String, Option<String>),
+    TunnelChanged(ClusterName),
     FromMember(ClusterName, Incarnation, MemberNews),
     ChildExited(ChildId, Incarnation, Cause),
     Rebuild(ChildId),
@@ -87,6 +88,7 @@ pub enum Subject {
     Readability(HubWatch),
     Namespace(Arc<str>),
     Credential(CredentialWatch, Option<String>),
+    Tunnel(ClusterName),
     News(Incarnation, Discriminant<MemberNews>, Option<ObjectId>),
     Exit(Incarnation),
     Rebuild(ChildId),
@@ -124,6 +126,7 @@ impl FederationEvent {
             Self::Replan(namespace) => Subject::Namespace(namespace.clone()),
             Self::CredentialsListed(watched, _) => Subject::Credential(watched.clone(), None),
             Self::CredentialChanged(watched, name, _) => Subject::Credential(watched.clone(), Some(name.clone())),
+            Self::TunnelChanged(name) => Subject::Tunnel(name.clone()),
             Self::FromMember(_, from, news @ MemberNews::CopySeen(id)) => {
                 Subject::News(*from, discriminant(news), Some(id.clone()))
             }

@@ -36,6 +36,7 @@ use crate::{
     sources::HubResources,
     supervision::{Address, Arbiters, INSPECTIONS_UNTIL_STUCK},
     task::Timer,
+    tunnel::Tunnels,
 };
 
 /// All that one dialect brings.
@@ -44,6 +45,7 @@ pub struct Setup {
     pub hub: Hub,
     pub new_planning: NewPlanning,
     pub propagation: Box<dyn Propagation>,
+    pub tunnels: Option<Arc<Tunnels>>,
     /// No object starts before these and the members are listed: it would decide on half a view.
     pub awaited_lists: Vec<ObjectList>,
     /// Follows the dialect's kinds on the hub, for ever.
@@ -93,10 +95,14 @@ impl Supervisor {
     }
 
     fn start(&mut self, address: FederationAddress, setup: Setup, context: &mut Context<Self>) {
-        let Setup { config, hub, new_planning, propagation, awaited_lists, watch } = setup;
+        let Setup { config, hub, new_planning, propagation, tunnels, awaited_lists, watch } = setup;
+        if let Some(tunnels) = &tunnels {
+            let to = address.clone();
+            tunnels.on_change(move |member| to.send(FederationEvent::TunnelChanged(member)));
+        }
         let (config, (store, confirmer)) = (Arc::new(config), Default::default());
         let (hub_id, limits) = (self.hub_id.clone(), self.limits.clone());
-        let members = Arc::new(ClusterServices { config, hub, hub_id, store, confirmer, propagation, limits });
+        let members = Arc::new(ClusterServices { config, hub, hub_id, store, confirmer, propagation, tunnels, limits });
         let ClusterServices { config, hub, store, confirmer, .. } = &*members;
         let objects = Arc::new(ObjectServices {
             config: config.clone(),

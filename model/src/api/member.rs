@@ -31,8 +31,12 @@ use super::{Condition, Selector, federated::is_default};
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "has(self.kubeconfigSecretRef) != has(self.clusterProfileRef)",
-        "message": "give exactly one of kubeconfigSecretRef and clusterProfileRef",
+        "rule": "[has(self.kubeconfigSecretRef), has(self.clusterProfileRef), has(self.tunnel)].exists_one(given, given)",
+        "message": "give exactly one of kubeconfigSecretRef and clusterProfileRef, or else tunnel",
+    },
+    {
+        "rule": "!has(self.tunnel) || !has(self.credentialProvider)",
+        "message": "a relay uses its own credential: remove credentialProvider",
     },
     {
         "rule": "has(self.namespaceTemplate) ? has(oldSelf.namespaceTemplate) && self.namespaceTemplate == oldSelf.namespaceTemplate : !has(oldSelf.namespaceTemplate)",
@@ -44,6 +48,8 @@ pub struct MemberSpec {
     pub kubeconfig_secret_ref: Option<SecretRef>,
     /// A ClusterProfile on the hub, whose access provider is used with the credential provider of the same name.
     pub cluster_profile_ref: Option<ProfileRef>,
+    /// For a member that the hub cannot dial. A relay on the member dials the hub instead.
+    pub tunnel: Option<Tunnel>,
     /// Names a `[credential_providers.NAME]` in the operator's settings, which then supplies the credential.
     #[schemars(length(min = 1, max = 253))]
     pub credential_provider: Option<String>,
@@ -70,6 +76,34 @@ pub struct MemberSpec {
     /// The ids of held removals from this member that may go ahead.
     #[schemars(length(max = 100), inner(length(max = 128)))]
     pub approvals: Vec<String>,
+}
+
+impl MemberSpec {
+    /// The name of the Secret that the member is reached by, and its namespace if that is given.
+    pub fn secret(&self) -> Option<(&str, &Option<String>)> {
+        let token = self.tunnel.as_ref().map(|tunnel| &tunnel.token_secret_ref);
+        let kubeconfig = self.kubeconfig_secret_ref.as_ref().map(|secret| (&*secret.name, &secret.namespace));
+        kubeconfig.or(token.map(|secret| (&*secret.name, &secret.namespace)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Tunnel {
+    /// The Secret on the hub whose key `token` the relay has to show. During a rotation, `previous-token` is accepted too.
+    pub token_secret_ref: TokenRef,
+}
+
+#[apply(omit_empty)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TokenRef {
+    /// The Secret's name.
+    #[schemars(length(min = 1, max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The Secret's namespace. Defaults to the operator's.
+    #[schemars(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub namespace: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -147,7 +181,7 @@ pub struct MemberStatus {
     /// The UID of the member's kube-system namespace, which pins its identity.
     #[serde(rename = "clusterID")]
     pub cluster_id: Option<String>,
-    /// The resource version of the kubeconfig Secret that `Ready` speaks of.
+    /// The resource version of the member's Secret that `Ready` speaks of. With a tunnel, it is absent until a relay has shown that Secret's `token`.
     pub secret_version: Option<String>,
     /// `Ready` says whether the member answers its health probe. `ProfilePublished` is there when ClusterProfiles are published.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

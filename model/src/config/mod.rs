@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 
 pub use parse::ConfigError;
 pub use shard::Shard;
-pub use values::{AccountName, ConfiguredId, LogFormat, LogLevel, Namespace, RepositoryPrefix, Span};
+pub use values::{
+    AccountName, ConfiguredId, ListenAddress, LogFormat, LogLevel, Namespace, RepositoryPrefix, Span, UserPrefix,
+};
 
 /// Declares a table in which every key has a default and an unknown key is an error.
 macro_rules! section {
@@ -46,6 +48,8 @@ section!(Config {
     brake: Brake = Brake::default(),
     leader_election: LeaderElection = LeaderElection::default(),
     http: Http = Http::default(),
+    tunnel: Tunnel = Tunnel::default(),
+    gateway: Gateway = Gateway::default(),
     credential_providers: BTreeMap<String, CredentialProvider> = BTreeMap::new(),
     cluster_profiles: ClusterProfiles = ClusterProfiles::default(),
     charts: Charts = Charts::default(),
@@ -116,6 +120,17 @@ section!(LeaderElection { enabled: bool = true, lease_duration: Span = Span::sec
 section!(Http {
     address: SocketAddr = SocketAddr::from((Ipv6Addr::UNSPECIFIED, 8080)),
     ui_address: SocketAddr = SocketAddr::from((Ipv4Addr::LOCALHOST, 8081)),
+});
+
+section!(Tunnel {
+    address: ListenAddress = ListenAddress(None),
+    certificate_file: String = String::new(),
+    key_file: String = String::new(),
+});
+
+section!(Gateway {
+    address: ListenAddress = ListenAddress(None),
+    user_prefix: UserPrefix = UserPrefix("fleetsync:".into()),
 });
 
 section!(CredentialProvider {

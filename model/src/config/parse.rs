@@ -65,6 +65,10 @@ impl Config {
                 "shards hand objects over by their Leases: turn leader_election on".into(),
             ));
         }
+        if self.tunnel.certificate_file.is_empty() != self.tunnel.key_file.is_empty() {
+            let problem = "give both certificate_file and key_file, or neither behind an ingress that ends TLS";
+            return Some(("tunnel", &["certificate_file", "key_file"], problem.into()));
+        }
         if self.leader_election.lease_duration.0.subsec_nanos() != 0 {
             return Some(("leader_election", &["lease_duration"], "a Lease counts whole seconds".into()));
         }

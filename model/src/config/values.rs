@@ -1,6 +1,6 @@
 //! Setting values that check themselves as they are read.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use derive_more::Display;
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -109,5 +109,41 @@ impl TryFrom<String> for RepositoryPrefix {
         is_valid
             .then_some(Self(text))
             .ok_or("expected an address such as \"https://charts.example.com\", with no wildcard")
+    }
+}
+
+/// Where a server listens, with `""` for "off".
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ListenAddress(pub Option<SocketAddr>);
+
+impl TryFrom<String> for ListenAddress {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let address = (!text.is_empty()).then(|| text.parse()).transpose();
+        address.map(Self).map_err(|_| r#"expected an address and a port such as "[::]:8443", or "" for off"#)
+    }
+}
+
+impl From<ListenAddress> for String {
+    fn from(address: ListenAddress) -> Self {
+        address.0.map(|address| address.to_string()).unwrap_or_default()
+    }
+}
+
+/// Goes before a hub's user or group on a member. No name with it can be one of Kubernetes' own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UserPrefix(pub String);
+
+impl TryFrom<String> for UserPrefix {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic());
+        (is_plain && text.ends_with(':') && !text.starts_with("system:"))
+            .then_some(Self(text))
+            .ok_or(r#"expected a word and a colon such as "fleetsync:", and not "system:""#)
     }
 }

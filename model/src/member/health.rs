@@ -35,6 +35,8 @@ pub struct Route {
     pub credential: Digest,
     /// The resource version of the Secret or the ClusterProfile.
     pub version: String,
+    /// Whether it rests on what the Secret holds now. A relay may have shown the previous token.
+    pub proves_secret: bool,
     pub renew_at: Option<Instant>,
 }
 
@@ -81,7 +83,7 @@ pub struct Health {
 }
 
 impl Health {
-    /// The record names another way to the member, and the first answer from there counts at once.
+    /// There is another way to the member, or its tunnel has come or gone. The next probe's outcome counts at once.
     pub fn moved(&mut self) {
         (self.route_is_proven, self.thresholds) = (false, Thresholds::default());
     }
@@ -118,7 +120,7 @@ impl Health {
     ) -> Vec<HealthEffect> {
         let mut effects = Vec::new();
         if let Some(route) = route {
-            self.take_route(route, record, &mut effects);
+            self.take_route(route, &mut effects);
         }
         let (reason, message) = match self.check_cluster(probe, record, config, pin) {
             Ok(Probe::Passed { version, cluster_id }) => {
@@ -156,9 +158,8 @@ impl Health {
         effects
     }
 
-    fn take_route(&mut self, route: Route, record: &MemberRecord, effects: &mut Vec<HealthEffect>) {
-        let by_secret = record.spec.as_ref().is_ok_and(|spec| spec.kubeconfig_secret_ref.is_some());
-        self.learned.secret_version = by_secret.then(|| route.version.clone());
+    fn take_route(&mut self, route: Route, effects: &mut Vec<HealthEffect>) {
+        self.learned.secret_version = route.proves_secret.then(|| route.version.clone());
         let Some(old) = self.route.replace(route.clone()) else { return };
         if old.identity != route.identity {
             self.disconnect(effects);
@@ -230,7 +231,8 @@ mod tests {
     #[test]
     fn a_large_fleet_is_probed_less_often() {
         let digest = Digest::of(&"any".into());
-        let route = Route { identity: digest, credential: digest, version: String::new(), renew_at: None };
+        let route =
+            Route { identity: digest, credential: digest, version: String::new(), proves_secret: true, renew_at: None };
         let failed = Probe::Failed(MemberReason::Unreachable, String::new());
         let now = Now { jitter: 0.5, ..crate::testing::at(0) };
         for (members, seconds) in [(3, 10), (2000, 10), (3000, 15), (10_000, 50)] {

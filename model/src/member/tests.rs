@@ -127,7 +127,7 @@ fn an_outage_takes_three_probes_and_the_wrong_cluster_takes_one() {
         (down, 2, "Disconnect Unreachable"),
     ] {
         let [identity, credential] = [0, credential].map(|number| Digest::of(&json!(number)));
-        let route = Route { identity, credential, version: String::new(), renew_at: None };
+        let route = Route { identity, credential, version: String::new(), proves_secret: true, renew_at: None };
         let effects = health.probed((probe.clone(), Some(route)), &record, &Config::default(), |_| Ok(()), at(0));
         let changes =
             effects.iter().filter(|effect| matches!(effect, HealthEffect::Connect | HealthEffect::Disconnect));
