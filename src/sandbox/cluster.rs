@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use fleetsync_model::api::API_VERSION;
+use fleetsync_model::{api::API_VERSION, gateway};
 use kube::{
     Api, Client,
     api::{DynamicObject, Patch, PatchParams},
@@ -80,6 +80,37 @@ impl Cluster {
                 .patch(name, &PatchParams::apply("sandbox").force(), &Patch::Apply(manifest))
                 .await?
         ))
+    }
+
+    /// On a hub: has its API server pass the gateway's API on to a port on loopback.
+    pub async fn route_gateway_to(&self, port: u16) -> anyhow::Result<()> {
+        self.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": OPERATOR_NAMESPACE}})).await?;
+        let mut service = json!({"name": "fleetsync-gateway", "namespace": OPERATOR_NAMESPACE});
+        let spec = json!({"type": "ExternalName", "externalName": "127.0.0.1"});
+        self.apply(&json!({"apiVersion": "v1", "kind": "Service", "metadata": service, "spec": spec})).await?;
+        service["port"] = port.into();
+        let spec = json!({"group": gateway::GROUP, "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 10, "service": service});
+        let metadata = json!({"name": gateway::API_SERVICE});
+        self.apply(&json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": metadata, "spec": spec})).await?;
+        Ok(())
+    }
+
+    pub async fn serves_gateway(&self) -> bool {
+        self.get(&format!("/apis/{}", gateway::API_VERSION)).await.is_ok()
+    }
+
+    /// On a member: lets the hub's administrators do anything through the gateway.
+    pub async fn admit_hub_administrators(&self) -> anyhow::Result<()> {
+        let group = "rbac.authorization.k8s.io";
+        self.apply(&json!({
+            "apiVersion": format!("{group}/v1"),
+            "kind": "ClusterRoleBinding",
+            "metadata": {"name": "fleetsync-hub-administrators"},
+            "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"apiGroup": group, "kind": "Group", "name": "fleetsync:system:masters"}],
+        }))
+        .await
+        .map(drop)
     }
 
     /// On a hub: stores `kubeconfig`, and makes a `MemberCluster` of it with `member`'s metadata and spec.

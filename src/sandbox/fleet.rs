@@ -11,7 +11,9 @@ use anyhow::{Context, anyhow};
 use tokio::task::JoinSet;
 
 use super::{
-    Cluster, Programs, cluster, kubelet, pki,
+    Cluster, Programs, cluster, kubelet,
+    logs::LogServer,
+    pki,
     processes::{Processes, free_port},
 };
 
@@ -37,6 +39,8 @@ pub struct Fleet {
 impl Fleet {
     /// If the folder is prepared with this file, each API server keeps the audit log `NAME.audit` by it.
     pub const AUDIT_POLICY: &str = "audit-policy.json";
+    /// If it is prepared with this one, each API server also gets the flags in it, one on a line.
+    pub const FLAGS: &str = "apiserver-flags";
 
     /// Returns once every API server is ready.
     pub async fn start(programs: &Programs, names: &[&str], controllers: Controllers) -> anyhow::Result<Self> {
@@ -77,7 +81,9 @@ impl Fleet {
             fleet
                 .processes
                 .spawn(&format!("{}-controllers", cluster.name), controller_manager(programs, &kubeconfig))?;
-            cluster.apply(&kubelet::node()).await?;
+            let logs = LogServer::bind(cluster.client.clone(), fleet.processes.directory()).await?;
+            cluster.apply(&kubelet::node(logs.port()?)).await?;
+            fleet.kubelets.spawn(logs.run());
             fleet.kubelets.spawn(kubelet::run(cluster.client.clone()));
         }
         Ok(fleet)
@@ -85,6 +91,7 @@ impl Fleet {
 
     fn start_api_server(&self, programs: &Programs, name: &str, port: u16) -> anyhow::Result<u32> {
         let mut server = api_server(programs, name, port, &self.etcd_url);
+        server.args(fs::read_to_string(self.directory().join(Self::FLAGS)).unwrap_or_default().lines());
         if self.directory().join(Self::AUDIT_POLICY).exists() {
             server
                 .arg(format!("--audit-policy-file={}", Self::AUDIT_POLICY))
@@ -188,6 +195,9 @@ fn api_server(programs: &Programs, name: &str, port: u16, etcd_url: &str) -> Com
             "--allow-privileged",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--service-account-issuer=https://kubernetes.default.svc",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
             // No kubelet is there to lift the taint.
             "--disable-admission-plugins=TaintNodesByCondition",
         ])
@@ -198,6 +208,10 @@ fn api_server(programs: &Programs, name: &str, port: u16, etcd_url: &str) -> Com
             format!("--tls-cert-file={}", pki::SERVER_CERTIFICATE),
             format!("--tls-private-key-file={}", pki::SERVER_KEY),
             format!("--client-ca-file={}", pki::CA),
+            format!("--requestheader-client-ca-file={}", pki::CA),
+            format!("--requestheader-allowed-names={}", pki::FRONT_PROXY_NAME),
+            format!("--proxy-client-cert-file={}", pki::FRONT_PROXY_CERTIFICATE),
+            format!("--proxy-client-key-file={}", pki::FRONT_PROXY_KEY),
             format!("--token-auth-file={}", pki::TOKENS),
             format!("--service-account-key-file={}", pki::ACCOUNT_PUBLIC_KEY),
             format!("--service-account-signing-key-file={}", pki::ACCOUNT_KEY),

@@ -5,6 +5,7 @@ mod cluster;
 mod download;
 mod fleet;
 mod kubelet;
+mod logs;
 mod pki;
 mod processes;
 mod programs;

@@ -9,6 +9,10 @@ pub const SERVER_CERTIFICATE: &str = "server.crt";
 pub const SERVER_KEY: &str = "server.key";
 pub const ACCOUNT_KEY: &str = "accounts.key";
 pub const ACCOUNT_PUBLIC_KEY: &str = "accounts.pub";
+/// With these an API server proves itself to the gateway.
+pub const FRONT_PROXY_NAME: &str = "front-proxy-client";
+pub const FRONT_PROXY_CERTIFICATE: &str = "front-proxy.crt";
+pub const FRONT_PROXY_KEY: &str = "front-proxy.key";
 pub const TOKENS: &str = "tokens.csv";
 
 /// What a client needs to act as a cluster's administrator.
@@ -40,7 +44,10 @@ pub fn write(directory: &Path) -> anyhow::Result<Admin> {
     let mut secret = [0; 24];
     getrandom::fill(&mut secret)?;
     let admin = Admin { ca: authority.pem(), token: hex::encode(secret), authority: authority.into() };
+    let [front_proxy, front_proxy_key] = admin.client_certificate(FRONT_PROXY_NAME)?;
     for (name, content) in [
+        (FRONT_PROXY_CERTIFICATE, front_proxy),
+        (FRONT_PROXY_KEY, front_proxy_key),
         (CA, admin.ca.clone()),
         (SERVER_CERTIFICATE, server.pem()),
         (SERVER_KEY, server_key.serialize_pem()),
