@@ -10,7 +10,7 @@ use std::{
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{self, act::Activity, block_on, member};
+use crate::commands::{self, across, act::Activity, block_on, member};
 
 /// Keeps Kubernetes resources in step across a fleet of clusters.
 #[derive(Parser)]
@@ -25,6 +25,11 @@ enum Command {
     /// Run the operator against a hub
     #[command(after_help = "Example:\n  fleetsync run --config fleetsync.toml --context hub")]
     Run(commands::run::Options),
+    /// Connect a member that the hub cannot dial; `join --tunnel` installs this
+    #[command(
+        after_help = "Example:\n  fleetsync relay --hub wss://hub.example.com --member edge-1 --token-file token"
+    )]
+    Relay(commands::relay::Options),
     /// Print the CustomResourceDefinitions that a hub needs
     #[command(after_help = "Example:\n  fleetsync crds | kubectl apply --server-side -f -")]
     Crds,
@@ -32,8 +37,13 @@ enum Command {
     #[command(after_help = commands::sandbox::HELP)]
     Sandbox(commands::sandbox::Options),
     /// Make a cluster a member, with a service account of this hub's own
-    #[command(after_help = "Example:\n  fleetsync join eu-1 --context hub --member-context eu-1 --label env=prod")]
+    #[command(
+        after_help = "Examples:\n  fleetsync join eu-1 --context hub --member-context eu-1 --label env=prod\n  fleetsync join edge-1 --tunnel wss://hub.example.com --print > edge-1.yaml"
+    )]
     Join(member::join::Options),
+    /// Replace a member's credential or tunnel token, and then revoke the old one
+    #[command(after_help = "Examples:\n  fleetsync rotate eu-1\n  fleetsync rotate --all")]
+    Rotate(member::rotate::Options),
     /// Forget a member, even a dead one, and list what stays on it
     #[command(
         after_help = "Examples:\n  fleetsync leave eu-1\n  fleetsync leave eu-1 --delete-copies --member-context eu-1"
@@ -53,6 +63,26 @@ enum Command {
     /// Explain how one object stands on one member, and what to do next
     #[command(after_help = "Example:\n  fleetsync why web -n shop --cluster eu-1")]
     Why(commands::why::Options),
+    /// List resources on the members, as `kubectl get` does on one
+    #[command(
+        after_help = "Examples:\n  fleetsync get pods -n shop\n  fleetsync get deploy web -n shop --cluster-label env=prod -o wide"
+    )]
+    Get(across::get::Options),
+    /// Print the logs of pods on the members
+    #[command(
+        after_help = "Examples:\n  fleetsync logs deploy/web -n shop -f\n  fleetsync logs -l app=web -n shop --cluster eu-1 --previous"
+    )]
+    Logs(across::logs::Options),
+    /// List the Events on the members
+    #[command(
+        after_help = "Examples:\n  fleetsync events -n shop --types Warning\n  fleetsync events --for deploy/web -n shop --cluster eu-1"
+    )]
+    Events(across::events::Options),
+    /// Print a kubeconfig that reaches a member through the hub's gateway
+    #[command(
+        after_help = "Example:\n  fleetsync kubeconfig eu-1 > eu-1.yaml && kubectl --kubeconfig eu-1.yaml get pods -A"
+    )]
+    Kubeconfig(commands::gateway::KubeconfigOptions),
     /// Print what each member would get, from files alone
     #[command(
         after_help = "Example:\n  kubectl get members -o yaml | fleetsync render -f - -f web.yaml --cluster eu-1"
@@ -154,6 +184,12 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse_from(arguments()).command {
         Command::Join(options) => block_on(member::join::run(&options)),
+        Command::Rotate(options) => block_on(member::rotate::run(&options)),
+        Command::Relay(options) => block_on(commands::relay::run(&options)),
+        Command::Get(options) => block_on(across::get::run(&options)),
+        Command::Logs(options) => block_on(across::logs::run(&options)),
+        Command::Events(options) => block_on(across::events::run(&options)),
+        Command::Kubeconfig(options) => block_on(commands::gateway::kubeconfig(&options)),
         Command::Leave(options) => block_on(member::leave::run(&options)),
         Command::Label(options) => block_on(member::placing::label(&options)),
         Command::Drain(options) => block_on(member::placing::drain(&options)),

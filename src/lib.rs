@@ -5,6 +5,7 @@ mod cli;
 mod commands;
 mod confirm;
 mod files;
+mod gateway;
 mod helm;
 mod http;
 mod hub_access;

@@ -10,8 +10,9 @@ use anyhow::{anyhow, ensure};
 use fleetsync_model::{
     api::{FederatedSpec, FederatedStatus, Mode},
     failure::{name_some, one_line},
+    gateway::{PreviewSpec, PreviewStatus},
     hub::{HubObject, MemberRecord},
-    identity::{ClusterName, ObjectKind},
+    identity::ClusterName,
     intent::Intent,
     plan::{Life, Situation},
     render::could_take_values,
@@ -24,6 +25,7 @@ use serde_json::Value;
 
 use super::{
     forecast::{Forecast, Proposal, listings, planner},
+    gateway,
     hub::{Hub, Scope, objects_of},
     inputs::{InputLoader, MEMBERS_AT_ONCE},
     inspect::Inspector,
@@ -59,21 +61,48 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     if !files.members.is_empty() {
         eprintln!("The MemberClusters in the files are passed over: the members are taken as they are on the hub.");
     }
-    let (members, present) = (hub.members().await?, hub.objects(&ObjectKind::ALL, None, None).await?);
-    for object in &mut files.objects {
-        keep_what_commands_set(&hub, object).await?;
+    let spec = PreviewSpec::Diff { manifests: std::mem::take(&mut files.manifests), namespace: hub.namespace.clone() };
+    let ids = files.objects.iter().map(|object| &object.id.namespace).chain(files.others.ids().map(|id| &id.namespace));
+    let namespace = ids.flatten().next().cloned();
+    let asked =
+        if options.identity.is_given() { None } else { gateway::preview(&hub, &spec, namespace.as_deref()).await? };
+    let status = match asked {
+        Some(status) => status,
+        None => {
+            let mut status = PreviewStatus::default();
+            let compared =
+                async { compare(&hub, hub.inspector(&options.identity).await?, files, &mut status).await }.await;
+            PreviewStatus { error: compared.err().map(|error| format!("{error:#}")), ..status }
+        }
+    };
+    status.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    for line in status.output.lines() {
+        let text = line.trim_start();
+        output::print(&format!("{}{}\n", &line[..line.len() - text.len()], output::change(text)))?;
     }
-    let proposed = with_selecting(files.objects, &present, &files.others);
+    status.error.map_or(Ok(ExitCode::from(status.exit_code)), |error| Err(anyhow!(error)))
+}
+
+pub async fn compare(
+    hub: &Hub,
+    mut inspector: Inspector,
+    mut files: Documents,
+    status: &mut PreviewStatus,
+) -> anyhow::Result<()> {
+    let (members, present) = (hub.members().await?, hub.neighbours().await?);
+    for object in &mut files.objects {
+        keep_what_commands_set(hub, object).await?;
+    }
+    let mut proposed = with_selecting(files.objects, &present, &files.others);
+    proposed.retain(|object| hub.may_show(&object.id));
     ensure!(
         !proposed.is_empty(),
         "there is no FederatedObject or ClusterFederatedObject in the files, and nothing that one on the hub selects"
     );
-    let mut inspector = hub.inspector(&options.identity).await?;
     inspector.stand_in(files.others);
     let (listings, fleet) = (listings(&present, &proposed), hub.fleet(&members, &inspector.config).await?);
 
     let loader = InputLoader { inspector: Some(&inspector), files: &inspector.stand_ins, members: &members };
-    let mut outcome = Outcome::Same;
     for object in &proposed {
         let Ok(spec) = &object.spec else { continue };
         let stored = present.iter().find(|old| old.id == object.id).map(|old| old.status.clone()).unwrap_or_default();
@@ -84,21 +113,21 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         if let Some(failure) = plan.defect() {
             return Err(anyhow!("{}: {failure}", object.id));
         }
-        output::warn_of(&object.id, &plan);
+        status.warnings.extend(plan.warnings.iter().map(|warning| format!("{}: {}", object.id, warning.message)));
         let proposal = Proposal { id: &object.id, plan: &plan, fleet: &fleet, stored: &stored, listings: &listings };
         let (mut lines, found) = describe(&proposal, &inspector, &members).await;
         lines.splice(..0, held_by_pin(&inspector, object, spec, &stored).await?);
         if !lines.is_empty() {
-            outcome = outcome.max(found).max(Outcome::Different);
+            status.exit_code = status.exit_code.max(found.max(Outcome::Different) as u8);
             let mode = match spec.apply.mode {
                 Mode::ReportDiff => " (ReportDiff: none of this is written)",
                 Mode::ReportDrift => " (ReportDrift: drift is written over only where the manifest changes)",
                 Mode::Enforce | Mode::CreateOnly => "",
             };
-            output::print(&format!("{}{mode}\n{}\n", one_line(&object.id.to_string(), 1024), lines.join("\n")))?;
+            status.output += &format!("{}{mode}\n{}\n", one_line(&object.id.to_string(), 1024), lines.join("\n"));
         }
     }
-    Ok(ExitCode::from(outcome as u8))
+    Ok(())
 }
 
 /// Adds the objects on the hub that an edit of the files' other resources may reach.
@@ -156,7 +185,7 @@ async fn held_by_pin(
     let line = format!(
         "! pinned to revision {pin}: the files' own content reaches no member until `fleetsync rollback --undo`"
     );
-    Ok((!is_pinned_content).then(|| format!("  {}", output::change(&one_line(&line, 1024)))))
+    Ok((!is_pinned_content).then(|| format!("  {}", one_line(&line, 1024))))
 }
 
 async fn describe(proposal: &Proposal<'_>, inspector: &Inspector, members: &[MemberRecord]) -> (Vec<String>, Outcome) {
@@ -184,14 +213,10 @@ async fn describe(proposal: &Proposal<'_>, inspector: &Inspector, members: &[Mem
         &after.iter().filter(|name| stored.clusters.iter().all(|entry| entry.name != **name)).cloned().collect(),
     );
     mention("not members", &plan.unknown);
-    lines.extend(
-        plan.shortfall
-            .iter()
-            .map(|failure| format!("  {}", output::change(&format!("! {}: {failure}", failure.reason)))),
-    );
+    lines.extend(plan.shortfall.iter().map(|failure| format!("  ! {}: {failure}", failure.reason)));
     for (forecast, names) in &groups {
         lines.push(format!("  on {}:", name_some(names, usize::MAX)));
-        lines.extend(forecast.lines().iter().map(|line| format!("    {}", output::change(line))));
+        lines.extend(forecast.lines().iter().map(|line| format!("    {line}")));
     }
     let would_stall = !plan.unknown.is_empty() || plan.shortfall.is_some();
     (lines, if would_stall || groups.keys().any(Forecast::is_error) { Outcome::Error } else { Outcome::Same })

@@ -14,7 +14,7 @@ use fleetsync_model::{
     failure::one_line,
     fleet::{Facts, Fleet, Member},
     hub::{HubObject, MemberRecord, Metadata},
-    identity::{ObjectKind, is_dns_label, split_api_version},
+    identity::{ObjectId, ObjectKind, is_dns_label, split_api_version},
     tenancy,
 };
 use serde_json::{Value, json};
@@ -80,6 +80,8 @@ pub fn refusal_code(error: &anyhow::Error) -> Option<u16> {
 pub struct Hub {
     pub client: CommandClient,
     selector: Option<String>,
+    /// The only namespaces whose objects the user may be shown, unless it is empty.
+    visible: Vec<String>,
     /// `None` is every namespace.
     pub namespace: Option<String>,
 }
@@ -141,8 +143,31 @@ impl Hub {
     }
 
     pub fn everywhere(access: kube::Config) -> anyhow::Result<Self> {
-        let client = CommandClient::new(access, TIMEOUT).context("the hub's kubeconfig is not usable")?;
-        Ok(Self { client, selector: None, namespace: None })
+        Self::with_timeout(access, TIMEOUT)
+    }
+
+    pub fn with_timeout(access: kube::Config, timeout: Duration) -> anyhow::Result<Self> {
+        let client = CommandClient::new(access, timeout).context("the hub's kubeconfig is not usable")?;
+        Ok(Self { client, selector: None, visible: Vec::new(), namespace: None })
+    }
+
+    /// For the operator, which has more rights than the user that it answers.
+    pub fn confined(self, namespace: &str, visible: Vec<String>) -> Self {
+        Self { namespace: Some(namespace.into()), visible, ..self }
+    }
+
+    pub fn may_show(&self, object: &ObjectId) -> bool {
+        self.visible.is_empty() || self.visible.iter().any(|visible| object.namespace.as_deref() == Some(visible))
+    }
+
+    /// The objects that may share a resource with a visible one.
+    pub async fn neighbours(&self) -> anyhow::Result<Vec<HubObject>> {
+        let everywhere = self.visible.is_empty().then_some(None);
+        let mut objects = Vec::new();
+        for namespace in self.visible.iter().map(|visible| Some(&**visible)).chain(everywhere) {
+            objects.extend(self.objects(&ObjectKind::ALL, namespace, None).await?);
+        }
+        Ok(objects)
     }
 
     pub async fn send(&self, request: Request) -> anyhow::Result<String> {
@@ -158,7 +183,7 @@ impl Hub {
         self.list_labelled(collection, name, None, decode).await
     }
 
-    async fn list_labelled<T>(
+    pub async fn list_labelled<T>(
         &self,
         collection: Path,
         name: Option<&str>,
@@ -232,7 +257,9 @@ impl Hub {
         // The commands print FederatedObject/NAMESPACE/NAME, so that form is taken too.
         let (namespace, name) =
             name.split_once('/').map_or((self.namespace.as_deref(), name), |(namespace, name)| (Some(namespace), name));
-        self.objects(kinds, namespace, Some(name)).await
+        let mut found = self.objects(kinds, namespace, Some(name)).await?;
+        found.retain(|object| self.may_show(&object.id));
+        Ok(found)
     }
 
     /// The same, but at least one.

@@ -54,8 +54,9 @@ impl InputLoader<'_> {
             let lacking: BTreeMap<_, _> = lacking.collect();
             if !lacking.is_empty() {
                 let storage = self.inspector.map_or_else(ChartStorage::default, |it| it.charts_of(&object.id));
-                let keeper =
-                    ChartKeeper::open(HelmProgram::pool_for_command(&config.charts), storage, object.id.clone()).await;
+                let helm =
+                    self.inspector.map_or_else(|| HelmProgram::pool_for_command(&config.charts), |it| it.helm.clone());
+                let keeper = ChartKeeper::open(helm, storage, object.id.clone()).await;
                 let provide = async |(key, need): (&RenderingKey, &NeededRendering)| {
                     let keeper = keeper.as_ref().map_err(Clone::clone)?;
                     keeper.provide(&self.destination(key, (keeper, need), &plan, situation).await?, need).await

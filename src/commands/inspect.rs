@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use fleetsync_actors::{
-    Archive, HubResources, Reader, SelectError,
-    charts::{ChartStorage, Rights},
+    Archive, HubResources, MemberConnections, Reader, SelectError,
+    charts::{ChartStorage, HelmPool, Rights},
     client::{
         ApiError, Connection,
         discovery::{Discovery, Lookups, Served, all_versions},
@@ -33,6 +33,9 @@ use fleetsync_model::{
     select::{Selected, StandIns},
 };
 
+use super::gateway;
+use crate::helm::HelmProgram;
+
 /// What the operator would do to one resource. Deletions sort first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
@@ -57,6 +60,9 @@ pub struct Inspector {
     pub config: Config,
     pub stand_ins: Arc<StandIns>,
     pub hub_id: HubId,
+    pub helm: Arc<HelmPool>,
+    /// The operator's own clients, if this runs within it.
+    members: Option<Arc<MemberConnections>>,
 }
 
 impl Inspector {
@@ -64,7 +70,12 @@ impl Inspector {
         let hub = Hub::over(connection);
         let hub_id = hub.known_id(&config).await?;
         let hub_resources = HubResources::new(hub.clone(), hub_id.clone(), config.clone());
-        Ok(Self { hub, hub_resources, config, stand_ins: Arc::default(), hub_id })
+        let helm = HelmProgram::pool_for_command(&config.charts);
+        Ok(Self { hub, hub_resources, config, stand_ins: Arc::default(), hub_id, helm, members: None })
+    }
+
+    pub fn within_operator(self, members: Arc<MemberConnections>, helm: Arc<HelmPool>) -> Self {
+        Self { members: Some(members), helm, ..self }
     }
 
     /// From now on the hub is read as if these had been applied to it.
@@ -110,9 +121,19 @@ impl Inspector {
         ChartStorage::on(&self.hub, &self.config, owner, Rights::Read)
     }
 
-    /// With the member's stored credential, as the operator does.
+    /// With the member's stored credential, as the operator does. One that has a tunnel is reached as the user.
     pub async fn connect(&self, record: &MemberRecord) -> Result<Connection, String> {
-        connect_once(&self.hub, &self.config, record).await
+        let (hub, name) = (&self.hub.connection, record.metadata.name.as_str());
+        match &self.members {
+            // With limits of its own, so that it uses up none of the operator's.
+            Some(members) => {
+                let not_ready = || format!("it is not ready: {}", record.readiness().reason);
+                members.get(&name.into()).ok_or_else(not_ready)?.fork().map_err(|error| error.to_string())
+            }
+            None if !record.has_tunnel() => connect_once(&self.hub, &self.config, record).await,
+            None if gateway::is_served(hub).await => gateway::proxy(hub, name),
+            None => Err(format!("it has a tunnel, and {}", gateway::ABSENT)),
+        }
     }
 
     pub async fn member(&self, record: &MemberRecord) -> Result<MemberView<'_>, String> {

@@ -27,6 +27,13 @@ pub struct Identity {
     config: Option<PathBuf>,
 }
 
+impl Identity {
+    /// With settings of its own, a command does the work itself, and does not ask the operator.
+    pub fn is_given(&self) -> bool {
+        self.config.is_some()
+    }
+}
+
 #[derive(Serialize)]
 pub struct Leader {
     pub namespace: String,

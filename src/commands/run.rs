@@ -39,6 +39,12 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             }
             Err(error) => tracing::warn!(%address, %error, "cannot serve the web page; choose another http.ui_address"),
         }
+        let mut _gateway = None;
+        // Behind its Service are the pods of the main shard alone.
+        if let Some(address) = config.gateway.address.0.filter(|_| config.hub.shard.is_main()) {
+            let previews = Previews::new(config.clone(), hub.clone());
+            _gateway = Some(gateway::start(address, (config.clone(), hub.clone()), &observer, previews).await?);
+        }
         let helm = HelmProgram::pool(&config.charts);
         Ok(fleetsync_actors::run(config, hub, helm, observer, stop).await?)
     })

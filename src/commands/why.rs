@@ -1,23 +1,27 @@
 //! `fleetsync why`: how one object stands on one cluster, and what to do about it.
 
-use std::io::{Write, stdout};
-
 use fleetsync_model::{
     api::ClusterState,
     conditions::find,
+    copy::diagnosis::split_command,
     failure::{Reason, one_line},
+    gateway::PreviewSpec,
     hub::{HubObject, MemberRecord},
-    identity::{ClusterName, ObjectKind},
+    identity::ClusterName,
     plan::{Life, Plan, Situation},
+    view,
 };
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
     forecast::{Proposal, listings, planner},
-    hub::Scope,
+    gateway,
+    hub::{Hub, Scope},
     inputs::InputLoader,
+    inspect::Inspector,
     operator::Identity,
 };
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -33,14 +37,34 @@ pub struct Options {
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
-    let hub = options.scope.connect().await?;
-    let object = hub.find_one_of_any_kind(&options.object).await?;
-    if object.kubefed().is_some() {
-        let (plan, member) = hub.kubefed_plan(&object, &options.cluster).await?;
-        return explain(options, &object, &member, &plan);
+    let (hub, Options { object, cluster, identity, .. }) = (options.scope.connect().await?, options);
+    let spec = PreviewSpec::Why { object: object.clone(), cluster: cluster.clone(), namespace: hub.namespace.clone() };
+    // As in FederatedObject/NAMESPACE/NAME.
+    let namespace = object.rsplit('/').nth(1).filter(|_| object.matches('/').count() == 2).or(hub.namespace.as_deref());
+    if !identity.is_given()
+        && let Some(status) = gateway::preview(&hub, &spec, namespace).await?
+    {
+        print(&status.output)?;
+        return status.error.map_or(Ok(()), |error| Err(anyhow::Error::msg(error)));
     }
-    let member = hub.member(&options.cluster).await?;
-    let inspector = hub.inspector(&options.identity).await?;
+    let mut output = String::new();
+    let outcome = explain(&hub, async || hub.inspector(identity).await, (object, cluster), &mut output).await;
+    print(&output).and(outcome)
+}
+
+pub async fn explain(
+    hub: &Hub,
+    inspector: impl AsyncFnOnce() -> anyhow::Result<Inspector>,
+    (object, cluster): (&str, &str),
+    output: &mut String,
+) -> anyhow::Result<()> {
+    let object = hub.find_one_of_any_kind(object).await?;
+    if object.kubefed().is_some() {
+        let (plan, member) = hub.kubefed_plan(&object, cluster).await?;
+        *output += &standing(cluster, &object, &member, &plan);
+        return Ok(());
+    }
+    let (member, inspector) = (hub.member(cluster).await?, inspector().await?);
     let planner = planner(&inspector, &object, &object.status).await?;
     let fleet = hub.fleet(&hub.members().await?, &inspector.config).await?;
     let life = if object.is_deleting() { Life::Deleting } else { Life::Living };
@@ -52,12 +76,12 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         members: std::slice::from_ref(&member),
     };
     let plan = loader.plan(&object, planner, situation).await?;
-    explain(options, &object, &member, &plan)?;
+    *output += &standing(cluster, &object, &member, &plan);
 
     // The status is capped, so the member is asked for the rest.
     let status = &object.status;
-    if status.clusters.iter().any(|entry| entry.name.as_str() == options.cluster) {
-        let others = hub.objects(&ObjectKind::ALL, None, None).await?;
+    if status.clusters.iter().any(|entry| entry.name.as_str() == cluster) {
+        let others = hub.neighbours().await?;
         let proposal =
             Proposal { id: &object.id, plan: &plan, fleet: &fleet, stored: status, listings: &listings(&others, &[]) };
         let lines = proposal.forecast(&inspector, &member).await.lines();
@@ -67,24 +91,24 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             None if status.rollout.is_some() => " to reach the spec's own revision".into(),
             None => String::new(),
         };
-        writeln!(stdout(), "\nLeft to do{when}, by the member's own account: {still}")?;
+        *output += &format!("\nLeft to do{when}, by the member's own account: {still}\n");
     }
     Ok(())
 }
 
-fn explain(options: &Options, object: &HubObject, member: &MemberRecord, plan: &Plan) -> anyhow::Result<()> {
-    let ranking = plan.rankings.get(options.cluster.as_str());
+fn standing(cluster: &str, object: &HubObject, member: &MemberRecord, plan: &Plan) -> String {
+    let ranking = plan.rankings.get(cluster);
     let status = &object.status;
-    let entry = status.clusters.iter().find(|entry| entry.name.as_str() == options.cluster);
+    let entry = status.clusters.iter().find(|entry| entry.name.as_str() == cluster);
     let reason = entry.and_then(|entry| Reason::parse(entry.reason.as_deref()?));
 
-    let wanted = match plan.selected.get(options.cluster.as_str()) {
+    let wanted = match plan.selected.get(cluster) {
         _ if object.is_deleting() => "nothing: the object is being deleted".into(),
         Some(Ok(rendered)) => {
             format!("{} resources, at revision {}", rendered.len(), plan.revision.as_deref().unwrap_or_default())
         }
         Some(Err(failure)) => format!("unknown: {failure}"),
-        None if let Some(exclusion) = plan.excluded.get(options.cluster.as_str()) => format!("nothing: {exclusion}"),
+        None if let Some(exclusion) = plan.excluded.get(cluster) => format!("nothing: {exclusion}"),
         None if ranking.is_some() => "nothing".into(),
         None => plan.defect().map_or_else(
             || format!("nothing: {}", not_selected(object, member, plan)),
@@ -95,15 +119,11 @@ fn explain(options: &Options, object: &HubObject, member: &MemberRecord, plan: &
     let paused = if plan.failover_paused { "; failover waits, since too many members are down" } else { "" };
     rows.extend(ranking.map(|ranking| ("Choice", format!("{ranking}{paused}"))));
     rows.extend(status.rollout.iter().map(|rollout| {
-        let given = rollout
-            .assignments()
-            .get(&ClusterName::from(options.cluster.as_str()))
-            .map_or("no revision", |id| id)
-            .to_owned();
+        let given = rollout.assignments().get(&ClusterName::from(cluster)).map_or("no revision", |id| id).to_owned();
         ("Stage", format!("it has been given {given}; {}", rollout.message))
     }));
     let total: i64 = plan.replicas.values().sum();
-    let share = plan.replicas.get(options.cluster.as_str());
+    let share = plan.replicas.get(cluster);
     rows.extend(
         share.map(|share| ("Share", format!("{share} of {total} replicas, by {}", share_rule(object, member)))),
     );
@@ -115,12 +135,9 @@ fn explain(options: &Options, object: &HubObject, member: &MemberRecord, plan: &
                 .map(|revision| format!(", last applied in full at revision {revision}"))
                 .unwrap_or_default();
             rows.push(("Actual", format!("{:?}{revision}", entry.state)));
-            rows.extend(
-                entry
-                    .reason
-                    .as_ref()
-                    .map(|reason| ("Cause", format!("{reason}: {}", entry.message.as_deref().unwrap_or("see below")))),
-            );
+            let message = entry.message.as_deref().unwrap_or("see below");
+            let message = split_command(message).map_or(message, |(cause, _)| cause);
+            rows.extend(entry.reason.as_ref().map(|reason| ("Cause", format!("{reason}: {message}"))));
             let eviction = status
                 .evictions
                 .iter()
@@ -142,14 +159,11 @@ fn explain(options: &Options, object: &HubObject, member: &MemberRecord, plan: &
         }
         None if entry.is_none() => "to send it there, change spec.placement or the member",
         None => "nothing",
-        Some(reason) => reason.next_step(),
+        Some(_) => entry.and_then(view::next_step).unwrap_or_default(),
     };
     rows.push(("Next", next.into()));
-    writeln!(stdout(), "{} on {}", object.id, options.cluster)?;
-    for (label, text) in rows {
-        writeln!(stdout(), "{:<8}{}", format!("{label}:"), one_line(&text, 2048))?;
-    }
-    Ok(())
+    let rows = rows.into_iter().map(|(label, text)| format!("{:<8}{}\n", format!("{label}:"), one_line(&text, 2048)));
+    format!("{} on {cluster}\n{}", object.id, String::from_iter(rows))
 }
 
 fn share_rule(object: &HubObject, member: &MemberRecord) -> String {

@@ -37,21 +37,36 @@ pub struct Documents {
     pub members: Vec<MemberRecord>,
     /// The resources of other kinds, which an object may select.
     pub others: StandIns,
+    /// All of them, as they were written.
+    pub manifests: Vec<Value>,
 }
 
 impl Documents {
     /// A namespaced resource that names no namespace gets `namespace`.
     pub fn read(inputs: &Inputs, namespace: &str) -> anyhow::Result<Self> {
         let mut documents = Self::default();
-        for_each_resource(inputs, |node, value| {
-            if value["apiVersion"].as_str().is_some_and(|version| version.starts_with("fleetsync.dev/")) {
-                return documents.add(node, value, namespace);
-            }
-            // One that is no valid manifest, such as a Kustomization with no name, cannot be selected either.
-            Resource::new(value, None).iter().for_each(|resource| documents.others.add(resource, namespace));
-            Ok(())
-        })?;
+        for_each_resource(inputs, |node, value| documents.take(node, value, namespace))?;
         Ok(documents)
+    }
+
+    /// The same for manifests that another process has read.
+    pub fn of(manifests: Vec<Value>, namespace: &str) -> anyhow::Result<Self> {
+        let mut documents = Self::default();
+        for (index, manifest) in manifests.iter().enumerate() {
+            let mut take = |node: &Node, value| documents.take(node, value, namespace);
+            parse(&format!("manifests[{index}]"), &to_yaml(manifest)?, |document| visit(&document, None, &mut take))?;
+        }
+        Ok(documents)
+    }
+
+    fn take(&mut self, node: &Node, value: Value, namespace: &str) -> Result<(), Mistake> {
+        self.manifests.push(value.clone());
+        if value["apiVersion"].as_str().is_some_and(|version| version.starts_with("fleetsync.dev/")) {
+            return self.add(node, value, namespace);
+        }
+        // One that is no valid manifest, such as a Kustomization with no name, cannot be selected either.
+        Resource::new(value, None).iter().for_each(|resource| self.others.add(resource, namespace));
+        Ok(())
     }
 
     /// A later document replaces an earlier one of the same name.

@@ -108,8 +108,14 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     print(&format!("{name} has left.\n"))?;
     if was_joined && member.is_none() {
         let (account, namespace) = (account::name(&inspector.hub_id), account::NAMESPACE);
+        let what = match record.is_some_and(|record| record.has_tunnel()) {
+            true => format!(
+                "deployment/{account}-relay secret/{account}-relay clusterrolebinding/{account} serviceaccount/{account}"
+            ),
+            false => format!("clusterrolebinding,secret,serviceaccount {account} --ignore-not-found"),
+        };
         print(&format!(
-            "If it is still running, end this hub's access there:\n  kubectl -n {namespace} delete clusterrolebinding,secret,serviceaccount {account}\n"
+            "If it is still running, end this hub's access there:\n  kubectl -n {namespace} delete {what}\n"
         ))?;
     }
     Ok(())

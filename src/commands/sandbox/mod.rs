@@ -63,10 +63,12 @@ async fn demonstrate(programs: &Programs, helm: &Path, options: &Options) -> any
     fleet.install_crds(hub).await?;
 
     eprintln!("Starting the operator");
-    let [metrics, page] = [free_port()?, free_port()?].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let [metrics, page, gateway] =
+        [free_port()?, free_port()?, free_port()?].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    hub.route_gateway_to(gateway.port()).await?;
     let settings = fleet.directory().join("fleetsync.toml");
     let (http, helm) = (format!("[http]\naddress = \"{metrics}\"\nui_address = \"{page}\""), serde_json::json!(helm));
-    std::fs::write(&settings, format!("{http}\n[charts]\nhelm = {helm}\n"))?;
+    std::fs::write(&settings, format!("{http}\n[gateway]\naddress = \"{gateway}\"\n[charts]\nhelm = {helm}\n"))?;
     let this_program = std::env::current_exe()?;
     let mut operator = Command::new(&this_program);
     operator.arg("run").arg("--config").arg(settings).arg("--kubeconfig").arg(fleet.kubeconfig());
@@ -77,6 +79,7 @@ async fn demonstrate(programs: &Programs, helm: &Path, options: &Options) -> any
             "metadata": {"name": name, "labels": {"env": env, "region": region}},
             "spec": {"values": {"domain": format!("{name}.example.com")}},
         });
+        fleet.cluster(name)?.admit_hub_administrators().await?;
         hub.register(member, &fleet.cluster(name)?.kubeconfig()).await?;
     }
     eprintln!("Applying examples/web.yaml to the hub");
@@ -88,6 +91,8 @@ async fn demonstrate(programs: &Programs, helm: &Path, options: &Options) -> any
     let arrived = fleet.wait_for("the example to be available on every member", everywhere).await;
     let overview = super::status::overview(&super::hub::Hub::everywhere(hub.config.clone())?).await;
     arrived.inspect_err(|_| anstream::eprintln!("{}", overview.as_deref().unwrap_or_default()))?;
+
+    fleet.wait_for("the gateway", async || hub.serves_gateway().await.then_some(())).await?;
 
     let mut text = format!("\n{}\nRead back from the members:\n", overview?);
     for (name, ..) in MEMBERS {
@@ -139,8 +144,9 @@ In another terminal:
   kubectl get members,fo -A                          # the hub is the current context
   kubectl --context eu-1 -n shop get pods            # the others are us-1 and lab-1
   kubectl --context eu-1 -n shop delete deploy web   # it comes straight back
-  kubectl -n shop edit fo web                        # an image with `broken` in its name never gets ready
+  kubectl -n shop edit fo web                        # try an image with `broken`, `crashing` or `unschedulable` in its name
   fleetsync status web -n shop
+  fleetsync get pods -n shop                         # on every member; also logs and events
   fleetsync actors
 
 Web page: http://{page}/

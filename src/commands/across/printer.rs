@@ -1,0 +1,222 @@
+//! Prints the members' rows in kubectl's forms, with a column for the cluster.
+
+use std::{cmp::Ordering, collections::BTreeMap, str::FromStr, time::Duration};
+
+use fleetsync_model::failure::one_line;
+use serde_json::{Value, json};
+use tokio::{sync::mpsc::Receiver, time::Instant};
+
+use super::{
+    json_path::{JsonPath, Template, plain},
+    listing::{Page, Row},
+};
+use crate::{files::to_yaml, output::print};
+
+const CLUSTER: &str = "fleetsync.dev/cluster";
+/// Rows that come within this time are sorted and aligned together.
+const BATCH_TIME: Duration = Duration::from_millis(200);
+const MAX_CELL_BYTES: usize = 2048;
+
+#[derive(Clone)]
+enum Format {
+    Wide,
+    Name,
+    Columns(Vec<(String, JsonPath)>),
+    Document(Document),
+}
+
+#[derive(Clone)]
+enum Document {
+    Json,
+    Yaml,
+    Template(Template),
+}
+
+impl FromStr for Format {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let column = |column: &str| {
+            let (header, path) = column.split_once(':').ok_or("write each column as HEADER:PATH")?;
+            Ok::<_, String>((header.to_owned(), path.parse()?))
+        };
+        Ok(match text.split_once('=').unwrap_or((text, "")) {
+            ("wide", "") => Self::Wide,
+            ("name", "") => Self::Name,
+            ("json", "") => Self::Document(Document::Json),
+            ("yaml", "") => Self::Document(Document::Yaml),
+            ("jsonpath", template) if !template.is_empty() => Self::Document(Document::Template(template.parse()?)),
+            ("custom-columns", columns) => Self::Columns(columns.split(',').map(column).collect::<Result<_, _>>()?),
+            _ => return Err("use wide, name, json, yaml, jsonpath=TEMPLATE or custom-columns=HEADER:PATH,...".into()),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// Go on, and print each change
+    #[arg(short, long, conflicts_with = "sort_by")]
+    pub watch: bool,
+    /// wide, name, json, yaml, jsonpath=TEMPLATE or custom-columns=HEADER:PATH,...
+    #[arg(short = 'o', long = "output", value_name = "FORMAT")]
+    format: Option<Format>,
+    /// Sort by a field, such as .metadata.creationTimestamp. It waits for every member
+    #[arg(long, value_name = "JSONPATH")]
+    sort_by: Option<JsonPath>,
+    /// Print no header
+    #[arg(long)]
+    no_headers: bool,
+    /// Add a column with all labels
+    #[arg(long)]
+    show_labels: bool,
+    /// Add a column for each of these labels
+    #[arg(short = 'L', long, value_name = "KEY", value_delimiter = ',')]
+    label_columns: Vec<String>,
+    /// Keep managedFields in JSON and YAML
+    #[arg(long)]
+    show_managed_fields: bool,
+}
+
+pub struct Printer<'a> {
+    options: &'a Options,
+    /// With several kinds, each name says its kind.
+    names_kinds: bool,
+    cluster_width: usize,
+    /// By header. They only grow, since what has been printed cannot be moved.
+    widths: BTreeMap<Vec<String>, Vec<usize>>,
+    last_header: Option<Vec<String>>,
+}
+
+fn compare(a: Option<&&Value>, b: Option<&&Value>) -> Ordering {
+    let key = |value: Option<&&Value>| (value.and_then(|it| it.as_f64()), value.map(|it| plain(it)));
+    key(a).partial_cmp(&key(b)).unwrap_or(Ordering::Equal)
+}
+
+fn with_kind(page: &Page, row: &Row) -> String {
+    let kind = format!("{}.{}", page.kind.name.to_lowercase(), page.kind.group);
+    format!("{}/{}", kind.trim_end_matches('.'), plain(&row.object["metadata"]["name"]))
+}
+
+impl Options {
+    pub fn needs_whole_resources(&self) -> bool {
+        self.sort_by.is_some() || matches!(self.format, Some(Format::Columns(_) | Format::Document(_)))
+    }
+
+    pub fn printer(&self, cluster_width: usize, names_kinds: bool) -> Printer<'_> {
+        Printer { options: self, names_kinds, cluster_width, widths: BTreeMap::new(), last_header: None }
+    }
+}
+
+impl Printer<'_> {
+    /// Returns how many rows there were.
+    pub async fn print(mut self, mut pages: Receiver<Page>) -> anyhow::Result<usize> {
+        let Options { format, sort_by, watch, .. } = self.options;
+        let needs_all = sort_by.is_some() || (matches!(format, Some(Format::Document(_))) && !watch);
+        let (mut count, mut is_open) = (0, true);
+        while is_open {
+            let (mut batch, mut deadline) = (Vec::new(), None);
+            loop {
+                let next = match deadline {
+                    Some(deadline) => tokio::time::timeout_at(deadline, pages.recv()).await,
+                    None => Ok(pages.recv().await),
+                };
+                is_open = !matches!(next, Ok(None));
+                let Ok(Some(page)) = next else { break };
+                batch.push(page);
+                deadline = deadline.or((!needs_all).then(|| Instant::now() + BATCH_TIME));
+            }
+            count += batch.iter().map(|page| page.rows.len()).sum::<usize>();
+            print(&self.text_of(batch)?)?;
+        }
+        Ok(count)
+    }
+
+    fn text_of(&mut self, mut pages: Vec<Page>) -> anyhow::Result<String> {
+        pages.sort_by(|a, b| (&a.kind.group, &a.kind.name, &a.cluster).cmp(&(&b.kind.group, &b.kind.name, &b.cluster)));
+        for Page { cluster, rows, .. } in &mut pages {
+            for metadata in rows.iter_mut().filter_map(|row| row.object.get_mut("metadata")?.as_object_mut()) {
+                metadata.retain(|field, _| field != "managedFields" || self.options.show_managed_fields);
+                let annotations = metadata.entry("annotations").or_insert(json!({})).as_object_mut();
+                annotations.map(|annotations| annotations.insert(CLUSTER.into(), json!(cluster)));
+            }
+        }
+        let mut rows = Vec::from_iter(pages.iter().flat_map(|page| page.rows.iter().map(move |row| (page, row))));
+        if let Some(path) = &self.options.sort_by {
+            rows.sort_by(|(_, a), (_, b)| compare(path.find(&a.object).first(), path.find(&b.object).first()));
+        }
+        let Some(Format::Document(document)) = &self.options.format else { return Ok(self.table(&rows)) };
+        let items = Vec::from_iter(rows.iter().map(|(_, row)| row.object.clone()));
+        let values =
+            if self.options.watch { items } else { vec![json!({"apiVersion": "v1", "kind": "List", "items": items})] };
+        let text = |value| match document {
+            Document::Json => Ok(serde_json::to_string_pretty(value)? + "\n"),
+            Document::Yaml => Ok(format!("{}{}", if self.options.watch { "---\n" } else { "" }, to_yaml(value)?)),
+            Document::Template(template) => Ok(template.render(value)),
+        };
+        values.iter().map(text).collect()
+    }
+
+    /// Each with its header.
+    fn cells(&self, page: &Page, row: &Row) -> Vec<(String, String)> {
+        let (options, metadata) = (self.options, &row.object["metadata"]);
+        let or_none = |text: String| if text.is_empty() { "<none>".into() } else { text };
+        let mut cells = vec![("CLUSTER".to_owned(), page.cluster.clone())];
+        match &options.format {
+            Some(Format::Name) => cells.push(("NAME".into(), with_kind(page, row))),
+            Some(Format::Columns(columns)) => {
+                cells.extend(
+                    columns.iter().map(|(header, path)| (header.clone(), or_none(path.joined(&row.object, ",")))),
+                );
+            }
+            format => {
+                let namespace = metadata["namespace"].as_str().filter(|_| options.all_namespaces);
+                cells.extend(namespace.map(|namespace| ("NAMESPACE".into(), namespace.into())));
+                let shown =
+                    page.columns.iter().zip(&row.cells).filter(|(column, _)| column.priority == 0 || format.is_some());
+                cells.extend(shown.map(|(column, cell)| match cell {
+                    _ if self.names_kinds && column.name == "Name" => ("NAME".into(), with_kind(page, row)),
+                    Value::Null => (column.name.to_uppercase(), String::new()),
+                    cell => (column.name.to_uppercase(), plain(cell)),
+                }));
+                cells.extend(options.label_columns.iter().map(|key| {
+                    let header = key.rsplit('/').next().unwrap_or(key).to_uppercase();
+                    (header, metadata["labels"][key].as_str().unwrap_or_default().into())
+                }));
+                let labels = metadata["labels"].as_object().into_iter().flatten();
+                let labels = Vec::from_iter(labels.map(|(key, value)| format!("{key}={}", plain(value)))).join(",");
+                cells.extend(options.show_labels.then(|| ("LABELS".into(), or_none(labels))));
+            }
+        }
+        cells.iter().map(|(header, cell)| (one_line(header, MAX_CELL_BYTES), one_line(cell, MAX_CELL_BYTES))).collect()
+    }
+
+    fn table(&mut self, rows: &[(&Page, &Row)]) -> String {
+        let rows: Vec<(Vec<_>, Vec<_>)> =
+            rows.iter().map(|(page, row)| self.cells(page, row).into_iter().unzip()).collect();
+        for (header, cells) in &rows {
+            let widths = self.widths.entry(header.clone()).or_insert_with(|| vec![self.cluster_width]);
+            widths.resize(header.len(), 0);
+            for ((width, title), cell) in widths.iter_mut().zip(header).zip(cells) {
+                *width = title.chars().count().max(cell.chars().count()).max(*width);
+            }
+        }
+        let has_headers = !self.options.no_headers && !matches!(self.options.format, Some(Format::Name));
+        let mut text = String::new();
+        for (header, cells) in &rows {
+            let line = |cells: &[String]| {
+                let padded = cells.iter().zip(&self.widths[header]).map(|(cell, &width)| format!("{cell:width$}   "));
+                format!("{}\n", String::from_iter(padded).trim_end())
+            };
+            if has_headers && self.last_header.as_ref() != Some(header) {
+                text += if self.last_header.replace(header.clone()).is_some() { "\n" } else { "" };
+                text += &line(header);
+            }
+            text += &line(cells);
+        }
+        text
+    }
+}

@@ -1,0 +1,68 @@
+//! Runs `diff` and `why` within the operator, for a caller of the gateway.
+
+use std::sync::Arc;
+
+use anyhow::ensure;
+use fleetsync_actors::charts::HelmPool;
+use fleetsync_model::{
+    config::{self, Config},
+    gateway::{PreviewSpec, PreviewStatus},
+};
+use futures::future::LocalBoxFuture;
+
+use super::{diff, hub::Hub, inspect::Inspector, why};
+use crate::{
+    files::Documents,
+    gateway::{PreviewRequest, Previewer},
+    helm::HelmProgram,
+};
+
+pub struct Previews {
+    config: Config,
+    hub: kube::Config,
+    /// Not the objects' pool, so that previews delay none of them.
+    helm: Arc<HelmPool>,
+}
+
+impl Previews {
+    pub fn new(config: Config, hub: kube::Config) -> Self {
+        let helm =
+            HelmProgram::pool(&config::Charts { concurrency: std::num::NonZeroU32::MIN, ..config.charts.clone() });
+        Self { config, hub, helm }
+    }
+
+    async fn answer(&self, request: PreviewRequest, status: &mut PreviewStatus) -> anyhow::Result<()> {
+        let PreviewRequest { spec, within, members } = request;
+        let (PreviewSpec::Diff { namespace, .. } | PreviewSpec::Why { namespace, .. }) = &spec;
+        let namespace = within.clone().or(namespace.clone()).unwrap_or("default".into());
+        let watched = self.config.hub.watch_namespaces.iter().map(|namespace| namespace.0.clone());
+        let visible = within.map_or_else(|| watched.collect(), |own| vec![own]);
+        let hub = Hub::everywhere(self.hub.clone())?.confined(&namespace, visible);
+        let inspector = Inspector::new(self.config.clone(), hub.client.clone()).await.map_err(anyhow::Error::msg)?;
+        let inspector = inspector.within_operator(members, self.helm.clone());
+        match spec {
+            PreviewSpec::Diff { manifests, .. } => {
+                let files = Documents::of(manifests, &namespace)?;
+                for object in &files.objects {
+                    ensure!(hub.may_show(&object.id), "{} is outside the namespaces of this preview", object.id);
+                }
+                diff::compare(&hub, inspector, files, status).await
+            }
+            PreviewSpec::Why { object, cluster, .. } => {
+                why::explain(&hub, async || Ok(inspector), (&object, &cluster), &mut status.output).await
+            }
+        }
+    }
+}
+
+impl Previewer for Previews {
+    fn preview(&self, request: PreviewRequest) -> LocalBoxFuture<'_, PreviewStatus> {
+        Box::pin(async {
+            let mut status = PreviewStatus::default();
+            if let Err(error) = self.answer(request, &mut status).await {
+                (status.error, status.exit_code) = (Some(format!("{error:#}")), 2);
+            }
+            status
+        })
+    }
+}
