@@ -22,6 +22,26 @@ replicas: 2
 # A further Deployment for each name, which takes the objects with that fleetsync.dev/shard label.
 shards: []
 
+# Lets members behind NAT connect, each through a relay. `fleetsync join --tunnel` installs that.
+tunnel:
+  enabled: false
+  # A kubernetes.io/tls Secret for the listener. Leave it empty if an ingress or a load balancer ends TLS.
+  tlsSecret: ""
+  service:
+    type: ClusterIP
+    annotations: {}
+  ingress:
+    # Empty makes no Ingress. Its controller must pass WebSockets on.
+    host: ""
+    className: ""
+    # The Secret with the certificate for that host.
+    tlsSecret: ""
+    annotations: {}
+
+# An aggregated API through which the hub's users reach the members.
+gateway:
+  enabled: false
+
 crds:
   # They are upgraded with the chart, and stay when it is uninstalled.
   install: true

@@ -226,6 +226,36 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              tunnel:
+                description: >-
+                  For a member that the hub cannot dial. A relay on the member dials the hub
+                  instead.
+                nullable: true
+                properties:
+                  tokenSecretRef:
+                    description: >-
+                      The Secret on the hub whose key `token` the relay has to show. During a
+                      rotation, `previous-token` is accepted too.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        description: The Secret's namespace. Defaults to the operator's.
+                        maxLength: 63
+                        minLength: 1
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - tokenSecretRef
+                type: object
               values:
                 additionalProperties:
                   type: string
@@ -234,8 +264,10 @@ spec:
                 type: object
             type: object
             x-kubernetes-validations:
-            - message: give exactly one of kubeconfigSecretRef and clusterProfileRef
-              rule: has(self.kubeconfigSecretRef) != has(self.clusterProfileRef)
+            - message: give exactly one of kubeconfigSecretRef and clusterProfileRef, or else tunnel
+              rule: "[has(self.kubeconfigSecretRef), has(self.clusterProfileRef), has(self.tunnel)].exists_one(given, given)"
+            - message: "a relay uses its own credential: remove credentialProvider"
+              rule: "!has(self.tunnel) || !has(self.credentialProvider)"
             - message: "namespaceTemplate cannot change, since the copies would be left behind: let the member leave, and join it again"
               rule: "has(self.namespaceTemplate) ? has(oldSelf.namespaceTemplate) && self.namespaceTemplate == oldSelf.namespaceTemplate : !has(oldSelf.namespaceTemplate)"
           status:
@@ -309,7 +341,9 @@ spec:
                 format: int64
                 type: integer
               secretVersion:
-                description: The resource version of the kubeconfig Secret that `Ready` speaks of.
+                description: >-
+                  The resource version of the member's Secret that `Ready` speaks of. With a
+                  tunnel, it is absent until a relay has shown that Secret's `token`.
                 nullable: true
                 type: string
             type: object

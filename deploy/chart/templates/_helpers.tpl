@@ -79,10 +79,22 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{/* The address of the tunnel or the gateway, or nothing if it is off. Takes `root` and `name`. */}}
+{{- define "fleetsync.address" }}
+{{- $usual := ternary (get (dict "tunnel" "[::]:8443" "gateway" "[::]:9443") .name) "" (get .root.Values .name).enabled }}
+{{- dig .name "address" "" .root.Values.settings | default $usual }}
+{{- end }}
+
 {{- define "fleetsync.toml" }}
 {{- $id := required "hub.id is required: give this hub a name that you will never change, as in --set hub.id=prod-hub" .Values.hub.id }}
 {{- $hub := dict "id" $id "namespace" .Release.Namespace "watch_namespaces" .Values.hub.watchNamespaces }}
 {{- with .shard }}{{ $_ := set $hub "shard" . }}{{ end }}
 {{- $defaults := dict "cluster_profiles" (dict "namespace" .Release.Namespace) }}
+{{- range $name := list "tunnel" "gateway" }}
+{{- with include "fleetsync.address" (dict "root" $ "name" $name) }}{{ $_ := set $defaults $name (dict "address" .) }}{{ end }}
+{{- end }}
+{{- if and $defaults.tunnel .Values.tunnel.tlsSecret }}
+{{- $_ := merge $defaults.tunnel (dict "certificate_file" "/etc/fleetsync-tunnel/tls.crt" "key_file" "/etc/fleetsync-tunnel/tls.key") }}
+{{- end }}
 {{- include "fleetsync.table" (dict "path" list "table" (merge (dict "hub" $hub) (deepCopy .Values.settings) $defaults)) | trim }}
 {{- end }}

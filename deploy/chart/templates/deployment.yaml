@@ -5,6 +5,8 @@
 {{- if and (not $elects) .Values.shards }}
 {{- fail "shards hand objects over by their Leases: turn leader election on" }}
 {{- end }}
+{{- $tunnel := include "fleetsync.address" (dict "root" $ "name" "tunnel") }}
+{{- $gateway := include "fleetsync.address" (dict "root" $ "name" "gateway") }}
 {{- range $shard := prepend .Values.shards "" }}
 {{- with merge (dict "shard" $shard) (pick $ "Values" "Release" "Chart") }}
 ---
@@ -18,7 +20,7 @@ spec:
     matchLabels: {{- include "fleetsync.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "fleetsync.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "fleetsync.selector" . | fromYaml) (ternary dict (dict "fleetsync.dev/tunnel" "true") (empty $tunnel)) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         kubectl.kubernetes.io/default-container: fleetsync
         checksum/settings: {{ include "fleetsync.toml" . | sha256sum | quote }}
@@ -36,11 +38,19 @@ spec:
         args: [run, --config, /etc/fleetsync/fleetsync.toml]
         env:
         - {name: TMPDIR, value: /var/run/helm}
+        {{- if $gateway }}
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        {{- end }}
         {{- with .Values.env }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
         ports:
         - {name: metrics, containerPort: {{ dig "http" "address" ":8080" .Values.settings | splitList ":" | last -}} }
+        {{- range $name, $address := dict "tunnel" $tunnel "gateway" $gateway }}
+        {{- with $address }}
+        - {name: {{ $name }}, containerPort: {{ splitList ":" . | last -}} }
+        {{- end }}
+        {{- end }}
         readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}
         livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
         resources: {{- toYaml .Values.resources | nindent 10 }}
@@ -51,6 +61,9 @@ spec:
         volumeMounts:
         - {name: settings, mountPath: /etc/fleetsync, readOnly: true}
         - {name: helm, mountPath: /var/run/helm}
+        {{- if and $tunnel .Values.tunnel.tlsSecret }}
+        - {name: tunnel, mountPath: /etc/fleetsync-tunnel, readOnly: true}
+        {{- end }}
         {{- with .Values.volumeMounts }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -58,6 +71,9 @@ spec:
       - {name: settings, configMap: {name: {{ include "fleetsync.name" . }}{{ include "fleetsync.suffix" . }}-settings}}
       # In memory, since what Helm reads and writes may hold Secrets.
       - {name: helm, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
+      {{- if and $tunnel .Values.tunnel.tlsSecret }}
+      - {name: tunnel, secret: {secretName: {{ quote .Values.tunnel.tlsSecret -}} }}
+      {{- end }}
       {{- with .Values.volumes }}
       {{- toYaml . | nindent 6 }}
       {{- end }}

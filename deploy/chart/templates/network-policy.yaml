@@ -8,6 +8,12 @@ spec:
   ingress:
   - ports: [{port: metrics}]
     from: {{ .Values.networkPolicy.metricsFrom | default (list (dict "namespaceSelector" dict)) | toJson }}
+  {{- range $name := list "tunnel" "gateway" }}
+  {{- if include "fleetsync.address" (dict "root" $ "name" $name) }}
+  # Its callers prove who they are, and need not be pods.
+  - ports: [{port: {{ $name }}}]
+  {{- end }}
+  {{- end }}
   {{- with .Values.networkPolicy.egress }}
   egress: {{ toJson . }}
   {{- end }}

@@ -5,5 +5,6 @@ kind: ClusterRole
 {{ include "fleetsync.metadata" (dict "root" $ "suffix" "-tenant" "namespace" "") }}
 rules:
 - {apiGroups: [fleetsync.dev], resources: [federatedobjects], verbs: [get, list, watch, create, update, patch, delete]}
+- {apiGroups: [gateway.fleetsync.dev], resources: [previews], verbs: [create]}
 - {apiGroups: [""], resources: [events], verbs: [get, list, watch]}
 {{- end }}
