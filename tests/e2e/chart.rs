@@ -188,6 +188,68 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
 }
 
 #[test]
+fn the_chart_exposes_the_tunnel_and_the_gateway_with_the_rights_that_they_need() {
+    run(async {
+        let stage = bare_hub().await;
+        let (hub, listener, gateway) =
+            (stage.hub(), TunnelListener::new(stage.fleet()), fleetsync::sandbox::free_port().unwrap());
+        hub.apply(&resource("v1", "Namespace", HOME, json!({}))).await;
+        let folder = stage.fleet().directory().display();
+        let tunnel = format!(
+            "settings.tunnel.certificate_file={folder}/server.crt,settings.tunnel.key_file={folder}/server.key"
+        );
+        let addresses =
+            format!("settings.tunnel.address=127.0.0.1:{},settings.gateway.address=127.0.0.1:{gateway}", listener.port);
+        let exposed =
+            "tunnel.ingress.host=hub.example.com,tunnel.tlsSecret=tls,networkPolicy.enabled=true,shards={east}";
+        install(&stage, &format!("hub.id={},{tunnel},{addresses},{exposed}", stage.namespace)).await;
+        let pods = async |service: &str| {
+            let selector = hub.cluster.get(&format!("/api/v1/namespaces/{HOME}/services/{service}")).await.unwrap();
+            let selector = selector["spec"]["selector"]
+                .as_object()
+                .unwrap()
+                .iter()
+                .map(|(key, value)| format!("{key}={}", value.as_str().unwrap()));
+            stage
+                .kubectl(&["get", "pods", "-o=name", "-n", HOME, "-l", &Vec::from_iter(selector).join(",")])
+                .await
+                .ok()
+                .lines()
+                .count()
+        };
+        assert_eq!([pods("fleetsync-tunnel").await, pods("fleetsync-gateway").await], [4, 2]);
+        // No pod has an address here.
+        stage
+            .kubectl(&["delete", "service/fleetsync-gateway", "apiservice/v1.gateway.fleetsync.dev", "-n", HOME])
+            .await
+            .ok();
+        hub.cluster.route_gateway_to(gateway).await.unwrap();
+
+        let operator = as_its_pod(&stage).await;
+        let arguments = listener.arguments(listener.port, "a", &stage.register_tunnel("a", "secret").await);
+        let _relay = RelayProcess::start(stage.fleet(), &arguments, &stage.on("a").cluster.kubeconfig(), None);
+        stage.until_ready(&stage.federate("web", spec(&["a"], [config_map("web", "1")])).await).await;
+        until("the gateway", async || hub.cluster.serves_gateway().await, |&is_served| is_served).await;
+        let why = stage.fleetsync(&["why", "web", "-n", &stage.namespace, "--cluster=a"]).await;
+        assert_contains(why.ok(), "own account: nothing");
+        assert!(may(&stage, "create subjectaccessreviews").await && !may(&stage, "patch apiservices/v1.apps").await);
+        assert!(!operator.log().contains("HTTP 403"), "{}", operator.log());
+
+        let values =
+            json!({"hub": {"id": "h1"}, "tunnel": {"enabled": true, "tlsSecret": "tls"}, "gateway": {"enabled": true}});
+        let settings = rendered(values.clone(), "ConfigMap").await;
+        let settings = Config::parse(settings["data"]["fleetsync.toml"].as_str().unwrap()).unwrap();
+        let container = &rendered(values, "Deployment").await["spec"]["template"]["spec"]["containers"][0];
+        let ports = [settings.gateway.address, settings.tunnel.address].map(|address| address.0.unwrap().port());
+        assert_eq!(
+            json!(ports),
+            json!([container["ports"][1]["containerPort"], container["ports"][2]["containerPort"]])
+        );
+        assert!(settings.tunnel.key_file.starts_with(container["volumeMounts"][2]["mountPath"].as_str().unwrap()));
+    });
+}
+
+#[test]
 fn the_plain_manifests_install_a_working_operator() {
     run(async {
         let stage = bare_hub().await;

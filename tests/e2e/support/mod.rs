@@ -7,6 +7,7 @@ mod operator;
 mod relay;
 mod server;
 mod stage;
+mod tunnel;
 mod webhook;
 
 use std::{
@@ -30,6 +31,7 @@ pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use server::Server;
 pub use stage::Stage;
+pub use tunnel::{Balancer, RelayProcess, TunnelListener};
 pub use webhook::Webhook;
 
 pub const FLEETSYNC: &str = env!("CARGO_BIN_EXE_fleetsync");

@@ -10,8 +10,8 @@ use super::{resource, sum, until};
 #[derive(Clone, Copy)]
 pub struct Server<'a> {
     pub cluster: &'a Cluster,
-    pub(super) folder: &'a std::path::Path,
-    pub(super) namespace: &'a str,
+    pub folder: &'a std::path::Path,
+    pub namespace: &'a str,
 }
 
 fn name(manifest: &Value) -> &str {

@@ -25,7 +25,11 @@ async fn audited(names: &[&str], controllers: Controllers) -> Fleet {
     let rule = json!({"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]});
     let policy =
         json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseComplete"], "rules": [rule]});
-    let prepare = |folder: &Path| Ok(std::fs::write(folder.join(Fleet::AUDIT_POLICY), policy.to_string())?);
+    let prepare = |folder: &Path| {
+        // A test's kubelet then gets `exec` as the WebSocket that kubectl has opened, and need not speak SPDY.
+        std::fs::write(folder.join(Fleet::FLAGS), "--feature-gates=TranslateStreamCloseWebsocketRequests=false")?;
+        Ok(std::fs::write(folder.join(Fleet::AUDIT_POLICY), policy.to_string())?)
+    };
     Fleet::start_prepared(&PROGRAMS, names, controllers, prepare).await.unwrap()
 }
 
@@ -165,6 +169,16 @@ impl Stage {
 
     pub async fn join(&self, name: &str) {
         self.register(name, &self.on(name).cluster.kubeconfig()).await;
+    }
+
+    /// Registers a member with a tunnel, and gives the path of a file with its token.
+    pub async fn register_tunnel(&self, name: &str, token: &str) -> std::path::PathBuf {
+        self.hub().apply(&resource("v1", "Namespace", "fleetsync-system", json!({}))).await;
+        let secret = json!({"metadata": {"namespace": "fleetsync-system"}, "stringData": {"token": token}});
+        self.hub().apply(&resource("v1", "Secret", name, secret)).await;
+        let spec = json!({"spec": {"tunnel": {"tokenSecretRef": {"name": name}}}});
+        self.hub().apply(&super::with(self.member(name), spec)).await;
+        self.save(&format!("{name}.token"), format!("{token}\n"))
     }
 
     pub async fn join_behind_relay(&self, name: &str) -> Relay {

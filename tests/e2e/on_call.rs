@@ -1,0 +1,195 @@
+//! `get`, `logs`, `events` and `rotate`, and the causes that the status gives for a workload in trouble.
+
+use std::process::Stdio;
+
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Command,
+};
+
+use crate::support::*;
+
+async fn fleetsync(stage: &Stage, command: &str) -> Output {
+    stage.fleetsync(&[&Vec::from_iter(command.split(' '))[..], &["-n", &stage.namespace]].concat()).await
+}
+
+fn cells(table: &str) -> Vec<Vec<&str>> {
+    let mut rows = Vec::from_iter(table.lines().map(|line| Vec::from_iter(line.split_whitespace())));
+    rows[1..].sort();
+    rows
+}
+
+#[test]
+fn get_logs_and_events_give_what_kubectl_does_for_each_member() {
+    run(async {
+        let stage = Stage::shared().await;
+        let manifests = [deployment("web", "app"), config_map("web", "1")];
+        stage.until_ready(&stage.federate("web", spec(&["a", "b", "c"], manifests)).await).await;
+        let run = async |command: &str| fleetsync(&stage, command).await;
+        for flags in ["", " -o=wide", " --show-labels -L=fleetsync.dev/hub"] {
+            let (ours, command) = (
+                run(&format!("get deploy --cluster-label=env=prod{flags}")).await.ok(),
+                format!("get deploy --context=a -n {}{flags}", stage.namespace),
+            );
+            let theirs = stage.kubectl(&Vec::from_iter(command.split(' '))).await.ok();
+            let (ours, theirs) = (cells(&ours), cells(&theirs));
+            assert_eq!(Vec::from_iter(ours.iter().map(|row| row[0])), ["CLUSTER", "a", "b"]);
+            // The age may have changed in between.
+            assert_eq!(
+                (&ours[0][1..], &ours[1][1..5], &ours[1][6..]),
+                (&theirs[0][..], &theirs[1][..4], &theirs[1][5..])
+            );
+        }
+        let list: Value = serde_json::from_str(&run("get configmap web -o=json").await.ok()).unwrap();
+        let cluster = |item: &Value| item["metadata"]["annotations"]["fleetsync.dev/cluster"].clone();
+        assert_eq!(
+            json!([list["kind"], Vec::from_iter(list["items"].as_array().unwrap().iter().map(cluster))]),
+            json!(["List", ["a", "b", "c"]])
+        );
+        assert_eq!(run("get cm/web -o=jsonpath={.items[*].data.key}").await.ok(), "1 1 1");
+        assert_eq!(
+            run("get cm web --cluster=c -o=custom-columns=KEY:.data.key,NO:.no").await.ok(),
+            "CLUSTER   KEY   NO\nc         1     <none>\n"
+        );
+        assert_contains(run("get all --cluster=a").await.ok(), "replicaset.apps/web-");
+        assert_contains(
+            run("get clusterrole admin --cluster=a,b --sort-by=.metadata.name").await.ok(),
+            "b         admin",
+        );
+        for (mistake, complaint) in [
+            ("get pods absent", "no member has pods absent"),
+            ("get podz", "no member has the kind"),
+            ("get pods --cluster=z", "no MemberCluster"),
+            ("logs absent", "no member has such a pod"),
+        ] {
+            assert_contains(run(mistake).await.refused(), complaint);
+        }
+
+        let logs = run("logs deploy/web --tail=1").await.ok();
+        assert!(
+            ["a", "b", "c"].iter().all(|name| logs.lines().any(|line| line.starts_with(&format!("{name} web-")))),
+            "{logs}"
+        );
+        assert!(logs.lines().all(|line| line.ends_with(" ready")), "{logs}");
+        let events =
+            until("Events", async || run("events --for=deploy/web --cluster=b").await.ok(), |it| !it.is_empty()).await;
+        assert!(events.starts_with("CLUSTER   LAST SEEN   TYPE") && events.contains("ScalingReplicaSet"), "{events}");
+        assert!(
+            !events.contains("SuccessfulCreate")
+                && run("events --types=warning --for=deploy/web").await.ok().is_empty()
+        );
+    });
+}
+
+#[test]
+fn a_member_that_hangs_is_named_and_holds_back_no_row_of_another() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (a, hanging, operator) = (stage.on("a"), stage.join_behind_relay("b").await, stage.operator(""));
+        stage.join("a").await;
+        operator.until_ready().await;
+        a.create_namespace().await;
+        a.apply(&config_map("first", "1")).await;
+        hanging.on(|seen| seen.uri.contains("configmaps"), Action::Hang);
+        let mut get = Command::new(FLEETSYNC);
+        get.args(["get", "cm", "--watch", "--request-timeout=1h", "-n", &stage.namespace]).env_clear();
+        let mut get = get
+            .env("KUBECONFIG", stage.fleet().kubeconfig())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let mut rows = BufReader::new(get.stdout.take().unwrap()).lines();
+        while !rows.next_line().await.unwrap().unwrap().contains("first") {}
+        a.apply(&config_map("second", "1")).await;
+        while !rows.next_line().await.unwrap().unwrap().contains("second") {}
+
+        hanging.set(|_| Action::Answer(500));
+        let partial = fleetsync(&stage, "get cm first").await;
+        assert_contains(&partial.stdout, "a         first");
+        assert_contains(partial.refused(), "b: HTTP 500");
+    });
+}
+
+#[test]
+fn a_workload_in_trouble_says_why_and_what_to_run_and_a_healthy_one_costs_no_read() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (a, watched, operator) = (stage.on("a"), stage.join_behind_relay("a").await, stage.operator(""));
+        let web = stage.federate("web", spec(&["a"], [deployment("web", "app")])).await;
+        let said = |live: &Value| entry(live, "a")["message"].as_str().unwrap_or_default().to_owned();
+        for (image, cause, shown) in [
+            ("broken", "ImagePullBackOff: the sandbox has no image", ""),
+            ("crashing", "CrashLoopBackOff: its container app exits with 1", "this image always fails"),
+            ("unschedulable", "Unschedulable: 0/1 nodes are available", ""),
+        ] {
+            stage.edit(&web, spec(&["a"], [deployment("web", image)])).await;
+            let live = stage.hub().until(&web, |live| said(live).contains(cause)).await;
+            assert_contains(&condition(&live, "Ready")["message"], cause);
+            let (message, why) = (said(&live), fleetsync(&stage, "why web --cluster=a").await.ok());
+            let command = message.rsplit('`').nth(1).unwrap();
+            assert!(why.contains(cause) && why.contains(&format!("Next:   run `{command}`")), "{why}");
+            let cell = fetch_json(
+                operator.ui_port,
+                &format!("/page/cell?object=FederatedObject/{}/web&cluster=a", stage.namespace),
+            )
+            .await;
+            assert_eq!(cell["nextStep"], format!("run `{command}`"));
+            assert_contains(stage.fleetsync(&Vec::from_iter(command.split(' ').skip(1))).await.ok(), shown);
+        }
+        stage.edit(&web, spec(&["a"], [deployment("web", "app")])).await;
+        assert_eq!(said(&stage.until_ready(&web).await), "");
+        let pod_reads = || watched.seen(|seen| seen.uri.contains("/pods")).len();
+        let before = pod_reads();
+        a.patch(&deployment("web", "app"), json!({"metadata": {"labels": {"touched": "yes"}}})).await;
+        operator.idle_a_while("a").await;
+        assert!(before > 0 && pod_reads() == before);
+
+        let quota = resource("v1", "ResourceQuota", "none", json!({"spec": {"hard": {"pods": "0"}}}));
+        a.apply(&quota).await;
+        a.until(&quota, |live| live["status"]["used"].is_object()).await;
+        for kind in ["Deployment", "StatefulSet"] {
+            let name = kind.to_lowercase();
+            let refused = stage.federate(&name, spec(&["a"], [workload(kind, &name, "app")])).await;
+            stage.hub().until(&refused, |live| said(live).contains("FailedCreate: exceeded quota: none")).await;
+        }
+    });
+}
+
+#[test]
+fn rotate_revokes_the_old_credential_only_once_the_new_one_is_in_use() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (a, operator) = (stage.on("a"), stage.operator(""));
+        operator.until_ready().await;
+        let admin = stage.save("a.kubeconfig", a.cluster.kubeconfig()).display().to_string();
+        let join = ["join", "a", "--member-context=a", "--member-kubeconfig", &admin];
+        stage.fleetsync(&join).await.ok();
+        stage.join("b").await;
+        let stored = async |name: &str| {
+            let read =
+                ["get", "secret/member-a", "-n=fleetsync-system", "-o=go-template={{.data.kubeconfig|base64decode}}"];
+            format!("--kubeconfig={}", stage.save(name, stage.kubectl(&read).await.ok()).display())
+        };
+        let works = async |kubeconfig: &str| stage.kubectl(&["get", "namespace/default", kubeconfig]).await.success;
+        let (first, joined) = (stored("first").await, stage.hub().get(&stage.member("a")).await);
+        operator.signal(Signal::STOP);
+        assert_contains(
+            stage.fleetsync(&["rotate", "a", "--timeout=1s"]).await.refused(),
+            "the old credential stays valid",
+        );
+        let second = stored("second").await;
+        assert!(works(&first).await);
+        operator.end(Signal::KILL).await;
+
+        let _operator = stage.operator("");
+        assert_contains(stage.fleetsync(&["rotate", "b"]).await.refused(), "was not made by join");
+        assert_contains(stage.fleetsync(&["rotate", "--all"]).await.ok(), "a has a new credential");
+        stage.fleetsync(&join).await.ok();
+        // An API server remembers a good token for some seconds.
+        until("the old tokens to fail", async || [works(&first).await, works(&second).await], |it| *it == [false; 2])
+            .await;
+        stage.until_ready(&stage.federate("web", spec(&["a"], [config_map("web", "1")])).await).await;
+        assert_eq!(condition(&stage.hub().get(&stage.member("a")).await, "Ready"), condition(&joined, "Ready"));
+    });
+}
