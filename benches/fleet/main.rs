@@ -12,6 +12,7 @@ mod report;
 mod rig;
 mod scale;
 mod simulated;
+mod tunnels;
 
 use std::process::ExitCode;
 
@@ -44,6 +45,8 @@ enum Benchmark {
     Wide,
     /// A chart of 30 resources on 100 simulated members, against plain runs of Helm
     Charts,
+    /// Real members through relays against the direct way, and 1,000 tunnels to simulated members
+    Tunnels,
     /// Objects and members come and go, and nothing may keep growing
     Churn {
         #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(4..))]
@@ -64,6 +67,7 @@ async fn main() -> anyhow::Result<ExitCode> {
         Benchmark::Shards => many::shards(&operator, &mut report).await,
         Benchmark::Wide => scale::wide(&operator, &mut report).await,
         Benchmark::Charts => charts::run(&operator, &mut report).await,
+        Benchmark::Tunnels => tunnels::run(&operator, &mut report).await,
         Benchmark::Churn { minutes } => churn::run(&operator, minutes, &mut report).await,
     }?;
     Ok(report.exit_code())

@@ -19,7 +19,7 @@ use crate::{hub::until, plain::total};
 pub struct Options {
     /// Another build to measure
     #[arg(long, global = true, default_value = env!("CARGO_BIN_EXE_fleetsync"))]
-    program: PathBuf,
+    pub program: PathBuf,
     /// One more line of settings, such as 'members.http2 = false'
     #[arg(long, global = true)]
     set: Vec<String>,
@@ -42,6 +42,13 @@ pub fn cpu_time(pid: u32) -> anyhow::Result<f64> {
     let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
     let ticks: f64 = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
     Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+}
+
+/// A figure of the kernel's for a process, such as `VmHWM:`.
+pub fn mebibytes(pid: u32, field: &str) -> anyhow::Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("the process has ended")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 
 pub fn signal(pid: u32, signal: Signal) -> anyhow::Result<()> {
@@ -71,18 +78,12 @@ impl Operator {
         cpu_time(self.child.id())
     }
 
-    fn mebibytes(&self, field: &str) -> anyhow::Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix(field)).context("the operator has ended")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
-    }
-
     pub fn peak_memory(&self) -> anyhow::Result<f64> {
-        self.mebibytes("VmHWM:")
+        mebibytes(self.child.id(), "VmHWM:")
     }
 
     pub fn memory(&self) -> anyhow::Result<f64> {
-        self.mebibytes("VmRSS:")
+        mebibytes(self.child.id(), "VmRSS:")
     }
 
     pub fn open_files(&self) -> anyhow::Result<f64> {

@@ -33,12 +33,12 @@ fn name(number: usize) -> String {
     format!("object-{number}")
 }
 
-fn object(name: &str, stamp: &str) -> Value {
+pub fn object(name: &str, stamp: &str) -> Value {
     hub::object(name, &json!({"all": true}), &[plain::config_map(name, stamp)])
 }
 
 /// The plain client's copies and the operator's are both timed by this watch.
-async fn observe(member: usize, client: kube::Client, arrivals: Arrivals) -> anyhow::Result<()> {
+pub async fn observe(member: usize, client: kube::Client, arrivals: Arrivals) -> anyhow::Result<()> {
     let request = Request::get(format!("/api/v1/namespaces/{NAMESPACE}/configmaps?watch=true&timeoutSeconds=3600"));
     let mut lines = Box::pin(client.request_stream(request.body(Vec::new())?).await?.lines());
     while let Some(line) = lines.try_next().await? {
