@@ -90,8 +90,6 @@ fn the_hub_decides_who_passes_and_the_member_what_they_may_do() {
             stage.fleetsync(&["get", "cm", "--cluster=b", &writer]).await.refused(),
             "memberclusters/proxy",
         );
-        let audit = std::fs::read_to_string(a.folder.join("a.audit")).unwrap();
-        assert_contains(audit, &format!(r#""impersonatedUser":{{"username":"{}""#, on_member("writer")));
         let named = stage.fleetsync(&["get", "cm/made", "--cluster=a", "-n", namespace, "-o=name", &reader]).await;
         assert_eq!(named.ok(), "a         configmap/made\n");
 
@@ -114,6 +112,9 @@ fn the_hub_decides_who_passes_and_the_member_what_they_may_do() {
         ] {
             assert_eq!(who_am_i(&writer, path, &[]).await, None, "{path}");
         }
+        let audited = format!(r#""impersonatedUser":{{"username":"{}""#, on_member("writer"));
+        let is_audited = async || std::fs::read_to_string(a.folder.join("a.audit")).unwrap().contains(&audited);
+        until("the member's audit log", is_audited, |&is_there| is_there).await;
         // Not even the hub's administrator is the member's.
         let admin = who_am_i(
             &hub.cluster.client,

@@ -81,7 +81,7 @@ subjects:
 
 {{/* The address of the tunnel or the gateway, or nothing if it is off. Takes `root` and `name`. */}}
 {{- define "fleetsync.address" }}
-{{- $usual := ternary (get (dict "tunnel" "[::]:8443" "gateway" "[::]:9443") .name) "" (get .root.Values .name).enabled }}
+{{- $usual := ternary (get (dict "tunnel" "[::]:8443" "gateway" "[::]:9443") .name) "" (get .root.Values .name | default dict | dig "enabled" false) }}
 {{- dig .name "address" "" .root.Values.settings | default $usual }}
 {{- end }}
 
@@ -93,7 +93,7 @@ subjects:
 {{- range $name := list "tunnel" "gateway" }}
 {{- with include "fleetsync.address" (dict "root" $ "name" $name) }}{{ $_ := set $defaults $name (dict "address" .) }}{{ end }}
 {{- end }}
-{{- if and $defaults.tunnel .Values.tunnel.tlsSecret }}
+{{- if and $defaults.tunnel (.Values.tunnel).tlsSecret }}
 {{- $_ := merge $defaults.tunnel (dict "certificate_file" "/etc/fleetsync-tunnel/tls.crt" "key_file" "/etc/fleetsync-tunnel/tls.key") }}
 {{- end }}
 {{- include "fleetsync.table" (dict "path" list "table" (merge (dict "hub" $hub) (deepCopy .Values.settings) $defaults)) | trim }}

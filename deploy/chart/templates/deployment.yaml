@@ -61,7 +61,7 @@ spec:
         volumeMounts:
         - {name: settings, mountPath: /etc/fleetsync, readOnly: true}
         - {name: helm, mountPath: /var/run/helm}
-        {{- if and $tunnel .Values.tunnel.tlsSecret }}
+        {{- if and $tunnel (.Values.tunnel).tlsSecret }}
         - {name: tunnel, mountPath: /etc/fleetsync-tunnel, readOnly: true}
         {{- end }}
         {{- with .Values.volumeMounts }}
@@ -71,7 +71,7 @@ spec:
       - {name: settings, configMap: {name: {{ include "fleetsync.name" . }}{{ include "fleetsync.suffix" . }}-settings}}
       # In memory, since what Helm reads and writes may hold Secrets.
       - {name: helm, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
-      {{- if and $tunnel .Values.tunnel.tlsSecret }}
+      {{- if and $tunnel (.Values.tunnel).tlsSecret }}
       - {name: tunnel, secret: {secretName: {{ quote .Values.tunnel.tlsSecret -}} }}
       {{- end }}
       {{- with .Values.volumes }}

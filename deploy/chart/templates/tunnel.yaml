@@ -4,7 +4,8 @@
 {{- end }}
 
 {{- if include "fleetsync.address" (dict "root" $ "name" "tunnel") }}
-{{- with .Values.tunnel -}}
+{{- /* After `helm upgrade --reuse-values`, the defaults of values.yaml may be missing. */}}
+{{- with merge (deepCopy (.Values.tunnel | default dict)) (dict "service" (dict "type" "ClusterIP") "ingress" dict) -}}
 apiVersion: v1
 kind: Service
 {{ include "fleetsync.metadata" (dict "root" $ "suffix" "-tunnel") }}

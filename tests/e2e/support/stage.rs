@@ -22,9 +22,11 @@ struct SharedFleet {
 
 /// Its API servers log each write before they act on it.
 async fn audited(names: &[&str], controllers: Controllers) -> Fleet {
-    let rule = json!({"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]});
-    let policy =
-        json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseComplete"], "rules": [rule]});
+    let verbs = ["create", "update", "patch", "delete", "deletecollection"];
+    let writes = json!({"level": "Metadata", "verbs": verbs, "omitStages": ["ResponseComplete"]});
+    // Only the last stage names an impersonated user.
+    let who_am_i = json!({"level": "Metadata", "resources": [{"group": "authentication.k8s.io", "resources": ["selfsubjectreviews"]}]});
+    let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [who_am_i, writes]});
     let prepare = |folder: &Path| {
         // A test's kubelet then gets `exec` as the WebSocket that kubectl has opened, and need not speak SPDY.
         std::fs::write(folder.join(Fleet::FLAGS), "--feature-gates=TranslateStreamCloseWebsocketRequests=false")?;
