@@ -343,7 +343,7 @@ spec:
               secretVersion:
                 description: >-
                   The resource version of the member's Secret that `Ready` speaks of. With a
-                  tunnel, it is absent until a relay has shown that Secret's `token`.
+                  tunnel, it changes only once a relay has shown that Secret's `token`.
                 nullable: true
                 type: string
             type: object

@@ -60,10 +60,10 @@ pub fn discovery() -> Value {
     json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": API_VERSION, "resources": resources})
 }
 
-/// Whether a header goes on to the member. None of these says who the caller is.
+/// Whether a header goes on to the member. None of these says who the caller is, or can remove a header that does.
 pub fn is_passed_on(header: &str) -> bool {
     let plain = ["accept", "accept-encoding", "audit-id", "content-type", "if-none-match", "user-agent"];
-    let of_upgrades = ["connection", "upgrade", "x-stream-protocol-version"];
+    let of_upgrades = ["upgrade", "x-stream-protocol-version"];
     plain.contains(&header) || of_upgrades.contains(&header) || header.starts_with("sec-websocket-")
 }
 

@@ -58,9 +58,12 @@ pub fn hub_account(
     owner: &ObjectId,
     spec: &FederatedSpec,
 ) -> Result<Option<Account>, Failure> {
-    let is_tenant = owner.namespace.as_deref().is_some_and(|own| settings.enforce && !is_trusted(settings, own));
     let name = spec.apply.service_account_name.as_ref().unwrap_or(&settings.service_account.0);
-    is_tenant.then(|| Account::named(name, owner)).transpose()
+    is_tenants(settings, owner).then(|| Account::named(name, owner)).transpose()
+}
+
+pub fn is_tenants(settings: &config::Tenancy, object: &ObjectId) -> bool {
+    object.namespace.as_deref().is_some_and(|own| settings.enforce && !is_trusted(settings, own))
 }
 
 fn is_trusted(settings: &config::Tenancy, namespace: &str) -> bool {

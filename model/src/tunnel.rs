@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use crate::{identity::Digest, pacing::Now};
+use crate::{identity::Digest, lease, pacing::Now};
 
 /// The keys of a member's Secret.
 pub const TOKEN: &str = "token";
@@ -19,6 +19,22 @@ const MAX_TUNNELS: usize = 8;
 pub fn token_in(saved: &[u8]) -> Option<&str> {
     let token = str::from_utf8(saved).ok()?.trim_start_matches('\u{feff}').trim();
     Some(token).filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
+}
+
+/// For a relay with these tunnels, each to a shard and with the current token or not: the shards that it need not dial.
+/// `None` if that is all that are `led`.
+pub fn shards_to_pass_over<'a>(
+    open: impl Iterator<Item = (&'a str, bool)> + Clone,
+    led: &BTreeSet<String>,
+) -> Option<BTreeSet<String>> {
+    let mut done =
+        BTreeSet::from_iter(open.clone().filter(|(_, is_current)| *is_current).map(|(shard, _)| shard.to_owned()));
+    if led.iter().all(|shard| shard == lease::NAME || done.contains(shard)) {
+        return (!done.contains(lease::NAME)).then_some(done);
+    }
+    // The old token is revoked once the main shard has seen the new one, so that shard comes last.
+    done.extend(open.filter(|(shard, _)| *shard == lease::NAME).map(|(shard, _)| shard.to_owned()));
+    Some(done)
 }
 
 /// Only digests are compared, so the time that a comparison takes says nothing of the token.
@@ -146,6 +162,20 @@ mod tests {
             assert_eq!(token_in(saved.as_bytes()), Some("abc"));
         }
         assert_eq!([&b""[..], b"\n", b"a b", b"a\nb", b"\xff\xfea\0"].map(token_in), [None; 5]);
+    }
+
+    #[test]
+    fn a_relay_dials_the_shards_that_it_lacks_and_shows_a_new_token_to_the_main_one_last() {
+        let (main, led) = (lease::NAME, BTreeSet::from(["east".to_owned()]));
+        for (open, expected) in [
+            (&[][..], Some("")),
+            (&[(main, true)], Some(main)),
+            (&[(main, true), ("east", true)], None),
+            (&[(main, false), ("east", false)], Some(main)),
+            (&[(main, false), ("east", false), ("east", true)], Some("east")),
+        ] {
+            assert_eq!(shards_to_pass_over(open.iter().copied(), &led).map(String::from_iter).as_deref(), expected);
+        }
     }
 
     #[test]

@@ -71,7 +71,8 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         None => {
             let mut status = PreviewStatus::default();
             let compared =
-                async { compare(&hub, hub.inspector(&options.identity).await?, files, &mut status).await }.await;
+                async { compare(&hub, hub.inspector(&options.identity).await?, files, |_| Ok(()), &mut status).await }
+                    .await;
             PreviewStatus { error: compared.err().map(|error| format!("{error:#}")), ..status }
         }
     };
@@ -83,10 +84,12 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     status.error.map_or(Ok(ExitCode::from(status.exit_code)), |error| Err(anyhow!(error)))
 }
 
+/// `check` may refuse any object that the files concern.
 pub async fn compare(
     hub: &Hub,
     mut inspector: Inspector,
     mut files: Documents,
+    check: impl Fn(&HubObject) -> anyhow::Result<()>,
     status: &mut PreviewStatus,
 ) -> anyhow::Result<()> {
     let (members, present) = (hub.members().await?, hub.neighbours().await?);
@@ -95,6 +98,7 @@ pub async fn compare(
     }
     let mut proposed = with_selecting(files.objects, &present, &files.others);
     proposed.retain(|object| hub.may_show(&object.id));
+    proposed.iter().try_for_each(check)?;
     ensure!(
         !proposed.is_empty(),
         "there is no FederatedObject or ClusterFederatedObject in the files, and nothing that one on the hub selects"

@@ -36,7 +36,7 @@ pub fn proxy(hub: &Connection, member: &str) -> Result<Connection, String> {
     hub.fork_at(&proxy_path(member)).map_err(|error| error.to_string())
 }
 
-/// Has the operator answer, for the whole hub or else for `namespace`. `None` if there is no gateway, or no right to either.
+/// Has the operator answer, for the whole hub or else for `namespace`. `None` if it does not, or there is no right to either.
 pub async fn preview(hub: &Hub, spec: &PreviewSpec, namespace: Option<&str>) -> anyhow::Result<Option<PreviewStatus>> {
     if !is_served(&hub.client).await {
         return Ok(None);
@@ -46,8 +46,12 @@ pub async fn preview(hub: &Hub, spec: &PreviewSpec, namespace: Option<&str>) -> 
         let request = Request::create(Path::collection(gateway::GROUP, "v1", within, "previews"), &body);
         match hub.client.patiently(|| hub.client.call_now(request.clone(), PREVIEW_TIMEOUT)).await {
             Err(ApiError::Refused(status)) if status.code == 403 => {}
-            answer => {
-                let mut answer: Value = serde_json::from_str(&answer.context("the gateway gave no preview")?)?;
+            Err(error) => {
+                eprintln!("warning: the gateway gave no preview, so this command reads the members itself: {error}");
+                break;
+            }
+            Ok(answer) => {
+                let mut answer: Value = serde_json::from_str(&answer)?;
                 return Ok(Some(serde_json::from_value(answer["status"].take())?));
             }
         }

@@ -7,6 +7,8 @@ use fleetsync_actors::charts::HelmPool;
 use fleetsync_model::{
     config::{self, Config},
     gateway::{PreviewSpec, PreviewStatus},
+    hub::HubObject,
+    tenancy,
 };
 use futures::future::LocalBoxFuture;
 
@@ -32,7 +34,8 @@ impl Previews {
     }
 
     async fn answer(&self, request: PreviewRequest, status: &mut PreviewStatus) -> anyhow::Result<()> {
-        let PreviewRequest { spec, within, members } = request;
+        let PreviewRequest { spec, scope, members } = request;
+        let within = scope.namespace;
         let (PreviewSpec::Diff { namespace, .. } | PreviewSpec::Why { namespace, .. }) = &spec;
         let namespace = within.clone().or(namespace.clone()).unwrap_or("default".into());
         let watched = self.config.hub.watch_namespaces.iter().map(|namespace| namespace.0.clone());
@@ -46,7 +49,19 @@ impl Previews {
                 for object in &files.objects {
                     ensure!(hub.may_show(&object.id), "{} is outside the namespaces of this preview", object.id);
                 }
-                diff::compare(&hub, inspector, files, status).await
+                // A chart can read all that the operator can on a member, and send a login anywhere, unless it is a tenant's.
+                let check = |object: &HubObject| {
+                    let has_charts = object.spec.as_ref().is_ok_and(|spec| !spec.charts.is_empty());
+                    let is_tenants = tenancy::is_tenants(&self.config.tenancy, &object.id);
+                    let is_allowed = !has_charts || is_tenants || scope.may_write;
+                    ensure!(
+                        is_allowed,
+                        "{} has charts, so its preview needs the right to create federatedobjects, or tenancy.enforce",
+                        object.id
+                    );
+                    Ok(())
+                };
+                diff::compare(&hub, inspector, files, check, status).await
             }
             PreviewSpec::Why { object, cluster, .. } => {
                 why::explain(&hub, async || Ok(inspector), (&object, &cluster), &mut status.output).await

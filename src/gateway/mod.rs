@@ -3,6 +3,7 @@
 //! Only the leader has the members' clients. A standby passes each connection on to it, unopened.
 
 mod front_proxy;
+mod previews;
 mod registration;
 mod routes;
 
@@ -27,9 +28,9 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use front_proxy::FrontProxy;
+pub use previews::{PreviewRequest, Previewer};
 use registration::{ApiService, ServingCertificate};
 use routes::Routes;
-pub use routes::{PreviewRequest, Previewer};
 
 /// How often the hub's CA for front proxies and the APIService are read again.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);

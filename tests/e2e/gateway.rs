@@ -206,6 +206,17 @@ fn kubectl_follows_logs_and_runs_exec_by_a_standby_and_by_a_tunnel() {
             let file = std::fs::File::open(stage.save("input", &input)).unwrap();
             assert!(output(kubectl(&["exec", "-i", "shell", "--", "cat"]).stdin(file)).await.ok() == input);
         }
+        // HTTP/2 drops the headers that `Connection` names, which must not be those of the impersonation.
+        user(&stage, "writer", may_proxy("b", &["create"]), None).await;
+        let create = Request::post(format!("{API}/memberclusters/b/proxy/api/v1/namespaces/{namespace}/configmaps"));
+        let create = create
+            .header("connection", "upgrade, impersonate-user, impersonate-group")
+            .header("content-type", "application/json");
+        let writer = client(stage.kubeconfig_as("hub", namespace, "writer").await).await;
+        let answer = writer.request_text(create.body(config_map("made", "1").to_string().into()).unwrap()).await;
+        assert_contains(answer.unwrap_err(), &format!("fleetsync:system:serviceaccount:{namespace}:writer"));
+        assert_eq!(stage.on("b").get(&config_map("made", "")).await, Value::Null);
+
         let reader = user(&stage, "reader", may_proxy("a", &["get"]), None).await;
         stage
             .on("a")
@@ -232,7 +243,7 @@ fn a_tenant_previews_its_own_namespace_with_no_other_right() {
     run(async {
         let stage = Stage::own_hub().await;
         let (a, namespace) = (stage.on("a"), stage.namespace.as_str());
-        let _operator = with_gateway(&stage, "tenancy.enforce = true").await;
+        let _operator = with_gateway(&stage, "tenancy = {enforce = true, trusted_namespaces = ['kube-public']}").await;
         stage.register_with("a", &a.cluster.kubeconfig(), json!({"allowedNamespaces": {"names": [namespace]}})).await;
         a.create_namespace().await;
         a.grant(&format!("system:serviceaccount:{namespace}:fleetsync"), "edit", Some(namespace)).await;
@@ -266,5 +277,15 @@ fn a_tenant_previews_its_own_namespace_with_no_other_right() {
         let answer = stage.kubectl(&["create", "--raw", &path, "-f", file.to_str().unwrap(), &job]).await;
         assert_contains(answer.ok(), "no federated object is named");
         assert_eq!(a.get(&config_map("web", "")).await["data"]["key"], "1");
+
+        let chart = json!({"name": "web", "repository": "http://127.0.0.1:1", "chart": "app", "version": "1.0.0"});
+        let charted = stage.object("charted", json!({"placement": {"clusters": ["a"]}, "charts": [chart]}));
+        assert_contains(diff(&[&charted]).await.stdout, "charts.tenant_repositories");
+        stage.hub().grant(&format!("system:serviceaccount:{namespace}:job"), "job", Some("kube-public")).await;
+        let trusted = with(charted, json!({"metadata": {"namespace": "kube-public"}}));
+        until("the grant", async || diff(&[&trusted]).await, |it| it.stderr.contains("needs the right to create"))
+            .await;
+        let huge = stage.object("huge", spec(&["a"], [config_map("huge", &",".repeat(200_000))]));
+        assert_contains(diff(&[&huge]).await.refused(), "200000 values");
     });
 }

@@ -121,7 +121,9 @@ fn a_printed_manifest_joins_a_member_through_a_proxy_and_its_token_rotates_with_
             |arguments| RelayProcess::start(stage.fleet(), arguments, &account, Some(proxy.address.to_string()));
         let replicas = [start(&arguments), start(&arguments)];
         let with_access = ["--member-context=a", "--member-kubeconfig", &admin];
-        assert_contains(stage.fleetsync(&[&join[..], &with_access].concat()).await.ok(), "a has joined");
+        let installed = a.get(deployment).await;
+        assert_contains(stage.fleetsync(&[&join[..3], &with_access].concat()).await.ok(), "a has joined");
+        assert_eq!(a.get(deployment).await["spec"], installed["spec"]);
         let joined = stage.hub().get(&stage.member("a")).await;
 
         let web = stage.federate("plain", spec(&["a"], [config_map("plain", "1")])).await;

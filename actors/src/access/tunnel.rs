@@ -5,7 +5,6 @@ use std::sync::Arc;
 use fleetsync_model::{
     api::TokenRef,
     config::Config,
-    fleet::MemberReason,
     hub::{MemberRecord, Waivers},
     identity::{ClusterName, Digest},
     member::Route,
@@ -25,8 +24,6 @@ use crate::{
     metrics::RequestMeters,
     tunnel::Tunnels,
 };
-
-const DOWN: &str = "it has had no tunnel since";
 
 /// Lets the member's relays in, and gives a client once one of them is there.
 pub async fn connect(
@@ -54,7 +51,7 @@ pub async fn connect(
     }
     let (cluster_id, has_current_token) = match admit() {
         Reach::Up { cluster_id, has_current_token } => (cluster_id, has_current_token),
-        Reach::Down { since, trouble } => return Err(Denied::NoTunnel(why_down(record, since, trouble))),
+        Reach::Down { since, trouble } => return Err(Denied::NoTunnel(why_down(since, trouble))),
     };
 
     let identity = Digest::of(&json!(cluster_id));
@@ -88,15 +85,10 @@ pub async fn connect(
     Ok(Access { route, endpoint: None, connection, expires: None })
 }
 
-fn why_down(record: &MemberRecord, since: Now, trouble: Option<String>) -> String {
-    // An earlier leader may have seen it go.
-    let stored = Some(record.readiness()).filter(|ready| ready.reason == format!("{:?}", MemberReason::Unreachable));
-    let stored = stored.and_then(|ready| Some(ready.message.strip_prefix(DOWN)?.split_once(": ")?.0.trim().to_owned()));
-    let since = stored.unwrap_or_else(|| format!("{:.0}", since.wall));
-    match trouble {
-        Some(trouble) => {
-            format!("{DOWN} {since}: its relay connects, but cannot read the namespace kube-system: {trouble}")
-        }
-        None => format!("{DOWN} {since}: read the log of its relay on the member"),
-    }
+fn why_down(since: Now, trouble: Option<String>) -> String {
+    let cause = match trouble {
+        Some(trouble) => format!("its relay connects, but cannot read the namespace kube-system: {trouble}"),
+        None => "read the log of its relay on the member".into(),
+    };
+    format!("it has had no tunnel since {:.0}: {cause}", since.wall)
 }

@@ -34,8 +34,12 @@ impl Forwarder {
         // The server and the credential are the client's own, whatever the request names.
         head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
         head.version = Version::HTTP_11;
-        for name in [header::HOST, header::AUTHORIZATION, header::TRANSFER_ENCODING] {
+        for name in [header::HOST, header::AUTHORIZATION, header::TRANSFER_ENCODING, header::CONNECTION] {
             head.headers.remove(name);
+        }
+        // The next hop would remove each header that the caller's own had named, such as `Impersonate-User`.
+        if head.headers.contains_key(header::UPGRADE) {
+            head.headers.insert(header::CONNECTION, header::HeaderValue::from_static("Upgrade"));
         }
         let caller = std::mem::take(&mut head.extensions).remove::<OnUpgrade>();
         let mut response = self.0.oneshot(Request::from_parts(head, body.into())).await?;

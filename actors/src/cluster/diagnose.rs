@@ -66,12 +66,17 @@ impl Pass {
             let mut list = self.call(request.with("labelSelector", labels).with("fieldSelector", fields)).await?;
             Ok::<Vec<Value>, ApiError>(serde_json::from_value(list["items"].take()).unwrap_or_default())
         };
+        // Another kind's failed pods have been replaced, and may lie there for weeks.
+        let others = if kinds::is_job(&wanted.id) {
+            "status.phase!=Pending,status.phase!=Succeeded"
+        } else {
+            "status.phase=Running"
+        };
         let pods = match pod_selector(&live) {
             // The pending ones are asked for by themselves, or they could be lost among many that run.
             Some(selector) => {
                 let pending = list("pods", &selector, "status.phase=Pending".into()).await?;
-                [pending, list("pods", &selector, "status.phase!=Pending,status.phase!=Succeeded".into()).await?]
-                    .concat()
+                [pending, list("pods", &selector, others.into()).await?].concat()
             }
             None => vec![live.clone()],
         };

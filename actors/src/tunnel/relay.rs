@@ -5,9 +5,8 @@ use std::{collections::BTreeSet, convert::Infallible, path::PathBuf, sync::Arc, 
 use fleetsync_model::{
     config,
     failure::one_line,
-    lease,
     pacing::Backoff,
-    tunnel::{GRACE, token_in},
+    tunnel::{GRACE, shards_to_pass_over, token_in},
 };
 use futures::future::BoxFuture;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
@@ -42,8 +41,11 @@ use crate::{
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
-/// After a pod that was not the one: the next dial may well reach it.
-const LONGEST_SEARCH_PAUSE: Duration = Duration::from_secs(1);
+/// After a pod that was not the one, so that a new leader among many pods is found within its grace.
+const SEARCH_PAUSE: Duration = Duration::from_millis(200);
+/// Past this many such dials in a row, the shard probably has no leader.
+const QUICK_SEARCHES: u32 = 200;
+const FAREWELL: Duration = Duration::from_secs(1);
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Each watch is a stream.
 const MAX_STREAMS: u32 = 4096;
@@ -104,25 +106,29 @@ impl Relay {
     /// When the token changes it opens new tunnels, and leaves it to the hub to close the old ones.
     pub async fn run(self: Arc<Self>) -> Infallible {
         let (mut open, mut shards) = (Vec::<Open>::new(), self.shards.subscribe());
-        let (mut backoff, mut longest_pause, mut last_problem) = (Backoff::default(), GRACE / 2, String::new());
+        let (mut backoff, mut searches, mut last_problem) = (Backoff::default(), 0_u32, String::new());
         loop {
             open.retain(|tunnel| !tunnel.task.is_finished());
             let token = self.token();
-            let current = open.iter().filter(|tunnel| token.as_ref().ok().is_none_or(|token| *token == tunnel.token));
-            let connected = BTreeSet::from_iter(current.map(|tunnel| tunnel.shard.clone()));
-            if connected.contains(lease::NAME) && connected.is_superset(&shards.borrow_and_update()) {
+            let shown =
+                open.iter().map(|tunnel| (&*tunnel.shard, token.as_ref().ok().is_none_or(|it| *it == tunnel.token)));
+            let Some(needless) = shards_to_pass_over(shown, &shards.borrow_and_update()) else {
                 tokio::select! {
                     () = sleep(TOKEN_CHECK_INTERVAL) => (backoff, last_problem) = Default::default(),
                     () = self.tunnel_ended.notified() => {}
                     _ = shards.changed() => {}
                 }
                 continue;
-            }
-            sleep(backoff.next(SHORTEST_PAUSE, longest_pause, fastrand::f64())).await;
+            };
+            let pause = match searches {
+                1..QUICK_SEARCHES => SEARCH_PAUSE.mul_f64(0.5 + fastrand::f64() / 2.0),
+                _ => backoff.next(SHORTEST_PAUSE, GRACE / 2, fastrand::f64()),
+            };
+            sleep(pause).await;
             let dial =
-                async { timeout(DIAL_TIMEOUT, self.dial(token?, &connected)).await.map_err(|_| "it gives no answer")? };
+                async { timeout(DIAL_TIMEOUT, self.dial(token?, &needless)).await.map_err(|_| "it gives no answer")? };
             let outcome = dial.await.map_err(|error: BoxError| error.to_string());
-            longest_pause = if matches!(outcome, Ok(None)) { LONGEST_SEARCH_PAUSE } else { GRACE / 2 };
+            searches = if matches!(outcome, Ok(None)) { searches.saturating_add(1) } else { 0 };
             match outcome {
                 Ok(tunnel) => open.extend(tunnel),
                 Err(problem) if problem == last_problem => {}
@@ -185,7 +191,7 @@ impl Relay {
         }
         // The operator has to hear why.
         serving.as_mut().graceful_shutdown();
-        timeout(LONGEST_SEARCH_PAUSE, serving).await.unwrap_or(Ok(()))
+        timeout(FAREWELL, serving).await.unwrap_or(Ok(()))
     }
 }
 

@@ -181,7 +181,7 @@ pub struct MemberStatus {
     /// The UID of the member's kube-system namespace, which pins its identity.
     #[serde(rename = "clusterID")]
     pub cluster_id: Option<String>,
-    /// The resource version of the member's Secret that `Ready` speaks of. With a tunnel, it is absent until a relay has shown that Secret's `token`.
+    /// The resource version of the member's Secret that `Ready` speaks of. With a tunnel, it changes only once a relay has shown that Secret's `token`.
     pub secret_version: Option<String>,
     /// `Ready` says whether the member answers its health probe. `ProfilePublished` is there when ClusterProfiles are published.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

@@ -6,6 +6,7 @@ use anyhow::{Context, bail, ensure};
 use fleetsync_actors::client::{
     ApiError, Connection,
     discovery::{Discovery, Kind, all_versions},
+    request::Request,
 };
 use fleetsync_model::{
     api::API_VERSION,
@@ -67,6 +68,17 @@ pub struct Member {
     pub namespace: Arc<str>,
 }
 
+async fn record_if_readable(hub: &Hub, name: &str) -> Option<MemberRecord> {
+    let path = collection_in(API_VERSION, None, MEMBERS).ok()?.join(name);
+    let record = hub.send(Request::get(path)).await.ok().and_then(|text| MemberRecord::decode(&text).ok());
+    if record.is_none() {
+        eprintln!(
+            "warning: you may not read MemberCluster {name}, so -n is taken as that member's own name for the namespace"
+        );
+    }
+    record
+}
+
 impl Options {
     pub async fn choose(&self) -> anyhow::Result<Members> {
         crate::raise_file_limit();
@@ -82,7 +94,8 @@ impl Options {
         let mut chosen = match hub.list_labelled(records, None, selector, MemberRecord::decode).await {
             Err(error) if refusal_code(&error) == Some(403) && by_secrets.is_none() => {
                 ensure!(!self.clusters.is_empty(), "name the members with --cluster, since {error}");
-                Vec::from_iter(self.clusters.iter().map(|name| (name.clone(), None)))
+                join_all(self.clusters.iter().map(async |name| (name.clone(), record_if_readable(&hub, name).await)))
+                    .await
             }
             records => records?.into_iter().map(|record| (record.metadata.name.clone(), Some(record))).collect(),
         };

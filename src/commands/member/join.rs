@@ -243,7 +243,8 @@ impl Join<'_> {
         let token =
             earlier.and_then(|earlier| entry(earlier, TOKEN)).map_or_else(random::<32>, |token| Ok(token.into()))?;
         let mut manifests = Vec::from(account::manifests(self.hub_id, &self.role));
-        manifests.extend(relay.manifests(self.hub, self.hub_id, name, &token).await?);
+        let settings = relay.settings(&token, self.earlier.as_ref())?;
+        manifests.extend(relay.manifests(self.hub, self.hub_id, name, settings.clone()).await);
         let plan = self.plan("a relay", "with a tunnel");
         if member.is_some() {
             print(&plan)?
@@ -253,10 +254,7 @@ impl Join<'_> {
         if *dry_run {
             return Ok(());
         }
-        let stored = match earlier {
-            Some(earlier) => earlier.clone(),
-            None => self.store_secret(json!({TOKEN: ByteString(token.into())}), None).await?,
-        };
+        let stored = self.store_secret(json!(settings), None).await?;
         store(self.hub, &self.record, false).await?;
         let Some(member) = member else {
             eprintln!(

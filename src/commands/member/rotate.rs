@@ -170,6 +170,12 @@ impl Rotation<'_> {
             None => (random::<32>()?, stored),
         };
         let relay_secret = member.is_none().then(|| format!("{}/{}", account::NAMESPACE, account::relay_name(hub_id)));
+        if member.is_none() {
+            eprintln!(
+                "{}: the new token goes through the tunnel. If the old one has leaked, give --member-context.",
+                self.name()
+            );
+        }
         let both = json!({"metadata": {"annotations": {DELIVER_TO: relay_secret}}, "stringData": {TOKEN: token, PREVIOUS_TOKEN: previous}});
         let stored = self.change(&secret, both).await?;
         if let Some(member) = member {
