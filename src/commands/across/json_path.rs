@@ -68,14 +68,27 @@ enum Piece {
 #[derive(Clone, Default)]
 pub struct Template(Vec<Piece>);
 
+/// The first that is not within quotes.
+fn closing_brace(text: &str) -> Option<usize> {
+    let (mut chars, mut quote) = (text.char_indices(), None);
+    while let Some((place, next)) = chars.next() {
+        match (next, quote) {
+            ('\\', _) => _ = chars.next(),
+            ('}', None) => return Some(place),
+            ('"' | '\'', None) => quote = Some(next),
+            _ => _ = quote.take_if(|quote| *quote == next),
+        }
+    }
+    None
+}
+
 impl FromStr for Template {
     type Err = String;
 
     fn from_str(mut text: &str) -> Result<Self, String> {
         let (mut current, mut outer) = (Self::default(), Vec::new());
         while let Some((before, rest)) = text.split_once('{') {
-            let closing = if rest.starts_with('"') { rest.find("\"}").map(|quote| quote + 1) } else { rest.find('}') };
-            let (action, after) = rest.split_at(closing.ok_or("the template has a { without its }")?);
+            let (action, after) = rest.split_at(closing_brace(rest).ok_or("the template has a { without its }")?);
             current.0.push(Piece::Text(before.into()));
             text = &after[1..];
             let piece = match action.trim() {
