@@ -10,6 +10,8 @@ pub mod brake;
 #[doc(hidden)]
 pub mod bundle;
 #[doc(hidden)]
+pub mod capacity;
+#[doc(hidden)]
 pub mod charts;
 #[doc(hidden)]
 pub mod collections;

@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{API_VERSION, Condition},
+    api::{API_VERSION, Condition, MemberCapacity},
     conditions::{self, Truth},
     config::Config,
     fleet::MemberReason,
@@ -89,6 +89,8 @@ impl Subject<'_> {
             ("cluster.clusterset.k8s.io", self.cluster_id().map(String::as_str)),
         ];
         let properties = properties.iter().filter_map(|(name, value)| Some(json!({"name": name, "value": (*value)?})));
+        let capacity = self.record.status.capacity.iter().flat_map(|capacity| capacity_properties(capacity));
+        let properties = properties.chain(capacity);
         let mut status = json!({
             "conditions": [conditions::condition(&before, generation, now, HEALTHY, finding)],
             "properties": Value::from_iter(properties),
@@ -105,6 +107,23 @@ impl Subject<'_> {
         }
         Some(status)
     }
+}
+
+const CAPACITY: &str = "capacity.fleetsync.dev/";
+
+fn capacity_properties(capacity: &MemberCapacity) -> Vec<Value> {
+    let sums = [("allocatable", &capacity.allocatable), ("requested", &capacity.requested)];
+    let sums =
+        sums.iter().flat_map(|(sum, all)| all.iter().map(move |(name, it)| (format!("{sum}.{name}"), it.clone())));
+    let all = [("nodes".to_owned(), capacity.nodes.to_string())].into_iter().chain(sums);
+    all.map(|(name, value)| json!({"name": format!("{CAPACITY}{}", name.replace('/', ".")), "value": value})).collect()
+}
+
+/// Whether applying the `wanted` status would leave `live` as it is. A property that it drops counts too.
+pub fn holds_status(live: &Value, wanted: &Value) -> bool {
+    let is_ours = |property: &&Value| property["name"].as_str().is_some_and(|name| name.starts_with(CAPACITY));
+    let count = |status: &Value| status["properties"].as_array().into_iter().flatten().filter(is_ours).count();
+    holds(live, wanted) && count(live) == count(wanted)
 }
 
 /// A URL may hold a password, and extensions anything.

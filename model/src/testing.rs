@@ -56,6 +56,22 @@ pub fn config_map(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"a": "1"}})
 }
 
+pub fn node(name: &str, cpus: i64) -> Value {
+    json!({"metadata": {"name": name}, "status": {"allocatable": {"cpu": cpus.to_string(), "pods": "110"}}})
+}
+
+/// One of a Deployment in `shop`, which asks for one CPU. Without a node it has been unschedulable since the epoch.
+pub fn pod(deployment: &str, number: usize, node: Option<&str>) -> Value {
+    let owner = json!({"kind": "ReplicaSet", "name": format!("{deployment}-abc"), "controller": true});
+    let refusal =
+        json!({"type": "PodScheduled", "reason": "Unschedulable", "lastTransitionTime": Timestamp::UNIX_EPOCH});
+    json!({
+        "metadata": {"namespace": "shop", "name": format!("{deployment}-abc-{number}"), "labels": {"pod-template-hash": "abc"}, "ownerReferences": [owner]},
+        "spec": {"nodeName": node, "containers": [{"resources": {"requests": {"cpu": "1"}}}]},
+        "status": {"conditions": Vec::from_iter(node.is_none().then_some(refusal))},
+    })
+}
+
 /// Its keys are few, and mean something to the patchers, so that they meet.
 pub fn any_json() -> impl Strategy<Value = Value> {
     let text = r"(\$\{cluster\.(name|labels\.env|values\.x)\}|\$\{|\}|a|b|é){0,3}";

@@ -183,7 +183,29 @@ pub struct MemberStatus {
     pub cluster_id: Option<String>,
     /// The resource version of the member's Secret that `Ready` speaks of. With a tunnel, it changes only once a relay has shown that Secret's `token`.
     pub secret_version: Option<String>,
+    /// The member's nodes in sum, while some object is placed `byCapacity`. It changes at most once a minute.
+    pub capacity: Option<Box<MemberCapacity>>,
     /// `Ready` says whether the member answers its health probe. `ProfilePublished` is there when ClusterProfiles are published.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+#[apply(omit_empty)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MemberCapacity {
+    /// How many nodes it has, whether or not they take pods.
+    pub nodes: i32,
+    /// What they offer to pods.
+    pub allocatable: BTreeMap<String, String>,
+    /// What the pods on them request.
+    pub requested: BTreeMap<String, String>,
+}
+
+impl MemberCapacity {
+    /// Such as `61/96`: what is requested of `resource`, and what there is.
+    pub fn share_of(&self, resource: &str) -> String {
+        let [requested, allocatable] =
+            [&self.requested, &self.allocatable].map(|all| all.get(resource).map_or("0", String::as_str));
+        format!("{requested}/{allocatable}")
+    }
 }

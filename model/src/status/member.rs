@@ -1,9 +1,11 @@
 //! A `MemberCluster`'s status, which changes with the verdict and not with every probe.
 
+use std::time::{Duration, Instant};
+
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
-    api::{Condition, MemberStatus},
+    api::{Condition, MemberCapacity, MemberStatus},
     conditions::{Truth, condition, find},
     failure::one_line,
     fleet::{Contact, MemberReason},
@@ -18,6 +20,8 @@ pub struct Learned {
     pub version: Option<String>,
     pub cluster_id: Option<String>,
     pub secret_version: Option<String>,
+    /// The inner `None` means that no object asks for it.
+    pub capacity: Option<Option<Box<MemberCapacity>>>,
     pub publication: Publication,
     /// When the publication was tried.
     pub at: Timestamp,
@@ -94,6 +98,7 @@ impl MemberVerdict {
                 .map(|text| one_line(text, 64)),
             cluster_id: learned.cluster_id.clone().or(stored.cluster_id.clone()),
             secret_version: learned.secret_version.clone().or(stored.secret_version.clone()),
+            capacity: learned.capacity.as_ref().unwrap_or(&stored.capacity).clone(),
             conditions: [ready].into_iter().chain(published).collect(),
         };
         (status != *stored).then_some(status)
@@ -108,5 +113,62 @@ pub fn check_identity(record: &MemberRecord, pinned: Option<&str>, found: &str) 
         Some(expected) => Err(format!(
             "this is the cluster {found}, not {expected}, so nothing is written: correct the kubeconfig, or if it was rebuilt, set spec.clusterID to {found}"
         )),
+    }
+}
+
+/// Keeps the changes of a member's `status.capacity` a minute apart. Pods come and go far more often.
+pub struct CapacityPace {
+    last_change: Instant,
+    has_changed: bool,
+}
+
+impl CapacityPace {
+    const PAUSE: Duration = Duration::from_secs(60);
+
+    /// After a restart, the objects that ask for it may take a while to start.
+    pub fn new(now: Instant) -> Self {
+        Self { last_change: now, has_changed: false }
+    }
+
+    /// Whether the status is to say `found` now, in place of `stored`.
+    pub fn allows(&mut self, stored: Option<&MemberCapacity>, found: Option<&MemberCapacity>, now: Instant) -> bool {
+        let is_first = stored.is_none() && !self.has_changed;
+        let is_due = stored != found && (is_first || now >= self.last_change + Self::PAUSE);
+        if is_due {
+            *self = Self { last_change: now, has_changed: true };
+        }
+        is_due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::at;
+
+    #[test]
+    fn capacity_appears_at_once_and_then_changes_once_a_minute() {
+        for (mut stored, steps) in [
+            (
+                None,
+                vec![
+                    (1, Some(1), true),
+                    (60, Some(2), false),
+                    (61, Some(2), true),
+                    (200, Some(2), false),
+                    (201, None, true),
+                    (202, Some(1), false),
+                ],
+            ),
+            (Some(1), vec![(5, None, false), (59, Some(2), false), (60, Some(2), true)]),
+        ] {
+            let mut pace = CapacityPace::new(at(0).instant);
+            for (second, found, expected) in steps {
+                let [old, new] =
+                    [stored, found].map(|it| it.map(|nodes| MemberCapacity { nodes, ..Default::default() }));
+                assert_eq!(pace.allows(old.as_ref(), new.as_ref(), at(second).instant), expected, "at {second}");
+                stored = if expected { found } else { stored };
+            }
+        }
     }
 }

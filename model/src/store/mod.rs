@@ -6,12 +6,15 @@ mod watch_progress;
 
 use std::{collections::BTreeSet, hash::Hash, sync::Arc, time::Instant};
 
+use parking_lot::Mutex;
+
 pub use evictions::Evictions;
 pub use freshness::{Basis, Confirmation, Contents, Freshness, SelectedBy, StandingOrder};
 pub use watch_progress::{Backlog, WatchProgress};
 
 use crate::{
     api::FederatedStatus,
+    capacity::Capacities,
     collections::HashMap,
     dependencies,
     fleet::Facts,
@@ -66,6 +69,8 @@ pub struct Store {
     pub listings_version: u64,
     pub evictions: Evictions,
     pub freshness: Freshness,
+    /// It has a lock of its own, which each event of a pod takes.
+    pub capacities: Arc<Mutex<Capacities>>,
 }
 
 impl Store {
