@@ -25,6 +25,8 @@ mod secret_store;
 mod sources;
 mod supervision;
 mod supervisor;
+#[doc(hidden)]
+pub mod survey;
 mod task;
 mod tunnel;
 mod workers;

@@ -87,6 +87,8 @@ pub enum ClusterMessage {
     /// It may hold copies that no order accounts for.
     Sweep,
     Watch(Arc<Kind>),
+    /// An object is the first to ask about its capacity.
+    WatchCapacity,
     /// The hub has been read, as this object's removals had asked.
     Confirmed(ObjectId),
     /// A copy is about to be given to this object.

@@ -84,7 +84,8 @@ impl Profiles {
             Some(live) if profile::holds(&live, &wanted) => live,
             live => self.apply(path.clone(), wanted, live.as_ref()).await?,
         };
-        if let Some(status) = subject.status(&live, clock::wall()).filter(|ours| !profile::holds(&live["status"], ours))
+        if let Some(status) =
+            subject.status(&live, clock::wall()).filter(|ours| !profile::holds_status(&live["status"], ours))
         {
             self.apply(path.join("status"), json!({"metadata": {"name": name}, "status": status}), Some(&live)).await?;
         }

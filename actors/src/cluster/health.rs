@@ -150,7 +150,7 @@ impl ClusterActor {
                 HealthEffect::Answered => self.member_answered(started, context),
                 HealthEffect::CountFailure => _ = self.meters.probe_failures.inc(),
                 HealthEffect::ShowError(error) => self.address.note_error(&error, Some(due)),
-                HealthEffect::Connect => self.start_session(),
+                HealthEffect::Connect => self.start_session(context),
                 HealthEffect::Disconnect => self.end_session(context),
                 HealthEffect::Judged { is_news } => {
                     self.health.verdict.iter().filter(|_| is_news).for_each(|verdict| self.announce(verdict));
@@ -161,6 +161,7 @@ impl ClusterActor {
                 }
             }
         }
+        self.review_capacity(context);
         self.publish_status(context);
     }
 
@@ -174,7 +175,7 @@ impl ClusterActor {
         self.address.send(ClusterMessage::Work);
     }
 
-    fn start_session(&mut self) {
+    fn start_session(&mut self, context: &mut Context<Self>) {
         let Some(access) = &self.prober.access else { return };
         self.services.propagation.connected(&self.name, &access.connection);
         self.session = Some(Rc::new(Session {
@@ -184,6 +185,7 @@ impl ClusterActor {
             cache: Default::default(),
         }));
         self.work.connected();
+        self.restart_capacity_watches(context);
     }
 
     fn announce(&self, verdict: &MemberVerdict) {

@@ -2,6 +2,7 @@
 
 mod apply;
 mod cache;
+mod capacity;
 mod concurrency;
 mod connections;
 mod diagnose;
@@ -114,6 +115,7 @@ pub struct ClusterActor {
     registrar: registrar::Registrar,
     session: Option<Rc<Session>>,
     informers: informers::Informers,
+    capacity: capacity::CapacityWatches,
     work: Work<Address<ObjectMessage>>,
     budget_share: Option<concurrency::BudgetShare>,
     retry_budget: Limiter,
@@ -131,7 +133,9 @@ impl ClusterActor {
         record: Arc<MemberRecord>,
         facts: Arc<Facts>,
     ) -> Self {
+        let capacities = services.store.lock().capacities.clone();
         Self {
+            capacity: capacity::CapacityWatches::new(capacities),
             name: record.metadata.name.as_str().into(),
             facts,
             retry_budget: Limiter::new(services.config.retry.qps, services.config.retry.burst),
@@ -157,6 +161,7 @@ impl ClusterActor {
         self.session = None;
         self.services.propagation.disconnected(&self.name);
         self.informers.stop_all(context);
+        self.restart_capacity_watches(context);
         self.work.disconnected();
     }
 }
@@ -164,7 +169,8 @@ impl ClusterActor {
 impl Actor for ClusterActor {
     type Context = Context<Self>;
 
-    fn started(&mut self, _: &mut Context<Self>) {
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.restart_capacity_watches(context);
         self.plan_first_probe();
         self.address.send(ClusterMessage::SyncRecord);
     }
@@ -184,6 +190,7 @@ impl Handler<ClusterMessage> for ClusterActor {
             ClusterMessage::SyncRecord => self.sync(context),
             ClusterMessage::Sweep => self.sweep(context),
             ClusterMessage::Watch(kind) => self.start_informer(kind, context),
+            ClusterMessage::WatchCapacity => self.restart_capacity_watches(context),
             ClusterMessage::Confirmed(object) => self.work.queue.push(&object, Lane::CopyChanged),
             ClusterMessage::HandingOver(heir) => self.work.expect_handover(heir, clock::instant()),
             ClusterMessage::Probe => self.probe_in_turn(context),

@@ -45,7 +45,7 @@ type FeedKey = (Arc<Kind>, Option<String>);
 
 pub struct HubResources {
     hub: Hub,
-    hub_id: HubId,
+    pub(crate) hub_id: HubId,
     config: Config,
     discovery: Discovery,
     survey: tokio::sync::Mutex<Option<Arc<Survey>>>,

@@ -276,6 +276,29 @@ spec:
             description: What the operator last saw of the member.
             nullable: true
             properties:
+              capacity:
+                description: >-
+                  The member's nodes in sum, while some object is placed `byCapacity`. It changes
+                  at most once a minute.
+                nullable: true
+                properties:
+                  allocatable:
+                    additionalProperties:
+                      type: string
+                    description: What they offer to pods.
+                    type: object
+                  nodes:
+                    description: How many nodes it has, whether or not they take pods.
+                    format: int32
+                    type: integer
+                  requested:
+                    additionalProperties:
+                      type: string
+                    description: What the pods on them request.
+                    type: object
+                required:
+                - nodes
+                type: object
               clusterID:
                 description: The UID of the member's kube-system namespace, which pins its identity.
                 nullable: true
@@ -1047,10 +1070,31 @@ spec:
                   The clusters that get the resources. Give exactly one of `all`, `clusters` and
                   `selector`.
                 properties:
+                  addFirst:
+                    description: >-
+                      Shrinks or evicts only once the growth elsewhere is Available. Defaults to true
+                      with `failover` or `byCapacity`.
+                    nullable: true
+                    type: boolean
                   all:
                     description: Every member, including those that join later. Can only be true.
                     nullable: true
                     type: boolean
+                  byCapacity:
+                    description: >-
+                      Picks and divides by what fits on the members' nodes, and moves replicas that
+                      stay unschedulable.
+                    nullable: true
+                    properties:
+                      pendingFor:
+                        description: >-
+                          How long a replica may be unschedulable before it moves to another member.
+                          Defaults to `2m`.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]+(s|m|h))+$
+                        type: string
+                    type: object
                   clusters:
                     description: Members by name. An empty list is no cluster.
                     items:
@@ -1140,13 +1184,15 @@ spec:
                     maxItems: 100
                     type: array
                   failover:
-                    description: Replaces a picked member that stays down. Absent, health never moves anything.
+                    description: >-
+                      Gives the pick or the share of a member that stays down to others. Absent,
+                      health never moves anything.
                     nullable: true
                     properties:
                       after:
                         description: >-
-                          How long a picked member may be unreachable or unhealthy before another is
-                          picked, such as `5m`.
+                          How long a member may be unreachable or unhealthy before it is replaced, such
+                          as `5m`.
                         maxLength: 32
                         pattern: ^([0-9]+(s|m|h))+$
                         type: string
@@ -1242,6 +1288,11 @@ spec:
                     required:
                     - count
                     type: object
+                  rebalance:
+                    description: Any new text makes the picks and the shares afresh, once.
+                    maxLength: 128
+                    nullable: true
+                    type: string
                   selector:
                     description: Members by label.
                     nullable: true
@@ -1317,8 +1368,8 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-validations:
-                - message: failover needs pick, which chooses the replacement
-                  rule: "!has(self.failover) || has(self.pick)"
+                - message: failover needs pick, which chooses the replacement, or divideReplicas
+                  rule: "!has(self.failover) || has(self.pick) || has(self.divideReplicas)"
                 - message: give exactly one of all, clusters and selector
                   rule: "(has(self.all) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1"
                 - message: "all can only be true: for no cluster, say `clusters: []`"
@@ -1775,7 +1826,9 @@ spec:
                         type: object
                       type: array
                     replicas:
-                      description: Its share under `placement.divideReplicas`, over all workloads.
+                      description: >-
+                        The replicas that it is given under `placement.divideReplicas`, over all
+                        workloads.
                       format: int64
                       nullable: true
                       type: integer
@@ -2226,6 +2279,148 @@ spec:
                 - message
                 - phase
                 - target
+                type: object
+              scheduling:
+                description: What `spec.placement` has decided, where that depends on earlier decisions.
+                nullable: true
+                properties:
+                  basis:
+                    description: >-
+                      A hash of the placement. When it changes, `failedOver` and `passedOver` are
+                      cleared.
+                    type: string
+                  divisions:
+                    description: >-
+                      The shares under `byCapacity`. During a rollout a workload has one entry for
+                      each total.
+                    items:
+                      properties:
+                        basis:
+                          description: A hash of the placement that the shares were made for.
+                          type: string
+                        resource:
+                          description: The workload.
+                          properties:
+                            group:
+                              description: The API group; absent for the core group.
+                              type: string
+                            kind:
+                              description: The kind, such as `Deployment`.
+                              type: string
+                            name:
+                              description: The name.
+                              type: string
+                            namespace:
+                              description: The namespace; absent for a cluster-scoped resource.
+                              nullable: true
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        shares:
+                          description: The clusters that have replicas.
+                          items:
+                            properties:
+                              cluster:
+                                description: The MemberCluster's name.
+                                type: string
+                              podShape:
+                                description: >-
+                                  A hash of the pod's requests and constraints. When it changes, the share is cut
+                                  to what fits.
+                                nullable: true
+                                type: string
+                              replicas:
+                                description: Its share.
+                                format: int64
+                                type: integer
+                              room:
+                                description: How many replicas fitted there when the share last changed.
+                                format: int64
+                                nullable: true
+                                type: integer
+                            required:
+                            - cluster
+                            - replicas
+                            type: object
+                          type: array
+                        total:
+                          description: Its replicas over all clusters.
+                          format: int64
+                          type: integer
+                      required:
+                      - basis
+                      - resource
+                      - total
+                      type: object
+                    type: array
+                  failedOver:
+                    description: >-
+                      Members whose share has gone to others under `failover`. They get replicas only
+                      if no other can take them.
+                    items:
+                      type: string
+                    type: array
+                  given:
+                    description: >-
+                      The replicas that the clusters are told to run. Each count is stored here
+                      before it is sent.
+                    items:
+                      properties:
+                        growingFrom:
+                          additionalProperties:
+                            format: int64
+                            type: integer
+                          description: >-
+                            The clusters whose growth a shrinking one has to wait for, with the replicas
+                            that they had before.
+                          type: object
+                        replicas:
+                          additionalProperties:
+                            format: int64
+                            type: integer
+                          description: >-
+                            By cluster, without those that have none. Under `addFirst` a cluster may have
+                            more than its share.
+                          type: object
+                        resource:
+                          description: The workload.
+                          properties:
+                            group:
+                              description: The API group; absent for the core group.
+                              type: string
+                            kind:
+                              description: The kind, such as `Deployment`.
+                              type: string
+                            name:
+                              description: The name.
+                              type: string
+                            namespace:
+                              description: The namespace; absent for a cluster-scoped resource.
+                              nullable: true
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                      required:
+                      - resource
+                      type: object
+                    type: array
+                  passedOver:
+                    description: >-
+                      Members where pods stayed unschedulable although they seemed to fit.
+                      Unschedulable pods are not moved there.
+                    items:
+                      type: string
+                    type: array
+                  rebalance:
+                    description: The last `placement.rebalance` that was carried out.
+                    nullable: true
+                    type: string
+                required:
+                - basis
                 type: object
               shard:
                 description: The shard that works on the object; absent for the main one.
@@ -2996,10 +3191,31 @@ spec:
                   The clusters that get the resources. Give exactly one of `all`, `clusters` and
                   `selector`.
                 properties:
+                  addFirst:
+                    description: >-
+                      Shrinks or evicts only once the growth elsewhere is Available. Defaults to true
+                      with `failover` or `byCapacity`.
+                    nullable: true
+                    type: boolean
                   all:
                     description: Every member, including those that join later. Can only be true.
                     nullable: true
                     type: boolean
+                  byCapacity:
+                    description: >-
+                      Picks and divides by what fits on the members' nodes, and moves replicas that
+                      stay unschedulable.
+                    nullable: true
+                    properties:
+                      pendingFor:
+                        description: >-
+                          How long a replica may be unschedulable before it moves to another member.
+                          Defaults to `2m`.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]+(s|m|h))+$
+                        type: string
+                    type: object
                   clusters:
                     description: Members by name. An empty list is no cluster.
                     items:
@@ -3089,13 +3305,15 @@ spec:
                     maxItems: 100
                     type: array
                   failover:
-                    description: Replaces a picked member that stays down. Absent, health never moves anything.
+                    description: >-
+                      Gives the pick or the share of a member that stays down to others. Absent,
+                      health never moves anything.
                     nullable: true
                     properties:
                       after:
                         description: >-
-                          How long a picked member may be unreachable or unhealthy before another is
-                          picked, such as `5m`.
+                          How long a member may be unreachable or unhealthy before it is replaced, such
+                          as `5m`.
                         maxLength: 32
                         pattern: ^([0-9]+(s|m|h))+$
                         type: string
@@ -3191,6 +3409,11 @@ spec:
                     required:
                     - count
                     type: object
+                  rebalance:
+                    description: Any new text makes the picks and the shares afresh, once.
+                    maxLength: 128
+                    nullable: true
+                    type: string
                   selector:
                     description: Members by label.
                     nullable: true
@@ -3266,8 +3489,8 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-validations:
-                - message: failover needs pick, which chooses the replacement
-                  rule: "!has(self.failover) || has(self.pick)"
+                - message: failover needs pick, which chooses the replacement, or divideReplicas
+                  rule: "!has(self.failover) || has(self.pick) || has(self.divideReplicas)"
                 - message: give exactly one of all, clusters and selector
                   rule: "(has(self.all) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1"
                 - message: "all can only be true: for no cluster, say `clusters: []`"
@@ -3724,7 +3947,9 @@ spec:
                         type: object
                       type: array
                     replicas:
-                      description: Its share under `placement.divideReplicas`, over all workloads.
+                      description: >-
+                        The replicas that it is given under `placement.divideReplicas`, over all
+                        workloads.
                       format: int64
                       nullable: true
                       type: integer
@@ -4175,6 +4400,148 @@ spec:
                 - message
                 - phase
                 - target
+                type: object
+              scheduling:
+                description: What `spec.placement` has decided, where that depends on earlier decisions.
+                nullable: true
+                properties:
+                  basis:
+                    description: >-
+                      A hash of the placement. When it changes, `failedOver` and `passedOver` are
+                      cleared.
+                    type: string
+                  divisions:
+                    description: >-
+                      The shares under `byCapacity`. During a rollout a workload has one entry for
+                      each total.
+                    items:
+                      properties:
+                        basis:
+                          description: A hash of the placement that the shares were made for.
+                          type: string
+                        resource:
+                          description: The workload.
+                          properties:
+                            group:
+                              description: The API group; absent for the core group.
+                              type: string
+                            kind:
+                              description: The kind, such as `Deployment`.
+                              type: string
+                            name:
+                              description: The name.
+                              type: string
+                            namespace:
+                              description: The namespace; absent for a cluster-scoped resource.
+                              nullable: true
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        shares:
+                          description: The clusters that have replicas.
+                          items:
+                            properties:
+                              cluster:
+                                description: The MemberCluster's name.
+                                type: string
+                              podShape:
+                                description: >-
+                                  A hash of the pod's requests and constraints. When it changes, the share is cut
+                                  to what fits.
+                                nullable: true
+                                type: string
+                              replicas:
+                                description: Its share.
+                                format: int64
+                                type: integer
+                              room:
+                                description: How many replicas fitted there when the share last changed.
+                                format: int64
+                                nullable: true
+                                type: integer
+                            required:
+                            - cluster
+                            - replicas
+                            type: object
+                          type: array
+                        total:
+                          description: Its replicas over all clusters.
+                          format: int64
+                          type: integer
+                      required:
+                      - basis
+                      - resource
+                      - total
+                      type: object
+                    type: array
+                  failedOver:
+                    description: >-
+                      Members whose share has gone to others under `failover`. They get replicas only
+                      if no other can take them.
+                    items:
+                      type: string
+                    type: array
+                  given:
+                    description: >-
+                      The replicas that the clusters are told to run. Each count is stored here
+                      before it is sent.
+                    items:
+                      properties:
+                        growingFrom:
+                          additionalProperties:
+                            format: int64
+                            type: integer
+                          description: >-
+                            The clusters whose growth a shrinking one has to wait for, with the replicas
+                            that they had before.
+                          type: object
+                        replicas:
+                          additionalProperties:
+                            format: int64
+                            type: integer
+                          description: >-
+                            By cluster, without those that have none. Under `addFirst` a cluster may have
+                            more than its share.
+                          type: object
+                        resource:
+                          description: The workload.
+                          properties:
+                            group:
+                              description: The API group; absent for the core group.
+                              type: string
+                            kind:
+                              description: The kind, such as `Deployment`.
+                              type: string
+                            name:
+                              description: The name.
+                              type: string
+                            namespace:
+                              description: The namespace; absent for a cluster-scoped resource.
+                              nullable: true
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                      required:
+                      - resource
+                      type: object
+                    type: array
+                  passedOver:
+                    description: >-
+                      Members where pods stayed unschedulable although they seemed to fit.
+                      Unschedulable pods are not moved there.
+                    items:
+                      type: string
+                    type: array
+                  rebalance:
+                    description: The last `placement.rebalance` that was carried out.
+                    nullable: true
+                    type: string
+                required:
+                - basis
                 type: object
               shard:
                 description: The shard that works on the object; absent for the main one.

@@ -8,7 +8,10 @@ use super::{Effect, Selector};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "!has(self.failover) || has(self.pick)", "message": "failover needs pick, which chooses the replacement"},
+    {
+        "rule": "!has(self.failover) || has(self.pick) || has(self.divideReplicas)",
+        "message": "failover needs pick, which chooses the replacement, or divideReplicas",
+    },
     {
         "rule": "(has(self.all) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1",
         "message": "give exactly one of all, clusters and selector",
@@ -28,11 +31,43 @@ pub struct Placement {
     pub tolerations: Vec<Toleration>,
     /// Takes only some of the clusters that match. A cluster that is picked stays picked while it matches.
     pub pick: Option<Pick>,
-    /// Replaces a picked member that stays down. Absent, health never moves anything.
+    /// Gives the pick or the share of a member that stays down to others. Absent, health never moves anything.
     pub failover: Option<Failover>,
     /// Divides each workload's `spec.replicas` among the clusters. Absent, each gets the full count.
     #[schemars(length(max = 100))]
     pub divide_replicas: Vec<Share>,
+    /// Picks and divides by what fits on the members' nodes, and moves replicas that stay unschedulable.
+    pub by_capacity: Option<ByCapacity>,
+    /// Shrinks or evicts only once the growth elsewhere is Available. Defaults to true with `failover` or `byCapacity`.
+    pub add_first: Option<bool>,
+    /// Any new text makes the picks and the shares afresh, once.
+    #[schemars(length(max = 128))]
+    pub rebalance: Option<String>,
+}
+
+impl Placement {
+    pub fn adds_first(&self) -> bool {
+        self.add_first.unwrap_or(self.failover.is_some() || self.by_capacity.is_some())
+    }
+
+    /// Whether its shares depend on what they were before.
+    pub fn remembers_shares(&self) -> bool {
+        !self.divide_replicas.is_empty() && (self.adds_first() || self.failover.is_some() || self.by_capacity.is_some())
+    }
+
+    /// Whether a member that it is not on may get it when some member's health changes.
+    pub fn follows_health(&self) -> bool {
+        self.pick.is_some() || self.failover.is_some()
+    }
+}
+
+#[apply(omit_empty)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ByCapacity {
+    /// How long a replica may be unschedulable before it moves to another member. Defaults to `2m`.
+    #[schemars(length(max = 32), pattern("^([0-9]+(s|m|h))+$"))]
+    pub pending_for: Option<String>,
 }
 
 #[apply(omit_empty)]
@@ -74,7 +109,7 @@ pub struct Preference {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Failover {
-    /// How long a picked member may be unreachable or unhealthy before another is picked, such as `5m`.
+    /// How long a member may be unreachable or unhealthy before it is replaced, such as `5m`.
     #[schemars(length(max = 32), pattern("^([0-9]+(s|m|h))+$"))]
     pub after: String,
 }

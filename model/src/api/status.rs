@@ -5,7 +5,7 @@ use macro_rules_attribute::apply;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ChartStatus, Condition, ReleaseRun, RolloutStatus, SourceStatus, federated::is_default};
+use super::{ChartStatus, Condition, ReleaseRun, RolloutStatus, SchedulingStatus, SourceStatus, federated::is_default};
 use crate::{
     identity::{ClusterName, ResourceId},
     interned::{Interned, Text},
@@ -30,6 +30,8 @@ pub struct FederatedStatus {
     pub conditions: Interned<Vec<Condition>>,
     /// The progress of `spec.rollout`.
     pub rollout: Option<Box<RolloutStatus>>,
+    /// What `spec.placement` has decided, where that depends on earlier decisions.
+    pub scheduling: Option<Box<SchedulingStatus>>,
     /// The charts that are kept on the hub for this object, the latest last.
     pub charts: Interned<Vec<ChartStatus>>,
     /// The Secrets and ConfigMaps that its values come from. An edit of one leaves the generation as it is.
@@ -63,6 +65,10 @@ impl FederatedStatus {
     /// Whether it is a whole status. Until the first results are in, there is at most an intent.
     pub fn is_assessed(&self) -> bool {
         self.summary.is_some()
+    }
+
+    pub fn cluster(&self, name: &ClusterName) -> Option<&ClusterStatus> {
+        self.clusters.iter().find(|entry| entry.name == *name)
     }
 
     /// Whether it has never said where copies may exist.
@@ -105,7 +111,7 @@ pub struct ClusterStatus {
     /// Whether it was picked in place of such a cluster, which gets its pick back if it matches again by then.
     #[serde(rename = "standIn")]
     pub stand_in: bool,
-    /// Its share under `placement.divideReplicas`, over all workloads.
+    /// The replicas that it is given under `placement.divideReplicas`, over all workloads.
     pub replicas: Option<i64>,
     /// The values that `spec.feedback` asks for: text as it is, and anything else as JSON.
     pub feedback: Interned<BTreeMap<String, String>>,

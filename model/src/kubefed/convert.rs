@@ -13,7 +13,7 @@ use crate::{
     hub::HubObject,
     identity::ObjectKind,
     intent::Intent,
-    plan::{Life, Planner, Situation},
+    plan::{Planner, Situation},
     render::Resource,
     select::Selected,
 };
@@ -112,8 +112,7 @@ pub fn convert(
     for placement in selector(object, &spec.placement, inputs).into_iter().chain([by_name]) {
         manifest["spec"]["placement"] = placement;
         let native = HubObject::decode(kind.clone(), &manifest.to_string()).map_err(|error| error.to_string())?;
-        let situation =
-            Situation { fleet: members, life: Life::Living, stored: &native.status, now: Default::default() };
+        let situation = Situation::new(members, &native.status, Default::default());
         let ours = Planner::new(
             &native.id,
             native.spec.clone().map_err(|failure| failure.to_string())?,

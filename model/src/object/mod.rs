@@ -321,7 +321,7 @@ impl<A: Clone> State<A> {
     /// The health of a member that it is not on matters only to an object that could be moved there.
     fn is_concerned_by_change_from(&self, before: &FleetView<A>) -> bool {
         let is_fixed = self.object.id.kind.is_native()
-            && self.object.spec.as_ref().is_ok_and(|spec| spec.placement.pick.is_none());
+            && self.object.spec.as_ref().is_ok_and(|spec| !spec.placement.follows_health());
         if !is_fixed || before.version != self.fleet.version || (self.plan.is_none() && self.stored != Stored::AtRest) {
             return true;
         }

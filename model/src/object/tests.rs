@@ -48,7 +48,7 @@ impl Scene {
         let plan = |state: &State<()>| {
             let (object, life) =
                 (&state.object, if state.object.is_deleting() { Life::Deleting } else { Life::Living });
-            let situation = Situation { fleet: &state.fleet.members, life, stored: &object.status, now: now.wall };
+            let situation = Situation { life, ..Situation::new(&state.fleet.members, &object.status, now.wall) };
             let mut planner = Planner::new(&object.id, object.spec.clone().unwrap(), Ok(&Default::default()));
             self.rendering.map_or_else(|| Planned::Ready(planner.plan(situation).into()), Planned::Soon)
         };

@@ -33,23 +33,28 @@ impl Share {
 }
 
 /// One cluster, and its bid for the next replica.
-#[derive(PartialEq, Eq)]
-struct Bid<'a> {
-    cluster: &'a ClusterName,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bid<'a> {
+    pub cluster: &'a ClusterName,
     lot: Digest,
-    weight: i64,
-    min: i64,
-    max: i64,
-    has: i64,
+    pub weight: i64,
+    pub min: i64,
+    pub max: i64,
+    pub has: i64,
 }
 
-impl Bid<'_> {
-    fn lacks_minimum(&self) -> bool {
-        self.has < self.min
+impl<'a> Bid<'a> {
+    /// A cluster that no rule covers takes nothing.
+    pub fn new(object: &ObjectId, rules: &[Share], cluster: &'a Facts) -> Self {
+        let limits = |rule: &Share| [rule.weight.unwrap_or(1), rule.min.unwrap_or(0), rule.max.unwrap_or(i32::MAX)];
+        let rule = rules.iter().find(|rule| rule.covers(&cluster.labels));
+        let [weight, min, max] = rule.map_or([0; 3], limits).map(i64::from);
+        let max = if weight > 0 { max } else { min };
+        Self { cluster: &cluster.name, lot: lot(object, &cluster.name), weight, min, max, has: 0 }
     }
 
-    fn takes_more(&self) -> bool {
-        self.has < self.max && (self.weight > 0 || self.lacks_minimum())
+    fn lacks_minimum(&self) -> bool {
+        self.has < self.min
     }
 }
 
@@ -68,35 +73,41 @@ impl PartialOrd for Bid<'_> {
     }
 }
 
-pub struct Division {
-    pub shares: BTreeMap<ClusterName, i64>,
-    /// Why the limits cannot all be kept.
-    pub misfit: Option<String>,
+/// Adds `replicas` to what the clusters have. Returns how many none of them takes.
+pub fn apportion<'a: 'b, 'b>(bids: impl IntoIterator<Item = &'b mut Bid<'a>>, replicas: i64) -> i64 {
+    let takes_more = |bid: &&mut Bid<'_>| bid.has < bid.max;
+    let mut bids: BinaryHeap<_> = bids.into_iter().filter(takes_more).collect();
+    for given in 0..replicas {
+        let Some(best) = bids.pop() else { return replicas - given };
+        best.has += 1;
+        bids.extend(Some(best).filter(takes_more));
+    }
+    0
 }
 
-pub fn divide(object: &ObjectId, rules: &[Share], clusters: &[&Facts], total: i64) -> Division {
-    let bids = clusters.iter().filter_map(|cluster| {
-        let rule = rules.iter().find(|rule| rule.covers(&cluster.labels))?;
-        let [weight, min, max] =
-            [rule.weight.unwrap_or(1), rule.min.unwrap_or(0), rule.max.unwrap_or(i32::MAX)].map(i64::from);
-        Some(Bid { cluster: &cluster.name, lot: lot(object, &cluster.name), weight, min, max, has: 0 })
-    });
-    let mut bids: BinaryHeap<_> = bids.filter(Bid::takes_more).collect();
-    let mut shares: BTreeMap<_, _> = clusters.iter().map(|cluster| (cluster.name.clone(), 0)).collect();
-    for given in 0..total {
-        let Some(mut best) = bids.pop() else {
-            return Division {
-                shares,
-                misfit: Some(format!("the clusters have room for {given} of its {total} replicas")),
-            };
-        };
-        best.has += 1;
-        shares.insert(best.cluster.clone(), best.has);
-        bids.extend(Some(best).filter(Bid::takes_more));
+/// Why the rules' limits cannot all be kept.
+pub fn misfit(bids: &[Bid<'_>], total: i64) -> Option<String> {
+    let (least, most) = bids.iter().fold((0, 0), |(least, most), bid| (least + bid.min, most + bid.max));
+    if most < total {
+        return Some(format!("the clusters have room for {most} of its {total} replicas"));
     }
     // Scaling to nothing is a wish that outranks any minimum.
-    let is_short = total > 0 && bids.peek().is_some_and(Bid::lacks_minimum);
-    Division { shares, misfit: is_short.then(|| format!("the minimums add up to more than its {total} replicas")) }
+    (total > 0 && least > total).then(|| format!("the minimums add up to more than its {total} replicas"))
+}
+
+/// How a cluster stands under `failover`. A later one gets only what the earlier ones cannot take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tier {
+    Living,
+    /// It has failed over, and answers again.
+    Recovered,
+    Failed,
+}
+
+pub fn by_weight(bids: &mut [Bid<'_>], total: i64, tier_of: impl Fn(&ClusterName) -> Tier) {
+    [Tier::Living, Tier::Recovered, Tier::Failed]
+        .into_iter()
+        .fold(total, |left, tier| apportion(bids.iter_mut().filter(|bid| tier_of(bid.cluster) == tier), left));
 }
 
 #[cfg(test)]
@@ -119,8 +130,14 @@ mod tests {
         limits.iter().enumerate().map(one).unzip()
     }
 
+    fn divide(rules: &[Share], clusters: &[Facts], total: i64) -> (BTreeMap<ClusterName, i64>, Option<String>) {
+        let mut bids = Vec::from_iter(clusters.iter().map(|cluster| Bid::new(&web(), rules, cluster)));
+        by_weight(&mut bids, total, |_| Tier::Living);
+        (bids.iter().map(|bid| (bid.cluster.clone(), bid.has)).collect(), misfit(&bids, total))
+    }
+
     fn shares(rules: &[Share], clusters: &[Facts], total: i64) -> Vec<i64> {
-        divide(&web(), rules, &Vec::from_iter(clusters), total).shares.into_values().collect()
+        divide(rules, clusters, total).0.into_values().collect()
     }
 
     #[test]
@@ -136,13 +153,25 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_member_that_has_failed_over_gets_only_what_the_living_cannot_take() {
+        let (rules, clusters) = fleet(&[(1, 0, 6), (1, 1, 3), (1, 1, 99)]);
+        let tier_of =
+            |name: &ClusterName| [Tier::Living, Tier::Recovered, Tier::Failed][name.as_str().parse::<usize>().unwrap()];
+        for (total, expected) in [(6, [6, 0, 0]), (8, [6, 2, 0]), (12, [6, 4, 2])] {
+            let mut bids = Vec::from_iter(clusters.iter().map(|cluster| Bid::new(&web(), &rules, cluster)));
+            by_weight(&mut bids, total, tier_of);
+            assert_eq!(Vec::from_iter(bids.iter().map(|bid| bid.has)), expected);
+        }
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
         fn replicas_add_up_whenever_the_limits_allow(limits in prop::collection::vec((0..5, 0..4, 0..20), 0..9), total in 1..80_i32) {
             let (rules, clusters) = fleet(&limits);
-            let Division { shares, misfit } = divide(&web(), &rules, &Vec::from_iter(&clusters), total.into());
+            let (shares, misfit) = divide(&rules, &clusters, total.into());
             let least: i32 = limits.iter().map(|(_, min, _)| min).sum();
             let most: i32 = limits.iter().map(|&(weight, min, room)| if weight > 0 { min + room } else { min }).sum();
             prop_assert_eq!(misfit.is_none(), (least..=most).contains(&total));

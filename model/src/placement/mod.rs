@@ -1,5 +1,7 @@
 //! Which clusters an object goes to. Health plays no part, unless the placement asks for failover.
 
+pub mod add_first;
+pub mod by_room;
 pub mod divide;
 pub mod pick;
 
@@ -9,9 +11,10 @@ use derive_more::Display;
 
 use crate::{
     api::{Effect, Placement, Share, Taint},
+    capacity::Unknown,
     failure::Failure,
     fleet::{Facts, Fleet},
-    identity::ClusterName,
+    identity::{ClusterName, ObjectId, ResourceId},
 };
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -32,6 +35,20 @@ pub enum Exclusion {
     NotAdmitted,
     #[display("it lacks the label {_0}, which spec.placement.pick.spreadBy names")]
     Unlabelled(String),
+    #[display("the dependency {_0} is not placed there")]
+    LacksDependency(ObjectId),
+    #[display("it has no room for {_0}")]
+    NoRoom(ResourceId),
+    #[display("pods have stayed unschedulable there")]
+    PassedOver,
+    #[display("its capacity is not known: {_0}")]
+    CapacityUnknown(Unknown),
+}
+
+impl Exclusion {
+    pub fn is_about_capacity(&self) -> bool {
+        matches!(self, Self::NoRoom(_) | Self::PassedOver | Self::CapacityUnknown(_))
+    }
 }
 
 /// What the member itself has against the object, which `is_there` already or not.

@@ -19,11 +19,17 @@ use crate::{
 /// Better claims come first. They outrank spread and preference, so that nothing moves without need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Priority {
+    /// The status has been lost, and the copies are there.
+    Found,
     Picked,
     /// The cluster that it replaces may match again, or may only have seemed not to, to a watch that was behind.
     StandIn,
     HasCopies,
     New,
+    /// The object is there and cannot run as it should.
+    Unfit,
+    /// It has room for less than an even share of the replicas.
+    Tight,
     /// Picked, and down for longer than `failover.after`.
     Failed,
     /// Under failover, a newcomer that is not ready is no replacement.
@@ -40,12 +46,27 @@ pub struct Ranking {
     /// Its value of `spreadBy`, and how many picks that had when it was last considered.
     domain: Option<(String, usize)>,
     preference: i32,
+    room: Option<i64>,
+}
+
+/// What is known of a candidate besides its labels, its health and its entry in the status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    /// With the room for the object's pods, in percent of what they need.
+    Roomy(i64),
+    Tight(i64),
+    Unfit,
+    /// The status does not say so, but it has the object's copies.
+    HasCopies,
 }
 
 impl fmt::Display for Ranking {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if self.is_picked { "picked: " } else { "not picked, since others rank higher: " })?;
         f.write_str(match self.claim {
+            Priority::Found => "the object's copies were found there",
+            Priority::Unfit => "the object does not fit there, or a dependency has left",
+            Priority::Tight => "it has room for less than an even share",
             Priority::Picked => "it was picked before",
             Priority::StandIn => "it was picked in place of one that had stopped matching",
             Priority::HasCopies => "it still has copies",
@@ -56,6 +77,7 @@ impl fmt::Display for Ranking {
         if let Some((domain, picks)) = &self.domain {
             write!(f, ", {picks} picks ahead of it are in {domain}")?;
         }
+        self.room.iter().try_for_each(|room| write!(f, ", it has {room}% of the room that the object needs"))?;
         write!(f, ", and its preference is {}", self.preference)
     }
 }
@@ -83,7 +105,7 @@ impl Outages {
         since.checked_add(self.after).ok()
     }
 
-    fn has_failed(&self, member: &Member) -> bool {
+    pub fn has_failed(&self, member: &Member) -> bool {
         !self.is_widespread && self.deadline(member).is_some_and(|deadline| deadline <= self.now)
     }
 }
@@ -93,38 +115,46 @@ pub fn lot(object: &ObjectId, cluster: &ClusterName) -> Digest {
     Digest::of(&format!("{object} {cluster}").into())
 }
 
-pub fn pick(
+/// `stored` are the entries whose picks and copies count.
+pub fn pick<'a>(
     object: &ObjectId,
     rule: &Pick,
     candidates: &[&Member],
-    stored: &[ClusterStatus],
+    stored: impl IntoIterator<Item = &'a ClusterStatus>,
     outages: Option<&Outages>,
+    fits: &BTreeMap<ClusterName, Fit>,
 ) -> BTreeMap<ClusterName, Ranking> {
-    let stored: HashMap<_, _> = stored.iter().map(|entry| (&entry.name, entry)).collect();
+    let stored: HashMap<_, _> = stored.into_iter().map(|entry| (&entry.name, entry)).collect();
     let mut ranked: Vec<_> = candidates
         .iter()
         .map(|member| {
             let (name, labels) = (&member.facts.name, &member.facts.labels);
             let (was_picked, reached) = stored.get(name).map_or((false, false), |entry| (entry.picked, entry.reached));
+            let fit = fits.get(name).copied();
             let claim = match outages {
                 Some(outages) if was_picked && outages.has_failed(member) => Priority::Failed,
+                _ if fit == Some(Fit::HasCopies) => Priority::Found,
+                _ if fit == Some(Fit::Unfit) => Priority::Unfit,
                 _ if was_picked && stored.get(name).is_some_and(|entry| entry.stand_in) => Priority::StandIn,
                 _ if was_picked => Priority::Picked,
                 Some(_) if member.contact != Contact::Ready => Priority::NotReady,
+                _ if matches!(fit, Some(Fit::Tight(_))) => Priority::Tight,
                 _ if reached => Priority::HasCopies,
                 _ => Priority::New,
             };
             let preferred = rule.prefer.iter().filter(|preference| preference.selector.matches(labels));
             let preference = preferred.fold(0, |sum: i32, preference| sum.saturating_add(preference.weight));
             let domain = rule.spread_by.as_ref().and_then(|key| Some((labels.get(key)?.clone(), 0)));
-            (name, lot(object, name), Ranking { is_picked: false, is_stand_in: false, claim, domain, preference })
+            let room = if let Some(Fit::Roomy(room) | Fit::Tight(room)) = fit { Some(room) } else { None };
+            (name, lot(object, name), Ranking { is_picked: false, is_stand_in: false, claim, domain, preference, room })
         })
         .collect();
     let names = BTreeSet::from_iter(candidates.iter().map(|member| &member.facts.name));
     let has_lapsed_pick = stored.values().any(|entry| entry.picked && entry.reached && !names.contains(&entry.name));
     for _ in 0..usize::try_from(rule.count).unwrap_or(0) {
         let best = ranked.iter_mut().filter(|(.., ranking)| !ranking.is_picked).min_by_key(|(_, lot, ranking)| {
-            (ranking.claim, ranking.domain.as_ref().map(|(_, picks)| *picks), Reverse(ranking.preference), *lot)
+            let Ranking { claim, domain, preference, room, .. } = ranking;
+            (*claim, domain.as_ref().map(|(_, picks)| *picks), Reverse((*preference, *room)), *lot)
         });
         let Some((.., best)) = best else { break };
         (best.is_picked, best.is_stand_in) = (true, has_lapsed_pick && best.claim != Priority::Picked);
@@ -150,7 +180,7 @@ mod tests {
     fn picks(rule: Value, members: &[&Member], before: &str, outages: Option<&Outages>) -> String {
         let entry = |name| from_json(json!({"name": name, "state": "Available", "picked": true}));
         let stored: Vec<_> = before.chars().map(entry).collect();
-        let rankings = pick(&web(), &from_json(rule), members, &stored, outages);
+        let rankings = pick(&web(), &from_json(rule), members, &stored, outages, &BTreeMap::new());
         rankings.iter().filter(|(_, ranking)| ranking.is_picked).map(|(name, _)| name.as_str()).collect()
     }
 
@@ -173,8 +203,9 @@ mod tests {
         let entry = |name, stand_in| {
             from_json(json!({"name": name, "state": "Applied", "reached": true, "picked": true, "standIn": stand_in}))
         };
-        let rank =
-            |members: &[&Member], stored: &[_]| pick(&web(), &from_json(json!({"count": 2})), members, stored, None);
+        let rank = |members: &[&Member], stored: &[ClusterStatus]| {
+            pick(&web(), &from_json(json!({"count": 2})), members, stored, None, &BTreeMap::new())
+        };
         for [lapsed, kept, new] in [["a", "b", "c"], ["b", "c", "a"], ["c", "a", "b"]] {
             let matching = Vec::from_iter(fleet.iter().filter(|member| member.facts.name.as_str() != lapsed));
             let without = rank(&matching, &[entry(lapsed, false), entry(kept, false)]);

@@ -1,8 +1,8 @@
 //! `dependsOn`: on each cluster, a new revision waits until other objects are Available there.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Life, Plan};
+use super::{Life, PlacedDependencies, Plan};
 use crate::{
     api::ClusterState,
     collections::HashSet,
@@ -43,4 +43,18 @@ pub fn await_dependencies(plan: &mut Plan, object: &HubObject, find: impl Fn(&Ob
             plan.gates.entry(cluster.clone()).or_insert_with(gate);
         }
     }
+}
+
+/// Only `pick` asks where its dependencies are.
+pub fn placed_dependencies(
+    object: &HubObject,
+    find: impl Fn(&ObjectId) -> Option<Arc<HubObject>>,
+) -> PlacedDependencies {
+    let picks = object.spec.as_ref().is_ok_and(|spec| spec.placement.pick.is_some());
+    let placed = |id: ObjectId| {
+        let found = find(&id).filter(|found| !found.is_deleting())?;
+        let entries = found.status.clusters.iter().filter(|entry| entry.state != ClusterState::Removing);
+        Some((id, BTreeSet::from_iter(entries.map(|entry| entry.name.clone())))).filter(|(_, on)| !on.is_empty())
+    };
+    dependencies::of(object).filter(|_| picks).filter_map(placed).collect()
 }

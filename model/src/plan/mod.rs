@@ -2,12 +2,19 @@
 
 mod checks;
 mod departing;
+mod dividing;
 mod gates;
 mod inputs;
 mod labels;
+mod moving;
+mod picking;
 mod planner;
 mod renderings;
+mod room;
 mod schedule;
+#[cfg(test)]
+mod scheduling_tests;
+mod situation;
 mod staging;
 mod warnings;
 
@@ -19,19 +26,21 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-pub use gates::await_dependencies;
+pub use gates::{await_dependencies, placed_dependencies};
 pub use inputs::{ExternalInputs, NeededRendering, Needs, RenderingKey, Renderings};
 pub use labels::may_read_label;
-pub use planner::{Planner, Situation};
+pub use planner::Planner;
 pub use schedule::is_candidate;
+pub use situation::{FoundCopies, Life, PlacedDependencies, Situation};
 pub use staging::{Pin, Staging};
 pub use warnings::{Warning, WarningReason};
 
 use crate::{
     api::{
         Cause, ChartStatus, ClusterState, ClusterStatus, DeletionPolicy, EvictionState, FederatedStatus, Mode, Phase,
-        SourceStatus, Target,
+        SchedulingStatus, SourceStatus, Target,
     },
+    capacity::Demand,
     config,
     failure::{Failure, Reason},
     fleet::Facts,
@@ -41,7 +50,7 @@ use crate::{
     kinds,
     order::{Author, Disposal, Order, Policy, Releases},
     placement::{Exclusion, pick::Ranking},
-    render::Rendered,
+    render::{Rendered, Resource},
     rollout::WorkloadsToTest,
     tenancy::Account,
     value_source::ValueSources,
@@ -88,11 +97,21 @@ pub struct Plan {
     pub rankings: BTreeMap<ClusterName, Ranking>,
     /// Each cluster's replicas under `placement.divideReplicas`.
     pub replicas: BTreeMap<ClusterName, i64>,
+    /// The clusters that run more than their share, until the growth elsewhere is Available.
+    pub surplus: BTreeMap<ClusterName, Failure>,
+    /// For the status.
+    pub scheduling: Option<Box<SchedulingStatus>>,
+    /// What it asks of the members' capacity.
+    pub demand: Demand,
+    /// Whether it would come out differently with lists of nodes and pods that are on their way.
+    pub awaits_capacity: bool,
+    /// The copies to look for on each cluster, since the status does not say what was decided before.
+    pub sought: BTreeMap<ClusterName, Vec<Arc<Resource>>>,
     /// How the selected clusters fall short of the placement. They are served all the same.
     pub shortfall: Option<Failure>,
     /// Whether failover is standing still, because too many members are down.
     pub failover_paused: bool,
-    /// When failover may come out differently, with no other change.
+    /// When failover or capacity may come out differently, with no other change.
     pub expires: Option<Timestamp>,
     /// Clusters whose turn has not come: they wait for a dependency, or keep their copies until a replacement works.
     pub gates: BTreeMap<ClusterName, Failure>,
@@ -131,13 +150,6 @@ pub struct Plan {
     pub recorded: BTreeMap<ClusterName, String>,
     /// That of the object.
     pub namespace: Option<Arc<str>>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Life {
-    #[default]
-    Living,
-    Deleting,
 }
 
 impl Plan {
@@ -263,6 +275,10 @@ impl Plan {
     pub fn has_content_of(&self, status: &FederatedStatus) -> bool {
         (&self.revision, &self.spec_revision, &self.sources)
             == (&status.revision, &status.spec_revision, &status.sources)
+    }
+
+    fn expire_by(&mut self, time: Timestamp) {
+        self.expires = Some(self.expires.map_or(time, |earlier| earlier.min(time)));
     }
 
     pub fn is_picked(&self, cluster: &ClusterName) -> bool {

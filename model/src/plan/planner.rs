@@ -5,29 +5,31 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::{
-    Life, Plan,
+    Life, Plan, Situation,
     checks::{check_policy, check_size},
     departing,
+    dividing::Templates,
     inputs::{ExternalInputs, TemplateResolver},
+    moving::{Horizon, Replicas},
     renderings::{self, Renderings, Stop},
-    schedule,
+    room::Rooms,
+    schedule::Scheduler,
     staging::{Revisions, Staging},
     warnings::{self, Warning},
 };
 use crate::{
     api::{Apply, Deletion, DeletionPolicy, FederatedSpec, FederatedStatus, Mode, StatusBack},
     failure::{Failure, Reason},
-    fleet::{Facts, Fleet},
-    identity::{ClusterName, Digest, ObjectId, ResourceId},
+    fleet::{Facts, Member},
+    identity::{Digest, ObjectId, ResourceId},
     interned::unless_default,
     kinds,
     observation::{self, Observation},
     order::Policy,
-    placement::{self, Exclusion, divide},
+    placement::Exclusion,
     render::{Meter, Rendered, Resource, Template, staged_sources},
     rollout::Revision,
     select::Selected,
@@ -35,22 +37,8 @@ use crate::{
     value_source::FrozenSource,
 };
 
-/// All that a plan depends on, besides the spec and what it selects.
-#[derive(Clone, Copy)]
-pub struct Situation<'a> {
-    pub fleet: &'a Fleet,
-    pub life: Life,
-    pub stored: &'a FederatedStatus,
-    pub now: Timestamp,
-}
-
 static USUAL_POLICY: LazyLock<Arc<Policy>> = LazyLock::new(Arc::default);
 static USUAL_OBSERVATION: LazyLock<Arc<Observation>> = LazyLock::new(Arc::default);
-
-type Templates = BTreeMap<ClusterName, Result<Arc<Template>, Failure>>;
-
-/// The replicas of each divided workload on one cluster.
-type Shares = BTreeMap<ResourceId, i64>;
 
 /// It renders again only for inputs that it has not seen.
 #[derive(Debug)]
@@ -68,6 +56,9 @@ pub struct Planner {
     hub_cluster_id: Option<String>,
     renderings: Renderings,
     resolver: TemplateResolver,
+    /// The first rendering, if there is none without Helm or the hub.
+    sample: Option<Rendered>,
+    horizon: Horizon,
     has_planned: bool,
 }
 
@@ -99,11 +90,13 @@ impl Planner {
             spec,
             renderings: Renderings::default(),
             resolver: TemplateResolver::default(),
+            sample: None,
+            horizon: Horizon::Eventually,
             has_planned: false,
         }
     }
 
-    /// The same, but it follows `spec.rollout`. It must then be taught the revisions that are in use.
+    /// The same, but it follows `spec.rollout` and `addFirst`. It must then be taught the revisions that are in use.
     pub fn staged(
         id: &ObjectId,
         spec: Arc<FederatedSpec>,
@@ -111,6 +104,7 @@ impl Planner {
         sources: Vec<FrozenSource>,
     ) -> Self {
         let mut planner = Self::new(id, spec.clone(), selected);
+        planner.horizon = Horizon::NextStep;
         let is_staged = spec.rollout.is_some() && spec.apply.mode != Mode::ReportDiff && planner.template.is_ok();
         planner.revisions =
             selected.ok().filter(|_| is_staged).map(|selected| Revisions::new(&spec, selected, sources).into());
@@ -144,7 +138,7 @@ impl Planner {
     pub fn is_cheap(&self) -> bool {
         let FederatedSpec { select, overrides, rollout, health, placement, .. } = &*self.spec;
         (select.is_empty() && overrides.is_empty() && rollout.is_none() && health.is_empty())
-            && placement.divide_replicas.is_empty()
+            && (placement.divide_replicas.is_empty() && placement.by_capacity.is_none())
             && self.template.as_ref().is_ok_and(|template| template.bytes <= 2 << 10 && !template.has_external_inputs())
     }
 
@@ -207,6 +201,10 @@ impl Planner {
             Some(Err(Stop::Failed(failure))) => Err(failure),
             Some(Err(Stop::OutOfBudget)) => return None,
         };
+        if let Some(first) = plan.selected.values().flatten().next().filter(|_| self.lacks_sample()) {
+            self.sample = Some(first.clone());
+            return self.plan_within(situation, budget);
+        }
         let runs_delete_hooks = !self.spec.deletion.skip_hooks && self.spec.deletion.policy == DeletionPolicy::Delete;
         if runs_delete_hooks && situation.stored.clusters.iter().any(|entry| !entry.releases.is_empty()) {
             let (content, fleet) = ((&*self.spec, &self.template), (situation.fleet, situation.stored));
@@ -229,11 +227,23 @@ impl Planner {
         if plan.halt.is_some() && self.spec.rollout.is_some() {
             plan.staging = Staging::Paused;
         }
+        if plan.halt.is_some() {
+            plan.scheduling.clone_from(&situation.stored.scheduling);
+        }
+        if plan.halt.is_some() || self.spec.apply.mode == Mode::ReportDiff {
+            plan.demand.values_mut().for_each(Vec::clear);
+        }
         Some(plan)
     }
 
     fn place(&mut self, situation: Situation<'_>, plan: &mut Plan) -> Result<(), Stop> {
-        let members = schedule::choose(&self.id, &self.spec.placement, situation, plan)?;
+        let (id, spec) = (self.id.clone(), self.spec.clone());
+        let is_guess = self.lacks_sample() && spec.placement.by_capacity.is_some();
+        let is_ready_to_move = self.template.is_ok() && !spec.suspend && !is_guess;
+        let mut scheduler = Scheduler::new(&id, &spec.placement, situation, is_ready_to_move, plan)?;
+        let members = scheduler.pick(&mut |member| self.preview(member, situation.fleet.len()), plan)?;
+        // A pick that was made only to get a rendering is not recorded.
+        plan.rankings.retain(|name, _| !is_guess || situation.stored.cluster(name).is_some_and(|entry| entry.picked));
         let clusters: Vec<_> = members.iter().map(|member| &*member.facts).collect();
         let mut templates: Templates = match self.revisions.as_ref().zip(self.spec.rollout.as_ref()) {
             Some((revisions, rollout)) => revisions.stage(rollout, &clusters, situation.stored, plan)?,
@@ -257,10 +267,12 @@ impl Planner {
             warnings::repeated_entries(resources),
         ];
         plan.warnings = warnings.into_iter().flatten().collect();
-        self.divide(&clusters, &templates, plan)?;
-        if self.spec.placement.failover.is_some() {
-            schedule::await_replacements(situation.stored, plan);
-        }
+        let shares = scheduler.divide(&members, &templates, plan)?;
+        let replicas = scheduler.give(&shares, self.horizon, plan);
+        self.set_replicas(replicas, plan)?;
+        scheduler.await_replacements(plan);
+        scheduler.drop_met_claims(plan);
+        scheduler.finish(&members, plan);
 
         let template = self.template.as_ref().map_err(Clone::clone)?;
         self.observation.as_ref().map_err(Clone::clone)?;
@@ -281,6 +293,7 @@ impl Planner {
         let per_cluster = 120 + 230 * jobs + feedback + scheduling + assignment.unwrap_or(0);
         // A name that one cluster alone has is in the status twice.
         let once = template.bytes + template.inventory_bytes + 2 * json!(listed_by_cluster).to_string().len();
+        let once = once + plan.scheduling.as_ref().map_or(0, |record| json!(record).to_string().len());
         let once = once + plan.needs.sources.iter().map(|id| id.name.len() + 150).sum::<usize>();
         Ok(check_size(once, per_cluster, plan.selected.keys())?)
     }
@@ -331,50 +344,44 @@ impl Planner {
         }
     }
 
-    fn divide(&mut self, members: &[&Facts], templates: &Templates, plan: &mut Plan) -> Result<(), Stop> {
-        let rules = &self.spec.placement.divide_replicas;
-        if rules.is_empty() {
-            return Ok(());
+    /// What `member` would get, without waiting for a rollout or for Helm. Another cluster's charts stand in for its own.
+    fn preview(&mut self, member: &Member, clusters: usize) -> Result<Rendered, Stop> {
+        let Ok(template) = &self.template else { return Ok(Rendered::default()) };
+        if template.has_external_inputs() {
+            return Ok(self.sample.clone().unwrap_or_default());
         }
-        // Each revision's total is divided over all the clusters, and a cluster takes its share of its own.
-        let revisions: BTreeMap<_, _> = templates
-            .values()
-            .flatten()
-            .map(|template| ((&template.revision, template.completion), template))
-            .collect();
-        let workloads = revisions.iter().flat_map(|(revision, template)| {
-            template.resources().filter_map(move |resource| Some((revision, &resource.id, divide::total(resource)?)))
-        });
-        placement::check_shares(rules)?;
-        let mut shares = BTreeMap::<_, Shares>::new();
-        for (revision, id, total) in workloads {
-            let has_it = |name: &ClusterName| {
-                templates
-                    .get(name)
-                    .is_some_and(|its| its.as_ref().is_ok_and(|its| (&its.revision, its.completion) == *revision))
-            };
-            if !(0..=divide::MAX_REPLICAS).contains(&total) {
-                let problem = format!("only 0 to {} replicas can be divided", divide::MAX_REPLICAS);
-                return Err(Failure::invalid(id, problem).into());
-            }
-            // One that does not render keeps its share, since it keeps its copies.
-            let omits = |member: &Facts| {
-                has_it(&member.name)
-                    && plan
-                        .selected
-                        .get(&member.name)
-                        .is_some_and(|all| all.as_ref().is_ok_and(|all| all.iter().all(|one| one.id != *id)))
-            };
-            let clusters: Vec<_> = members.iter().copied().filter(|member| !omits(member)).collect();
-            let division = divide::divide(&self.id, rules, &clusters, total);
-            for (cluster, share) in division.shares.into_iter().filter(|(cluster, _)| has_it(cluster)) {
-                *plan.replicas.entry(cluster.clone()).or_default() += share;
-                shares.entry(cluster).or_default().insert(id.clone(), share);
-            }
-            let misfit = division.misfit.map(|misfit| format!("spec.placement.divideReplicas: {id}: {misfit}"));
-            plan.shortfall =
-                plan.shortfall.take().or(misfit.map(|misfit| Failure::new(Reason::ReplicasDoNotFit, misfit)));
+        let Some(inputs) = template.inputs(&member.facts) else { return Ok(template.base()) };
+        match self.renderings.get(inputs, clusters, |meter| template.render(&member.facts, meter)) {
+            Ok(Ok(rendered)) => Ok(rendered),
+            Ok(Err(_)) | Err(Stop::Failed(_)) => Ok(template.base()),
+            Err(Stop::OutOfBudget) => Err(Stop::OutOfBudget),
         }
+    }
+
+    /// Whether scheduling needs to see the resources, and they are known only once some cluster has been rendered.
+    fn lacks_sample(&self) -> bool {
+        let placement = &self.spec.placement;
+        (placement.pick.is_some() || placement.remembers_shares())
+            && self.sample.is_none()
+            && self.template.as_ref().is_ok_and(|template| template.has_external_inputs())
+    }
+
+    /// The arithmetic of what fits on `member`, for each of the workloads that `plan` has or would have there.
+    pub fn explain_room(&mut self, member: &Member, situation: Situation<'_>, plan: &Plan) -> Vec<String> {
+        self.renderings.begin(Self::LONG_BUDGET);
+        let own = plan.selected.get(&member.facts.name).and_then(|rendered| rendered.clone().ok());
+        let resources = own.or_else(|| self.preview(member, 1).ok()).unwrap_or_default();
+        let rooms = Rooms::new(&self.id, self.spec.placement.by_capacity.as_ref(), situation);
+        let Ok(Some(mut rooms)) = rooms else { return Vec::new() };
+        let explain = |resource: &Arc<Resource>| {
+            let workload = rooms.workload(resource, member)?;
+            let estimate = rooms.estimate(member, &workload, &[]).map(|estimate| estimate.to_string());
+            Some(format!("{}: {}", resource.id, estimate.unwrap_or_else(|why| format!("not known, since {why}"))))
+        };
+        resources.iter().filter_map(explain).collect()
+    }
+
+    fn set_replicas(&mut self, shares: Replicas, plan: &mut Plan) -> Result<(), Stop> {
         for (cluster, shares) in shares {
             let Some(Ok(whole)) = plan.selected.get(&cluster) else { continue };
             let parts = whole.iter().map(|one| (one.digest.to_string(), shares.get(&one.id)));

@@ -89,7 +89,7 @@ mod tests {
     use super::*;
     use crate::{
         fleet::{Contact, Facts, Member},
-        plan::{Life, Planner, Situation},
+        plan::{Planner, Situation},
         testing::{from_json, web},
     };
 
@@ -133,8 +133,8 @@ mod tests {
                 {"clusters": ["d"], "merge": {"data": {"more": "1"}}},
             ],
         });
-        let situation =
-            Situation { fleet: &fleet, life: Life::Living, stored: &Default::default(), now: Default::default() };
+        let stored = Default::default();
+        let situation = Situation::new(&fleet, &stored, Default::default());
         let mut planner = Planner::new(&web(), from_json(spec), Ok(&Default::default()));
         assert!(planner.plan_within(situation, 0).is_none());
         let plan = planner.plan(situation);

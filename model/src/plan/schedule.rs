@@ -1,25 +1,130 @@
-//! Narrows the clusters that a placement matches down to those that get the object.
+//! What one plan's scheduling starts from, and the clusters that may get the object.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
 
-use super::{Life, Plan, Situation};
+use super::{Plan, Situation, room::Rooms};
 use crate::{
-    api::{ClusterState, ClusterStatus, FederatedStatus, Placement},
+    api::{FederatedStatus, Placement, SchedulingStatus},
     failure::{Failure, Reason, name_some},
-    fleet::{Contact, Facts, Member},
-    identity::ObjectId,
+    fleet::{Contact, Facts, Fleet, Member},
+    identity::{ClusterName, Digest, ObjectId},
     intent::Intent,
-    placement::{self, Exclusion, pick},
+    placement::{self, Exclusion, pick::Outages},
     tenancy::Role,
 };
 
+/// Its steps are `pick`, `divide`, `give` and `await_replacements`, in that order.
+pub struct Scheduler<'a> {
+    pub(super) object: &'a ObjectId,
+    pub(super) placement: &'a Placement,
+    pub(super) situation: Situation<'a>,
+    pub(super) candidates: Vec<&'a Member>,
+    pub(super) outages: Option<Outages>,
+    pub(super) rooms: Option<Rooms<'a>>,
+    /// What the status is to have on record.
+    pub(super) record: SchedulingStatus,
+    /// Whether the picks are made afresh.
+    pub(super) is_rebalancing: bool,
+    /// Whether some replicas, or the whole object, lack a cluster.
+    pub(super) is_short: bool,
+}
+
+impl<'a> Scheduler<'a> {
+    /// A rebalance happens only once, so it waits unless the object `is_ready_to_move`.
+    pub fn new(
+        object: &'a ObjectId,
+        placement: &'a Placement,
+        situation: Situation<'a>,
+        is_ready_to_move: bool,
+        plan: &mut Plan,
+    ) -> Result<Self, Failure> {
+        let Situation { fleet, stored, now, .. } = situation;
+        let candidates = candidates(object, placement, (fleet, stored), plan)?;
+        let after = placement.failover.as_ref().map(|failover| humantime::parse_duration(&failover.after)).transpose();
+        let after = after.map_err(|_| Failure::invalid("spec.placement.failover.after", "write it like 5m"))?;
+        let rooms = Rooms::new(object, placement.by_capacity.as_ref(), situation)?;
+        let asked = candidates.iter().filter(|_| rooms.is_some());
+        plan.demand = asked.map(|member| (member.facts.name.clone(), Vec::new())).collect();
+
+        let mut record = stored.scheduling.as_deref().cloned().unwrap_or_default();
+        let is_placed = stored.clusters.iter().any(|entry| entry.reached);
+        let may_rebalance = is_ready_to_move && candidates.iter().all(|member| member.contact != Contact::NotProbed);
+        let is_asked_to = placement.rebalance.is_some() && placement.rebalance != record.rebalance;
+        if is_asked_to && (may_rebalance || !is_placed) {
+            record.rebalance.clone_from(&placement.rebalance);
+        }
+        if placement.by_capacity.is_some() || placement.remembers_shares() {
+            let Placement { all, clusters, selector, tolerations, pick, divide_replicas, .. } = placement;
+            let basis =
+                Digest::of(&json!([all, clusters, selector, tolerations, pick, divide_replicas, record.rebalance]));
+            if std::mem::replace(&mut record.basis, basis.short()) != record.basis {
+                record.failed_over.retain(|name| fleet.get(name).is_some_and(|it| it.contact != Contact::Ready));
+                record.passed_over.clear();
+            }
+        } else {
+            record = SchedulingStatus { rebalance: record.rebalance, ..SchedulingStatus::default() };
+        }
+        let is_candidate = |name: &ClusterName| candidates.iter().any(|member| member.facts.name == *name);
+        record.failed_over.retain(|name| placement.failover.is_some() && is_candidate(name));
+        record.passed_over.retain(is_candidate);
+        Ok(Self {
+            object,
+            placement,
+            situation,
+            candidates,
+            outages: after.map(|after| Outages::new(after, fleet, now)),
+            rooms,
+            record,
+            is_rebalancing: is_asked_to && may_rebalance && is_placed,
+            is_short: false,
+        })
+    }
+
+    pub(super) fn has_failed(&self, member: &Member) -> bool {
+        self.outages.as_ref().is_some_and(|outages| outages.has_failed(member))
+    }
+
+    /// Says so in `plan` if there are fewer than `wanted` candidates.
+    pub(super) fn note_shortfall(&mut self, (candidates, wanted): (usize, usize), plan: &mut Plan) {
+        let members = self.situation.fleet.len();
+        let tally = || tally(plan, members, members - plan.excluded.len() - candidates);
+        let (reason, message) = match candidates {
+            0 => (Reason::NoClusterSelected, format!("spec.placement selects no MemberCluster{}", tally())),
+            _ if candidates >= wanted => return,
+            _ => {
+                let message = format!("spec.placement.pick wants {wanted} clusters, and has {candidates}{}", tally());
+                (Reason::NotEnoughClusters, message)
+            }
+        };
+        let lacks_room = plan.excluded.values().any(Exclusion::is_about_capacity);
+        plan.shortfall = Some(Failure::new(if lacks_room { Reason::InsufficientCapacity } else { reason }, message));
+        self.is_short = self.placement.clusters.as_ref().is_none_or(|named| !named.is_empty());
+    }
+
+    /// `members` are those that get the object.
+    pub fn finish(mut self, members: &[&Member], plan: &mut Plan) {
+        if let Some(outages) = &self.outages {
+            let (deadlines, now) =
+                (|| members.iter().filter_map(|member| outages.deadline(member)), self.situation.now);
+            deadlines().filter(|deadline| *deadline > now).for_each(|deadline| plan.expire_by(deadline));
+            plan.failover_paused = outages.is_widespread && deadlines().any(|deadline| deadline <= now);
+        }
+        self.rooms.into_iter().for_each(|rooms| rooms.finish(plan));
+        for names in [&mut self.record.failed_over, &mut self.record.passed_over] {
+            names.sort();
+            names.dedup();
+        }
+        plan.scheduling = (self.record != SchedulingStatus::default()).then(|| self.record.into());
+    }
+}
+
 /// Records in `plan` why each of the others is left out.
-pub fn choose<'a>(
+fn candidates<'a>(
     object: &ObjectId,
     placement: &Placement,
-    Situation { fleet, stored, now, .. }: Situation<'a>,
+    (fleet, stored): (&'a Fleet, &FederatedStatus),
     plan: &mut Plan,
 ) -> Result<Vec<&'a Member>, Failure> {
     let (selection, reached) = (placement::select(placement, fleet)?, Intent::of(stored).clusters);
@@ -40,36 +145,14 @@ pub fn choose<'a>(
         }
     }
     plan.unknown = selection.unknown;
-
-    let tally = tally(plan, fleet.len(), fleet.len() - selection.selected.len());
-    let wanted = placement.pick.as_ref().map_or(0, |pick| usize::try_from(pick.count).unwrap_or(0));
-    if candidates.is_empty() {
-        plan.shortfall =
-            Some(Failure::new(Reason::NoClusterSelected, format!("spec.placement selects no MemberCluster{tally}")));
-    } else if candidates.len() < wanted {
-        let message = format!("spec.placement.pick wants {wanted} clusters, and has {}{tally}", candidates.len());
-        plan.shortfall = Some(Failure::new(Reason::NotEnoughClusters, message));
-    }
-    let Some(rule) = &placement.pick else { return Ok(candidates) };
-    let after = placement.failover.as_ref().map(|failover| humantime::parse_duration(&failover.after)).transpose();
-    let after = after.map_err(|_| Failure::invalid("spec.placement.failover.after", "write it like 5m"))?;
-    let outages = after.map(|after| pick::Outages::new(after, fleet, now));
-    plan.rankings = pick::pick(object, rule, &candidates, &stored.clusters, outages.as_ref());
-    candidates.retain(|member| plan.is_picked(&member.facts.name));
-    if let Some(outages) = outages {
-        let deadlines = || candidates.iter().filter_map(|member| outages.deadline(member));
-        plan.expires = deadlines().filter(|deadline| *deadline > now).min();
-        plan.failover_paused = outages.is_widespread && deadlines().any(|deadline| deadline <= now);
-    }
     Ok(candidates)
 }
 
-/// Whether the placement would choose `cluster` if it were the only member.
+/// Whether the placement could choose `cluster`.
 pub fn is_candidate(object: &ObjectId, placement: &Placement, stored: &FederatedStatus, cluster: &Arc<Facts>) -> bool {
     let fleet = [(cluster.name.clone(), Member { facts: cluster.clone(), contact: Contact::Ready })].into();
-    let situation = Situation { fleet: &fleet, life: Life::Living, stored, now: Timestamp::UNIX_EPOCH };
     cluster.role(object.namespace.as_deref()) != Role::Refused
-        && choose(object, placement, situation, &mut Plan::default()).is_ok_and(|chosen| !chosen.is_empty())
+        && candidates(object, placement, (&fleet, stored), &mut Plan::default()).is_ok_and(|found| !found.is_empty())
 }
 
 /// How many members each rule leaves out.
@@ -79,24 +162,4 @@ fn tally(plan: &Plan, members: usize, unmatched: usize) -> String {
     counts.extend((unmatched > 0).then(|| ("the placement does not match it".into(), unmatched)));
     let counts = name_some(counts.iter().map(|(why, count)| format!("{count} because {why}")), 6);
     if counts.is_empty() { counts } else { format!(": of {members} members, it leaves out {counts}") }
-}
-
-/// Under failover, a cluster that is no longer picked keeps its copies until all the picked ones work.
-pub fn await_replacements(stored: &FederatedStatus, plan: &mut Plan) {
-    let works = |entry: &&ClusterStatus| {
-        (entry.state, entry.revision.as_deref(), entry.replicas.as_ref())
-            == (ClusterState::Available, plan.revision_of(&entry.name), plan.replicas.get(&entry.name))
-    };
-    let working: Vec<_> = stored.clusters.iter().filter(works).map(|entry| &entry.name).collect();
-    let awaited = name_some(plan.selected.keys().filter(|name| !working.contains(name)), 3);
-    let is_replaced = |entry: &&ClusterStatus| {
-        entry.reached && entry.state != ClusterState::Removing && !plan.selected.contains_key(&entry.name)
-    };
-    let gate = Failure::new(
-        Reason::WaitingForReplacement,
-        format!("its copies stay until the object is Available on {awaited}"),
-    );
-    let gates: Vec<_> =
-        stored.clusters.iter().filter(is_replaced).map(|entry| (entry.name.clone(), gate.clone())).collect();
-    plan.gates.extend(gates.into_iter().filter(|_| !awaited.is_empty()));
 }

@@ -213,7 +213,7 @@ fn carry(
         return None;
     }
     let failures = match (&entry.reason, entry.state) {
-        (None, ClusterState::Available) => Vec::new(),
+        (_, ClusterState::Available) => Vec::new(),
         (None, _) => return None,
         (Some(reason), _) => {
             let group =

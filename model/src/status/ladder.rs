@@ -32,6 +32,10 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[ClusterAssessment], next: &F
     let rollout = staged.and_then(|rollout| plan.pin.as_ref().and_then(Pin::blocker).or_else(|| rollout.blocker()));
     // With nothing selected, "applied everywhere" would be true and say nothing.
     let lacking = || unscheduled.clone().filter(|_| total == 0).or_else(|| passed_over(&staged?.target, standings));
+    let surplus = || {
+        let (cluster, surplus) = plan.surplus.first_key_value()?;
+        Some(Failure::new(surplus.reason, format!("{cluster}: {surplus}")))
+    };
     let paused = if plan.failover_paused { "; failover waits, since too many members are down" } else { "" };
     let mut rungs = [
         rung(
@@ -50,7 +54,7 @@ pub fn conditions(inputs: &Inputs<'_>, standings: &[ClusterAssessment], next: &F
             Finding::met("Applied", of_all("applied to")),
         ),
         rung(
-            rollout.clone().or_else(|| worst(standings, |_| true)).or_else(lacking),
+            rollout.clone().or_else(|| worst(standings, |_| true)).or_else(lacking).or_else(surplus),
             Finding::met("Available", of_all("available on")),
         ),
     ];

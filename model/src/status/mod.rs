@@ -17,7 +17,7 @@ use k8s_openapi::jiff::Timestamp;
 use cluster::ClusterAssessment;
 pub use events::{Event, EventType};
 pub use headline::halted;
-pub use member::{Learned, MemberVerdict, ProfileReason, Publication, check_identity};
+pub use member::{CapacityPace, Learned, MemberVerdict, ProfileReason, Publication, check_identity};
 
 use crate::{
     api::{ClusterState, ClusterStatus, FailureGroup, FederatedStatus, Summary},
@@ -130,6 +130,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let (rollout, wake_at) = staged::advance(inputs, &standings);
     let mut status = FederatedStatus {
         rollout: rollout.map(Box::new),
+        scheduling: plan.scheduling.clone(),
         observed_generation: inputs.generation,
         revision: plan.revision.clone(),
         spec_revision: plan.spec_revision.clone(),
@@ -148,6 +149,11 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         sources: plan.sources.clone(),
         charts: plan.charts.clone().unwrap_or_else(|| stored.charts.clone()),
     };
+    for entry in status.clusters.iter_mut().filter(|entry| entry.state == ClusterState::Available) {
+        let surplus = plan.surplus.get(&entry.name);
+        entry.reason = surplus.map(|surplus| surplus.reason.to_string().into());
+        entry.message = surplus.map(|surplus| surplus.to_string().into());
+    }
     let next = Intent::of(&status);
     status.evictions = brake::settle(evictions, |name| plan.eviction(name, &next, settings));
     status.conditions = ladder::conditions(inputs, &standings, &status);
@@ -158,7 +164,8 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     if standings.iter().any(|standing| standing.carried)
         && (&status.clusters, &status.inventory, &status.evictions)
             == (&stored.clusters, &stored.inventory, &stored.evictions)
-        && (&status.rollout, &status.charts) == (&stored.rollout, &stored.charts)
+        && (&status.rollout, &status.charts, &status.scheduling)
+            == (&stored.rollout, &stored.charts, &stored.scheduling)
         && ladder::same_verdicts(&status.conditions, &stored.conditions)
     {
         status = (*stored).clone();
@@ -179,6 +186,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         None => !entry.jobs.is_empty() || !entry.releases.is_empty(),
     };
     let is_urgent = status.evictions != stored.evictions
+        || status.scheduling != stored.scheduling
         || status.clusters.iter().any(has_new_run)
         || staged::is_decision(stored.rollout.as_deref(), status.rollout.as_deref());
     Assessment { status, events, is_news, is_urgent, wake_at }

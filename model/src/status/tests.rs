@@ -49,7 +49,7 @@ impl Scene {
 
     fn plan(&self) -> Plan {
         let situation =
-            Situation { fleet: &self.fleet, life: self.life, stored: &self.stored, now: Timestamp::UNIX_EPOCH };
+            Situation { life: self.life, ..Situation::new(&self.fleet, &self.stored, Timestamp::UNIX_EPOCH) };
         Planner::new(&web(), from_json(self.spec.clone()), Ok(&Default::default())).plan(situation)
     }
 

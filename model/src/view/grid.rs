@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Page;
 use crate::{
-    api::{ClusterState, ClusterStatus, DifferenceGroup, FailureGroup, Phase, StageStatus, Summary},
+    api::{ClusterState, ClusterStatus, DifferenceGroup, FailureGroup, MemberCapacity, Phase, StageStatus, Summary},
     collections::HashMap,
     conditions::Readiness,
     copy::diagnosis::split_command,
@@ -45,6 +45,8 @@ pub struct Row {
     pub stages: Vec<StageStatus>,
     /// One for each column; `None` where the object is not placed.
     pub cells: Vec<Option<ClusterState>>,
+    /// One for each column, if the object divides replicas.
+    pub replicas: Vec<Option<i64>>,
     /// The columns where a difference is reported.
     pub differs: Vec<usize>,
 }
@@ -54,6 +56,7 @@ pub struct Column {
     pub name: String,
     pub ready: Readiness,
     pub version: Option<String>,
+    pub capacity: Option<Box<MemberCapacity>>,
 }
 
 fn differences(object: &HubObject) -> impl Iterator<Item = &DifferenceGroup> {
@@ -84,12 +87,19 @@ pub fn grid<'a>(
         name: member.metadata.name.clone(),
         ready: member.readiness(),
         version: member.status.kubernetes_version.clone(),
+        capacity: member.status.capacity.clone(),
     });
     let places: HashMap<_, _> = columns.items.iter().map(|column| column.name.as_str()).zip(0..).collect();
     let rows = objects.map(|object| {
         let mut cells = vec![None; places.len()];
+        let mut replicas = Vec::new();
         for entry in &object.status.clusters {
-            places.get(entry.name.as_str()).inspect(|&&place| cells[place] = Some(entry.state));
+            let Some(&place) = places.get(entry.name.as_str()) else { continue };
+            cells[place] = Some(entry.state);
+            if entry.replicas.is_some() {
+                replicas.resize(places.len(), None);
+                replicas[place] = entry.replicas;
+            }
         }
         let differing = differences(object).flat_map(|group| &group.clusters);
         Row {
@@ -105,6 +115,7 @@ pub fn grid<'a>(
                 .flat_map(|rollout| rollout.stages.clone())
                 .collect(),
             cells,
+            replicas,
             differs: differing.filter_map(|name| places.get(name.as_str()).copied()).collect(),
         }
     });

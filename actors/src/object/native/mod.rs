@@ -3,6 +3,7 @@
 mod charts;
 mod hub_reads;
 mod revisions;
+mod scheduling;
 mod selection;
 mod status_back;
 mod values;
@@ -11,8 +12,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use fleetsync_model::{
     api::{FederatedSpec, StatusBack},
+    capacity::Capacities,
     object::{Content, Leftovers, Planned},
-    plan::{ExternalInputs, Life, Plan, Planner, Situation, await_dependencies},
+    plan::{ExternalInputs, Life, Plan, Planner, Situation, await_dependencies, placed_dependencies},
     render::staged_sources,
     rollout::Revision,
     tenancy,
@@ -21,6 +23,7 @@ use fleetsync_model::{
 pub use charts::ChartServices;
 use charts::Charts;
 use revisions::Revisions;
+use scheduling::{CapacityUse, CopyFinder};
 use selection::SelectionFollower;
 use status_back::StatusBackWriter;
 use values::{Frozen, Values};
@@ -44,6 +47,9 @@ pub struct NativePlanning {
     charts: Charts,
     revisions: Revisions,
     status_back: StatusBackWriter,
+    /// Only under `byCapacity`.
+    capacity: Option<CapacityUse>,
+    copies: CopyFinder,
 }
 
 impl NativePlanning {
@@ -63,6 +69,8 @@ impl NativePlanning {
             charts,
             revisions,
             status_back,
+            capacity: None,
+            copies: CopyFinder::default(),
         }
     }
 
@@ -72,16 +80,33 @@ impl NativePlanning {
         Some((id.clone(), revision.clone()))
     }
 
-    /// Renders on a worker thread. The planner keeps the results, so the next try needs little.
-    fn render_elsewhere(&mut self, mut planner: Box<Planner>, state: &State, host: &mut Host<'_>) {
-        let (workers, id) = (self.workers.clone(), state.object.id.clone());
-        let (object, fleet) = (state.object.clone(), state.fleet.clone());
+    /// `None` if it takes long. Then a worker thread renders, and the planner keeps the results for the next try.
+    fn plan_here(&mut self, mut planner: Box<Planner>, life: Life, state: &State, host: &mut Host<'_>) -> Option<Plan> {
+        let (object, fleet, found) = (state.object.clone(), state.fleet.clone(), self.copies.found.clone());
+        let asks = life == Life::Living && self.spec.as_ref().is_some_and(|spec| spec.placement.by_capacity.is_some());
+        self.capacity = asks.then(|| self.capacity.take().unwrap_or_else(|| CapacityUse::new(state, host)));
+        let dependencies = placed_dependencies(&object, |id| host.services.store.lock().get(id).cloned());
+        let plan_within = move |planner: &mut Planner, capacities: Option<&Capacities>, budget| {
+            let situation = Situation::new(&fleet.members, &object.status, clock::wall());
+            let (dependencies, found) = (&dependencies[..], found.as_deref());
+            planner.plan_within(Situation { life, capacities, dependencies, found, ..situation }, budget)
+        };
+
+        let mut locked = self.capacity.as_ref().map(|capacity| capacity.all.lock());
+        if let Some(mut plan) = plan_within(&mut planner, locked.as_deref(), Planner::SHORT_BUDGET) {
+            if let Some((capacity, locked)) = self.capacity.as_ref().zip(locked.as_mut()) {
+                capacity.record(locked, &mut plan, state, host);
+            }
+            self.planner = Some(planner);
+            return Some(plan);
+        }
+        let (capacities, workers, id) = (locked.map(|it| it.clone()), self.workers.clone(), state.object.id.clone());
         let render = move || {
-            let (fleet, stored, now) = (&fleet.members, &object.status, clock::wall());
-            planner.plan_within(Situation { fleet, life: Life::Living, stored, now }, Planner::LONG_BUDGET);
+            plan_within(&mut planner, capacities.as_ref(), Planner::LONG_BUDGET);
             planner
         };
         self.rendering = host.start(async move { workers.run(&id, render).await });
+        None
     }
 
     /// Adds what the plan needs to know of other objects, and tells them what this one lists.
@@ -130,6 +155,7 @@ impl Planning for NativePlanning {
             self.planner = Some(planner);
             host.address.send(ObjectMessage::Step);
         }
+        self.copies.take_outcome();
         if self.revisions.take_outcome(host) {
             state.plan = None;
         }
@@ -178,14 +204,10 @@ impl Planning for NativePlanning {
         self.revisions.retention.known.iter().for_each(|(id, revision)| planner.learn(id, revision.as_ref()));
         planner
             .set_inputs(ExternalInputs { sources: self.values.known.clone(), renderings: self.charts.queue.known() });
-        let situation = Situation { fleet: &state.fleet.members, life, stored: &object.status, now: clock::wall() };
-        let Some(mut plan) = planner.plan_within(situation, Planner::SHORT_BUDGET) else {
-            self.render_elsewhere(planner, state, host);
-            return Planned::Soon(self.content);
-        };
-        self.planner = Some(planner);
+        let Some(mut plan) = self.plan_here(planner, life, state, host) else { return Planned::Soon(self.content) };
         self.values.follow(&(&plan.needs.sources | &staged), &self.hub_resources, object, host);
-        if self.values.is_reading() {
+        let members = (&*self.chart_services.members, &self.hub_resources.hub_id);
+        if self.copies.is_awaited(&mut plan, members, state, host) || plan.awaits_capacity || self.values.is_reading() {
             return Planned::Soon(self.content);
         }
         plan.found = self.selection.found().collect();
