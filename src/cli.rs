@@ -55,6 +55,17 @@ enum Command {
     /// Take every object off a member that does not tolerate it, after showing which
     #[command(after_help = "Examples:\n  fleetsync drain eu-1 --dry-run\n  fleetsync drain eu-1 --undo")]
     Drain(member::placing::Drain),
+    /// Keep new objects off a member, and leave those that it has
+    #[command(after_help = "Example:\n  fleetsync cordon eu-1")]
+    Cordon(member::placing::Common),
+    /// Undo `cordon`, after showing what the member gains
+    #[command(after_help = "Example:\n  fleetsync uncordon eu-1 --dry-run")]
+    Uncordon(member::placing::Common),
+    /// Pick clusters and divide replicas afresh, after showing what moves
+    #[command(
+        after_help = "Examples:\n  fleetsync rebalance web -n shop --dry-run\n  fleetsync rebalance -A -l team=shop --at-once 2\n  fleetsync rebalance -A --all"
+    )]
+    Rebalance(commands::rebalance::Options),
     /// Show the members and the federated objects, or one object in full
     #[command(
         after_help = "Examples:\n  fleetsync status -A -l team=shop -o wide\n  fleetsync status web -n shop\n  fleetsync status cfo/base"
@@ -193,6 +204,9 @@ pub fn main() -> ExitCode {
         Command::Leave(options) => block_on(member::leave::run(&options)),
         Command::Label(options) => block_on(member::placing::label(&options)),
         Command::Drain(options) => block_on(member::placing::drain(&options)),
+        Command::Cordon(options) => block_on(member::placing::cordon(&options)),
+        Command::Uncordon(options) => block_on(member::placing::uncordon(&options)),
+        Command::Rebalance(options) => block_on(commands::rebalance::run(&options)),
         Command::Federate(options) => block_on(commands::federate::run(&options)),
         Command::History(options) => block_on(commands::history::history(&options)),
         Command::Rollback(options) => block_on(commands::history::rollback(&options)),

@@ -58,19 +58,23 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     styled_table(header, &[], Width::Wide, rows.into_iter().map(|row| (Style::new(), row)))
 }
 
-/// The columns that `wide_only` names are left out at the normal width.
+/// The columns that `wide_only` names are left out at the normal width, and those of `OPTIONAL` while they are empty.
 pub fn styled_table<const N: usize>(
     header: [&str; N],
     wide_only: &[&str],
     width: Width,
     rows: impl IntoIterator<Item = (Style, [String; N])>,
 ) -> String {
+    const OPTIONAL: [&str; 4] = ["NODES", "CPU", "MEMORY", "REPLICAS"];
+    let (styles, rows): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+    let is_shown: [bool; N] = std::array::from_fn(|column| {
+        (width == Width::Wide || !wide_only.contains(&header[column]))
+            && (!OPTIONAL.contains(&header[column]) || rows.iter().any(|row| !row[column].is_empty()))
+    });
     let shown = |cells: [String; N]| {
-        let cells =
-            cells.into_iter().zip(header).filter(|(_, title)| width == Width::Wide || !wide_only.contains(title));
+        let cells = cells.into_iter().zip(is_shown).filter(|(_, is_shown)| *is_shown);
         cells.map(|(cell, _)| one_line(&cell, 1024)).collect::<Vec<_>>()
     };
-    let (styles, rows): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(shown(header.map(Into::into)));
     table.add_rows(rows.into_iter().map(shown));

@@ -14,7 +14,7 @@ use fleetsync_model::{
     hub::{HubObject, MemberRecord},
     identity::ClusterName,
     intent::Intent,
-    plan::{Life, Situation},
+    plan::Situation,
     render::could_take_values,
     rollout::Revision,
     select::{StandIns, could_select_after_edit},
@@ -27,9 +27,10 @@ use super::{
     forecast::{Forecast, Proposal, listings, planner},
     gateway,
     hub::{Hub, Scope, objects_of},
-    inputs::{InputLoader, MEMBERS_AT_ONCE},
+    inputs::InputLoader,
     inspect::Inspector,
     operator::Identity,
+    survey::{MEMBERS_AT_ONCE, Survey},
 };
 use crate::{
     files::{Documents, Inputs},
@@ -106,12 +107,13 @@ pub async fn compare(
     inspector.stand_in(files.others);
     let (listings, fleet) = (listings(&present, &proposed), hub.fleet(&members, &inspector.config).await?);
 
-    let loader = InputLoader { inspector: Some(&inspector), files: &inspector.stand_ins, members: &members };
+    let survey = Survey::new(&inspector, &members, &present);
+    let loader = InputLoader::of_hub(&inspector, &survey, &members);
     for object in &proposed {
         let Ok(spec) = &object.spec else { continue };
         let stored = present.iter().find(|old| old.id == object.id).map(|old| old.status.clone()).unwrap_or_default();
-        let situation = Situation { fleet: &fleet, life: Life::Living, stored: &stored, now: Timestamp::now() };
-        let mut plan = loader.plan(object, planner(&inspector, object, &stored).await?, situation).await?;
+        let situation = Situation::new(&fleet, &stored, Timestamp::now());
+        let mut plan = loader.plan(object, &mut planner(&inspector, object, &stored).await?, situation).await?;
         // A diff shows where things end up.
         plan.gates.clear();
         if let Some(failure) = plan.defect() {

@@ -165,7 +165,7 @@ impl Hub {
         let everywhere = self.visible.is_empty().then_some(None);
         let mut objects = Vec::new();
         for namespace in self.visible.iter().map(|visible| Some(&**visible)).chain(everywhere) {
-            objects.extend(self.objects(&ObjectKind::ALL, namespace, None).await?);
+            objects.extend(self.objects_labelled(&ObjectKind::ALL, (namespace, None), None).await?);
         }
         Ok(objects)
     }
@@ -225,10 +225,19 @@ impl Hub {
         namespace: Option<&str>,
         name: Option<&str>,
     ) -> anyhow::Result<Vec<HubObject>> {
+        self.objects_labelled(kinds, (namespace, name), self.selector.as_ref()).await
+    }
+
+    async fn objects_labelled(
+        &self,
+        kinds: &[ObjectKind],
+        (namespace, name): (Option<&str>, Option<&str>),
+        selector: Option<&String>,
+    ) -> anyhow::Result<Vec<HubObject>> {
         let mut objects = Vec::new();
         for kind in kinds {
             let decode = |json: &str| fleetsync_model::kubefed::decode_any(kind, json);
-            match self.list_labelled(objects_of(kind, namespace)?, name, self.selector.clone(), decode).await {
+            match self.list_labelled(objects_of(kind, namespace)?, name, selector.cloned(), decode).await {
                 // Someone with rights in one namespace is not asking about the cluster-wide kind.
                 Err(error)
                     if refusal_code(&error) == Some(403)

@@ -5,10 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::anyhow;
 use fleetsync_actors::charts::{ChartKeeper, ChartStorage, Destination, MemberReader};
 use fleetsync_model::{
-    api::FederatedSpec,
+    api::{FederatedSpec, Placement},
     charts::Installation,
     config::Config,
     failure::{Failure, Reason},
+    fleet::Fleet,
     hub::{HubObject, MemberRecord},
     plan::{ExternalInputs, NeededRendering, Plan, Planner, RenderingKey, Situation},
     select::StandIns,
@@ -16,31 +17,53 @@ use fleetsync_model::{
     value_source::{SourceId, ValueSource},
 };
 use futures::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
 
-use super::inspect::Inspector;
+use super::{
+    inspect::Inspector,
+    survey::{MEMBERS_AT_ONCE, Survey},
+};
 use crate::helm::HelmProgram;
-
-pub const MEMBERS_AT_ONCE: usize = 16;
 
 pub struct InputLoader<'a> {
     /// `None` if there are only files.
     pub inspector: Option<&'a Inspector>,
+    pub survey: Option<&'a Survey<'a>>,
     pub files: &'a StandIns,
     pub members: &'a [MemberRecord],
 }
 
-impl InputLoader<'_> {
+impl<'a> InputLoader<'a> {
+    pub fn of_hub(inspector: &'a Inspector, survey: &'a Survey<'a>, members: &'a [MemberRecord]) -> Self {
+        Self { inspector: Some(inspector), survey: Some(survey), files: &inspector.stand_ins, members }
+    }
+
+    /// A plan that shows where the object goes. Charts are rendered only if that depends on their workloads.
+    pub async fn for_moves(&self, object: &HubObject, planner: &mut Planner, fleet: &Fleet) -> anyhow::Result<Plan> {
+        let situation = Situation::new(fleet, &object.status, Timestamp::now());
+        let counts_pods = |it: &Placement| it.by_capacity.is_some() || !it.divide_replicas.is_empty();
+        match self.survey {
+            Some(survey) if !object.spec.as_ref().is_ok_and(|spec| counts_pods(&spec.placement)) => {
+                Ok(survey.plan(object, planner, situation).await)
+            }
+            _ => self.plan(object, planner, situation).await,
+        }
+    }
+
     pub async fn plan(
         &self,
         object: &HubObject,
-        mut planner: Planner,
+        planner: &mut Planner,
         situation: Situation<'_>,
     ) -> anyhow::Result<Plan> {
         let spec = object.spec.as_ref().map_err(|failure| anyhow!("{}: {failure}", object.id))?;
         let (config, mut inputs) =
             (self.inspector.map(|it| it.config.clone()).unwrap_or_default(), ExternalInputs::default());
         loop {
-            let plan = planner.plan(situation);
+            let plan = match self.survey {
+                Some(survey) => survey.plan(object, planner, situation).await,
+                None => planner.plan(situation),
+            };
             if inputs.cover(&plan.needs) {
                 return Ok(plan);
             }

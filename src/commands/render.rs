@@ -6,7 +6,7 @@ use anyhow::{anyhow, ensure};
 use fleetsync_model::{
     hub::MemberRecord,
     identity::ClusterName,
-    plan::{Life, Planner, Situation},
+    plan::{Planner, Situation},
 };
 use k8s_openapi::jiff::Timestamp;
 
@@ -40,7 +40,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         "the files hold no MemberCluster{named}; add one with -f, such as the output of `kubectl get members -o yaml`"
     );
 
-    let loader = InputLoader { inspector: None, files: &documents.others, members: &documents.members };
+    let loader = InputLoader { inspector: None, survey: None, files: &documents.others, members: &documents.members };
     // Nothing is printed unless everything renders, so a pipe never gets half of it.
     let mut text = String::new();
     for object in &documents.objects {
@@ -50,8 +50,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         if spec.select.iter().any(|entry| entry.name.is_none() || entry.with_dependencies) {
             eprintln!("{} selects only from the files here; `fleetsync diff` reads the hub too", object.id);
         }
-        let situation = Situation { fleet: &fleet, life: Life::Living, stored: &object.status, now: Timestamp::now() };
-        let plan = loader.plan(object, Planner::new(&object.id, spec.clone(), Ok(&selected)), situation).await?;
+        let situation = Situation::new(&fleet, &object.status, Timestamp::now());
+        let plan = loader.plan(object, &mut Planner::new(&object.id, spec.clone(), Ok(&selected)), situation).await?;
         output::warn_of(&object.id, &plan);
         if let Some(failure) = plan.defect() {
             return Err(anyhow!("{}: {failure}", object.id));

@@ -115,6 +115,9 @@ fn member_table(members: &[MemberRecord], width: Width) -> String {
             .chain(facts.suspended.then(|| "suspended".into()))
             .chain((!ready.is_true()).then(|| ready.message.clone()));
         let message = notes.collect::<Vec<_>>().join("; ");
+        let capacity = member.status.capacity.as_ref();
+        let nodes = capacity.map(|capacity| capacity.nodes.to_string()).unwrap_or_default();
+        let [cpu, memory] = ["cpu", "memory"].map(|name| capacity.map(|it| it.share_of(name)).unwrap_or_default());
         (
             style(&ready),
             [
@@ -122,12 +125,16 @@ fn member_table(members: &[MemberRecord], width: Width) -> String {
                 ready.status,
                 ready.reason,
                 version,
+                nodes,
+                cpu,
+                memory,
                 labels(&member.metadata),
                 message,
             ],
         )
     });
-    styled_table(["MEMBER", "READY", "REASON", "VERSION", "LABELS", "MESSAGE"], &["LABELS"], width, rows)
+    let header = ["MEMBER", "READY", "REASON", "VERSION", "NODES", "CPU", "MEMORY", "LABELS", "MESSAGE"];
+    styled_table(header, &["LABELS"], width, rows)
 }
 
 fn object_table(objects: &[HubObject], namespace: Option<&str>, width: Width) -> String {
@@ -174,9 +181,10 @@ fn describe(object: &HubObject) -> String {
         let rows = status.clusters.iter().map(|entry| {
             let [revision, reason, message] =
                 [&entry.revision, &entry.reason, &entry.message].map(|text| text.as_deref().unwrap_or_default().into());
-            [entry.name.to_string(), format!("{:?}", entry.state), revision, reason, message]
+            let replicas = entry.replicas.map(|count| count.to_string()).unwrap_or_default();
+            [entry.name.to_string(), format!("{:?}", entry.state), revision, replicas, reason, message]
         });
-        sections.push(table(["CLUSTER", "STATE", "REVISION", "REASON", "MESSAGE"], rows));
+        sections.push(table(["CLUSTER", "STATE", "REVISION", "REPLICAS", "REASON", "MESSAGE"], rows));
     }
     if !status.failed.is_empty() {
         let more = |count: i32| if count > 0 { format!(" and {count} more") } else { String::new() };

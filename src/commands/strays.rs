@@ -10,7 +10,7 @@ use fleetsync_model::{
 };
 use futures::{StreamExt, stream};
 
-use super::{hub::Scope, inputs::MEMBERS_AT_ONCE, operator::Identity};
+use super::{hub::Scope, operator::Identity, survey::MEMBERS_AT_ONCE};
 use crate::output::{Output, table};
 
 #[derive(clap::Args)]

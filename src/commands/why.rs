@@ -1,10 +1,10 @@
 //! `fleetsync why`: how one object stands on one cluster, and what to do about it.
 
 use fleetsync_model::{
-    api::ClusterState,
+    api::{ClusterShare, ClusterState, Division},
     conditions::find,
     copy::diagnosis::split_command,
-    failure::{Reason, one_line},
+    failure::{Reason, name_some, one_line},
     gateway::PreviewSpec,
     hub::{HubObject, MemberRecord},
     identity::ClusterName,
@@ -20,6 +20,7 @@ use super::{
     inputs::InputLoader,
     inspect::Inspector,
     operator::Identity,
+    survey::Survey,
 };
 use crate::output::print;
 
@@ -61,27 +62,24 @@ pub async fn explain(
     let object = hub.find_one_of_any_kind(object).await?;
     if object.kubefed().is_some() {
         let (plan, member) = hub.kubefed_plan(&object, cluster).await?;
-        *output += &standing(cluster, &object, &member, &plan);
+        *output += &standing(cluster, &object, &member, &plan, Vec::new());
         return Ok(());
     }
     let (member, inspector) = (hub.member(cluster).await?, inspector().await?);
-    let planner = planner(&inspector, &object, &object.status).await?;
-    let fleet = hub.fleet(&hub.members().await?, &inspector.config).await?;
+    let mut planner = planner(&inspector, &object, &object.status).await?;
+    let (members, others) = (hub.members().await?, hub.neighbours().await?);
+    let (fleet, survey) = (hub.fleet(&members, &inspector.config).await?, Survey::new(&inspector, &members, &others));
     let life = if object.is_deleting() { Life::Deleting } else { Life::Living };
-    let situation = Situation { fleet: &fleet, life, stored: &object.status, now: Timestamp::now() };
+    let situation = Situation { life, ..Situation::new(&fleet, &object.status, Timestamp::now()) };
     // Charts are rendered for this member alone.
-    let loader = InputLoader {
-        inspector: Some(&inspector),
-        files: &inspector.stand_ins,
-        members: std::slice::from_ref(&member),
-    };
-    let plan = loader.plan(&object, planner, situation).await?;
-    *output += &standing(cluster, &object, &member, &plan);
+    let loader = InputLoader::of_hub(&inspector, &survey, std::slice::from_ref(&member));
+    let plan = loader.plan(&object, &mut planner, situation).await?;
+    let room = survey.explain_room(&cluster.into(), (&mut planner, &plan), situation).await;
+    *output += &standing(cluster, &object, &member, &plan, room);
 
     // The status is capped, so the member is asked for the rest.
     let status = &object.status;
     if status.clusters.iter().any(|entry| entry.name.as_str() == cluster) {
-        let others = hub.neighbours().await?;
         let proposal =
             Proposal { id: &object.id, plan: &plan, fleet: &fleet, stored: status, listings: &listings(&others, &[]) };
         let lines = proposal.forecast(&inspector, &member).await.lines();
@@ -96,7 +94,7 @@ pub async fn explain(
     Ok(())
 }
 
-fn standing(cluster: &str, object: &HubObject, member: &MemberRecord, plan: &Plan) -> String {
+fn standing(cluster: &str, object: &HubObject, member: &MemberRecord, plan: &Plan, room: Vec<String>) -> String {
     let ranking = plan.rankings.get(cluster);
     let status = &object.status;
     let entry = status.clusters.iter().find(|entry| entry.name.as_str() == cluster);
@@ -122,11 +120,8 @@ fn standing(cluster: &str, object: &HubObject, member: &MemberRecord, plan: &Pla
         let given = rollout.assignments().get(&ClusterName::from(cluster)).map_or("no revision", |id| id).to_owned();
         ("Stage", format!("it has been given {given}; {}", rollout.message))
     }));
-    let total: i64 = plan.replicas.values().sum();
-    let share = plan.replicas.get(cluster);
-    rows.extend(
-        share.map(|share| ("Share", format!("{share} of {total} replicas, by {}", share_rule(object, member)))),
-    );
+    rows.extend(share(object, member, plan).map(|share| ("Share", share)));
+    rows.extend(room.into_iter().map(|room| ("Room", room)));
     match entry {
         Some(entry) => {
             let revision = entry
@@ -164,6 +159,27 @@ fn standing(cluster: &str, object: &HubObject, member: &MemberRecord, plan: &Pla
     rows.push(("Next", next.into()));
     let rows = rows.into_iter().map(|(label, text)| format!("{:<8}{}\n", format!("{label}:"), one_line(&text, 2048)));
     format!("{} on {cluster}\n{}", object.id, String::from_iter(rows))
+}
+
+fn share(object: &HubObject, member: &MemberRecord, plan: &Plan) -> Option<String> {
+    let (cluster, total) = (member.metadata.name.as_str().into(), plan.replicas.values().sum::<i64>());
+    let mut text = format!("{} of {total} replicas, by {}", plan.replicas.get(&cluster)?, share_rule(object, member));
+    let Some(record) = &plan.scheduling else { return Some(text) };
+    for Division { resource, total, shares, .. } in &record.divisions {
+        let own = shares.iter().find(|share| share.cluster == cluster);
+        if let Some(ClusterShare { replicas, room: Some(room), .. }) = own {
+            let others = shares.iter().filter(|share| share.cluster != cluster);
+            let others = others.filter_map(|it| Some(format!("{} on {}", it.room?, it.cluster)));
+            let others = Some(name_some(others, 5)).filter(|names| !names.is_empty()).map(|it| format!(", and {it}"));
+            let others = others.unwrap_or_default();
+            text +=
+                &format!("; {resource} has {replicas} of {total}, by weight times room: {room} fitted here{others}");
+        }
+    }
+    if record.failed_over.contains(&cluster) {
+        text += "; it has failed over, and `fleetsync rebalance` gives it a share again";
+    }
+    Some(text)
 }
 
 fn share_rule(object: &HubObject, member: &MemberRecord) -> String {

@@ -16,7 +16,7 @@ use fleetsync_model::{
     fleet::Fleet,
     hub::{HubObject, MemberRecord},
     identity::ObjectKind,
-    plan::{Life, Plan, Planner, Situation},
+    plan::{Plan, Planner, Situation},
     render::Resource,
     select::{Selected, StandIns},
 };
@@ -183,7 +183,7 @@ pub fn resources(inputs: &Inputs) -> anyhow::Result<Vec<Resource>> {
 }
 
 pub fn offline_plan(object: &HubObject, spec: &Arc<FederatedSpec>, selected: &Selected, fleet: &Fleet) -> Plan {
-    let situation = Situation { fleet, life: Life::Living, stored: &object.status, now: Timestamp::now() };
+    let situation = Situation::new(fleet, &object.status, Timestamp::now());
     Planner::new(&object.id, spec.clone(), Ok(selected)).plan(situation)
 }
 

@@ -4,13 +4,14 @@ import { node, show, showPager, table } from "./dom.js";
 
 /**
  * @typedef {{status: string, reason: string, message: string}} Readiness
- * @typedef {{name: string, ready: Readiness, version: string | null}} Column
+ * @typedef {{nodes: number, allocatable?: Record<string, string>, requested?: Record<string, string>}} Capacity
+ * @typedef {{name: string, ready: Readiness, version: string | null, capacity: Capacity | null}} Column
  * @typedef {{name: string, ready: Readiness, pin: string | null, summary: {available: number, selected: number},
  *   stages: {name: string, passed?: boolean, clusters: number, available: number}[],
- *   cells: (string | null)[], differs: number[]}} Row
+ *   cells: (string | null)[], replicas: (number | null)[], differs: number[]}} Row
  * @typedef {{rows: import("./dom.js").Page<Row>, columns: import("./dom.js").Page<Column>}} Grid
  * @typedef {{kind: string, namespace?: string, name: string}} Resource
- * @typedef {{entry: {state: string, reason?: string, message?: string, revision?: string} | null,
+ * @typedef {{entry: {state: string, reason?: string, message?: string, revision?: string, replicas?: number} | null,
  *   rollout: string | null, nextStep: string | null, capped: boolean, failed: {reason: string, resource?: Resource, message: string}[],
  *   differences: {resource: Resource, path: string, hubValue?: string, memberValue?: string, manager?: string}[]}} Cell
  * @typedef {{object: string, cluster: string}} Place
@@ -35,6 +36,13 @@ const SIGNS = {
 /** @param {Readiness} ready @returns {Element} */
 const verdict = (ready) => node("span", { class: ready.status, title: ready.message }, ready.reason);
 
+/** @param {Capacity | null} capacity @returns {string} */
+function load(capacity) {
+  if (!capacity) return "";
+  const used = ["cpu", "memory"].map((name) => `${name} ${capacity.requested?.[name] ?? 0}/${capacity.allocatable?.[name] ?? 0}`);
+  return [`${capacity.nodes} nodes`, ...used].join(", ");
+}
+
 /** @param {Resource} resource @returns {string} */
 const named = ({ kind, namespace, name }) => `${kind} ${namespace ? `${namespace}/` : ""}${name}`;
 
@@ -43,7 +51,8 @@ function gridRow(row, columns, chosen) {
   const cells = columns.map(({ name }, index) => {
     const stored = row.cells[index] ?? "Unplaced";
     const state = stored === "Available" && row.differs.includes(index) ? "Differs" : stored;
-    const label = `${row.name} on ${name}: ${state}`;
+    const replicas = row.replicas[index] ?? null;
+    const label = `${row.name} on ${name}: ${state}${replicas === null ? "" : `, ${replicas} replicas`}`;
     const attributes = {
       class: `cell ${state}`,
       title: label,
@@ -52,7 +61,8 @@ function gridRow(row, columns, chosen) {
       "data-object": row.name,
       "data-cluster": name,
     };
-    return node("td", { class: "slot" }, node("button", attributes, SIGNS[state] ?? "?"));
+    const share = node("div", { class: "stages quiet", "aria-hidden": "true" }, `${replicas ?? ""}`);
+    return node("td", { class: "slot" }, node("button", attributes, SIGNS[state] ?? "?"), share);
   });
   const pin = row.pin ? `pinned to ${row.pin} ` : "";
   const stages = row.stages.map((stage) => `${stage.name} ${stage.passed ? "✓" : `${stage.available}/${stage.clusters}`}`);
@@ -80,8 +90,8 @@ export function showGrid({ rows, columns }, chosen) {
   const legend = Object.entries(SIGNS);
   show("legend", ...legend.map(([state, sign]) => node("span", {}, node("span", { class: `cell ${state}` }, sign), ` ${state}`)));
 
-  const members = columns.items.map(({ name, ready, version }) => [name, verdict(ready), version ?? "", ready.message]);
-  show("members", members.length ? table(["Member", "Ready", "Version", "Message"], members) : "No member to show.");
+  const members = columns.items.map(({ name, ready, version, capacity }) => [name, verdict(ready), version ?? "", load(capacity), ready.message]);
+  show("members", members.length ? table(["Member", "Ready", "Version", "Capacity", "Message"], members) : "No member to show.");
 }
 
 /** @param {Place | null} place @param {Cell | null} cell @returns {void} */
@@ -93,8 +103,9 @@ export function showCell(place, cell) {
   if (!cell) say("The object is gone.");
   else if (!cell.entry) say("It is not placed there.");
   else {
-    const { state, reason, message, revision } = cell.entry;
+    const { state, reason, message, revision, replicas } = cell.entry;
     say(node("strong", {}, state), revision ? `, last applied in full at revision ${revision}` : "");
+    if (replicas !== undefined) say(`It is given ${replicas} replicas.`);
     if (reason && !cell.failed.length) say(node("strong", {}, reason), `: ${message ?? ""}`);
     for (const { reason, resource, message } of cell.failed) {
       say(node("strong", { class: "False" }, reason), `: ${resource ? `${named(resource)}: ` : ""}${message}`);

@@ -1,27 +1,28 @@
-//! `fleetsync label` and `drain`: change what a member attracts, after showing what that does.
+//! `fleetsync label`, `drain`, `cordon` and `uncordon`: change what a member attracts, after showing what that does.
 
 use anyhow::{Context, anyhow};
 use fleetsync_model::{
     api::{Effect, Taint},
-    fleet::Fleet,
-    hub::{HubObject, MemberRecord},
-    identity::{ClusterName, ObjectId, ObjectKind},
-    plan::{Aim, Life, Planner, Situation},
+    hub::MemberRecord,
+    identity::ObjectKind,
 };
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
     commands::{
+        consequences,
         forecast::planner,
         hub::{Hub, MEMBERS},
+        inputs::InputLoader,
         operator::Identity,
+        survey::Survey,
     },
     confirm::Consent,
     hub_access::HubAccess,
-    output::{self, print},
+    output::print,
 };
 
+const CORDONED: &str = "fleetsync.dev/cordoned";
 const DRAINED: &str = "fleetsync.dev/drained";
 
 #[derive(clap::Args)]
@@ -75,45 +76,29 @@ pub async fn label(options: &Label) -> anyhow::Result<()> {
 }
 
 pub async fn drain(options: &Drain) -> anyhow::Result<()> {
+    match options.undo {
+        false => taint(&options.common, (DRAINED, Some(Effect::NoExecute)), "is being drained").await,
+        true => taint(&options.common, (DRAINED, None), "is no longer drained").await,
+    }
+}
+
+pub async fn cordon(options: &Common) -> anyhow::Result<()> {
+    taint(options, (CORDONED, Some(Effect::NoSchedule)), "is cordoned: it keeps its objects, and gets no others").await
+}
+
+pub async fn uncordon(options: &Common) -> anyhow::Result<()> {
+    taint(options, (CORDONED, None), "is no longer cordoned").await
+}
+
+/// Without an effect, the taint is taken off.
+async fn taint(options: &Common, (key, effect): (&str, Option<Effect>), done: &str) -> anyhow::Result<()> {
     let edit = |record: &mut MemberRecord| {
         let taints = &mut record.spec.as_mut().map_err(|failure| anyhow!("{failure}"))?.taints;
-        taints.retain(|taint| taint.key != DRAINED);
-        taints.extend((!options.undo).then(|| Taint { key: DRAINED.into(), effect: Effect::NoExecute }));
+        taints.retain(|taint| taint.key != key);
+        taints.extend(effect.map(|effect| Taint { key: key.into(), effect }));
         Ok(json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}}))
     };
-    carry_out(&options.common, if options.undo { "is no longer drained" } else { "is being drained" }, edit).await
-}
-
-/// The lines for one object, with `-` before each loss. A pick or a share may move to another member.
-fn consequences(object: &HubObject, mut planner: Planner, name: &str, fleets: [&Fleet; 2]) -> Vec<String> {
-    let [before, after] = fleets.map(|fleet| {
-        let mut plan =
-            planner.plan(Situation { fleet, life: Life::Living, stored: &object.status, now: Timestamp::now() });
-        // An object that is suspended or waiting follows the change later.
-        (plan.halt, plan.suspended_on, plan.gates) = (plan.defect().cloned(), Default::default(), Default::default());
-        plan
-    });
-    let on = |cluster: &ClusterName| {
-        let place = if cluster.as_str() == name { String::new() } else { format!(" (on {cluster})") };
-        describe(&object.id, before.aim(cluster), after.aim(cluster)).into_iter().map(move |line| line + &place)
-    };
-    fleets[0].keys().flat_map(on).collect()
-}
-
-fn describe(id: &ObjectId, before: Aim, after: Aim) -> Vec<String> {
-    match (before, after) {
-        (before, after) if before == after => Vec::new(),
-        (_, Aim::Evacuate) => vec![format!("- loses {id}")],
-        (_, Aim::Hold(failure)) => vec![format!("! {id} stalls: {failure}")],
-        (Aim::Evacuate, Aim::Deliver(_)) => vec![format!("+ gains {id}")],
-        (Aim::Hold(_), Aim::Deliver(_)) => vec![format!("~ {id} renders again")],
-        (Aim::Deliver(before), Aim::Deliver(after)) => {
-            let lost = before.iter().filter(|old| after.iter().all(|new| new.id != old.id));
-            lost.map(|old| format!("- loses {} of {id}", old.id))
-                .chain([format!("~ {id} renders differently")])
-                .collect()
-        }
-    }
+    carry_out(options, done, edit).await
 }
 
 /// `edit` changes the record, and gives the patch that does the same on the hub.
@@ -130,22 +115,15 @@ async fn carry_out(
     let mut patch = edit(&mut edited)?;
     members.push(edited);
     let (after, mut lines) = (hub.fleet(&members, &inspector.config).await?, Vec::new());
-    for object in hub
-        .objects(&ObjectKind::ALL, None, None)
-        .await?
-        .iter()
-        .filter(|object| object.spec.is_ok() && !object.is_deleting())
-    {
-        lines.extend(consequences(object, planner(&inspector, object, &object.status).await?, name, [&before, &after]));
+    let objects = hub.objects(&ObjectKind::ALL, None, None).await?;
+    let survey = Survey::new(&inspector, &members, &objects);
+    let loader = InputLoader::of_hub(&inspector, &survey, &members);
+    for object in objects.iter().filter(|object| object.spec.is_ok() && !object.is_deleting()) {
+        let mut planner = planner(&inspector, object, &object.status).await?;
+        let mut plan = async |fleet| loader.for_moves(object, &mut planner, fleet).await;
+        lines.extend(consequences::lines(object, Some(name), [plan(&before).await?, plan(&after).await?]));
     }
-    lines.sort_by_key(|line| !line.starts_with('-'));
-    for line in &lines {
-        print(&(output::change(&fleetsync_model::failure::one_line(line, 2048)) + "\n"))?;
-    }
-    if lines.is_empty() {
-        print("No object is affected.\n")?;
-    }
-    if lines.iter().any(|line| line.starts_with('-')) {
+    if consequences::show(&lines)? {
         options.consent.ask(&format!("this removes copies from {name}"))?;
     }
     if !options.consent.dry_run {
