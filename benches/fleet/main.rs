@@ -1,6 +1,7 @@
 //! The benchmarks of `docs/performance.md`. Each prints its figures beside their limits.
 
 mod arrivals;
+mod capacity;
 mod charts;
 mod churn;
 mod hub;
@@ -47,6 +48,8 @@ enum Benchmark {
     Charts,
     /// Real members through relays against the direct way, and 1,000 tunnels to simulated members
     Tunnels,
+    /// `byCapacity` on 100 simulated members of 100 nodes and 3,000 pods each
+    Capacity,
     /// Objects and members come and go, and nothing may keep growing
     Churn {
         #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(4..))]
@@ -68,6 +71,7 @@ async fn main() -> anyhow::Result<ExitCode> {
         Benchmark::Wide => scale::wide(&operator, &mut report).await,
         Benchmark::Charts => charts::run(&operator, &mut report).await,
         Benchmark::Tunnels => tunnels::run(&operator, &mut report).await,
+        Benchmark::Capacity => capacity::run(&operator, &mut report).await,
         Benchmark::Churn { minutes } => churn::run(&operator, minutes, &mut report).await,
     }?;
     Ok(report.exit_code())

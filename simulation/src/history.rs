@@ -11,6 +11,8 @@ pub const MEMBERS: [&str; 4] = ["m0", "m1", "m2", "m3"];
 pub const SHARED: [&str; 4] = ["r0", "r1", "r2", "r3"];
 /// An image that starts with this never becomes available.
 pub const BROKEN: &str = "broken";
+/// The one Deployment that has pods.
+pub const SPREADING: &str = "spreading";
 const STEPS: usize = 24;
 /// In milliseconds. Most steps follow closely, or land near the end of `brake.settle` or `brake.grace`.
 const WAITS: [u64; 11] = [0, 0, 0, 10, 50, 500, 1000, 2010, 3000, 11_000, 30_000];
@@ -28,6 +30,8 @@ pub enum Object {
     Rolling,
     /// A Deployment that is divided over two picked members, with failover.
     Picking,
+    /// A Deployment that is divided by capacity, with failover.
+    Spreading,
     /// A chart with hooks and a generated password.
     Chart,
     /// A `FederatedConfigMap`.
@@ -35,15 +39,17 @@ pub enum Object {
 }
 
 pub const LISTING: [Object; 3] = [Object::First, Object::Second, Object::ClusterWide];
-pub const NATIVE: [Object; 7] = [
+pub const NATIVE: [Object; 8] = [
     Object::First,
     Object::Second,
     Object::ClusterWide,
     Object::Selecting,
     Object::Rolling,
     Object::Picking,
+    Object::Spreading,
     Object::Chart,
 ];
+pub const DIVIDED: [Object; 2] = [Object::Picking, Object::Spreading];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Placement {
@@ -68,6 +74,9 @@ pub enum Edit {
         object: Object,
         is_broken: bool,
     },
+    Rebalance(Object),
+    /// Gives the member's node so many CPUs. The pods that are on it stay.
+    Resize(&'static str, u8),
     Suspend(Object),
     SuspendOn(Object, &'static str),
     DependOnFirst(Object),
@@ -167,7 +176,7 @@ fn edit(rng: &mut Rng) -> Edit {
     let (listing, native) = (one(rng, &LISTING), one(rng, &NATIVE));
     let any = if rng.u8(..7) == 0 { Object::KubeFed } else { native };
     let (member, resource, tier) = (one(rng, &MEMBERS), one(rng, &SHARED), one(rng, &["a", "b"]));
-    match rng.u8(..47) {
+    match rng.u8(..56) {
         0..3 => Edit::Create(any),
         3..6 => Edit::Delete(any),
         6..7 => Edit::Place(any, Placement::All),
@@ -177,7 +186,10 @@ fn edit(rng: &mut Rng) -> Edit {
         21..24 => Edit::ToggleSource(one(rng, &SHARED[..3])),
         24..26 => Edit::Change(resource),
         26..29 | 44..46 => Edit::Release {
-            object: one(rng, &[Object::Rolling, Object::Picking, Object::KubeFed, Object::Chart, Object::Chart]),
+            object: one(
+                rng,
+                &[Object::Rolling, Object::Picking, Object::Spreading, Object::KubeFed, Object::Chart, Object::Chart],
+            ),
             is_broken: rng.u8(..3) == 0,
         },
         29 => Edit::Suspend(native),
@@ -191,6 +203,9 @@ fn edit(rng: &mut Rng) -> Edit {
         39 => Edit::ToggleTenant(member),
         40 => Edit::Join(member),
         41..44 => Edit::Keep(listing, resource),
+        46..49 => Edit::Rebalance(one(rng, &DIVIDED)),
+        49..52 => Edit::Resize(member, one(rng, &[0, 1, 2, 8])),
+        52..55 => Edit::Place(one(rng, &DIVIDED), Placement::Named(rng.u8(..16))),
         _ => Edit::Leave { member, deletes_copies: rng.bool() },
     }
 }
@@ -216,7 +231,7 @@ fn fault(rng: &mut Rng) -> Fault {
             rng,
             &["memberclusters", "federatedobjects", "clusterfederatedobjects", "configmaps", "federatedconfigmaps"],
         ),
-        _ => one(rng, &["configmaps", "deployments", "jobs"]),
+        _ => one(rng, &["configmaps", "deployments", "jobs", "nodes", "pods"]),
     };
     let write_faults =
         [CrashBefore, CrashAfter, LostReply, LandsLate(seconds), Conflict, TooManyRequests, ErrorBefore, ErrorAfter];

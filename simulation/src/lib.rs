@@ -2,6 +2,7 @@
 
 mod campaign;
 mod checker;
+mod controllers;
 mod faults;
 mod helm;
 mod history;

@@ -13,13 +13,14 @@ use tokio::{
 
 use crate::{
     checker::{Counts, reveals_secret},
+    controllers,
     faults::Faults,
     history::{Action, Edit, Fault, HUB, History, MEMBERS, NATIVE, Object, SHARED},
     network::Network,
     pod::run_pod,
     process::Processes,
     user::{self, SECOND_SHARD, User},
-    world::{SharedWorld, Trace, World, run_controllers},
+    world::{SharedWorld, Trace, World},
 };
 
 /// Long enough for a deaf watch to be noticed, and for the slowest retry.
@@ -85,7 +86,7 @@ struct Play {
 async fn play(history: &History, world: SharedWorld) -> Result<(), String> {
     let (network, processes, mut user) = (Network::new(world.clone()), Processes::default(), User::default());
     user.install(&mut world.lock());
-    spawn_local(run_controllers(world.clone()));
+    spawn_local(controllers::run(world.clone()));
     let installation = history.installation;
     for shard in
         [Some(""), installation.has_standby.then_some(""), installation.has_second_shard.then_some(SECOND_SHARD)]
@@ -142,6 +143,7 @@ impl Play {
             for edit in MEMBERS.map(Edit::Join).into_iter().chain([Edit::ApproveHolds]) {
                 self.user.edit(world, edit);
             }
+            self.user.accept_dips(world);
         }
     }
 

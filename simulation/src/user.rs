@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use crate::{
     checker::{SECRET_VALUE, items},
+    controllers,
     helm::RELEASE,
-    history::{BROKEN, Edit, HUB, LISTING, MEMBERS, NATIVE, Object, Placement, SHARED},
+    history::{BROKEN, DIVIDED, Edit, HUB, LISTING, MEMBERS, NATIVE, Object, Placement, SHARED},
     server::{Target, Verb, kinds::*},
     world::World,
 };
@@ -14,6 +15,8 @@ use crate::{
 pub const SHOP: &str = "shop";
 pub const SYSTEM: &str = "fleetsync-system";
 pub const SECOND_SHARD: &str = "east";
+/// The CPUs of a node that holds all the replicas of one object.
+const ROOMY: u8 = 8;
 /// KubeFed's objects are here.
 const LEGACY: &str = "legacy";
 const KUBEFED_SYSTEM: &str = "kube-federation-system";
@@ -47,7 +50,8 @@ fn manifest(name: &str, content: u64) -> Value {
 }
 
 fn deployment(name: &str, image: &str) -> Value {
-    let template = json!({"spec": {"containers": [{"name": "app", "image": image}]}});
+    let container = json!({"name": "app", "image": image, "resources": {"requests": {"cpu": "1"}}});
+    let template = json!({"spec": {"containers": [container]}});
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "namespace": SHOP}, "spec": {"replicas": 6, "template": template}})
 }
 
@@ -91,6 +95,8 @@ impl User {
             for namespace in ["kube-system", SHOP] {
                 world.create(name, &Target::new(NAMESPACE, "", namespace), json!({}));
             }
+            world.create(name, &controllers::node(), json!({}));
+            self.edit(world, Edit::Resize(name, ROOMY));
         }
         if world.installation.serves_kubefed {
             for config in fleetsync_model::kubefed::default_type_configs(KUBEFED_SYSTEM) {
@@ -142,6 +148,11 @@ impl User {
             Object::Picking => {
                 let placement =
                     json!({"pick": {"count": 2}, "failover": {"after": "5s"}, "divideReplicas": [{"weight": 1}]});
+                json!({"manifests": [deployment(&name, &content)], "placement": placement})
+            }
+            Object::Spreading => {
+                let placement =
+                    json!({"byCapacity": {"pendingFor": "5s"}, "failover": {"after": "5s"}, "divideReplicas": [{}]});
                 json!({"manifests": [deployment(&name, &content)], "placement": placement})
             }
             Object::Chart => chart(&content),
@@ -201,6 +212,14 @@ impl User {
                     _ => json!({"manifests": [deployment(&target.name, &image)]}),
                 };
                 patch(world, target, &|_| spec.clone());
+            }
+            Edit::Rebalance(which) => {
+                let text = self.new_content().to_string();
+                patch(world, object(which), &|_| json!({"placement": {"rebalance": text}}));
+            }
+            Edit::Resize(name, cpus) => {
+                let allocatable = json!({"cpu": cpus.to_string(), "pods": "110"});
+                world.write(name, Verb::Merge, &controllers::node(), &json!({"status": {"allocatable": allocatable}}));
             }
             Edit::Suspend(which) => toggle(world, object(which), "suspend", json!(true)),
             Edit::SuspendOn(which, name) => toggle(world, object(which), "suspendOn", json!([name])),
@@ -264,8 +283,19 @@ impl User {
                 &json!({"spec": {"suspend": null, "allowedNamespaces": {"names": [SHOP]}}}),
             );
         }
-        for object in [Object::Rolling, Object::Picking, Object::Chart] {
+        for object in [Object::Rolling, Object::Picking, Object::Spreading, Object::Chart] {
             self.edit(world, Edit::Release { object, is_broken: false });
+        }
+        MEMBERS.into_iter().for_each(|name| self.edit(world, Edit::Resize(name, ROOMY)));
+    }
+
+    /// Follows the advice of a status whose replicas have no place to go to.
+    pub fn accept_dips(&self, world: &mut World) {
+        for target in DIVIDED.map(object) {
+            let advises = |live: &Value| live["status"].to_string().contains("set spec.placement.addFirst to false");
+            if world.on(HUB).get(&target).is_some_and(|live| advises(live)) {
+                world.write(HUB, Verb::Merge, &target, &json!({"spec": {"placement": {"addFirst": false}}}));
+            }
         }
     }
 }

@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     fmt::{self, Write as _},
     sync::Arc,
-    time::Duration,
 };
 
 use k8s_openapi::jiff::Timestamp;
@@ -14,10 +13,10 @@ use tokio::time::Instant;
 
 use crate::{
     checker::{Checker, HUB_ID, Sender},
-    history::{BROKEN, HUB, Installation, MEMBERS},
+    history::{HUB, Installation, MEMBERS, SPREADING},
     server::{
         ApiServer, Call, Refusal, Reply, Target, Verb, Write,
-        kinds::{DEPLOYMENT, JOB},
+        kinds::{DEPLOYMENT, JOB, NODE},
     },
 };
 
@@ -55,7 +54,7 @@ pub struct World {
     pub checker: Checker,
     pub trace: Trace,
     /// Deployments that their controller has yet to look at.
-    unobserved: Vec<(&'static str, Target)>,
+    pub unobserved: Vec<(&'static str, Target)>,
 }
 
 pub type SharedWorld = Arc<Mutex<World>>;
@@ -84,6 +83,8 @@ impl World {
         if let Some(change) = server.last_change().filter(|_| server.version() != before) {
             self.unobserved
                 .extend([DEPLOYMENT, JOB].contains(&change.target.kind).then(|| (name, change.target.clone())));
+            self.unobserved
+                .extend((change.target.kind == NODE).then(|| (name, Target::new(DEPLOYMENT, "shop", SPREADING))));
             self.checker.changed(name, change, by, &self.servers);
         }
         Some(outcome)
@@ -133,34 +134,5 @@ impl World {
         let metadata = fastrand::choice([json!({}), marks("another", &target.name), marks(HUB_ID, "original")]);
         self.delete(member, target);
         self.create(member, target, json!({"metadata": metadata, "data": {"value": "foreign"}}));
-    }
-}
-
-/// Stands in for the members' Deployment and Job controllers. Every image works but one.
-pub async fn run_controllers(world: SharedWorld) {
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let mut world = world.lock();
-        for (member, target) in std::mem::take(&mut world.unobserved) {
-            let Some(live) = world.on(member).get(&target).cloned() else { continue };
-            let image = live["spec"]["template"]["spec"]["containers"][0]["image"].as_str().unwrap_or_default();
-            let (works, replicas) = (!image.starts_with(BROKEN), &live["spec"]["replicas"]);
-            let status = if target.kind == JOB {
-                // A chart whose delete hook fails would never go.
-                let works =
-                    works || live["metadata"]["annotations"]["fleetsync.dev/hook-run"].to_string().contains("delete");
-                let end = json!({"type": if works { "Complete" } else { "Failed" }, "status": "True"});
-                json!({"succeeded": u8::from(works), "conditions": [end]})
-            } else {
-                json!({
-                    "observedGeneration": live["metadata"]["generation"],
-                    "replicas": replicas,
-                    "updatedReplicas": replicas,
-                    "availableReplicas": if works { replicas } else { &Value::Null },
-                    "conditions": [{"type": "Progressing", "status": if works { "True" } else { "False" }}],
-                })
-            };
-            world.write(member, Verb::Merge, &Target { is_status: true, ..target }, &json!({"status": status}));
-        }
     }
 }

@@ -17,7 +17,7 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fleetsync_simulation::server::{
-    ApiServer, Call, Reply, Target, Verb, Write,
+    ApiServer, Call, Kind, Reply, Target, Verb, Write,
     kinds::{KINDS, NAMESPACE},
 };
 use futures::{StreamExt, stream};
@@ -51,6 +51,15 @@ impl Member {
         }
         server.complete = Some(stored::complete);
         Self { is_dead: false.into(), server: server.into() }
+    }
+
+    pub async fn create(&self, kind: &'static Kind, resources: impl Iterator<Item = Value>) {
+        let mut server = self.server.lock().await;
+        for body in resources {
+            let create =
+                Write { verb: Verb::Create, body: &body, manager: "admin", is_dry_run: false, now: Timestamp::now() };
+            _ = server.write(&Target::of(kind, &body), &create);
+        }
     }
 
     pub async fn copies(&self) -> usize {

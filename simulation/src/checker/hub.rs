@@ -40,6 +40,9 @@ impl Checker {
         if items(&after["status"]["evictions"]).any(|eviction| eviction["state"] == "Held") {
             self.count(Milestone::RemovalHeld);
         }
+        if items(&after["status"]["conditions"]).any(|condition| condition["reason"] == "InsufficientCapacity") {
+            self.count(Milestone::ShortOfCapacity);
+        }
         let owner = owner_name(target.kind, after);
         // A stand-in yields to a member that matches again before its copies have gone.
         let is_stand_in =

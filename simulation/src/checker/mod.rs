@@ -3,6 +3,7 @@
 mod charts;
 mod hub;
 mod members;
+mod replicas;
 mod rest;
 mod truth;
 
@@ -57,6 +58,8 @@ pub enum Milestone {
     RemovalHeld,
     RolledBack,
     FailedOver,
+    ReplicasMoved,
+    ShortOfCapacity,
     UpgradeHookRun,
     DeleteHookRun,
 }
@@ -235,6 +238,9 @@ impl Checker {
         }
         if server != HUB {
             self.release_changed(&place, change, by);
+        }
+        if let Some(by) = by.filter(|_| kind == DEPLOYMENT) {
+            self.deployment_written(&place, change, by, servers);
         }
         match by {
             Some(by) if server == HUB => self.hub_written(change, by),

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     Checker, Servers, copies,
     hub::is_ready,
+    replicas::has_true_capacities,
     truth::{self, Place, Truth, content, name, owner_name, owners},
     uid,
 };
@@ -48,6 +49,7 @@ impl Checker {
         if let Some(odd) = held.symmetric_difference(&truth.recorded).find(|(_, place)| place.kind != JOB.name) {
             return Err(format!("nothing leaks: the record and the member disagree on {odd:?}"));
         }
+        has_true_capacities(servers)?;
         truth::objects(hub).try_for_each(|(kind, object)| {
             let (owner, placement) = (owner_name(kind, object), &object["spec"]["placement"]);
             require(!truth::is_deleting(object), || format!("converge: {owner} is still being deleted"))?;
@@ -63,9 +65,9 @@ impl Checker {
                 .filter(|(.., copy)| name(copy) == name(object))
                 .filter_map(|(.., copy)| copy["spec"]["replicas"].as_u64());
             let (shares, total) = (Vec::from_iter(shares), &object["spec"]["manifests"][0]["spec"]["replicas"]);
-            let is_divided =
-                shares.len() == needed.min(candidates) && (candidates == 0 || *total == shares.iter().sum::<u64>());
-            require(placement["pick"].is_null() || is_divided, || {
+            let clusters = if placement["pick"].is_null() { candidates } else { needed.min(candidates) };
+            let is_divided = shares.len() == clusters && (candidates == 0 || *total == shares.iter().sum::<u64>());
+            require(placement["divideReplicas"].is_null() || is_divided, || {
                 format!("converge: {owner} has the shares {shares:?}")
             })
         })

@@ -53,6 +53,8 @@ pub struct Truth {
     /// The names that each object's `deletion` leaves in place. `*` is all.
     pub kept: BTreeSet<(String, String)>,
     pub members: BTreeSet<String>,
+    /// The replicas of each object that is to move without a dip. 0 if it is broken, or asks for no cluster.
+    pub kept_running: BTreeMap<String, u64>,
     has_tenants: bool,
 }
 
@@ -165,6 +167,13 @@ impl Truth {
             if !object["metadata"]["finalizers"].is_null() {
                 truth.recorded.extend(intent(status).map(|place| (owner_name(kind, object), place)));
             }
+            let (placement, workload) = (&object["spec"]["placement"], &object["spec"]["manifests"][0]);
+            if !placement["failover"].is_null() && !is_deleting(object) {
+                let is_kept =
+                    placement["addFirst"] != false && placement["clusters"] != json!([]) && !is_broken(workload);
+                let replicas = workload["spec"]["replicas"].as_u64().filter(|_| is_kept);
+                truth.kept_running.insert(owner_name(kind, object), replicas.unwrap_or(0));
+            }
             let members = hub.all(if kind == FEDERATED_CONFIG_MAP { KUBEFED_CLUSTER } else { MEMBER });
             for member in members.filter(|record| is_member(record)) {
                 let is_refused =
@@ -213,6 +222,7 @@ impl Truth {
                 && !is_leaving
                 && !is_refused
                 && !is_member_suspended
+                && spec["placement"]["rebalance"].is_null()
                 && !is_broken(&spec["manifests"][0]),
         };
         self.standings.insert((owner.clone(), cluster.into()), standing);

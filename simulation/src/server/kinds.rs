@@ -26,6 +26,8 @@ pub const SECRET: &Kind = &kind("v1", "Secret", "secrets");
 pub const EVENT: &Kind = &kind("v1", "Event", "events");
 pub const DEPLOYMENT: &Kind = &with_status("apps/v1", "Deployment", "deployments");
 pub const JOB: &Kind = &with_status("batch/v1", "Job", "jobs");
+pub const POD: &Kind = &kind("v1", "Pod", "pods");
+pub const NODE: &Kind = &Kind { is_namespaced: false, ..kind("v1", "Node", "nodes") };
 pub const LEASE: &Kind = &kind("coordination.k8s.io/v1", "Lease", "leases");
 pub const CRD: &Kind = &Kind {
     is_namespaced: false,
@@ -45,13 +47,15 @@ pub const FEDERATED_NAMESPACE: &Kind =
 pub const FEDERATED_CONFIG_MAP: &Kind =
     &with_status("types.kubefed.io/v1beta1", "FederatedConfigMap", "federatedconfigmaps");
 
-pub const KINDS: [&Kind; 20] = [
+pub const KINDS: [&Kind; 25] = [
     NAMESPACE,
     CONFIG_MAP,
     SECRET,
     EVENT,
     DEPLOYMENT,
     JOB,
+    POD,
+    NODE,
     LEASE,
     CRD,
     MEMBER,
@@ -63,6 +67,9 @@ pub const KINDS: [&Kind; 20] = [
     FEDERATED_CONFIG_MAP,
     &kind("v1", "Endpoints", "endpoints"),
     &kind("v1", "Service", "services"),
+    &kind("v1", "ResourceQuota", "resourcequotas"),
+    &kind("v1", "LimitRange", "limitranges"),
+    &Kind { is_namespaced: false, ..kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses") },
     &kind("core.kubefed.io/v1beta1", "KubeFedConfig", "kubefedconfigs"),
     &with_status("core.kubefed.io/v1alpha1", "PropagatedVersion", "propagatedversions"),
     &kind("scheduling.kubefed.io/v1alpha1", "ReplicaSchedulingPreference", "replicaschedulingpreferences"),

@@ -22,7 +22,7 @@ impl Server<'_> {
     fn placed(&self, manifest: &Value) -> Value {
         let mut manifest = manifest.clone();
         let kind = manifest["kind"].as_str().unwrap();
-        let cluster_scoped = ["Namespace", "CustomResourceDefinition"].contains(&kind)
+        let cluster_scoped = ["Namespace", "Node", "CustomResourceDefinition"].contains(&kind)
             || (kind.contains("Cluster") && !["ClusterProfile", "KubeFedCluster"].contains(&kind))
             || kind.ends_with("Class")
             || kind.contains("Admission")
