@@ -33,12 +33,12 @@ pub fn capacity_refusal(source: Source) -> String {
     format!("its credential may not list and watch {}", source.group_and_plural().1)
 }
 
-/// Those of `sought` that are the owner's on this member, with their replicas. Empty if the member cannot tell.
+/// Those of `sought` that are the owner's on this member, with their replicas. `None` if it has not answered.
 pub async fn find_copies(
     connection: &Connection,
     (member, owner): (&Facts, Owner<'_>),
     sought: &[Arc<Resource>],
-) -> BTreeMap<ResourceId, Option<i64>> {
+) -> Option<BTreeMap<ResourceId, Option<i64>>> {
     let find = async {
         let (discovery, mut lookups, mut found) = (Discovery::default(), Lookups::default(), BTreeMap::new());
         for resource in sought {
@@ -54,7 +54,9 @@ pub async fn find_copies(
         Ok::<_, ApiError>(found)
     };
     let found = tokio::time::timeout(PATIENCE, find).await.unwrap_or(Err(ApiError::Timeout(PATIENCE)));
-    found
-        .inspect_err(|error| tracing::warn!(cluster = %member.name, %error, "cannot look for copies"))
-        .unwrap_or_default()
+    match found.inspect_err(|error| tracing::warn!(cluster = %member.name, %error, "cannot look for copies")) {
+        // A credential that may not read them has not written them.
+        Err(error) if error.code() == Some(403) => Some(BTreeMap::new()),
+        found => found.ok(),
+    }
 }

@@ -16,6 +16,7 @@ use fleetsync_model::{
     render::Resource,
 };
 use futures::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
 
 use super::inspect::Inspector;
 
@@ -44,7 +45,8 @@ impl<'a> Survey<'a> {
                 planner.plan(Situation { capacities, dependencies, found: found.as_ref(), ..situation })
             };
             let (demand, sought) = (std::mem::take(&mut plan.demand), std::mem::take(&mut plan.sought));
-            self.capacities.borrow_mut().record(&object.id, Incarnation::default(), &demand, situation.now);
+            // Its lists start only when they are needed, so they are never overdue.
+            self.capacities.borrow_mut().record(&object.id, Incarnation::default(), &demand, Timestamp::MAX);
             // Without a wait, only a member with pods that may be stuck has a say.
             let is_in_doubt =
                 |name: &&ClusterName| plan.awaits_capacity || !object.is_ready() && plan.selected.contains_key(*name);
@@ -115,7 +117,7 @@ impl<'a> Survey<'a> {
         let searches = stream::iter(sought).map(|(name, sought)| async move {
             let member = situation.fleet.get(name).filter(|member| member.contact == Contact::Ready)?;
             let connection = self.inspector.connect(self.record(name)?).await.ok()?;
-            let copies = find_copies(&connection, (&member.facts, owner), sought).await;
+            let copies = find_copies(&connection, (&member.facts, owner), sought).await?;
             (!copies.is_empty()).then(|| (name.clone(), copies))
         });
         searches.buffer_unordered(MEMBERS_AT_ONCE).filter_map(async |found| found).collect().await

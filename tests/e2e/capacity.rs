@@ -232,3 +232,17 @@ fn a_pick_needs_room_and_its_dependencies_and_is_found_again_after_a_restore() {
         stage.until_running(&object, [2, -1, -1]).await;
     });
 }
+
+#[test]
+fn replicas_move_although_an_autoscaler_has_the_count() {
+    run(async {
+        let stage = Stage::shared().await;
+        let ignore = json!({"apply": {"ignore": [{"paths": ["/spec/replicas"]}]}});
+        let only_in = |env| json!({"addFirst": true, "divideReplicas": [{"selector": {"matchLabels": {"env": env}}}]});
+        let object = stage.federate("web", with(divided(2, only_in("test")), ignore)).await;
+        stage.until_running(&object, [0, 0, 2]).await;
+        stage.on("b").patch(&web(0), json!({"spec": {"replicas": 3}})).await;
+        stage.edit(&object, json!({"placement": only_in("prod")})).await;
+        stage.until_running(&object, [1, 3, 0]).await;
+    });
+}

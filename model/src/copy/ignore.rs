@@ -44,8 +44,13 @@ pub fn body(wanted: &Resource, ignored: &[String], live: Option<&Value>) -> Valu
         live.and_then(fields::our_fields).is_some_and(|set| managed_fields::lists(set, whole, &pointer::tokens(path)))
     };
     let mut body = wanted.stored_form_with(was_sent);
+    let share = body.pointer(REPLICAS).and_then(Value::as_i64).filter(|_| wanted.is_moving);
     live.into_iter()
         .for_each(|live| ignored.iter().for_each(|path| retain_at(&mut body, live, &pointer::tokens(path))));
+    // An autoscaler neither starts from zero nor knows of the load that is about to come.
+    if let Some((share, count)) = share.zip(body.pointer_mut(REPLICAS)) {
+        *count = count.as_i64().filter(|_| share > 0).map_or(share, |own| own.max(share)).into();
+    }
     body
 }
 

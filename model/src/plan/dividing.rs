@@ -197,6 +197,9 @@ impl Scheduler<'_> {
             Holding { share: share_of(name), keeps, may_grow }
         };
         let mut holdings = Vec::from_iter(members.iter().map(holding));
+        let stuck = members.iter().zip(&holdings).filter(|(_, holding)| matches!(holding.keeps, Keeps::AtMost(_)));
+        let stuck = stuck.filter(|(member, _)| member.contact == Contact::Ready);
+        self.stuck.extend(stuck.map(|(member, _)| (id.clone(), member.facts.name.clone())));
         self.pass_over(members, &mut holdings, &pods, divided.total);
 
         let mut rooms = BTreeMap::<ClusterName, Result<i64, Unknown>>::new();

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Life, PlacedDependencies, Plan};
 use crate::{
-    api::ClusterState,
+    api::{ClusterState, ClusterStatus},
     collections::HashSet,
     dependencies,
     failure::{Failure, Reason, name_some},
@@ -53,7 +53,11 @@ pub fn placed_dependencies(
     let picks = object.spec.as_ref().is_ok_and(|spec| spec.placement.pick.is_some());
     let placed = |id: ObjectId| {
         let found = find(&id).filter(|found| !found.is_deleting())?;
-        let entries = found.status.clusters.iter().filter(|entry| entry.state != ClusterState::Removing);
+        let is_replaced = |entry: &ClusterStatus| {
+            entry.state == ClusterState::Pending
+                && entry.reason.as_deref().and_then(Reason::parse) == Some(Reason::WaitingForReplacement)
+        };
+        let entries = found.status.clusters.iter().filter(|it| it.state != ClusterState::Removing && !is_replaced(it));
         Some((id, BTreeSet::from_iter(entries.map(|entry| entry.name.clone())))).filter(|(_, on)| !on.is_empty())
     };
     dependencies::of(object).filter(|_| picks).filter_map(placed).collect()

@@ -1,6 +1,6 @@
 //! How the clusters get from what they run to what they should: under `addFirst`, growth comes before any loss.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Plan, dividing::Shares, schedule::Scheduler};
 use crate::{
@@ -8,11 +8,13 @@ use crate::{
     failure::{Failure, Reason, name_some},
     fleet::Contact,
     identity::{ClusterName, ResourceId},
-    placement::add_first,
+    kinds,
+    placement::{add_first, divide},
+    render::Resource,
 };
 
-/// The replicas of each divided workload on each cluster.
-pub type Replicas = BTreeMap<ClusterName, BTreeMap<ResourceId, i64>>;
+/// The replicas of each divided workload on each cluster, and whether that count is part of a move.
+pub type Replicas = BTreeMap<ClusterName, BTreeMap<ResourceId, (i64, bool)>>;
 
 /// Whether a plan is for now, or shows where things end up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +56,8 @@ impl Scheduler<'_> {
             let takers = by_cluster.iter().filter(|(name, _)| plan.selected.get(*name).is_some_and(Result::is_ok));
             for (name, share) in takers {
                 let count = given.as_ref().map_or(*share, |given| given.on(name));
-                replicas.entry(name.clone()).or_default().insert(id.clone(), count);
+                let is_moving = given.as_ref().is_some_and(|given| count == 0 || given.growing_from.contains_key(name));
+                replicas.entry(name.clone()).or_default().insert(id.clone(), (count, is_moving));
             }
             if let Some(given) = given {
                 self.record.given.retain(|other| other.resource != *id);
@@ -62,7 +65,7 @@ impl Scheduler<'_> {
             }
         }
         self.record.given.sort_by(|a, b| a.resource.cmp(&b.resource));
-        plan.replicas = replicas.iter().map(|(name, counts)| (name.clone(), counts.values().sum())).collect();
+        plan.replicas = replicas.iter().map(|(name, counts)| (name.clone(), counts.values().map(|it| it.0).sum())).collect();
         replicas
     }
 
@@ -78,6 +81,12 @@ impl Scheduler<'_> {
         let is_leaving =
             |name: &_| !plan.selected.contains_key(name) && entries.get(name).is_some_and(|it| is_staying(it));
         before.replicas.retain(|name, _| shares.contains_key(name) || is_leaving(name));
+        // Its pending pods would keep it from being Available, and another workload waits for that.
+        let recorded = before.clone();
+        let is_awaited = |name| self.record.given.iter().any(|it| it.resource != *id && it.growing_from.contains_key(name));
+        for (_, name) in self.stuck.iter().filter(|(stuck, name)| stuck == id && is_awaited(name)) {
+            before.replicas.entry(name.clone()).and_modify(|count| *count = shares.get(name).map_or(*count, |it| *it.min(count)));
+        }
         let works = |name: &ClusterName| entries.get(name).is_some_and(|entry| self.is_available(entry, plan));
         let (given, awaited) = match self.placement.adds_first() {
             true => add_first::step(&before, (shares, *total), works),
@@ -87,7 +96,7 @@ impl Scheduler<'_> {
         for (name, share) in shares {
             let count = given.on(name);
             // So a cluster's state in the status always speaks of the counts in that status.
-            if count != before.on(name) && entries.get(name).is_some_and(|entry| entry.reached) {
+            if count != recorded.on(name) && entries.get(name).is_some_and(|entry| entry.reached) {
                 plan.gates.insert(name.clone(), Failure::new(Reason::Pending, "its new share is being recorded"));
             }
             if count > *share {
@@ -117,10 +126,13 @@ impl Scheduler<'_> {
             return;
         }
         let works = |name: &ClusterName| stored.cluster(name).is_some_and(|entry| self.works(entry, plan));
-        let has_failed_over = |name: &ClusterName| {
-            plan.replicas.get(name) == Some(&0) && fleet.get(name).is_some_and(|it| self.has_failed(it))
+        let runs_nothing = |name: &ClusterName| {
+            let mut resources = plan.selected.get(name).into_iter().flatten().flat_map(|all| all.iter());
+            let is_undivided = |it: &Arc<Resource>| kinds::is_workload(&it.id) && divide::total(it).is_none();
+            plan.replicas.get(name) == Some(&0)
+                && (!resources.any(is_undivided) || fleet.get(name).is_some_and(|it| self.has_failed(it)))
         };
-        let awaited = Vec::from_iter(plan.selected.keys().filter(|it| !works(it) && !has_failed_over(it)).cloned());
+        let awaited = Vec::from_iter(plan.selected.keys().filter(|it| !works(it) && !runs_nothing(it)).cloned());
         let until = match awaited.is_empty() {
             _ if self.is_short || (plan.replicas.is_empty() && !plan.unknown.is_empty()) => NO_PLACE.into(),
             false => available_on(&awaited),

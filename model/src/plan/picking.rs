@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Plan, renderings::Stop, schedule::Scheduler};
 use crate::{
     api::{ClusterStatus, Pick},
-    capacity::Workload,
+    capacity::{Unknown, Workload},
     conditions::find,
     failure::Reason,
     fleet::{Contact, Member},
@@ -36,9 +36,11 @@ impl<'a> Scheduler<'a> {
         let is_incumbent = |member: &&Member| entry_of(member).is_some_and(|entry| entry.picked && entry.reached);
 
         let mut fits = BTreeMap::new();
-        let mut staying = 0;
+        let (mut staying, mut stuck) = (0, 0);
         for member in members.iter().copied().filter(is_incumbent) {
-            if self.lacks_dependency(member).is_some() || self.is_stuck(member, preview)? {
+            let is_stuck = self.is_stuck(member, preview)?;
+            stuck += usize::from(is_stuck);
+            if is_stuck || self.lacks_dependency(member).is_some() {
                 fits.insert(member.facts.name.clone(), Fit::Unfit);
             } else {
                 staying += usize::from(!self.has_failed(member));
@@ -46,6 +48,7 @@ impl<'a> Scheduler<'a> {
         }
         // Room is looked at only when there is a pick to make, so that it moves nothing by itself.
         let needs_room = self.is_rebalancing || staying < wanted;
+        let only_stuck_ones_move = staying + stuck >= wanted;
         for member in &members {
             let name = &member.facts.name;
             if self.situation.found.is_some_and(|found| found.contains_key(name))
@@ -54,6 +57,9 @@ impl<'a> Scheduler<'a> {
                 fits.insert(name.clone(), Fit::HasCopies);
             } else if !is_incumbent(member) || (self.is_rebalancing && !fits.contains_key(name)) {
                 let fit = match self.lacks_dependency(member) {
+                    None if needs_room && only_stuck_ones_move && self.record.passed_over.contains(name) => {
+                        Err(Exclusion::PassedOver)
+                    }
                     None if needs_room => self.fit(member, rule, preview)?,
                     None => Ok(None),
                     Some(exclusion) => Err(exclusion),
@@ -121,8 +127,8 @@ impl<'a> Scheduler<'a> {
         let mut resources = Vec::from_iter(resources.iter().map(|one| (self.is_divided(one), one)));
         resources.sort_by_key(|(is_divided, _)| *is_divided);
         let Some(rooms) = &mut self.rooms else { return Ok(Ok(None)) };
-        if self.record.passed_over.contains(&member.facts.name) {
-            return Ok(Err(Exclusion::PassedOver));
+        if matches!(member.contact, Contact::Lost { .. }) {
+            return Ok(Err(Exclusion::CapacityUnknown(Unknown::NotReady)));
         }
         let (mut placed, mut percent) = (Vec::<Workload>::new(), i64::MAX);
         for (is_divided, resource) in resources {

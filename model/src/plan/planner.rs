@@ -195,14 +195,14 @@ impl Planner {
             how_to_abandon: "set spec.deletion.policy to Orphan",
             ..Plan::default()
         };
+        let lacked_sample = self.lacks_sample();
         // Deleting needs only the inventory, so a broken manifest does not stand in its way.
         let placed = match (life == Life::Living).then(|| self.place(situation, &mut plan)) {
             None | Some(Ok(())) => Ok(()),
             Some(Err(Stop::Failed(failure))) => Err(failure),
             Some(Err(Stop::OutOfBudget)) => return None,
         };
-        if let Some(first) = plan.selected.values().flatten().next().filter(|_| self.lacks_sample()) {
-            self.sample = Some(first.clone());
+        if lacked_sample && !self.lacks_sample() {
             return self.plan_within(situation, budget);
         }
         let runs_delete_hooks = !self.spec.deletion.skip_hooks && self.spec.deletion.policy == DeletionPolicy::Delete;
@@ -229,6 +229,9 @@ impl Planner {
         }
         if plan.halt.is_some() {
             plan.scheduling.clone_from(&situation.stored.scheduling);
+        }
+        if plan.halt.is_some() && self.horizon == Horizon::NextStep && self.spec.placement.remembers_shares() {
+            plan.replicas = situation.stored.clusters.iter().filter_map(|it| Some((it.name.clone(), it.replicas?))).collect();
         }
         if plan.halt.is_some() || self.spec.apply.mode == Mode::ReportDiff {
             plan.demand.values_mut().for_each(Vec::clear);
@@ -258,6 +261,9 @@ impl Planner {
             }
         }
         let overridden = self.render(&clusters, &templates, plan)?;
+        if self.lacks_sample() {
+            self.sample = plan.selected.values().flatten().next().cloned();
+        }
         let listed_by_cluster = plan.list_rendered();
         let overridden = overridden.iter().flat_map(|all| all.iter()).map(|one| &**one);
         let resources = self.template.iter().flat_map(|template| template.resources()).chain(overridden);
@@ -399,10 +405,10 @@ impl Planner {
     }
 }
 
-fn scaled(workload: &Resource, replicas: i64) -> Arc<Resource> {
+fn scaled(workload: &Resource, (replicas, is_moving): (i64, bool)) -> Arc<Resource> {
     let mut body = workload.body();
     body.get_mut("spec")
         .and_then(|spec| spec.as_object_mut())
         .map(|spec| spec.insert("replicas".into(), replicas.into()));
-    workload.moved(workload.id.clone(), body).into()
+    Resource { is_moving, ..workload.moved(workload.id.clone(), body) }.into()
 }

@@ -12,7 +12,9 @@ use crate::{
     failure::Failure,
     fleet::Member,
     identity::{Digest, ObjectId},
+    placement::Exclusion,
     render::Resource,
+    tenancy::Role,
 };
 
 const DEFAULT_PENDING_FOR: Duration = Duration::from_secs(120);
@@ -50,8 +52,19 @@ impl<'a> Rooms<'a> {
         Some(workload)
     }
 
+    fn is_admitted_by(&self, member: &Member) -> bool {
+        member.facts.role(self.object.namespace.as_deref()) != Role::Refused
+    }
+
+    fn known(&self, member: &Member) -> Result<Known<'a>, Unknown> {
+        match self.is_admitted_by(member) {
+            true => self.capacities.of(member, self.situation.now),
+            false => Err(Unknown::Unreadable(Exclusion::NotAdmitted.to_string())),
+        }
+    }
+
     pub fn estimate(&mut self, member: &Member, workload: &Workload, beside: &[Workload]) -> Result<Estimate, Unknown> {
-        let known = self.capacities.of(member, self.situation.now);
+        let known = self.known(member);
         self.is_loading |= matches!(known, Err(Unknown::Loading));
         Ok(known?.estimate(self.object, workload, beside))
     }
@@ -60,7 +73,7 @@ impl<'a> Rooms<'a> {
     pub fn stuck_at(&self, member: &Member, workload: &Workload) -> Option<i64> {
         let Situation { stored, now, .. } = self.situation;
         stored.cluster(&member.facts.name).filter(|entry| entry.reached && entry.state != ClusterState::Available)?;
-        let (known, deadline) = (self.capacities.of(member, now).ok()?, now.checked_sub(self.pending_for).ok()?);
+        let (known, deadline) = (self.known(member).ok()?, now.checked_sub(self.pending_for).ok()?);
         let (pods, overdue) = known.snapshot().pods_and_overdue(workload, deadline);
         // A pod that a quota refuses never exists, so the wait is timed by the object's own condition.
         let is_refused = || {
@@ -71,7 +84,8 @@ impl<'a> Rooms<'a> {
     }
 
     pub fn finish(self, plan: &mut Plan) {
-        let Situation { stored, now, .. } = self.situation;
+        let Situation { fleet, stored, now, .. } = self.situation;
+        plan.demand.retain(|name, _| fleet.get(name).is_some_and(|member| self.is_admitted_by(member)));
         plan.awaits_capacity = self.is_loading;
         if plan.shortfall.is_some() || stored.clusters.iter().any(|entry| entry.state != ClusterState::Available) {
             plan.expire_by(now.saturating_add(self.pending_for.clamp(RECHECK.0, RECHECK.1)).unwrap_or(Timestamp::MAX));

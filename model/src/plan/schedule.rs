@@ -9,7 +9,7 @@ use crate::{
     api::{FederatedStatus, Placement, SchedulingStatus},
     failure::{Failure, Reason, name_some},
     fleet::{Contact, Facts, Fleet, Member},
-    identity::{ClusterName, Digest, ObjectId},
+    identity::{ClusterName, Digest, ObjectId, ResourceId},
     intent::Intent,
     placement::{self, Exclusion, pick::Outages},
     tenancy::Role,
@@ -25,6 +25,8 @@ pub struct Scheduler<'a> {
     pub(super) rooms: Option<Rooms<'a>>,
     /// What the status is to have on record.
     pub(super) record: SchedulingStatus,
+    /// The workloads whose pods find no place on a cluster.
+    pub(super) stuck: Vec<(ResourceId, ClusterName)>,
     /// Whether the picks are made afresh.
     pub(super) is_rebalancing: bool,
     /// Whether some replicas, or the whole object, lack a cluster.
@@ -78,6 +80,7 @@ impl<'a> Scheduler<'a> {
             rooms,
             record,
             is_rebalancing: is_asked_to && may_rebalance && is_placed,
+            stuck: Vec::new(),
             is_short: false,
         })
     }

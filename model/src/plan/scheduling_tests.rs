@@ -166,6 +166,19 @@ fn a_pick_whose_pods_find_no_place_moves_if_another_cluster_has_room() {
     assert_eq!(rig.settle(), "a");
     rig.list("c", Source::Nodes, [node("n", 2)]);
     assert_eq!(rig.settle(), "c");
+    rig.list("a", Source::Pods, []);
+    rig.unwell = "";
+    rig.drain("c");
+    assert_eq!(rig.settle(), "a", "a cluster that was passed over still takes what has to leave another");
+}
+
+#[test]
+fn a_member_without_a_share_holds_up_no_eviction() {
+    let mut rig = Rig::new(by_capacity(), 4, [9, 9, 0]);
+    rig.settle();
+    rig.set_contact("c", LOST);
+    rig.drain("a");
+    assert_eq!(rig.settle(), "b4 c0");
 }
 
 #[test]

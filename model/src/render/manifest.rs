@@ -25,6 +25,8 @@ pub struct Resource {
     pub(crate) body: Packed,
     /// Whether it gives `spec.replicas`, which every pass asks.
     pub has_replicas: bool,
+    /// Whether that count is a share which has to arrive, even where the member is otherwise left to set it.
+    pub is_moving: bool,
     pub digest: Digest,
     pub wave: i32,
     pub bytes: usize,
@@ -126,6 +128,7 @@ impl Resource {
             version,
             body: packed,
             has_replicas,
+            is_moving: false,
             wave: 0,
             bytes: 0,
             origin: Origin::default(),
@@ -146,6 +149,7 @@ impl Resource {
     /// The same resource with another identity or body.
     pub fn moved(&self, id: ResourceId, body: Value) -> Self {
         let moved = Self {
+            is_moving: self.is_moving,
             wave: self.wave,
             bytes: self.bytes,
             origin: self.origin,

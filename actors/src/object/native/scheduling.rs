@@ -23,6 +23,7 @@ use crate::{
 
 /// How often an object looks whether the lists that it waits for are in.
 const LOADING_POLL: Duration = Duration::from_millis(200);
+const PAUSE: Duration = Duration::from_secs(1);
 const MEMBERS_AT_ONCE: usize = 128;
 
 /// The object's entry among those that ask about capacity. Dropping it takes the entry out.
@@ -60,12 +61,13 @@ impl CapacityUse {
 #[derive(Default)]
 pub struct CopyFinder {
     pub found: Option<Arc<FoundCopies>>,
-    search: Job<FoundCopies>,
+    /// It gives nothing if it has to be made again.
+    search: Job<Option<FoundCopies>>,
 }
 
 impl CopyFinder {
     pub fn take_outcome(&mut self) {
-        self.found = self.search.finished().map(Arc::new).or(self.found.take());
+        self.found = self.search.finished().flatten().map(Arc::new).or(self.found.take());
     }
 
     /// Returns whether the plan has to be made again, once the copies that it seeks have been looked for.
@@ -95,8 +97,14 @@ impl CopyFinder {
             let searches = stream::iter(&places).map(|(connection, facts, sought)| async move {
                 (facts.name.clone(), find_copies(connection, (facts, owner), sought).await)
             });
-            let mut found: FoundCopies = searches.buffer_unordered(MEMBERS_AT_ONCE).collect().await;
-            found.retain(|_, copies| !copies.is_empty());
+            let answers: Vec<_> = searches.buffer_unordered(MEMBERS_AT_ONCE).collect().await;
+            let is_complete = answers.iter().all(|(_, copies)| copies.is_some());
+            let found = answers.into_iter().filter_map(|(name, copies)| Some((name, copies.filter(|it| !it.is_empty())?)));
+            // One copy shows that the object is not new. Then a member is asked until it answers, or counts as down.
+            let found = Some(FoundCopies::from_iter(found)).filter(|found| is_complete || found.is_empty());
+            if found.is_none() {
+                tokio::time::sleep(PAUSE).await;
+            }
             found
         });
         true
