@@ -7,7 +7,13 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{api::Taint, config, failure::Reason, identity::ClusterName, interned::Text};
+use crate::{
+    api::{Taint, Window},
+    config,
+    failure::Reason,
+    identity::ClusterName,
+    interned::{Interned, Text},
+};
 
 pub type Fleet = BTreeMap<ClusterName, Member>;
 
@@ -27,6 +33,7 @@ pub struct Facts {
     pub suspended: bool,
     pub approvals: Vec<String>,
     pub taints: Vec<Taint>,
+    pub windows: Interned<Vec<Window>>,
     /// It is being deleted, and its copies go first.
     pub leaving: bool,
     pub namespace_template: Option<NamespaceTemplate>,

@@ -90,6 +90,9 @@ pub struct PreviewStatus {
     pub output: String,
     pub warnings: Vec<String>,
     pub exit_code: u8,
+    /// What `-o json` prints.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub data: Value,
     /// Why it has stopped after `output`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,

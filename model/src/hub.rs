@@ -313,6 +313,7 @@ impl MemberRecord {
             suspended: spec.is_some_and(|spec| spec.suspend),
             approvals: spec.map(|spec| spec.approvals.clone()).unwrap_or_default(),
             taints: spec.map(|spec| spec.taints.clone()).unwrap_or_default(),
+            windows: spec.map(|spec| spec.windows.clone()).unwrap_or_default().into(),
             leaving: self.departure() == Some(OnLeave::Delete),
             namespace_template: spec.and_then(|spec| spec.namespace_template.clone()).map(NamespaceTemplate),
             admission: None,

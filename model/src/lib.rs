@@ -4,6 +4,8 @@
 //! same version.
 
 #[doc(hidden)]
+pub mod advice;
+#[doc(hidden)]
 pub mod api;
 #[doc(hidden)]
 pub mod brake;
@@ -56,6 +58,10 @@ pub mod marks;
 #[doc(hidden)]
 pub mod member;
 #[doc(hidden)]
+pub mod milestone;
+#[doc(hidden)]
+pub mod notice;
+#[doc(hidden)]
 pub mod object;
 #[doc(hidden)]
 pub mod observation;
@@ -78,11 +84,17 @@ pub mod removal;
 #[doc(hidden)]
 pub mod render;
 #[doc(hidden)]
+pub mod restore;
+#[doc(hidden)]
 pub mod rollout;
 #[doc(hidden)]
 pub mod roster;
 #[doc(hidden)]
+pub mod schema;
+#[doc(hidden)]
 pub mod select;
+#[doc(hidden)]
+pub mod serial;
 #[doc(hidden)]
 pub mod shard;
 #[doc(hidden)]
@@ -96,7 +108,11 @@ pub mod tenancy;
 #[doc(hidden)]
 pub mod tombstone;
 #[doc(hidden)]
+pub mod trouble;
+#[doc(hidden)]
 pub mod tunnel;
+#[doc(hidden)]
+pub mod validation;
 #[doc(hidden)]
 pub mod value_source;
 #[doc(hidden)]

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use macro_rules_attribute::apply;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -107,6 +109,9 @@ pub struct FederatedSpec {
     /// The ids of held removals, and of stages as STAGE@REVISION, that may go ahead.
     #[schemars(length(max = 100), inner(length(max = 128)))]
     pub approvals: Vec<String>,
+    /// For each id in `approvals`, the user who gave it. `fleetsync approve` fills it in, and the approvers' policy checks it.
+    #[schemars(extend("maxProperties" = 100))]
+    pub approved_by: Interned<BTreeMap<String, String>>,
 }
 
 /// One change, for the clusters that `clusters` or `selector` picks; with neither, for all. In it, `${cluster.name}`, `${cluster.labels.KEY}`, `${cluster.values.KEY}` and `${vars.AS.KEY}` are expanded.

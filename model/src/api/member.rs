@@ -7,7 +7,7 @@ use macro_rules_attribute::apply;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Selector, federated::is_default};
+use super::{Condition, Selector, Window, federated::is_default};
 
 /// How to reach a member, and what overrides may know about it.
 #[apply(omit_empty)]
@@ -73,6 +73,9 @@ pub struct MemberSpec {
     pub values: BTreeMap<String, String>,
     /// Stops every write and delete on this member. Differences are still reported.
     pub suspend: bool,
+    /// When a batch of any rollout may start on this member. An object without `spec.rollout` does not wait.
+    #[schemars(length(max = 16))]
+    pub windows: Vec<Window>,
     /// The ids of held removals from this member that may go ahead.
     #[schemars(length(max = 100), inner(length(max = 128)))]
     pub approvals: Vec<String>,

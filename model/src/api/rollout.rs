@@ -30,7 +30,7 @@ pub struct Rollout {
 
 #[apply(omit_empty)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Stage {
     /// The stage's name.
     #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
@@ -42,6 +42,29 @@ pub struct Stage {
     pub soak: Option<String>,
     /// Whether it starts only once `approvals` has NAME@REVISION.
     pub approval: bool,
+    /// The size of this stage's batches: a count, or a percentage of its clusters. Defaults to the rollout's.
+    pub max_unavailable: Option<IntOrString>,
+    /// When its batches may start. Absent, at any time.
+    #[schemars(length(max = 16))]
+    pub windows: Vec<Window>,
+}
+
+/// A time that comes again and again. A batch starts only within some window, if there are any, and outside every freeze.
+#[apply(omit_empty)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Window {
+    /// When it starts, as the five fields of a crontab. `0 22 * * 6` is each Saturday at 22:00.
+    #[schemars(length(min = 1, max = 128))]
+    pub schedule: String,
+    /// How long it lasts, such as `4h`.
+    #[schemars(length(max = 32), pattern("^([0-9]+(s|m|h))+$"))]
+    pub duration: String,
+    /// The zone of the schedule, such as `Europe/Berlin`. Defaults to UTC.
+    #[schemars(length(min = 1, max = 64))]
+    pub time_zone: Option<String>,
+    /// Makes it a freeze.
+    pub deny: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -60,13 +83,15 @@ pub struct RolloutStatus {
     pub target: String,
     /// The last revision that passed every stage.
     pub last_good: Option<String>,
-    /// Progressing, Soaking, AwaitingApproval, Halted, RolledBack or Complete.
+    /// Progressing, Soaking, AwaitingApproval, AwaitingWindow, Halted, RolledBack or Complete.
     #[schemars(with = "String")]
     pub phase: Phase,
     /// What it is doing or waiting for.
     pub message: String,
     /// The id that would let it go on, if it is put in `approvals`.
     pub awaits: Option<String>,
+    /// When the window that it waits for opens.
+    pub opens_at: Option<Time>,
     /// The stages, in order.
     pub stages: Vec<StageStatus>,
     /// The clusters that are to hold each revision. It is stored before any of them is written to.
@@ -86,6 +111,7 @@ pub struct RolloutStatus {
 pub enum Phase {
     Soaking,
     AwaitingApproval,
+    AwaitingWindow,
     Halted,
     RolledBack,
     Complete,

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use macro_rules_attribute::apply;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,12 @@ pub struct FederatedStatus {
     pub rollout: Option<Box<RolloutStatus>>,
     /// What `spec.placement` has decided, where that depends on earlier decisions.
     pub scheduling: Option<Box<SchedulingStatus>>,
+    /// Who has approved what, the latest last.
+    pub approvals: Interned<Vec<Approval>>,
+    /// What is added to the generation to give the serial number that copies are marked with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "i64")]
+    pub serial_offset: u32,
     /// The charts that are kept on the hub for this object, the latest last.
     pub charts: Interned<Vec<ChartStatus>>,
     /// The Secrets and ConfigMaps that its values come from. An edit of one leaves the generation as it is.
@@ -204,6 +210,17 @@ pub struct DifferenceGroup {
     /// How many clusters `clusters` leaves out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub more_clusters: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Approval {
+    /// The id in `spec.approvals`.
+    pub id: String,
+    /// Its entry in `spec.approvedBy`.
+    pub user: String,
+    /// When the operator first saw it.
+    #[schemars(with = "Time")]
+    pub time: Timestamp,
 }
 
 /// A Job that has been started on a cluster.

@@ -1,5 +1,6 @@
 //! The operator's settings. `config/fleetsync.toml` gives the reason for each.
 
+mod notifications;
 mod parse;
 mod shard;
 mod values;
@@ -12,6 +13,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+pub use notifications::{NoticeReason, ReceiverFormat, SecretUrl, WantedReason};
 pub use parse::ConfigError;
 pub use shard::Shard;
 pub use values::{
@@ -51,6 +53,7 @@ section!(Config {
     tunnel: Tunnel = Tunnel::default(),
     gateway: Gateway = Gateway::default(),
     credential_providers: BTreeMap<String, CredentialProvider> = BTreeMap::new(),
+    notifications: BTreeMap<String, Receiver> = BTreeMap::new(),
     cluster_profiles: ClusterProfiles = ClusterProfiles::default(),
     charts: Charts = Charts::default(),
     kubefed: KubeFed = KubeFed::default(),
@@ -139,6 +142,14 @@ section!(CredentialProvider {
     env: BTreeMap<String, String> = BTreeMap::new(),
     api_version: String = "client.authentication.k8s.io/v1".into(),
     timeout: Span = Span::seconds(30),
+});
+
+section!(Receiver {
+    url: SecretUrl = SecretUrl::default(),
+    url_file: String = String::new(),
+    format: ReceiverFormat = ReceiverFormat::Json,
+    reasons: Vec<WantedReason> = Vec::new(),
+    namespaces: BTreeSet<Namespace> = BTreeSet::new(),
 });
 
 section!(ClusterProfiles {

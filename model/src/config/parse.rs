@@ -34,10 +34,9 @@ impl Config {
                     problem.replace("a nonzero u32", "a whole number above 0").replace("u32", "a whole number");
                 error(offset(cause.inner()), &cause.path().to_string(), &problem)
             })?;
-        if let Some((name, _)) = config.credential_providers.iter().find(|(_, provider)| provider.command.is_empty()) {
-            let written = table.get_ref().get("credential_providers").and_then(|all| all.get_ref().get(name.as_str()));
-            let offset = written.map_or(0, |provider| provider.span().start);
-            return Err(error(offset, &format!("credential_providers.{name}"), "command is missing"));
+        if let Some((section, name, problem)) = config.incomplete_table() {
+            let written = table.get_ref().get(section).and_then(|all| all.get_ref().get(name.as_str()));
+            return Err(error(written.map_or(0, |it| it.span().start), &format!("{section}.{name}"), problem));
         }
         let Some((section, keys, problem)) = config.inconsistency() else { return Ok(config) };
         // Blame a key that the file sets.
@@ -45,6 +44,13 @@ impl Config {
         let (offset, key) =
             written.map_or((0, section.to_owned()), |(key, value)| (value.span().start, format!("{section}.{key}")));
         Err(error(offset, &key, &problem))
+    }
+
+    fn incomplete_table(&self) -> Option<(&'static str, &String, &'static str)> {
+        let provider = self.credential_providers.iter().find(|(_, provider)| provider.command.is_empty());
+        let receiver = self.notifications.iter().find(|(_, it)| it.url.0.is_empty() == it.url_file.is_empty());
+        let provider = provider.map(|(name, _)| ("credential_providers", name, "command is missing"));
+        provider.or(receiver.map(|(name, _)| ("notifications", name, "give exactly one of url and url_file")))
     }
 
     fn inconsistency(&self) -> Option<(&'static str, &'static [&'static str], String)> {
@@ -125,6 +131,12 @@ mod tests {
             ("leader_election.enabled = false\nhub.shard = 'east'", "2: hub.shard: shards hand objects over"),
             ("[leader_election]\nlease_duration = '500ms'", "2: leader_election.lease_duration: a Lease counts"),
             ("\n[credential_providers.eks]\nargs = []", "2: credential_providers.eks: command is missing"),
+            ("[notifications.ops]\nformat = 'slack'", "1: notifications.ops: give exactly one of"),
+            ("[notifications.ops]\nurl = 'hooks.example.com/x'", "2: notifications.ops.url: expected one address"),
+            (
+                "notifications.ops.reasons = ['Staled']",
+                "1: notifications.ops.reasons[0]: unknown variant `Staled`, expected one of `RolloutFailed`",
+            ),
             ("[tenancy]\nservice_account = 'a/b'", "2: tenancy.service_account: a service account"),
             ("[hub]\nqps = 1\nqps = 2", "3: qps: duplicate key"),
             ("[http]\naddress = ':80'", "2: http.address: invalid socket address"),

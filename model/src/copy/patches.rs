@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Observed;
 use crate::{
     identity::{Digest, ObjectId, ResourceId},
-    marks::{ADOPTED, CHART, CONTENT, COPY, HUB_LABEL, OWNERS, Owner, copy_mark, kubefed},
+    marks::{ADOPTED, CHART, CONTENT, COPY, HUB_LABEL, OWNERS, Owner, SERIAL, copy_mark, kubefed},
 };
 
 /// Adds `owner`'s marks to `body`. It can then only create if `live` is absent, and otherwise
@@ -103,6 +103,6 @@ pub(crate) fn handover_patch(heir: &ObjectId, live: &Observed) -> Value {
 }
 
 pub(crate) fn orphan_patch(live: &Observed) -> Value {
-    let annotations = json!({OWNERS: null, COPY: null, CONTENT: null, ADOPTED: null, CHART: null});
+    let annotations = json!({OWNERS: null, COPY: null, CONTENT: null, SERIAL: null, ADOPTED: null, CHART: null});
     json!({"metadata": {"uid": live.uid, "resourceVersion": live.resource_version, "labels": {HUB_LABEL: null}, "annotations": annotations}})
 }

@@ -193,6 +193,7 @@ pub fn resource(id: &ResourceId, base: &Value, overrides: &[Operation]) -> Resou
     Resource {
         origin: Default::default(),
         definition_of: None,
+        is_moving: false,
         id: id.clone(),
         version: split_api_version(written.as_str().unwrap_or_default()).1.into(),
         body: base.into(),

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     identity::{Digest, HubId, ObjectId, ResourceId},
     interned::Text,
+    serial::Serial,
 };
 
 pub const HUB_LABEL: &str = "fleetsync.dev/hub";
@@ -18,6 +19,9 @@ pub(crate) const OWNERS: &str = "fleetsync.dev/owners";
 pub(crate) const COPY: &str = "fleetsync.dev/copy";
 /// The digest of the content that was last applied.
 pub(crate) const CONTENT: &str = "fleetsync.dev/content";
+
+/// The [`Serial`] of the object that wrote this content.
+pub(crate) const SERIAL: &str = "fleetsync.dev/serial";
 
 /// Present on a resource that existed before fleetsync took it over.
 pub(crate) const ADOPTED: &str = "fleetsync.dev/adopted";
@@ -32,7 +36,7 @@ pub(crate) const SENSITIVE: &str = "fleetsync.dev/sensitive";
 pub const KEEP: &str = "fleetsync.dev/keep";
 
 fn is_mark(key: &str) -> bool {
-    [HUB_LABEL, OWNERS, COPY, CONTENT, ADOPTED, CHART, SENSITIVE].contains(&key)
+    [HUB_LABEL, OWNERS, COPY, CONTENT, SERIAL, ADOPTED, CHART, SENSITIVE].contains(&key)
 }
 
 /// Who acts: one federated object of one hub.
@@ -47,6 +51,7 @@ pub struct Marks {
     pub(crate) hub: Option<Text>,
     pub owners: Box<[Arc<str>]>,
     pub content: Option<Digest>,
+    pub serial: Serial,
     /// It has a digest, in a form that another release has written.
     pub has_unknown_digest: bool,
     pub adopted: bool,
@@ -84,6 +89,7 @@ impl Marks {
                 .map(Into::into)
                 .collect(),
             content: content.flatten(),
+            serial: annotations[SERIAL].as_str().and_then(Serial::parse).unwrap_or_default(),
             has_unknown_digest: content == Some(None),
             adopted: !annotations[ADOPTED].is_null(),
             chart: annotations[CHART].as_str().map(Into::into),

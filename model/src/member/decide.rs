@@ -111,8 +111,13 @@ impl<'a> Wanted<'a> {
         let policy = &self.order.policy.apply;
         let only_reports = policy.mode == Mode::ReportDiff;
         let body_needs_live = !self.ignored.is_empty() || !self.resource.hub_additions.is_empty();
-        let is_earlier_run = live.seen.marks.content != Some(self.resource.digest) && live.seen.terminating.is_none();
-        if is_earlier_run && self.may_delete_hook(&live.seen, DeletePolicy::BeforeCreation) {
+        let has_other_content =
+            live.seen.marks.content != Some(self.resource.digest) && live.seen.terminating.is_none();
+        let ahead = self.order.serial.held_by(live.seen.marks.serial, (self.owner.object, &self.resource.id));
+        if let Some(ahead) = ahead.filter(|_| has_other_content && !only_reports && policy.mode != Mode::CreateOnly) {
+            return Ok(Action::Fail(ahead, Vec::new()));
+        }
+        if has_other_content && self.may_delete_hook(&live.seen, DeletePolicy::BeforeCreation) {
             return Ok(Action::Replace);
         }
         Ok(match apply_step(self.owner, policy, self.resource, &live.seen, accepted) {
@@ -185,6 +190,9 @@ impl<'a> Wanted<'a> {
         let Resource { id, digest, definition_of, .. } = self.resource;
         let mut body = ignore::body(self.resource, &self.ignored, live.and_then(|live| live.whole.as_deref()));
         definition_of.iter().for_each(|chart| body["metadata"]["annotations"][marks::CHART] = chart.as_str().into());
+        if self.order.serial.is_set() {
+            body["metadata"]["annotations"][marks::SERIAL] = self.order.serial.to_string().into();
+        }
         if self.resource.may_hold_secrets() {
             body["metadata"]["annotations"][marks::SENSITIVE] = "true".into();
         }

@@ -60,7 +60,8 @@ impl Outcome {
             Err(ReconcileError::Resource(failure) | ReconcileError::Unauthorised(failure)) => failure,
         };
         let reason = failure.reason;
-        if reason.class() == Class::User && !reason.is_about_health() && reason != Reason::VersionNotServed {
+        let is_refusal = !reason.is_about_health() && !matches!(reason, Reason::VersionNotServed | Reason::MemberAhead);
+        if reason.class() == Class::User && is_refusal {
             // The first retries come sooner: a new CRD schema or role takes a moment to be in force.
             let mut backoff = earlier.map(|refusal| refusal.backoff).unwrap_or_default();
             let retry_at = now.instant + backoff.next(settings.rejected.0 / 8, settings.rejected.0, now.jitter);

@@ -8,6 +8,7 @@ use std::{
 
 use super::{ClusterHandle, Effect, FleetView, Start};
 use crate::{
+    failure::Reason,
     fleet::Contact,
     hub::HubObject,
     identity::{ClusterName, Incarnation, ObjectId},
@@ -44,10 +45,14 @@ impl<A: Clone> Link<A> {
     ) -> Option<Effect<A>> {
         let after_outage = std::mem::replace(&mut self.handle.outages, outages) != outages;
         let held = self.held.take();
-        if !held
-            .as_ref()
-            .map_or(&self.dispatch.order, |held| &held.order)
-            .covers(order, &stored.resources_on(&self.cluster))
+        let is_ahead = |report: &Report| report.failures.iter().any(|failure| failure.reason == Reason::MemberAhead);
+        let may_have_caught_up =
+            self.report.as_deref().is_some_and(is_ahead) && order.serial != self.dispatch.order.serial;
+        if may_have_caught_up
+            || !held
+                .as_ref()
+                .map_or(&self.dispatch.order, |held| &held.order)
+                .covers(order, &stored.resources_on(&self.cluster))
         {
             return Some(self.give(order.clone(), Urgency::Edit, last));
         }

@@ -33,9 +33,10 @@ use crate::{
     hub::{HubObject, Record},
     identity::{ClusterName, Incarnation, is_older},
     intent::Intent,
-    order::{Dispatch, Report, Urgency},
+    order::{Dispatch, Order, Report, Urgency},
     pacing::{Backoff, Now},
     plan::Plan,
+    serial::{self, Serial},
     shard::Duty,
     status::Progress,
     store::{Basis, Store},
@@ -128,6 +129,8 @@ pub struct State<A> {
     pub times_listed: u32,
     /// It is being deleted, and only its leftovers on the hub hold the finalizer.
     pub has_no_copies: bool,
+    /// The highest that an order has had. The status may not have it yet.
+    serial_offset: u32,
     basis: Basis,
     stored: Stored,
     links: Links<A>,
@@ -151,6 +154,7 @@ impl<A: Clone> State<A> {
             plan: None,
             times_listed: 0,
             has_no_copies: false,
+            serial_offset: 0,
             basis: Basis::default(),
             stored: Stored::Unchecked,
             copies_seen: BTreeSet::new(),
@@ -223,7 +227,15 @@ impl<A: Clone> State<A> {
                     inputs_version: context.store.lock().freshness.inputs_version(&self.object.id),
                 };
                 match plan(self) {
-                    Planned::Ready(plan) => plan,
+                    Planned::Ready(mut plan) => {
+                        let stored = &self.object.status;
+                        let is_new =
+                            plan.revision.is_some() && stored.revision.is_some() && !plan.has_content_of(stored);
+                        self.serial_offset =
+                            self.serial_offset.max(serial::next_offset(&self.object, is_new, context.now.wall));
+                        plan.serial_offset = self.serial_offset;
+                        plan
+                    }
                     Planned::Soon(content) if is_seen => {
                         self.stored = if content == Content::Changed { Stored::Overtaken } else { Stored::Unchecked };
                         return Vec::new();
@@ -233,8 +245,11 @@ impl<A: Clone> State<A> {
             }
         };
         let (stored, durable) = (&self.object.status, self.durable_intent());
-        let order_for =
-            |name: &_| plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, &context.config.brake);
+        let serial = Serial::of(&self.object, plan.serial_offset);
+        let order_for = |name: &_| {
+            let order = plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, &context.config.brake)?;
+            Some(Order { serial, ..order })
+        };
         let first = if is_seen && plan.has_content_of(stored) { Urgency::Resync } else { Urgency::Edit };
         let mut effects = self.links.sync(order_for, &Intent::of(stored), &self.fleet, first, context.now.instant);
         // The store hears of the orders before the clusters do, since they ask it before each removal.
@@ -295,6 +310,9 @@ impl<A: Clone> State<A> {
         if old.resource_version != new.resource_version {
             // A write names its version, so one whose outcome is unknown has landed by now or never will.
             (self.unsure_intent, self.plan) = (None, None);
+        }
+        if is_older(&new.resource_version, &old.resource_version) {
+            self.serial_offset = 0;
         }
         if old.generation != new.generation {
             self.reporting.start_over();

@@ -140,6 +140,18 @@ fn convert(value: &Value) -> cel::Value {
     }
 }
 
+/// For a rule of our own CRDs, where `self` is `value`. `None` if it cannot be told.
+pub fn rule_holds(rule: &str, value: &Value) -> Option<bool> {
+    let mut value = value.clone();
+    value.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
+    stacker::grow(STACK_BYTES, || {
+        let mut context = Context::default();
+        context.add_variable_from_value("self", convert(&value));
+        let verdict = context.resolve(&Parser::new().parse(rule).ok().filter(|_| !rule.contains("oldSelf"))?);
+        if let Ok(cel::Value::Bool(holds)) = verdict { Some(holds) } else { None }
+    })
+}
+
 impl Expression {
     pub fn new(source: &str) -> Result<Self, String> {
         if source.len() > MAX_BYTES

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 use expression::{Expression, Fault};
 
+pub(crate) use expression::rule_holds;
+
 use crate::{
     api::{FederatedSpec, Feedback, HealthRule, JobOutcome},
     copy,

@@ -22,6 +22,7 @@ use crate::{
     marks::{Owner, Ownership},
     observation::{CopyStatus, Observation},
     render::{Rendered, Resource},
+    serial::Serial,
     tenancy::Account,
 };
 
@@ -38,6 +39,8 @@ pub struct Order {
     pub releases: Option<Box<Releases>>,
     /// Whether a change goes back to an earlier revision.
     pub is_rollback: bool,
+    /// That of the object. A new one alone is no reason to give the order again.
+    pub serial: Serial,
     pub sources: Sources,
     /// The version of the copy that the hub has on record, in a dialect that keeps one.
     pub recorded: Option<Text>,

@@ -137,6 +137,9 @@ pub struct Plan {
     /// Where a deleted object has only what others handed over. It never wrote there, so a suspension protects nothing.
     pub inherited_only: BTreeSet<ClusterName>,
     pub approvals: Vec<String>,
+    pub approved_by: Interned<BTreeMap<String, String>>,
+    /// For the status.
+    pub serial_offset: u32,
     /// Every resource in the manifests, whatever the overrides leave out.
     pub listed: BTreeSet<ResourceId>,
     /// Under a rollout, those of `listed` that the target revision has.

@@ -65,7 +65,8 @@ impl Scheduler<'_> {
             }
         }
         self.record.given.sort_by(|a, b| a.resource.cmp(&b.resource));
-        plan.replicas = replicas.iter().map(|(name, counts)| (name.clone(), counts.values().map(|it| it.0).sum())).collect();
+        plan.replicas =
+            replicas.iter().map(|(name, counts)| (name.clone(), counts.values().map(|it| it.0).sum())).collect();
         replicas
     }
 
@@ -83,9 +84,13 @@ impl Scheduler<'_> {
         before.replicas.retain(|name, _| shares.contains_key(name) || is_leaving(name));
         // Its pending pods would keep it from being Available, and another workload waits for that.
         let recorded = before.clone();
-        let is_awaited = |name| self.record.given.iter().any(|it| it.resource != *id && it.growing_from.contains_key(name));
+        let is_awaited =
+            |name| self.record.given.iter().any(|it| it.resource != *id && it.growing_from.contains_key(name));
         for (_, name) in self.stuck.iter().filter(|(stuck, name)| stuck == id && is_awaited(name)) {
-            before.replicas.entry(name.clone()).and_modify(|count| *count = shares.get(name).map_or(*count, |it| *it.min(count)));
+            before
+                .replicas
+                .entry(name.clone())
+                .and_modify(|count| *count = shares.get(name).map_or(*count, |it| *it.min(count)));
         }
         let works = |name: &ClusterName| entries.get(name).is_some_and(|entry| self.is_available(entry, plan));
         let (given, awaited) = match self.placement.adds_first() {

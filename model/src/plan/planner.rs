@@ -181,6 +181,7 @@ impl Planner {
                 .map(|entry| entry.name.clone())
                 .collect(),
             approvals: self.spec.approvals.clone(),
+            approved_by: self.spec.approved_by.clone(),
             listed: self
                 .template
                 .iter()
@@ -231,7 +232,8 @@ impl Planner {
             plan.scheduling.clone_from(&situation.stored.scheduling);
         }
         if plan.halt.is_some() && self.horizon == Horizon::NextStep && self.spec.placement.remembers_shares() {
-            plan.replicas = situation.stored.clusters.iter().filter_map(|it| Some((it.name.clone(), it.replicas?))).collect();
+            plan.replicas =
+                situation.stored.clusters.iter().filter_map(|it| Some((it.name.clone(), it.replicas?))).collect();
         }
         if plan.halt.is_some() || self.spec.apply.mode == Mode::ReportDiff {
             plan.demand.values_mut().for_each(Vec::clear);
@@ -249,7 +251,7 @@ impl Planner {
         plan.rankings.retain(|name, _| !is_guess || situation.stored.cluster(name).is_some_and(|entry| entry.picked));
         let clusters: Vec<_> = members.iter().map(|member| &*member.facts).collect();
         let mut templates: Templates = match self.revisions.as_ref().zip(self.spec.rollout.as_ref()) {
-            Some((revisions, rollout)) => revisions.stage(rollout, &clusters, situation.stored, plan)?,
+            Some((revisions, rollout)) => revisions.stage((&id, rollout), &clusters, situation.stored, plan)?,
             None => clusters.iter().map(|cluster| (cluster.name.clone(), self.template.clone())).collect(),
         };
         plan.has_names_by_cluster = templates.values().flatten().any(|template| template.has_names_by_cluster());

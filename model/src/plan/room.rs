@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::{Plan, Situation};
 use crate::{
     api::{ByCapacity, ClusterState},
-    capacity::{Capacities, Estimate, Unknown, Workload},
+    capacity::{Capacities, Estimate, Known, Unknown, Workload},
     conditions::find,
     failure::Failure,
     fleet::Member,

@@ -123,14 +123,14 @@ impl Revisions {
     /// Fills in the rollout's part of `plan`, and gives what each cluster renders from.
     pub fn stage(
         &self,
-        rollout: &Rollout,
+        (object, rollout): (&ObjectId, &Rollout),
         clusters: &[&Facts],
         stored: &FederatedStatus,
         plan: &mut Plan,
     ) -> Result<BTreeMap<ClusterName, Result<Arc<Template>, Failure>>, Failure> {
         let target = rollout.pin.as_ref().unwrap_or(&self.newest_id);
         plan.revision = Some(target.clone());
-        let mut rules = Rules::new(rollout, target, &plan.approvals, clusters)?;
+        let mut rules = Rules::new((object, rollout), target, &plan.approvals, clusters)?;
         let (template, last_good) =
             (self.template(target)?, stored.rollout.as_ref().and_then(|progress| progress.last_good.as_ref()));
         self.with_secrets

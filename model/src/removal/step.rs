@@ -9,6 +9,7 @@ use crate::{
     identity::ObjectId,
     marks::{Owner, Ownership},
     order::Disposal,
+    serial::Serial,
 };
 
 /// The body of a write. Outside this crate, only a [`super::RemovalPermit`] gives it out.
@@ -31,6 +32,11 @@ pub enum RemovalStep {
 impl RemovalStep {
     pub fn heir(&self) -> Option<&ObjectId> {
         if let Self::HandOver(heir, _) = self { heir.as_ref() } else { None }
+    }
+
+    /// A hub that has been set back may not know that the copy is wanted.
+    pub fn unless_ahead(self, serial: Serial, owner: &ObjectId, live: &Observed) -> Self {
+        serial.held_by(live.marks.serial, (owner, &live.id)).filter(|_| self != Self::Forget).map_or(self, Self::Wait)
     }
 }
 

@@ -24,6 +24,7 @@ use std::{
 use serde_json::{Value, json};
 
 pub use manifest::{HubAddition, Origin, Resource, identify, wave_of};
+pub(crate) use overrides::covers;
 pub use {
     limits::{Meter, measure},
     overrides::{is_omitted, variables},

@@ -8,12 +8,14 @@ mod rules;
 mod step;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use revision::Revision;
 pub use rules::{Rules, WorkloadsToTest};
 pub use step::advance;
+pub use windows::Calendar;
 
 use crate::{
     api::{Phase, RolloutStatus},
@@ -71,6 +73,7 @@ impl RolloutStatus {
             Phase::Progressing => Reason::RollingOut,
             Phase::Soaking => Reason::Soaking,
             Phase::AwaitingApproval => Reason::AwaitingApproval,
+            Phase::AwaitingWindow => Reason::AwaitingWindow,
             Phase::Halted => Reason::RolloutFailed,
             Phase::RolledBack => Reason::RolledBack,
         };

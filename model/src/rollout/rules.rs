@@ -5,14 +5,19 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::{apimachinery::pkg::util::intstr::IntOrString, jiff::Timestamp};
 
-use super::{Cluster, Pods};
+use super::{
+    Cluster, Pods,
+    windows::{Calendar, Opening, opening},
+};
 use crate::{
-    api::{OnFailure, Rollout},
+    api::{OnFailure, Rollout, Window},
+    collections::HashMap,
     failure::Failure,
     fleet::Facts,
-    identity::{ClusterName, ResourceId},
+    identity::{ClusterName, ObjectId, ResourceId},
+    interned::Interned,
 };
 
 /// The stage of the clusters that match none.
@@ -20,14 +25,17 @@ pub const REST: &str = "*";
 
 #[derive(Clone, Debug)]
 pub struct Rules {
+    /// For the commands that its messages give.
+    pub object: ObjectId,
     pub target: String,
     pub is_pinned: bool,
-    pub budget: usize,
     pub timeout: Duration,
     pub on_failure: OnFailure,
     pub stages: Vec<Gate>,
     /// By its index in `stages`.
     pub stage_of: BTreeMap<ClusterName, usize>,
+    /// Those of the members that have any.
+    pub windows: BTreeMap<ClusterName, Interned<Vec<Window>>>,
     pub approvals: Vec<String>,
     pub workloads: Option<WorkloadsToTest>,
 }
@@ -60,6 +68,9 @@ pub struct Gate {
     pub name: String,
     pub soak: Duration,
     pub needs_approval: bool,
+    /// The size of its batches.
+    pub budget: usize,
+    pub calendar: Calendar,
 }
 
 fn duration(field: &str, written: Option<&String>, default: Duration) -> Result<Duration, Failure> {
@@ -79,37 +90,73 @@ fn budget(written: Option<&IntOrString>, clusters: usize) -> Option<usize> {
 }
 
 impl Rules {
-    pub fn new(spec: &Rollout, target: &str, approvals: &[String], clusters: &[&Facts]) -> Result<Self, Failure> {
-        let mut stages: Vec<Gate> = Vec::new();
-        for (index, stage) in spec.stages.iter().enumerate() {
-            if stages.iter().any(|earlier| earlier.name == stage.name) {
-                return Err(Failure::invalid(format!("spec.rollout.stages[{index}].name"), "an earlier stage has it"));
-            }
-            let soak = duration(&format!("stages[{index}].soak"), stage.soak.as_ref(), Duration::ZERO)?;
-            stages.push(Gate { name: stage.name.clone(), soak, needs_approval: stage.approval });
-        }
+    pub fn new(
+        (object, spec): (&ObjectId, &Rollout),
+        target: &str,
+        approvals: &[String],
+        clusters: &[&Facts],
+    ) -> Result<Self, Failure> {
         let place = |cluster: &Facts| {
             let mut selectors = spec.stages.iter().map(|stage| stage.selector.as_ref());
-            selectors.position(|selector| selector.is_none_or(|selector| selector.matches(&cluster.labels)))
+            let place =
+                selectors.position(|selector| selector.is_none_or(|selector| selector.matches(&cluster.labels)));
+            (cluster.name.clone(), place.unwrap_or(spec.stages.len()))
         };
-        let stage_of: BTreeMap<_, _> =
-            clusters.iter().map(|cluster| (cluster.name.clone(), place(cluster).unwrap_or(stages.len()))).collect();
-        if stages.is_empty() || stage_of.values().any(|&index| index == stages.len()) {
-            stages.push(Gate { name: REST.into(), soak: Duration::ZERO, needs_approval: false });
+        let stage_of = BTreeMap::from_iter(clusters.iter().map(|cluster| place(cluster)));
+        let size = |stage| stage_of.values().filter(|index| **index == stage).count();
+        let no_budget =
+            |field| Failure::invalid(format!("{field}.maxUnavailable"), "give a count above 0, or 1% to 100%");
+        let usual =
+            budget(spec.max_unavailable.as_ref(), clusters.len()).ok_or(no_budget("spec.rollout".to_owned()))?;
+        let mut stages: Vec<Gate> = Vec::new();
+        for (index, stage) in spec.stages.iter().enumerate() {
+            let field = format!("spec.rollout.stages[{index}]");
+            if stages.iter().any(|earlier| earlier.name == stage.name) {
+                return Err(Failure::invalid(format!("{field}.name"), "an earlier stage has it"));
+            }
+            let own = stage.max_unavailable.as_ref().map_or(Some(usual), |own| budget(Some(own), size(index)));
+            stages.push(Gate {
+                name: stage.name.clone(),
+                soak: duration(&format!("stages[{index}].soak"), stage.soak.as_ref(), Duration::ZERO)?,
+                needs_approval: stage.approval,
+                calendar: Calendar::new(&format!("{field}.windows"), &stage.windows)?,
+                budget: own.ok_or_else(|| no_budget(field))?,
+            });
         }
-        let budget = budget(spec.max_unavailable.as_ref(), clusters.len());
+        if stages.is_empty() || size(stages.len()) > 0 {
+            let (name, soak, calendar) = (REST.into(), Duration::ZERO, Calendar::default());
+            stages.push(Gate { name, soak, needs_approval: false, budget: usual, calendar });
+        }
+        let with_windows = clusters.iter().filter(|cluster| !cluster.windows.is_empty());
         Ok(Self {
+            object: object.clone(),
             target: target.into(),
             is_pinned: spec.pin.is_some(),
-            budget: budget.ok_or_else(|| {
-                Failure::invalid("spec.rollout.maxUnavailable", "give a count above 0, or 1% to 100%")
-            })?,
             timeout: duration("timeout", spec.timeout.as_ref(), Duration::from_secs(600))?,
             on_failure: spec.on_failure,
             stages,
             stage_of,
+            windows: with_windows.map(|cluster| (cluster.name.clone(), cluster.windows.clone())).collect(),
             approvals: approvals.into(),
             workloads: None,
         })
+    }
+
+    /// When the stage's `clusters` may start a batch. An error is a mistake in a member's windows, which keeps it closed.
+    pub fn openings<'c>(
+        &self,
+        stage: &Gate,
+        clusters: impl Iterator<Item = &'c ClusterName>,
+        now: Timestamp,
+    ) -> BTreeMap<&'c ClusterName, Result<Opening, Failure>> {
+        let mut known = HashMap::<_, Result<_, _>>::default();
+        let of_cluster = |name| {
+            let opening = known.entry(self.windows.get(name)).or_insert_with_key(|own| {
+                let own = Calendar::new("spec.windows", own.map_or(&[], |windows| windows))?;
+                Ok(opening(&[&stage.calendar, &own], now.as_second()))
+            });
+            (name, opening.clone())
+        };
+        clusters.map(of_cluster).collect()
     }
 }

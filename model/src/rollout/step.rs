@@ -7,15 +7,17 @@ use std::{
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
-use super::{Cluster, Health, Rules, rules};
+use super::{Cluster, Health, Rules, rules, windows::Opening};
 use crate::{
     api::{OnFailure, Phase, RevisionEntry, RolloutFailure, RolloutStatus, StageStatus},
     conditions::next_second,
-    failure::{name_some, one_line},
+    failure::{Failure, name_some, one_line},
     identity::ClusterName,
 };
 
 const HISTORY: usize = 10;
+
+type Closed<'a> = BTreeMap<&'a ClusterName, Result<Opening, Failure>>;
 
 struct Step<'a> {
     rules: &'a Rules,
@@ -43,7 +45,7 @@ pub fn advance(
     step.line_up_stages();
     step.follow_target();
     step.seat_newcomers();
-    step.state.awaits = None;
+    (step.state.awaits, step.state.opens_at) = (None, None);
     if step.state.failure.is_none() {
         step.look_for_failure();
     }
@@ -229,13 +231,18 @@ impl<'a> Step<'a> {
             let (name, passed) = (&gate.name, self.state.stages[index].passed);
             let id = format!("{name}@{target}");
             if !passed && gate.needs_approval && !self.rules.approvals.contains(&id) {
-                let message = format!("stage {name} waits for `fleetsync approve {id}`");
+                let message = format!("stage {name} waits for `fleetsync approve {id} {}`", self.rules.object);
                 (self.state.awaits, self.state.soaking_since) = (Some(id), None);
                 return (Phase::AwaitingApproval, message);
             }
-            if let Some(progress) = self.update(&members) {
+            let closed = self.closed(gate, &members);
+            if let Some(progress) = self.update(gate, &members, &closed) {
                 self.state.soaking_since = None;
                 return (Phase::Progressing, format!("stage {name}: revision {target}: {progress}"));
+            }
+            if let Some(wait) = self.await_window(gate, &closed) {
+                self.state.soaking_since = None;
+                return (Phase::AwaitingWindow, format!("stage {name}: revision {target} {wait}"));
             }
             if passed {
                 continue;
@@ -278,14 +285,41 @@ impl<'a> Step<'a> {
         (Phase::Complete, format!("revision {target} has passed every stage"))
     }
 
-    /// Starts the next batch of a stage once the last one works. `None` when the whole stage does.
-    fn update(&mut self, members: &[&'a Cluster]) -> Option<String> {
+    /// The clusters of a stage that lack the target, and may not get it now. A return to a good revision waits for no window.
+    fn closed(&mut self, gate: &rules::Gate, members: &[&'a Cluster]) -> Closed<'a> {
+        let (Rules { target, is_pinned, approvals, .. }, history) = (self.rules, &self.state.history);
+        let is_rollback = *is_pinned && history.iter().any(|entry| entry.revision == *target && entry.good);
+        if is_rollback || approvals.contains(&window_id(gate, target)) {
+            return Closed::new();
+        }
+        let lacking = members.iter().filter(|cluster| !self.is_updated(cluster)).map(|cluster| &cluster.name);
+        let mut closed = self.rules.openings(gate, lacking, self.now);
+        closed.retain(|_, opening| *opening != Ok(Opening::Now));
+        self.wake_at = self.wake_at.into_iter().chain(closed.values().flatten().filter_map(time_of)).min();
+        closed
+    }
+
+    fn await_window(&mut self, gate: &rules::Gate, closed: &Closed<'_>) -> Option<String> {
+        let (name, first) = closed.iter().min_by_key(|(_, opening)| *opening)?;
+        self.state.opens_at = first.as_ref().ok().filter(|it| matches!(it, Opening::At(_))).and_then(time_of).map(Time);
+        let when = match (first, &self.state.opens_at) {
+            (_, Some(Time(time))) => format!("which opens at {time}"),
+            (Ok(_), None) => "and none is in sight: check that the windows and freezes leave one".into(),
+            (Err(mistake), None) => format!("and MemberCluster {name} has a mistake: {mistake}"),
+        };
+        let id = self.state.awaits.insert(window_id(gate, &self.rules.target));
+        let (names, object) = (name_some(closed.keys(), 3), &self.rules.object);
+        Some(format!("waits for a window on {names}, {when}; in an emergency, run `fleetsync approve {id} {object}`"))
+    }
+
+    /// Starts the next batch of a stage once the last one works. `None` when all do that are not `closed`.
+    fn update(&mut self, gate: &rules::Gate, members: &[&'a Cluster], closed: &Closed<'_>) -> Option<String> {
         let is_broken = |cluster: &&&Cluster| matches!(cluster.health, Health::Failed(_) | Health::Progressing(_));
         let (broken, sound): (Vec<&&Cluster>, Vec<_>) =
-            members.iter().filter(|one| !self.is_updated(one)).partition(is_broken);
+            members.iter().filter(|one| !self.is_updated(one) && !closed.contains_key(&one.name)).partition(is_broken);
         // A cluster that has been relabelled into another stage may still be taking the target.
         let busy = self.present().filter(|cluster| self.is_updated(cluster) && !self.works(cluster));
-        let room = if busy.count() == 0 { self.rules.budget.saturating_sub(broken.len()) } else { 0 };
+        let room = if busy.count() == 0 { gate.budget.saturating_sub(broken.len()) } else { 0 };
         let has_more = sound.len() > room;
         broken
             .into_iter()
@@ -331,4 +365,14 @@ impl<'a> Step<'a> {
 /// It names the moment of the failure, so that one left in Git cannot make a loop.
 fn retry_id(failure: &RolloutFailure, target: &str) -> String {
     format!("retry.{:x}@{target}", failure.time.0.as_second())
+}
+
+fn window_id(gate: &rules::Gate, target: &str) -> String {
+    // A shell would expand the name of the last stage.
+    if gate.name == rules::REST { format!("window@{target}") } else { format!("window.{}@{target}", gate.name) }
+}
+
+fn time_of(opening: &Opening) -> Option<Timestamp> {
+    let (Opening::At(second) | Opening::NotBefore(second)) = opening else { return None };
+    Timestamp::from_second(*second).ok()
 }

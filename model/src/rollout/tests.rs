@@ -15,6 +15,7 @@ struct World {
     target: String,
     approvals: Vec<String>,
     members: BTreeMap<String, (&'static str, Health)>,
+    windows: BTreeMap<&'static str, Value>,
     stored: Option<RolloutStatus>,
     second: i64,
 }
@@ -29,6 +30,7 @@ impl World {
             target: "good".into(),
             approvals: Vec::new(),
             members,
+            windows: BTreeMap::new(),
             stored: None,
             second: 0,
         };
@@ -40,10 +42,12 @@ impl World {
         let facts = |(name, (stage, _)): (&String, &(&str, _))| Facts {
             name: name.as_str().into(),
             labels: from_json(json!({"stage": stage})),
+            windows: self.windows.get(name.as_str()).cloned().map(from_json).unwrap_or_default(),
             ..Facts::default()
         };
         let facts: Vec<_> = self.members.iter().map(facts).collect();
-        Rules::new(&self.spec, &self.target, &self.approvals, &Vec::from_iter(&facts)).unwrap()
+        Rules::new((&crate::testing::web(), &self.spec), &self.target, &self.approvals, &Vec::from_iter(&facts))
+            .unwrap()
     }
 
     fn given(&self, name: &str) -> Option<String> {
@@ -103,6 +107,37 @@ fn staged(on_failure: &str) -> Value {
         stage
     };
     json!({"maxUnavailable": 2, "timeout": "100s", "onFailure": on_failure, "stages": [stage("canary", json!({"soak": "60s"})), stage("prod", json!({"approval": true}))]})
+}
+
+#[test]
+fn a_batch_starts_only_in_the_windows_of_its_stage_and_its_member_and_a_rollback_at_any_time() {
+    let hourly = |minute: u8, deny| json!([{"schedule": format!("{minute} * * * *"), "duration": "10m", "deny": deny}]);
+    let stage = json!({"name": "all", "maxUnavailable": "50%", "windows": hourly(0, false)});
+    let mut world = World::new(json!({"maxUnavailable": 1, "onFailure": "Rollback", "stages": [stage]}), &["all"; 4]);
+    let at = |world: &mut World, minute: i64| {
+        world.second = minute * 60;
+        world.members.values_mut().for_each(|member| member.1 = Health::Available);
+        (world.letters(), world.state().opens_at.as_ref().map(|time| time.0.as_second() / 60))
+    };
+    (world.target, world.windows) = ("new".into(), [("a", hourly(55, true))].into());
+    assert_eq!(at(&mut world, 59), (String::new(), Some(60)));
+    assert_eq!(world.state().blocker().unwrap().reason, Reason::AwaitingWindow);
+    assert_eq!(at(&mut world, 60), ("bc".into(), None));
+    assert_eq!(at(&mut world, 70), (String::new(), Some(120)));
+    world.set("b", Health::Failed("broken".into()));
+    assert_eq!(world.letters(), "bc");
+
+    world.target = "fixed".into();
+    assert_eq!(at(&mut world, 80).0, "");
+    world.approvals.push("window.all@fixed".into());
+    assert_eq!([81, 82, 83].map(|minute| at(&mut world, minute).0), ["ab", "cd", ""]);
+    (world.target, world.spec.pin) = ("good".into(), Some("good".into()));
+    assert_eq!(at(&mut world, 84).0, "ab");
+
+    (world.target, world.spec.pin) = ("next".into(), None);
+    world.windows = [("d", json!([{"schedule": "soon", "duration": "1h"}]))].into();
+    assert_eq!([120, 121, 122].map(|minute| at(&mut world, minute).0), ["ab", "c", ""]);
+    assert!(world.state().message.contains("MemberCluster d has a mistake: spec.windows[0].schedule"));
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::{
     conditions,
     config::Config,
     hub::{HubObject, Record},
-    identity::ObjectId,
+    identity::{ObjectId, is_older},
     object::Start,
     plan::may_read_label,
     shard::Duty,
@@ -60,6 +60,11 @@ pub enum Effect {
         object: Arc<HubObject>,
         origin: Origin,
         is_edit: bool,
+    },
+    /// One of this shard's objects has a later version, which may be worth a notification.
+    Changed {
+        before: Arc<HubObject>,
+        after: Arc<HubObject>,
     },
     Replan(ObjectId),
     /// Pass it to another shard, or take it from one.
@@ -196,6 +201,10 @@ impl Roster {
             true => context.store.lock().update(&object),
             false => context.store.lock().update_from_other_shard(&object),
         }
+        let is_told = entry.is_own() && !context.config.notifications.is_empty();
+        let earlier = before.iter().map(|it| &it.object).filter(|_| is_told);
+        let earlier = earlier.filter(|it| is_older(&it.metadata.resource_version, &object.metadata.resource_version));
+        self.effects.extend(earlier.map(|before| Effect::Changed { before: before.clone(), after: object.clone() }));
         self.entries.insert(id.clone(), entry);
         before.iter().filter(|before| before.phase != phase).for_each(|before| self.leave(&id, before.phase));
         self.replan_dependants(&id, context);

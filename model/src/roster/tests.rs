@@ -36,6 +36,7 @@ impl Scene {
             Effect::Deliver { object, is_edit, .. } => {
                 format!("{} {}", if is_edit { "edit" } else { "tell" }, object.id.name)
             }
+            Effect::Changed { after, .. } => format!("changed {}", after.id.name),
             Effect::Replan(id) => format!("replan {}", id.name),
             Effect::Transfer(object) => format!("transfer {}", object.id.name),
             Effect::EndTransfer(id) => format!("transferred {}", id.name),

@@ -1,5 +1,6 @@
 //! Works out an object's status, and with it the next intent, from the plan and the clusters' reports.
 
+mod approvals;
 mod cluster;
 mod differences;
 mod events;
@@ -30,6 +31,7 @@ use crate::{
     intent::Intent,
     order::Report,
     plan::Plan,
+    serial,
 };
 
 const MAX_GROUPS: usize = 20;
@@ -131,6 +133,8 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
     let mut status = FederatedStatus {
         rollout: rollout.map(Box::new),
         scheduling: plan.scheduling.clone(),
+        approvals: approvals::record(plan, &stored.approvals, inputs.now),
+        serial_offset: plan.serial_offset,
         observed_generation: inputs.generation,
         revision: plan.revision.clone(),
         spec_revision: plan.spec_revision.clone(),
@@ -154,6 +158,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         entry.reason = surplus.map(|surplus| surplus.reason.to_string().into());
         entry.message = surplus.map(|surplus| surplus.to_string().into());
     }
+    status.serial_offset = status.serial_offset.saturating_add(serial::has_moved_on(stored, &status).into());
     let next = Intent::of(&status);
     status.evictions = brake::settle(evictions, |name| plan.eviction(name, &next, settings));
     status.conditions = ladder::conditions(inputs, &standings, &status);
@@ -166,6 +171,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
             == (&stored.clusters, &stored.inventory, &stored.evictions)
         && (&status.rollout, &status.charts, &status.scheduling)
             == (&stored.rollout, &stored.charts, &stored.scheduling)
+        && (&status.approvals, status.serial_offset) == (&stored.approvals, stored.serial_offset)
         && ladder::same_verdicts(&status.conditions, &stored.conditions)
     {
         status = (*stored).clone();

@@ -34,6 +34,7 @@ fn health(inputs: &Inputs<'_>, standing: &ClusterAssessment) -> Health {
         | Reason::WaitingForRollout
         | Reason::WaitingForDependency
         | Reason::RevisionUnavailable
+        | Reason::MemberAhead
         | Reason::RemovalHeld => Health::Undecided(failure.to_string()),
         _ => Health::Progressing(failure.to_string()),
     }
@@ -98,6 +99,7 @@ pub fn events(before: Option<&RolloutStatus>, now: &RolloutStatus) -> Vec<Event>
     match now.phase {
         _ if before.is_some_and(|before| before.phase == now.phase) => {}
         Phase::AwaitingApproval => events.push(Event::normal(Reason::AwaitingApproval, &now.message)),
+        Phase::AwaitingWindow => events.push(Event::normal(Reason::AwaitingWindow, &now.message)),
         Phase::Complete => events.push(Event::normal("RolloutComplete", &now.message)),
         _ => {}
     }
