@@ -9,24 +9,24 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use fleetsync_actors::Metrics;
+use fleetsync_actors::Observer;
 
 /// Serve this on the Supervisor's thread: `/healthz` then answers only while that thread runs.
-pub fn routes(metrics: Arc<Metrics>) -> Router {
+pub fn routes(observer: Arc<Observer>) -> Router {
     Router::new()
         .route("/metrics", get(scrape))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
-        .with_state(metrics)
+        .with_state(observer)
 }
 
-async fn scrape(State(metrics): State<Arc<Metrics>>) -> Result<impl IntoResponse, StatusCode> {
-    let text = metrics.encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+async fn scrape(State(observer): State<Arc<Observer>>) -> Result<impl IntoResponse, StatusCode> {
+    let text = observer.scrape().await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 
-async fn ready(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
-    if metrics.is_ready() {
+async fn ready(State(observer): State<Arc<Observer>>) -> impl IntoResponse {
+    if observer.metrics.is_ready() {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "waiting for the hub, or draining; the log says which\n")

@@ -10,6 +10,7 @@ mod helm;
 mod http;
 mod hub_access;
 mod logging;
+mod notifier;
 mod open_files;
 mod output;
 #[doc(hidden)]

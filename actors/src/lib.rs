@@ -20,6 +20,7 @@ mod observer;
 mod operator;
 #[doc(hidden)]
 pub mod platform;
+mod restore;
 mod revisions;
 mod secret_store;
 mod sources;
@@ -34,7 +35,7 @@ mod workers;
 #[doc(hidden)]
 pub use {
     cluster::{MemberConnections, connect_once},
-    metrics::Metrics,
+    metrics::{Metrics, Notify, ReceiverMeters},
     observer::{Absent, Observer},
     operator::{Error, run},
     revisions::Archive,

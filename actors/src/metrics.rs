@@ -12,7 +12,7 @@ use std::{
     time::Instant,
 };
 
-use fleetsync_model::{identity::ClusterName, object::HubWatch};
+use fleetsync_model::{identity::ClusterName, notice::Notice, object::HubWatch, trouble::Troubles};
 use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
@@ -20,7 +20,7 @@ use prometheus_client::{
     metrics::{
         TypedMetric,
         counter::Counter,
-        gauge::Gauge,
+        gauge::{ConstGauge, Gauge},
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
@@ -28,10 +28,16 @@ use prometheus_client::{
 
 use crate::clock;
 
+/// Takes a notice at once, whatever its receivers are doing.
+pub type Notify = Arc<dyn Fn(Notice) + Send + Sync>;
+
 #[derive(Debug, Default)]
 pub struct Metrics {
     ready: AtomicBool,
     pub(crate) leader: Gauge,
+    pub(crate) restoring: Gauge,
+    /// By the name of the receiver.
+    receivers: Mutex<BTreeMap<String, ReceiverMeters>>,
     pub(crate) removals_held: Gauge,
     pub(crate) hub: RequestMeters,
     pub(crate) hub_retries: Counter,
@@ -69,6 +75,12 @@ pub struct RequestMeters {
     pub throttled: Counter<f64, AtomicU64>,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct ReceiverMeters {
+    pub sent: Counter,
+    pub dropped: Counter,
+}
+
 #[derive(Debug, Default)]
 pub struct MemberMeters {
     pub ready: Gauge,
@@ -97,16 +109,24 @@ fn living<K: Ord + Clone, V>(held: &mut BTreeMap<K, Weak<V>>) -> Vec<(K, Arc<V>)
 }
 
 impl Metrics {
-    /// The metrics in the OpenMetrics text format.
-    pub fn encode(self: &Arc<Self>) -> Result<String, fmt::Error> {
+    pub fn encode(self: &Arc<Self>, troubles: Troubles) -> Result<String, fmt::Error> {
         let (mut registry, mut encoded) = (Registry::with_prefix("fleetsync"), String::new());
         registry.register_collector(Box::new(self.clone()));
+        registry.register_collector(Box::new(ObjectSeries(troubles)));
         text::encode(&mut encoded, &registry).map(|()| encoded)
     }
 
     /// Whether it stands by, or has listed the hub and is not draining.
     pub fn is_ready(&self) -> bool {
         self.ready.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn is_restoring(&self) -> bool {
+        self.restoring.get() == 1
+    }
+
+    pub fn receiver(&self, name: &str) -> ReceiverMeters {
+        self.receivers.lock().entry(name.into()).or_default().clone()
     }
 
     pub(crate) fn set_ready(&self, ready: bool) {
@@ -159,6 +179,11 @@ impl Collector for Metrics {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let (mut out, own) = (Encoder(encoder), &[(Vec::new(), self)]);
         out.add(own, "leader", |m| &m.leader, "1 while this operator leads.")?;
+        out.add(own, "restoring", |m| &m.restoring, "1 while this operator holds its work for a restore.")?;
+        let receivers = self.receivers.lock().clone();
+        let receivers = Vec::from_iter(receivers.iter().map(|(name, m)| (vec![("receiver", name.as_str())], m)));
+        let notices = split(&receivers, "outcome", |m| [("sent", &m.sent), ("dropped", &m.dropped)]);
+        out.add(&notices, "notifications", |m| m, "Notifications that were sent, or given up.")?;
         out.add(own, "removals_held", |m| &m.removals_held, "Objects with a removal that the brake holds.")?;
         out.add(own, "hub_retries", |m| &m.hub_retries, "Hub requests for an object that failed and are tried again.")?;
         out.add(own, "hub_throttled_seconds", |m| &m.hub.throttled, "Time spent waiting for the hub's rate limit.")?;
@@ -200,5 +225,26 @@ impl Collector for Metrics {
         out.add(&requests, "member_requests", |m| m, "Requests sent to the member.")?;
         let help = "Time spent waiting for the member's rate limit.";
         out.add(members, "member_throttled_seconds", |m| &m.requests.throttled, help)
+    }
+}
+
+#[derive(Debug)]
+struct ObjectSeries(Troubles);
+
+impl Collector for ObjectSeries {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let (mut out, Troubles { stalled, rolled_back, not_ready, not_ready_seconds }) = (Encoder(encoder), &self.0);
+        for (values, name, help) in [
+            (stalled, "objects_stalled", "Objects that go no further until a user acts."),
+            (rolled_back, "objects_rolled_back", "Objects whose latest revision was rolled back."),
+            (not_ready, "objects_not_ready", "Objects that are not Ready."),
+            (not_ready_seconds, "objects_not_ready_seconds", "The longest time that one of them has not been Ready."),
+        ] {
+            let gauges = Vec::from_iter(values.values().map(|value| ConstGauge::new(*value)));
+            let labels =
+                values.keys().map(|(namespace, reason)| vec![("namespace", &**namespace), ("reason", &**reason)]);
+            out.add(&Vec::from_iter(labels.zip(&gauges)), name, |m| m, help)?;
+        }
+        Ok(())
     }
 }

@@ -14,10 +14,12 @@ use tokio::sync::{oneshot, watch};
 
 use crate::{
     cluster::MemberConnections,
-    metrics::Metrics,
+    metrics::{Metrics, Notify},
     supervision::Address,
     supervisor::{Supervisor, SupervisorMessage},
 };
+
+const SCRAPE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// Why there is no Supervisor to ask.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,6 +32,8 @@ pub enum Absent {
 
 pub struct Observer {
     pub metrics: Arc<Metrics>,
+    /// `None` if there is no receiver.
+    pub notify: Option<Notify>,
     supervisor: Mutex<Result<Address<SupervisorMessage>, Absent>>,
     members: watch::Sender<Option<Arc<MemberConnections>>>,
     questions: AtomicU64,
@@ -39,6 +43,7 @@ impl Default for Observer {
     fn default() -> Self {
         Self {
             metrics: Arc::default(),
+            notify: None,
             supervisor: Mutex::new(Err(Absent::Waiting)),
             members: Default::default(),
             questions: AtomicU64::new(0),
@@ -86,6 +91,12 @@ impl Observer {
         };
         supervisor.send(SupervisorMessage::Question(self.questions.fetch_add(1, Relaxed), Box::new(question)));
         answer.await.map_err(|_| Absent::Waiting)
+    }
+
+    /// The metrics in the OpenMetrics text format. A Supervisor that is far behind only lacks its objects' series.
+    pub async fn scrape(&self) -> Result<String, std::fmt::Error> {
+        let troubles = tokio::time::timeout(SCRAPE_PATIENCE, self.ask(Supervisor::troubles)).await;
+        self.metrics.encode(troubles.ok().and_then(Result::ok).unwrap_or_default())
     }
 
     pub async fn actors(&self, query: ActorQuery) -> Result<ActorPage, Absent> {

@@ -17,6 +17,7 @@ use crate::{
     kubefed,
     object::{ChartServices, NativePlanning},
     observer::Observer,
+    restore::RestoreWatch,
     sources::HubResources,
     supervision,
     supervisor::{FederationAddress, ObjectList, Setup, Supervisor, SupervisorMessage},
@@ -75,6 +76,7 @@ pub async fn run(
     };
     drop(hub);
 
+    let mut restoring = None;
     loop {
         // Each term has its own fence, so an actor that outlives its term stays shut out.
         let hub = connect().map_err(|error| Error::HubClient(error.into()))?;
@@ -84,15 +86,42 @@ pub async fn run(
             tokio::select! {
                 biased;
                 term = election.win(fence, move |holder| observer.stand_by(Some(holder))) => lease = Some((&**election, term)),
+                never = RestoreWatch::follow(&config, &hub.connection, &mut restoring) => match never {},
                 () = &mut shutdown => return Ok(()),
             }
         }
-        if lead(&config, (&hub, &hub_id), &helm, listener.as_ref(), lease, &observer, &mut shutdown).await?.is_break() {
+        let mut restore = tokio::select! {
+            biased;
+            watch = RestoreWatch::start(&config, &hub.connection, &mut restoring) => watch,
+            () = until_deposed(&mut lease) => continue,
+            () = &mut shutdown => return Ok(()),
+        };
+        observer.metrics.restoring.set(restore.is_restoring().into());
+        let mut is_shut_down = false;
+        let end = async {
+            tokio::select! {
+                biased;
+                () = &mut shutdown => is_shut_down = true,
+                () = restore.until_changed() => tracing::warn!("a restore has begun or finished, so all work starts over"),
+            }
+        };
+        let ending = lead(&config, (&hub, &hub_id), &helm, listener.as_ref(), lease, &observer, end).await?;
+        hub.connection.fence().close();
+        observer.metrics.restoring.set(0);
+        if is_shut_down {
             tracing::info!("stopped");
             return Ok(());
+        } else if ending.is_continue() {
+            tracing::warn!("the Lease is lost, so all work has stopped; standing for election again");
         }
-        tracing::warn!("the Lease is lost, so all work has stopped; standing for election again");
         observer.stand_by(None);
+    }
+}
+
+async fn until_deposed(lease: &mut Option<(&Election, Term)>) {
+    match lease {
+        Some((_, term)) => _ = (&mut term.renewals).await,
+        None => pending().await,
     }
 }
 
@@ -119,7 +148,7 @@ fn native(
     }
 }
 
-/// One term as the leader. It breaks on shutdown, and continues when the Lease is lost.
+/// One term as the leader. It breaks once it has handed over on `shutdown`, and continues when the Lease is lost.
 async fn lead(
     config: &Config,
     (hub, hub_id): (&Hub, &HubId),
@@ -137,33 +166,30 @@ async fn lead(
     let (tunnels, relays_are_let_in) = listener.map(|listener| listener.lead(&hub.connection)).unzip();
     let charts = ChartServices { pool: helm.clone(), members: Arc::default() };
     let members = charts.members.clone();
-    FederationAddress::start(
-        &address,
-        native(config, hub, hub_resources.clone(), limits.workers.clone(), charts, tunnels, since),
-    );
+    let mut setup = native(config, hub, hub_resources.clone(), limits.workers.clone(), charts, tunnels, since);
+    let is_restoring = observer.metrics.is_restoring();
+    if is_restoring {
+        tracing::warn!("the hub is being restored: no object is worked on until `fleetsync restore finish`");
+        setup.watch = Box::new(|watcher| async move { watcher.follow_members().await }.boxed_local());
+    }
+    FederationAddress::start(&address, setup);
     let supervisor = Supervisor::new(
         address.clone(),
         settings.clone(),
         hub_id.clone(),
         hub_resources,
-        observer.metrics.clone(),
+        (observer.metrics.clone(), observer.notify.clone()),
         limits,
     );
     let supervisor = supervision::drive(supervisor.map_err(Error::Threads)?, inbox);
     observer.lead(address.clone(), members);
     let supervisor = AssertUnwindSafe(supervisor.instrument(tracing::error_span!("supervisor"))).catch_unwind();
     let mut supervisor = pin!(supervisor);
-    let deposed = async {
-        match &mut lease {
-            Some((_, term)) => _ = (&mut term.renewals).await,
-            None => pending().await,
-        }
-    };
     tokio::select! {
         biased;
         _ = &mut supervisor => return Err(Error::Supervisor),
-        Err(error) = kubefed::serve(config, hub, &address) => return Err(Error::HubClient(error.into())),
-        () = deposed => return Ok(ControlFlow::Continue(())),
+        Err(error) = kubefed::serve(config, hub, &address), if !is_restoring => return Err(Error::HubClient(error.into())),
+        () = until_deposed(&mut lease) => return Ok(ControlFlow::Continue(())),
         () = shutdown => {}
     }
 

@@ -5,7 +5,9 @@ use fleetsync_actors::{Observer, platform};
 use tokio::net::TcpListener;
 
 use super::previews::Previews;
-use crate::{gateway, helm::HelmProgram, http, hub_access::HubAccess, logging, settings, signals, ui};
+use crate::{
+    gateway, helm::HelmProgram, http, hub_access::HubAccess, logging, notifier::Notifier, settings, signals, ui,
+};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -28,8 +30,11 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             .await
             .with_context(|| format!("cannot listen on {address}; choose another http.address"))?;
         tracing::info!(address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");
-        let observer = Arc::new(Observer::default());
-        tokio::spawn(axum::serve(listener, http::routes(observer.metrics.clone())).into_future());
+        let mut observer = Observer::default();
+        let notifier = Notifier::start(&config, &observer.metrics)?;
+        observer.notify = notifier.inlet();
+        let observer = Arc::new(observer);
+        tokio::spawn(axum::serve(listener, http::routes(observer.clone())).into_future());
         let address = config.http.ui_address;
         // The fleet matters more than the page.
         match TcpListener::bind(address).await {
@@ -46,6 +51,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             _gateway = Some(gateway::start(address, (config.clone(), hub.clone()), &observer, previews).await?);
         }
         let helm = HelmProgram::pool(&config.charts);
-        Ok(fleetsync_actors::run(config, hub, helm, observer, stop).await?)
+        let outcome = fleetsync_actors::run(config, hub, helm, observer, stop).await;
+        notifier.finish().await;
+        Ok(outcome?)
     })
 }

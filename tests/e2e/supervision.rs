@@ -102,7 +102,9 @@ impl InProcess {
     }
 
     fn metric(&self, prefix: &str) -> f64 {
-        sum(&self.observer.metrics.encode().unwrap(), |series| series.starts_with(&format!("fleetsync_{prefix}")))
+        sum(&self.observer.metrics.encode(Default::default()).unwrap(), |series| {
+            series.starts_with(&format!("fleetsync_{prefix}"))
+        })
     }
 }
 

@@ -85,9 +85,11 @@ impl Pass {
             };
             let Some(live) = live else { return Ok(()) };
             let order = self.order.clone();
-            let decide = |disposal: Disposal, heir| {
-                removal_step(owner, &policy.deletion, &live, disposal.sparing_hook(&live, &order), heir)
-            };
+            let decide =
+                |disposal: Disposal, heir| {
+                    removal_step(owner, &policy.deletion, &live, disposal.sparing_hook(&live, &order), heir)
+                        .unless_ahead(order.serial, &object, &live)
+                };
             let Some(permit) = self.permit(&live, attempt, wait.as_ref(), decide).await? else {
                 self.outcome.memory.unwanted.spared.insert(id.clone());
                 return Ok(());

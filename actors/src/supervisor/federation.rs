@@ -20,7 +20,7 @@ use crate::{
     clock,
     cluster::ClusterServices,
     messages::{ClusterMessage, FleetView, MemberNews, ObjectEvent, ObjectMessage},
-    metrics::Metrics,
+    metrics::{Metrics, Notify},
     object::ObjectServices,
     supervision::{Address, Cause, Finding, ThreadState, Tree},
     task::{Task, Timer},
@@ -41,6 +41,7 @@ pub struct Federation {
     pub services: Arc<ClusterServices>,
     pub object_services: Arc<ObjectServices>,
     pub metrics: Arc<Metrics>,
+    pub notify: Option<Notify>,
 
     pub tree: Tree<ChildId>,
     restarting: HashMap<ChildId, PendingRestart>,
@@ -76,6 +77,7 @@ impl Federation {
         Self {
             tree: Tree::new(supervisor.arbiters.clone(), supervisor.settings.clone(), on_exit),
             metrics: supervisor.metrics.clone(),
+            notify: supervisor.notify.clone(),
             namespaces: (!services.config.tenancy.enforce).then(Namespaces::new),
             shard_transfers: shards::ShardTransfers::start(services.hub.clone(), services.config.clone()),
             address,

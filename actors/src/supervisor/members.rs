@@ -7,6 +7,7 @@ use fleetsync_model::{
     fleet::{Contact, Facts, Member, MemberReason},
     hub::MemberRecord,
     identity::{ClusterName, Incarnation},
+    notice,
     roster::{Listed, Roster},
     status::{Learned, MemberVerdict},
     tenancy::{self, Namespaces},
@@ -123,6 +124,9 @@ impl Federation {
             self.fleet_changed();
             return self.start_member(&name);
         };
+        if let Some(notify) = self.notify.as_ref().filter(|_| self.services.keeps_members()) {
+            notice::of_member(&entry.record, &record).into_iter().for_each(&**notify);
+        }
         let edited = entry.record.metadata.generation != record.metadata.generation;
         // Only a record that was unreadable gains a template. The orders that its actor holds lack it.
         let remapped = entry.facts.namespace_template != facts.namespace_template;

@@ -31,7 +31,7 @@ use crate::{
     client::hub::Hub,
     clock,
     cluster::{ClusterServices, FleetLimits, Propagation},
-    metrics::Metrics,
+    metrics::{Metrics, Notify},
     object::{NewPlanning, ObjectServices, StatusWritePriority},
     sources::HubResources,
     supervision::{Address, Arbiters, INSPECTIONS_UNTIL_STUCK},
@@ -58,6 +58,7 @@ pub struct Supervisor {
     hub_id: HubId,
     hub_resources: Arc<HubResources>,
     metrics: Arc<Metrics>,
+    notify: Option<Notify>,
     limits: FleetLimits,
     arbiters: Arbiters,
     /// With the task of their watches. The first is the native one.
@@ -72,7 +73,7 @@ impl Supervisor {
         settings: config::Supervisor,
         hub_id: HubId,
         hub_resources: Arc<HubResources>,
-        metrics: Arc<Metrics>,
+        (metrics, notify): (Arc<Metrics>, Option<Notify>),
         limits: FleetLimits,
     ) -> std::io::Result<Self> {
         let (arbiters, (federations, inspection, draining)) = (Arbiters::new(settings.arbiters)?, Default::default());
@@ -82,6 +83,7 @@ impl Supervisor {
             hub_id,
             hub_resources,
             metrics,
+            notify,
             limits,
             arbiters,
             federations,
@@ -171,6 +173,8 @@ impl Handler<SupervisorMessage> for Supervisor {
             }
         }
         let is_synced = self.federations().next().is_some_and(|native| native.listed() == Listed::Everything);
+        // The gateway and the tunnels are needed to see what the restore would change.
+        let is_synced = is_synced || self.metrics.is_restoring();
         self.metrics.set_ready(is_synced && !self.draining);
         self.limits.pacer.connect_queue().is_hub_unlisted = !is_synced;
         if self.draining && self.federations().all(|federation| federation.tree.is_empty()) {

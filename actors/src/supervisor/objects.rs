@@ -6,6 +6,7 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     hub::HubObject,
     identity::ObjectId,
+    notice,
     object::{HubWatch, Start},
     roster::{Context, Effect, Listed, Origin, Roster},
     status,
@@ -49,6 +50,10 @@ impl Federation {
                     self.remove(&ChildId::Object(id));
                 }
                 Effect::Deliver { object, origin, is_edit } => self.deliver(object, origin, is_edit),
+                Effect::Changed { before, after } => self
+                    .notify
+                    .iter()
+                    .for_each(|notify| notice::of_object(&before, &after).into_iter().for_each(&**notify)),
                 Effect::Replan(id) => self.tell(&id, ObjectMessage::Event(ObjectEvent::InputsChanged)),
                 Effect::Transfer(object) => self.shard_transfers.add(&object),
                 Effect::EndTransfer(id) => self.shard_transfers.remove(&id),

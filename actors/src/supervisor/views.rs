@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Instant};
 use fleetsync_model::{
     api::API_VERSION,
     hub::HubObject,
+    trouble::Troubles,
     view::{self, ActorKind, ActorPage, ActorQuery, ActorRow, ActorState, Cell, CellQuery, Grid, GridQuery},
 };
 
@@ -48,6 +49,11 @@ impl Federation {
 impl Supervisor {
     fn objects(&self) -> impl Iterator<Item = &HubObject> {
         self.federations().flat_map(|federation| federation.roster.objects()).map(|object| &**object)
+    }
+
+    pub fn troubles(&self) -> Troubles {
+        let own = self.federations().flat_map(|federation| federation.roster.own());
+        Troubles::of(own.map(|object| &**object), clock::wall())
     }
 
     pub fn actors(&self, query: &ActorQuery) -> ActorPage {

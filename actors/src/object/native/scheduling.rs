@@ -99,7 +99,8 @@ impl CopyFinder {
             });
             let answers: Vec<_> = searches.buffer_unordered(MEMBERS_AT_ONCE).collect().await;
             let is_complete = answers.iter().all(|(_, copies)| copies.is_some());
-            let found = answers.into_iter().filter_map(|(name, copies)| Some((name, copies.filter(|it| !it.is_empty())?)));
+            let found =
+                answers.into_iter().filter_map(|(name, copies)| Some((name, copies.filter(|it| !it.is_empty())?)));
             // One copy shows that the object is not new. Then a member is asked until it answers, or counts as down.
             let found = Some(FoundCopies::from_iter(found)).filter(|found| is_complete || found.is_empty());
             if found.is_none() {
