@@ -99,9 +99,14 @@ enum Command {
         after_help = "Example:\n  kubectl get members -o yaml | fleetsync render -f - -f web.yaml --cluster eu-1"
     )]
     Render(commands::render::Options),
+    /// Check files for mistakes, with no hub and no network
+    #[command(
+        after_help = "Exits with 0 if the files are valid, and otherwise with 1.\n\nExamples:\n  fleetsync validate -f web.yaml\n  fleetsync validate -R -f apps/ -f members/ -o json"
+    )]
+    Validate(commands::validate::Options),
     /// Show what applying some files would change on the members
     #[command(
-        after_help = "Exits with 0 for no difference, 1 for some, and 2 if the change would fail or cannot be checked.\n\nExample:\n  fleetsync diff -f web.yaml"
+        after_help = "Exits with 0 for no difference, 1 for some, and 2 if the change would fail or cannot be checked.\n\nExamples:\n  fleetsync diff -f web.yaml\n  fleetsync diff -R -f fleet/ -o markdown --tolerate-unreachable 2"
     )]
     Diff(commands::diff::Options),
     /// List copies that no object on the hub accounts for
@@ -109,7 +114,7 @@ enum Command {
     Strays(commands::strays::Options),
     /// Wait until objects are ready or gone, and show their progress
     #[command(
-        after_help = "Exits with 1, naming the blocker, on a timeout or when an object is Stalled.\n\nExamples:\n  fleetsync wait web -n shop --timeout 10m\n  fleetsync wait -A -l team=shop\n  fleetsync wait cfo/base --for delete"
+        after_help = "Exits with 1, naming the blocker, on a timeout or when an object is Stalled.\n\nExamples:\n  fleetsync wait web -n shop --timeout 10m\n  fleetsync wait -A -l team=shop --succeed-at approval,window -o json\n  fleetsync wait cfo/base --for delete"
     )]
     Wait(commands::wait::Options),
     /// Show the running operator's supervision tree, with its mailboxes and errors
@@ -130,7 +135,7 @@ enum Command {
     /// Pin an object to an earlier revision
     #[command(after_help = "Examples:\n  fleetsync rollback web -n shop\n  fleetsync rollback web -n shop --undo")]
     Rollback(commands::history::Rollback),
-    /// Let a held removal or a stage of a rollout go ahead
+    /// Let a held removal or a stage go ahead, open a window, or set a newer copy back
     #[command(after_help = "Examples:\n  fleetsync approve 6b2e51c0-9f3a\n  fleetsync approve prod@3f9c81d2 -n shop")]
     Approve(commands::act::Approve),
     /// Stop all writes for an object, an object on one member, or a member
@@ -144,6 +149,12 @@ enum Command {
     /// Delete an object from the hub, and leave its copies running
     #[command(after_help = "Example:\n  fleetsync release web -n shop")]
     Release(commands::act::Release),
+    /// Hold all writes to the members while the hub is restored from a backup
+    #[command(
+        subcommand,
+        after_help = "Example:\n  fleetsync restore begin\n  kubectl apply -f backup/\n  fleetsync restore finish"
+    )]
+    Restore(commands::restore::Command),
     /// Remove fleetsync's finalizers once the operator has stopped; the members' workloads keep running
     #[command(after_help = "Example:\n  helm uninstall fleetsync -n fleetsync-system --wait && fleetsync uninstall")]
     Uninstall(commands::uninstall::Options),
@@ -218,6 +229,8 @@ pub fn main() -> ExitCode {
         Command::Diff(options) => {
             return block_on(commands::diff::run(&options)).unwrap_or_else(|error| fail(&error, ExitCode::from(2)));
         }
+        Command::Validate(options) => block_on(commands::validate::run(&options)),
+        Command::Restore(command) => block_on(commands::restore::run(&command)),
         Command::Why(options) => block_on(commands::why::run(&options)),
         Command::Render(options) => block_on(commands::render::run(&options)),
         Command::Strays(options) => block_on(commands::strays::run(&options)),

@@ -92,3 +92,11 @@ pub fn change(line: &str) -> String {
         _ => line.into(),
     }
 }
+
+/// Prints indented lines, each in the colour of its first character.
+pub fn print_changes(text: &str) -> anyhow::Result<()> {
+    text.lines().try_for_each(|line| {
+        let text = line.trim_start();
+        print(&format!("{}{}\n", &line[..line.len() - text.len()], change(text)))
+    })
+}

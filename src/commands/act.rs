@@ -2,8 +2,10 @@
 
 use std::io::{Write, stdout};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
+use fleetsync_actors::client::request::{Path, Request};
 use fleetsync_model::{
+    advice,
     api::{Eviction, FederatedSpec, Mode},
     brake,
     conditions::find,
@@ -21,9 +23,9 @@ const APPROVALS_KEPT: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Approve {
-    /// The id that the status gives: that of a held removal, or STAGE@REVISION
+    /// The id that the status gives, such as that of a held removal, or STAGE@REVISION
     id: String,
-    /// For a stage, the object, if several wait for the same id
+    /// The object, if several wait for the same id
     object: Option<String>,
     #[command(flatten)]
     scope: Scope,
@@ -67,19 +69,36 @@ fn with_id(earlier: &[String], id: &String) -> Vec<String> {
     [&earlier[earlier.len().saturating_sub(APPROVALS_KEPT - 1)..], std::slice::from_ref(id)].concat()
 }
 
+/// The hub's name for the user. The approvers' policy refuses any other.
+async fn user_name(hub: &Hub) -> anyhow::Result<Value> {
+    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+    let reviews = Path::collection("authentication.k8s.io", "v1", None, "selfsubjectreviews");
+    let answer = hub.send(Request::create(reviews, &review)).await.context("cannot ask the hub who you are")?;
+    Ok(serde_json::from_str::<Value>(&answer)?["status"]["userInfo"]["username"].take())
+}
+
+async fn add_approval(hub: &Hub, object: &HubObject, id: &String) -> anyhow::Result<()> {
+    let spec = spec(object)?;
+    let approvals = with_id(&spec.approvals, id);
+    let mut patch = list_patch(&object.metadata, "approvals", &approvals);
+    let over = spec.approved_by.keys().filter(|earlier| !approvals.contains(earlier));
+    let names = over.map(|earlier| (earlier, Value::Null)).chain([(id, user_name(hub).await?)]);
+    patch["spec"]["approvedBy"] = names.collect();
+    hub.patch(object.id.kind.plural(), &object.metadata, patch).await
+}
+
 async fn approve_stage(hub: &Hub, Approve { id, object, .. }: &Approve) -> anyhow::Result<()> {
     let mut waiting = match object {
         Some(object) => hub.find(object).await?,
         None => hub.objects(&ObjectKind::ALL, hub.namespace.as_deref(), None).await?,
     };
-    waiting.retain(|object| object.status.rollout.as_ref().is_some_and(|rollout| rollout.awaits.as_ref() == Some(id)));
+    waiting.retain(|object| advice::awaited_approvals(object).any(|awaited| awaited == *id));
     let object = match &waiting[..] {
         [object] => object,
         [] => bail!("no rollout in this namespace waits for {id:?}; check -n, or see `fleetsync status -A`"),
         _ => bail!("several rollouts wait for {id:?}; name the object after the id"),
     };
-    let patch = list_patch(&object.metadata, "approvals", &with_id(&spec(object)?.approvals, id));
-    hub.patch(object.id.kind.plural(), &object.metadata, patch).await?;
+    add_approval(hub, object, id).await?;
     Ok(writeln!(stdout(), "{} may go on with {id}", object.id)?)
 }
 
@@ -124,9 +143,7 @@ pub async fn approve(options: &Approve) -> anyhow::Result<()> {
         let approvals = with_id(&member.facts().approvals, id);
         hub.patch(MEMBERS, &member.metadata, list_patch(&member.metadata, "approvals", &approvals)).await?;
     } else {
-        let approvals = with_id(&spec(object)?.approvals, id);
-        hub.patch(object.id.kind.plural(), &object.metadata, list_patch(&object.metadata, "approvals", &approvals))
-            .await?;
+        add_approval(&hub, object, id).await?;
     }
     let is_released = |object: &HubObject, eviction: &Eviction| {
         eviction.released.is_none() && brake::is_approved_by(id, &object.id, eviction)

@@ -16,6 +16,7 @@ use fleetsync_model::{
     rollout::Revision,
     select::Selected,
 };
+use serde::{Deserialize, Serialize};
 
 use super::inspect::{Change, Inspector};
 
@@ -119,33 +120,90 @@ impl Forecast {
         }
     }
 
-    pub fn lines(&self) -> Vec<String> {
-        let fields = |found: &[Difference]| {
-            let show = |value: &Option<String>| value.clone().unwrap_or("(none)".into());
-            found
-                .iter()
-                .map(|field| format!("    {}: {} -> {}", field.path, show(&field.member), show(&field.hub)))
-                .collect::<Vec<_>>()
+    pub fn steps(&self) -> Vec<Step> {
+        let step = |action, text: String| Step {
+            action,
+            text: one_line(&text, 2048),
+            resource: None,
+            cause: None,
+            fields: Vec::new(),
+        };
+        let on = |action, words: &str, id: &ResourceId| Step {
+            resource: Some(id.clone()),
+            ..step(action, format!("{words} {id}"))
+        };
+        let with = |found: &[Difference], step| {
+            let field = |it: &Difference| Field { path: it.path.clone(), from: it.member.clone(), to: it.hub.clone() };
+            Step { fields: found.iter().map(field).collect(), ..step }
+        };
+        let failed = |action, text, failure: &Failure| Step {
+            resource: failure.resource.clone(),
+            cause: Some(failure.reason.to_string()),
+            ..step(action, text)
         };
         let describe = |change: &Change| match change {
-            Change::Delete(id) => vec![format!("- delete {id}")],
-            Change::Recreate(id) => vec![format!("- delete and create again, if the replacement is valid: {id}")],
-            Change::Leave(id) => vec![format!("= leave in place {id}")],
-            Change::HandOver(id) => vec![format!("= hand over to another object {id}")],
-            Change::Create(id) => vec![format!("+ create {id}")],
+            Change::Delete(id) => on(Action::Delete, "- delete", id),
+            Change::Recreate(id) => on(Action::Recreate, "- delete and create again, if the replacement is valid:", id),
+            Change::Leave(id) => on(Action::Leave, "= leave in place", id),
+            Change::HandOver(id) => on(Action::HandOver, "= hand over to another object", id),
+            Change::Create(id) => on(Action::Create, "+ create", id),
             Change::CreateUnchecked(id) => {
-                vec![format!("+ create {id} (cannot be checked yet: its kind or namespace is not there)")]
+                let mut step = on(Action::Create, "+ create", id);
+                step.text += " (cannot be checked yet: its kind or namespace is not there)";
+                step
             }
-            Change::Adopt(id, found) => [vec![format!("~ take over {id}")], fields(found)].concat(),
-            Change::Update(id, found) => [vec![format!("~ update {id}")], fields(found)].concat(),
-            Change::RunHook(id, event) => vec![format!("+ run the {event} hook {id}")],
-            Change::Fail(failure) => vec![format!("! {}: {failure}", failure.reason)],
+            Change::Adopt(id, found) => with(found, on(Action::Adopt, "~ take over", id)),
+            Change::Update(id, found) => with(found, on(Action::Update, "~ update", id)),
+            Change::RunHook(id, event) => on(Action::RunHook, &format!("+ run the {event} hook"), id),
+            Change::Fail(failure) => failed(Action::Fail, format!("! {}: {failure}", failure.reason), failure),
         };
-        let lines = match self {
-            Self::Changes(changes) => changes.iter().flat_map(describe).collect(),
-            Self::Held(why) => vec![format!("! left as it is: {why}")],
-            Self::Unchecked(why) => vec![format!("? unchecked: {why}")],
-        };
-        lines.iter().map(|line| one_line(line, 2048)).collect()
+        match self {
+            Self::Changes(changes) => changes.iter().map(describe).collect(),
+            Self::Held(why) => vec![failed(Action::Hold, format!("! left as it is: {why}"), why)],
+            Self::Unchecked(why) => vec![step(Action::Unchecked, format!("? unchecked: {why}"))],
+        }
+    }
+}
+
+/// Their names are public API.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Delete,
+    Recreate,
+    Leave,
+    HandOver,
+    Create,
+    Adopt,
+    Update,
+    RunHook,
+    Fail,
+    Hold,
+    Unchecked,
+}
+
+/// One line of a forecast, as `-o json` has it.
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub action: Action,
+    resource: Option<ResourceId>,
+    pub cause: Option<String>,
+    text: String,
+    fields: Vec<Field>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Field {
+    path: String,
+    from: Option<String>,
+    to: Option<String>,
+}
+
+impl Step {
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let fields = self.fields.iter().map(|Field { path, from, to }| {
+            let [from, to] = [from, to].map(|value| value.as_deref().unwrap_or("(none)"));
+            one_line(&format!("    {path}: {from} -> {to}"), 2048)
+        });
+        [self.text.clone()].into_iter().chain(fields)
     }
 }

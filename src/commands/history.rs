@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, bail};
 use fleetsync_model::{
-    api::{Chart, RolloutStatus},
+    api::{Approval, Chart, RevisionEntry, RolloutStatus},
     copy::differences,
     failure::{Reason, name_some, one_line},
     hub::HubObject,
@@ -60,8 +60,23 @@ fn progress(object: &HubObject) -> anyhow::Result<&RolloutStatus> {
 pub async fn history(options: &History) -> anyhow::Result<()> {
     let hub = options.scope.connect().await?;
     let object = hub.find_one(&options.object).await?;
+    if object.status.rollout.is_none() && !object.status.approvals.is_empty() {
+        return options
+            .output
+            .print(&json!([{"approvals": object.status.approvals}]), |_| list_approvals(&object.status.approvals));
+    }
     let rollout = progress(&object)?;
-    let Some(from) = &options.from else { return options.output.print(&rollout.history, |_| list(rollout)) };
+    let Some(from) = &options.from else {
+        let approvals = &object.status.approvals;
+        let with_approvals = |entry: &RevisionEntry| {
+            let is_for_it = |approval: &&Approval| approval.id.rsplit('@').next() == Some(&entry.revision);
+            let mut data = json!(entry);
+            data["approvals"] = approvals.iter().filter(is_for_it).map(|approval| json!(approval)).collect();
+            data
+        };
+        let data = Value::from_iter(rollout.history.iter().map(with_approvals));
+        return options.output.print(&data, |_| list(rollout) + &list_approvals(approvals));
+    };
     let inspector = hub.inspector(&options.identity).await?;
     let read = async |id| inspector.revision(&object.id, id).await.map_err(anyhow::Error::msg);
     let lines = compare(&object, &read(from).await?, &read(options.to.as_ref().unwrap_or(&rollout.target)).await?);
@@ -86,6 +101,11 @@ fn list(rollout: &RolloutStatus) -> String {
         ]
     });
     table(["REVISION", "STARTED", "STATE", "CLUSTERS"], rows)
+}
+
+fn list_approvals(approvals: &[Approval]) -> String {
+    let rows = approvals.iter().map(|it| [it.id.clone(), it.user.clone(), it.time.to_string()]);
+    if approvals.is_empty() { String::new() } else { format!("\n{}", table(["APPROVAL", "BY", "TIME"], rows)) }
 }
 
 /// A Secret's values are hidden, and so are those of overrides, which may be meant for one.

@@ -20,7 +20,7 @@ pub const NO_LEADER: &str =
     "no operator holds the Lease, so the status may be stale; unless leader election is off, check the operator's pods";
 
 /// For the commands that read members too.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Identity {
     /// The operator's settings [default: its id, namespace and tenancy are read from its Lease]
     #[arg(long, value_name = "FILE")]

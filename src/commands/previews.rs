@@ -12,7 +12,7 @@ use fleetsync_model::{
 };
 use futures::future::LocalBoxFuture;
 
-use super::{diff, hub::Hub, inspect::Inspector, why};
+use super::{diff, hub::Hub, inspect::Inspector, pipeline, why};
 use crate::{
     files::Documents,
     gateway::{PreviewRequest, Previewer},
@@ -39,13 +39,20 @@ impl Previews {
         let (PreviewSpec::Diff { namespace, .. } | PreviewSpec::Why { namespace, .. }) = &spec;
         let namespace = within.clone().or(namespace.clone()).unwrap_or("default".into());
         let watched = self.config.hub.watch_namespaces.iter().map(|namespace| namespace.0.clone());
+        let is_for_one_namespace = within.is_some();
         let visible = within.map_or_else(|| watched.collect(), |own| vec![own]);
         let hub = Hub::everywhere(self.hub.clone())?.confined(&namespace, visible);
         let inspector = Inspector::new(self.config.clone(), hub.client.clone()).await.map_err(anyhow::Error::msg)?;
         let inspector = inspector.within_operator(members, self.helm.clone());
         match spec {
             PreviewSpec::Diff { manifests, .. } => {
-                let files = Documents::of(manifests, &namespace)?;
+                let mut files = Documents::of(manifests, &namespace)?;
+                // A member's spec says which namespaces may read it.
+                if is_for_one_namespace && !std::mem::take(&mut files.members).is_empty() {
+                    status.warnings.push(
+                        "the MemberClusters are passed over: their preview needs the right in all namespaces".into(),
+                    );
+                }
                 for object in &files.objects {
                     ensure!(hub.may_show(&object.id), "{} is outside the namespaces of this preview", object.id);
                 }
@@ -64,7 +71,7 @@ impl Previews {
                 diff::compare(&hub, inspector, files, check, status).await
             }
             PreviewSpec::Why { object, cluster, .. } => {
-                why::explain(&hub, async || Ok(inspector), (&object, &cluster), &mut status.output).await
+                why::explain(&hub, async || Ok(inspector), (&object, &cluster), status).await
             }
         }
     }
@@ -74,10 +81,8 @@ impl Previewer for Previews {
     fn preview(&self, request: PreviewRequest) -> LocalBoxFuture<'_, PreviewStatus> {
         Box::pin(async {
             let mut status = PreviewStatus::default();
-            if let Err(error) = self.answer(request, &mut status).await {
-                (status.error, status.exit_code) = (Some(format!("{error:#}")), 2);
-            }
-            status
+            let outcome = self.answer(request, &mut status).await;
+            pipeline::conclude(status, outcome)
         })
     }
 }

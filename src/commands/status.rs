@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 
 use super::{
     hub::{Hub, Selection, member_named, refusal_code},
-    operator::NO_LEADER,
+    operator::{Identity, NO_LEADER},
+    restore,
 };
 use crate::output::{self, Output, Width, styled_table, table};
 
@@ -47,11 +48,16 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     if matches!(leader, Ok(None)) {
         eprintln!("warning: {NO_LEADER}");
     }
+    let is_restoring = restore::is_in_progress(&hub, &Identity::default()).await;
+    if is_restoring {
+        eprintln!("warning: {}", restore::IN_PROGRESS);
+    }
     for shard in objects.iter().flatten().map(Shard::of).filter(|shard| !shard.is_main()).collect::<BTreeSet<_>>() {
         hub.lacks_leader(&shard).await.inspect(|warning| eprintln!("warning: {warning}"));
     }
     let data = json!({
         "leader": leader.ok(),
+        "restoring": is_restoring,
         "members": Value::from_iter(members.iter().flatten().map(|member| {
             let kind = if member.kubefed().is_some() { "KubeFedCluster" } else { "MemberCluster" };
             let mut entry = entry(kind, &member.metadata, member.readiness(), json!(member.status));

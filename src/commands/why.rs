@@ -5,21 +5,23 @@ use fleetsync_model::{
     conditions::find,
     copy::diagnosis::split_command,
     failure::{Reason, name_some, one_line},
-    gateway::PreviewSpec,
+    gateway::{PreviewSpec, PreviewStatus},
     hub::{HubObject, MemberRecord},
     identity::ClusterName,
     plan::{Life, Plan, Situation},
     view,
 };
 use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
 
 use super::{
-    forecast::{Proposal, listings, planner},
+    forecast::{Proposal, Step, listings, planner},
     gateway,
     hub::{Hub, Scope},
     inputs::InputLoader,
     inspect::Inspector,
     operator::Identity,
+    pipeline::{JsonOutput, conclude, print_json},
     survey::Survey,
 };
 use crate::output::print;
@@ -32,12 +34,24 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     cluster: String,
     #[command(flatten)]
+    output: JsonOutput,
+    #[command(flatten)]
     identity: Identity,
     #[command(flatten)]
     scope: Scope,
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
+    let status = options.output.or_report(ask(options).await)?;
+    if options.output.is_wanted() {
+        print_json(&status.data)?
+    } else {
+        print(&status.output)?
+    }
+    status.error.map_or(Ok(()), |error| Err(anyhow::Error::msg(error)))
+}
+
+async fn ask(options: &Options) -> anyhow::Result<PreviewStatus> {
     let (hub, Options { object, cluster, identity, .. }) = (options.scope.connect().await?, options);
     let spec = PreviewSpec::Why { object: object.clone(), cluster: cluster.clone(), namespace: hub.namespace.clone() };
     // As in FederatedObject/NAMESPACE/NAME.
@@ -45,24 +59,23 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     if !identity.is_given()
         && let Some(status) = gateway::preview(&hub, &spec, namespace).await?
     {
-        print(&status.output)?;
-        return status.error.map_or(Ok(()), |error| Err(anyhow::Error::msg(error)));
+        return Ok(status);
     }
-    let mut output = String::new();
-    let outcome = explain(&hub, async || hub.inspector(identity).await, (object, cluster), &mut output).await;
-    print(&output).and(outcome)
+    let mut status = PreviewStatus::default();
+    let outcome = explain(&hub, async || hub.inspector(identity).await, (object, cluster), &mut status).await;
+    Ok(conclude(status, outcome))
 }
 
 pub async fn explain(
     hub: &Hub,
     inspector: impl AsyncFnOnce() -> anyhow::Result<Inspector>,
     (object, cluster): (&str, &str),
-    output: &mut String,
+    answer: &mut PreviewStatus,
 ) -> anyhow::Result<()> {
     let object = hub.find_one_of_any_kind(object).await?;
     if object.kubefed().is_some() {
         let (plan, member) = hub.kubefed_plan(&object, cluster).await?;
-        *output += &standing(cluster, &object, &member, &plan, Vec::new());
+        *answer = standing(cluster, &object, &member, &plan, Vec::new());
         return Ok(());
     }
     let (member, inspector) = (hub.member(cluster).await?, inspector().await?);
@@ -75,26 +88,28 @@ pub async fn explain(
     let loader = InputLoader::of_hub(&inspector, &survey, std::slice::from_ref(&member));
     let plan = loader.plan(&object, &mut planner, situation).await?;
     let room = survey.explain_room(&cluster.into(), (&mut planner, &plan), situation).await;
-    *output += &standing(cluster, &object, &member, &plan, room);
+    *answer = standing(cluster, &object, &member, &plan, room);
 
     // The status is capped, so the member is asked for the rest.
     let status = &object.status;
     if status.clusters.iter().any(|entry| entry.name.as_str() == cluster) {
         let proposal =
             Proposal { id: &object.id, plan: &plan, fleet: &fleet, stored: status, listings: &listings(&others, &[]) };
-        let lines = proposal.forecast(&inspector, &member).await.lines();
+        let steps = proposal.forecast(&inspector, &member).await.steps();
+        let lines = Vec::from_iter(steps.iter().flat_map(Step::lines));
+        answer.data["leftToDo"] = json!(steps);
         let still = if lines.is_empty() { "nothing".into() } else { format!("\n  {}", lines.join("\n  ")) };
         let when = match object.pin() {
             Some(pin) => format!(" to reach the pinned revision {pin}"),
             None if status.rollout.is_some() => " to reach the spec's own revision".into(),
             None => String::new(),
         };
-        *output += &format!("\nLeft to do{when}, by the member's own account: {still}\n");
+        answer.output += &format!("\nLeft to do{when}, by the member's own account: {still}\n");
     }
     Ok(())
 }
 
-fn standing(cluster: &str, object: &HubObject, member: &MemberRecord, plan: &Plan, room: Vec<String>) -> String {
+fn standing(cluster: &str, object: &HubObject, member: &MemberRecord, plan: &Plan, room: Vec<String>) -> PreviewStatus {
     let ranking = plan.rankings.get(cluster);
     let status = &object.status;
     let entry = status.clusters.iter().find(|entry| entry.name.as_str() == cluster);
@@ -157,8 +172,19 @@ fn standing(cluster: &str, object: &HubObject, member: &MemberRecord, plan: &Pla
         Some(_) => entry.and_then(view::next_step).unwrap_or_default(),
     };
     rows.push(("Next", next.into()));
-    let rows = rows.into_iter().map(|(label, text)| format!("{:<8}{}\n", format!("{label}:"), one_line(&text, 2048)));
-    format!("{} on {cluster}\n{}", object.id, String::from_iter(rows))
+    let cause = match entry {
+        _ if status.observed_generation != object.metadata.generation => "NotObserved".into(),
+        Some(entry) => entry.reason.as_ref().map_or_else(|| format!("{:?}", entry.state), ToString::to_string),
+        None => plan.defect().map_or("NotSelected".into(), |failure| failure.reason.to_string()),
+    };
+    let mut data = json!({"object": object.id.to_string(), "cluster": cluster, "cause": cause, "status": entry});
+    let mut output = format!("{} on {cluster}\n", object.id);
+    for (label, text) in rows.into_iter().map(|(label, text)| (label, one_line(&text, 2048))) {
+        output += &format!("{:<8}{text}\n", format!("{label}:"));
+        let field = &mut data["explanation"][label.to_lowercase()];
+        *field = field.as_str().map_or_else(|| text.clone(), |earlier| format!("{earlier}\n{text}")).into();
+    }
+    PreviewStatus { output, data, ..PreviewStatus::default() }
 }
 
 fn share(object: &HubObject, member: &MemberRecord, plan: &Plan) -> Option<String> {
@@ -185,7 +211,7 @@ fn share(object: &HubObject, member: &MemberRecord, plan: &Plan) -> Option<Strin
 fn share_rule(object: &HubObject, member: &MemberRecord) -> String {
     let mut rules = object.spec.iter().flat_map(|spec| spec.placement.divide_replicas.iter().enumerate());
     match rules.find(|(_, rule)| rule.covers(&member.metadata.labels)) {
-        Some((index, rule)) => format!("spec.placement.divideReplicas[{index}], {}", serde_json::json!(rule)),
+        Some((index, rule)) => format!("spec.placement.divideReplicas[{index}], {}", json!(rule)),
         None => "matching no entry of spec.placement.divideReplicas".into(),
     }
 }

@@ -41,11 +41,57 @@ pub struct Documents {
     pub manifests: Vec<Value>,
 }
 
+/// Where a resource is written, or where a file cannot be read.
+pub struct Source {
+    pub file: String,
+    place: Place,
+}
+
+enum Place {
+    Resource(Node, Value),
+    Line(usize),
+}
+
+impl Source {
+    pub fn resource(&self) -> Option<&Value> {
+        if let Place::Resource(_, value) = &self.place { Some(value) } else { None }
+    }
+
+    /// `problem` may start with a field's path.
+    pub fn line_of(&self, problem: &str) -> usize {
+        match &self.place {
+            Place::Resource(node, _) => node.blame(problem).line,
+            Place::Line(line) => *line,
+        }
+    }
+}
+
 impl Documents {
     /// A namespaced resource that names no namespace gets `namespace`.
     pub fn read(inputs: &Inputs, namespace: &str) -> anyhow::Result<Self> {
         let mut documents = Self::default();
         for_each_resource(inputs, |node, value| documents.take(node, value, namespace))?;
+        Ok(documents)
+    }
+
+    /// The same, but it goes on past a resource that it cannot take. `seen` gets each, with what is wrong with it.
+    pub fn read_all(
+        inputs: &Inputs,
+        namespace: &str,
+        mut seen: impl FnMut(Source, Option<String>),
+    ) -> anyhow::Result<Self> {
+        let mut documents = Self::default();
+        inputs.for_each(|name, text| {
+            let mut take = |node: &Node, value: Value| {
+                let problem = documents.take(node, value.clone(), namespace).err().map(|mistake| mistake.problem);
+                seen(Source { file: name.into(), place: Place::Resource(node.clone(), value) }, problem);
+                Ok(())
+            };
+            if let Err(Mistake { line, problem }) = tree::parse(text, |document| visit(&document, None, &mut take)) {
+                seen(Source { file: name.into(), place: Place::Line(line) }, Some(problem));
+            }
+            Ok(())
+        })?;
         Ok(documents)
     }
 
@@ -188,7 +234,7 @@ pub fn offline_plan(object: &HubObject, spec: &Arc<FederatedSpec>, selected: &Se
 }
 
 /// As in an apply, only the spec and the author's metadata count.
-fn as_applied(mut resource: Value) -> Value {
+pub fn as_applied(mut resource: Value) -> Value {
     resource["status"].take();
     for fields in ["/metadata", "/spec"] {
         if let Some(Value::Object(fields)) = resource.pointer_mut(fields) {

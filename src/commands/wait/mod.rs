@@ -1,30 +1,25 @@
 //! `fleetsync wait`: follows objects until they are ready or gone, and names what stands in the way.
 
+mod standing;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{bail, ensure};
-use fleetsync_model::{
-    api::{Condition, FederatedSpec},
-    conditions::{Readiness, find},
-    config::Shard,
-    failure::{Failure, Reason, name_some, one_line},
-    hub::{HubObject, MemberRecord},
-    identity::ObjectKind,
-    select::{Selected, SelectionState, selection_state},
-    value_source::SourceId,
-};
+use fleetsync_model::{conditions::Readiness, failure::name_some, identity::ObjectKind, milestone::Gate};
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::{
-    hub::{Hub, Outage, Selection, member_named},
-    inspect::Inspector,
+    hub::{Outage, Selection, member_named},
     operator::Identity,
+    pipeline::{JsonOutput, Tolerance, print_json},
+    restore,
 };
 use crate::output;
+use standing::{LazyInspector, Standing};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const CATCHING_UP: Duration = Duration::from_secs(3);
@@ -43,6 +38,13 @@ pub struct Options {
     /// Go on waiting for an object that is Stalled
     #[arg(long)]
     keep_waiting: bool,
+    /// Also succeed where a rollout waits for these
+    #[arg(long, value_name = "GATE", value_delimiter = ',', value_enum)]
+    succeed_at: Vec<GateName>,
+    #[command(flatten)]
+    tolerance: Tolerance,
+    #[command(flatten)]
+    output: JsonOutput,
     #[command(flatten)]
     identity: Identity,
     #[command(flatten)]
@@ -56,138 +58,48 @@ enum Goal {
     Delete,
 }
 
-/// How one object or member stands.
-#[derive(PartialEq)]
-struct Standing {
-    ready: Readiness,
-    progress: String,
-    /// What only the user can clear.
-    blocker: Option<String>,
-    shard: Shard,
-    /// What the line has to say besides "ready".
-    caveat: String,
-    /// It is ready by its status, which could not be checked against what it selects.
-    is_unchecked: bool,
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum GateName {
+    Approval,
+    Window,
 }
 
-impl Standing {
-    fn of_object(object: &HubObject) -> (String, Self) {
-        let summary = object.status.summary.clone().unwrap_or_default();
-        let is_in_force = |stalled: &&Condition| {
-            stalled.status == "True" && stalled.observed_generation == Some(object.metadata.generation)
+type Standings = BTreeMap<String, Standing>;
+
+/// The causes are public API.
+struct Ending {
+    cause: String,
+    message: String,
+    is_success: bool,
+}
+
+impl Options {
+    /// The objects that it has to wait for. Unreachable members are tolerated for all of them together, or for none.
+    fn pending<'a>(&self, all: &'a Standings) -> Vec<(&'a String, &'a Standing)> {
+        let unreachable = BTreeSet::from_iter(all.values().flat_map(|standing| &standing.lacks_only));
+        let is_far_enough = |standing: &Standing| match standing.gate {
+            _ if self.goal == Goal::Delete => false,
+            Some(Gate::Approval) => self.succeed_at.contains(&GateName::Approval),
+            Some(Gate::Window) => self.succeed_at.contains(&GateName::Window),
+            None => {
+                standing.ready.is_true()
+                    || (!standing.lacks_only.is_empty() && unreachable.len() <= self.tolerance.unreachable)
+            }
         };
-        let stalled = find(&object.status.conditions, "Stalled").filter(is_in_force);
-        let standing = Self {
-            ready: object.readiness(),
-            progress: format!("{}/{} available, ", summary.available, summary.selected),
-            blocker: stalled.map(|stalled| format!("{}: {}", stalled.reason, stalled.message)),
-            shard: Shard::of(object),
-            caveat: object.pin().map(|pin| format!(", pinned to revision {pin}")).unwrap_or_default(),
-            is_unchecked: false,
-        };
-        (object.id.to_string(), standing)
+        all.iter().filter(|(_, standing)| !is_far_enough(standing)).collect()
     }
 
-    /// An edit of a selected resource, or of a source of values, leaves the object's generation as it is, so its status may speak of the past.
-    async fn checked(object: &HubObject, inspector: &LazyInspector<'_>) -> (String, Self) {
-        let (name, mut standing) = Self::of_object(object);
-        // These are found before there is a revision to record.
-        let is_about_the_spec = [Reason::InvalidSpec, Reason::TooLarge, Reason::ActorParked, Reason::SelectFailed]
-            .iter()
-            .any(|reason| reason.to_string() == standing.ready.reason);
-        let has_verdict = standing.ready.is_true() || (standing.blocker.is_some() && !is_about_the_spec);
-        match if has_verdict { changed_source(object, inspector).await } else { Ok(None) } {
-            Ok(None) => {}
-            Ok(Some(id)) => {
-                (standing.ready, standing.blocker) =
-                    (Readiness::not_observed(&format!("the latest change to {id}")), None);
-                return (name, standing);
-            }
-            Err(why) => {
-                standing.caveat += &format!(", by its status; its values could not be checked: {why}");
-                standing.is_unchecked = true;
-            }
+    /// With `-o json`, the standard output has only that.
+    fn say(&self, line: &str) -> anyhow::Result<()> {
+        if self.output.is_wanted() {
+            eprintln!("{line}");
+            return Ok(());
         }
-        // Nor does the generation change when `kubectl apply` only adds a null to an override.
-        let can_change = |spec: &&Arc<FederatedSpec>| !spec.select.is_empty() || !spec.overrides.is_empty();
-        let Some(spec) = object.spec.as_ref().ok().filter(|spec| has_verdict && can_change(spec)) else {
-            return (name, standing);
-        };
-        let read = async {
-            if spec.select.is_empty() {
-                return Ok(Ok(Ok(Selected::default())));
-            }
-            Ok(inspector.get().await?.select(&object.id, spec, &object.status.inventory, BTreeSet::new()).await)
-        };
-        let found = match read.await {
-            Ok(Ok(Ok(selected))) => {
-                (selection_state(object, &selected), "you and the operator may read different kinds".into())
-            }
-            Ok(Ok(Err(Failure { reason: Reason::SelectFailed, message: why, .. }))) | Err(why) => {
-                (SelectionState::Unknown, why)
-            }
-            // A source has gone, which the operator is about to say, or the hub has not answered.
-            Ok(_) => (SelectionState::Stale, String::new()),
-        };
-        match found {
-            (SelectionState::Current, _) => {}
-            (SelectionState::Stale, _) => {
-                (standing.ready, standing.blocker) =
-                    (Readiness::not_observed("the latest change to what it selects or overrides"), None)
-            }
-            (SelectionState::Unknown, why) => {
-                standing.caveat += &format!(", by its status; what it selects could not be checked: {why}");
-                standing.is_unchecked = true;
-            }
-        }
-        (name, standing)
-    }
-
-    fn of_member(member: &MemberRecord) -> (String, Self) {
-        let standing = Self {
-            ready: member.readiness(),
-            progress: String::new(),
-            blocker: None,
-            shard: Shard::default(),
-            caveat: String::new(),
-            is_unchecked: false,
-        };
-        (format!("MemberCluster/{}", member.metadata.name), standing)
-    }
-
-    fn line(&self, name: &str) -> String {
-        let Readiness { reason, message, .. } = &self.ready;
-        match &self.blocker {
-            _ if self.ready.is_true() => one_line(&format!("{name}: ready{}", self.caveat), 2048),
-            Some(blocker) => one_line(&format!("{name}: {}{blocker}", self.progress), 2048),
-            None => one_line(&format!("{name}: {}{reason}: {message}", self.progress), 2048),
-        }
+        output::print(&format!("{line}\n"))
     }
 }
 
-async fn changed_source(object: &HubObject, inspector: &LazyInspector<'_>) -> Result<Option<SourceId>, String> {
-    if object.status.sources.is_empty() {
-        return Ok(None);
-    }
-    let known = object.status.sources.iter().map(|source| (source.into(), source.resource_version.clone()));
-    inspector.get().await?.hub_resources.first_outdated(known).await.map_err(|error| error.to_string())
-}
-
-/// Only an object that selects, or has sources, needs one.
-struct LazyInspector<'a> {
-    hub: &'a Hub,
-    identity: &'a Identity,
-    inspector: OnceCell<Inspector>,
-}
-
-impl LazyInspector<'_> {
-    async fn get(&self) -> Result<&Inspector, String> {
-        let connect = async || self.hub.own_inspector(self.identity).await.map_err(|error| format!("{error:#}"));
-        self.inspector.get_or_try_init(connect).await
-    }
-}
-
-async fn look(inspector: &LazyInspector<'_>, options: &Options) -> anyhow::Result<BTreeMap<String, Standing>> {
+async fn look(inspector: &LazyInspector<'_>, options: &Options) -> anyhow::Result<Standings> {
     let (hub, mut found, mut objects) = (inspector.hub, BTreeMap::new(), Vec::new());
     if options.objects.is_empty() {
         let kinds = if hub.namespace.is_some() { &[ObjectKind::Namespaced][..] } else { &ObjectKind::ALL };
@@ -213,10 +125,51 @@ async fn look(inspector: &LazyInspector<'_>, options: &Options) -> anyhow::Resul
             Goal::Delete => Standing::of_object(object),
         }]);
     }
+    if options.goal == Goal::Ready
+        && options.pending(&found).is_empty()
+        && restore::is_in_progress(hub, inspector.identity).await
+    {
+        let restoring =
+            Readiness { status: "Unknown".into(), reason: "Restoring".into(), message: restore::IN_PROGRESS.into() };
+        objects
+            .iter()
+            .for_each(|object| _ = found.entry(object.id.to_string()).and_modify(|it| it.outdate(restoring.clone())));
+    }
     Ok(found)
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
+    let (Ending { cause, message, is_success }, standings) = options.output.or_report(follow(options).await)?;
+    if options.output.is_wanted() {
+        let entry = |(name, it): (_, &Standing)| json!({"object": name, "ready": it.ready, "stalled": it.blocker.is_some(), "unreachable": it.lacks_only});
+        let objects = Value::from_iter(standings.iter().map(entry));
+        print_json(&json!({"cause": cause, "succeeded": is_success, "message": message, "objects": objects}))?;
+    }
+    match is_success {
+        true if message.is_empty() => Ok(()),
+        true => options.say(&message),
+        false => bail!(message),
+    }
+}
+
+fn success(goal: Goal, all: &Standings) -> Ending {
+    let at_gate = all.iter().filter_map(|(name, it)| Some((name, it.gate?))).next();
+    let unreachable = BTreeSet::from_iter(all.values().flat_map(|standing| &standing.lacks_only));
+    let (cause, mut notes) = match at_gate {
+        _ if goal == Goal::Delete => ("Gone".into(), Vec::new()),
+        Some((name, gate)) => {
+            (gate.reason().to_string(), vec![format!("not rolled out everywhere: {name} is {}", gate.reason())])
+        }
+        None => (if unreachable.is_empty() { "Ready" } else { "Unreachable" }.into(), Vec::new()),
+    };
+    notes.extend(
+        (!unreachable.is_empty())
+            .then(|| format!("not waited for, since they are unreachable: {}", name_some(unreachable, 10))),
+    );
+    Ending { cause, message: notes.join("; "), is_success: true }
+}
+
+async fn follow(options: &Options) -> anyhow::Result<(Ending, Standings)> {
     let (hub, start) = (options.selection.connect().await?, Instant::now());
     let inspector = LazyInspector { hub: &hub, identity: &options.identity, inspector: OnceCell::new() };
     let (mut shown, mut now) = (BTreeMap::new(), look(&inspector, options).await?);
@@ -227,31 +180,37 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     }
     loop {
         for (name, standing) in now.iter().filter(|(name, standing)| shown.get(*name) != Some(&standing.line(name))) {
-            output::print(&(standing.line(name) + "\n"))?;
+            options.say(&standing.line(name))?;
         }
         for name in shown.keys().filter(|name| !now.contains_key(*name)) {
-            output::print(&format!("{name}: gone\n"))?;
+            options.say(&format!("{name}: gone"))?;
         }
         shown = now.iter().map(|(name, standing)| (name.clone(), standing.line(name))).collect();
 
-        let pending = || now.iter().filter(|(_, standing)| options.goal == Goal::Delete || !standing.ready.is_true());
-        let stalled = pending().find(|(_, standing)| standing.blocker.is_some());
+        let pending = options.pending(&now);
+        let stalled = pending.iter().find_map(|(name, standing)| Some((name, standing, &standing.blocker.as_ref()?.0)));
         // Until the operator has seen a deletion, the status speaks of the living object.
-        if let Some((name, standing)) = stalled.filter(|_| options.goal == Goal::Ready && !options.keep_waiting) {
-            bail!("stalled: {}; `fleetsync why {name} --cluster C` gives the next step", standing.line(name));
+        if let Some((name, standing, reason)) = stalled.filter(|_| options.goal == Goal::Ready && !options.keep_waiting)
+        {
+            let message =
+                format!("stalled: {}; `fleetsync why {name} --cluster C` gives the next step", standing.line(name));
+            return Ok((Ending { cause: reason.clone(), message, is_success: false }, now));
         }
-        let Some((name, standing)) = pending().next() else { return Ok(()) };
+        let Some(((name, standing), others)) = pending.split_first() else {
+            return Ok((success(options.goal, &now), now));
+        };
         if start.elapsed() >= options.timeout {
-            let others = name_some(pending().skip(1).map(|(name, _)| name), 5);
+            let others = name_some(others.iter().map(|(name, _)| name), 5);
             let others = if others.is_empty() { others } else { format!("; also waiting for {others}") };
             let goal = if options.goal == Goal::Delete { " waiting for a deletion" } else { "" };
-            let hint =
-                hub.lacks_leader(&standing.shard).await.map(|warning| format!("; {warning}")).unwrap_or_default();
-            bail!(
-                "timed out after {}{goal}: {}{others}{hint}",
-                humantime::format_duration(options.timeout),
-                standing.line(name)
-            );
+            let hint = match restore::is_in_progress(&hub, &options.identity).await {
+                true if standing.ready.reason != "Restoring" => Some(restore::IN_PROGRESS.into()),
+                _ => hub.lacks_leader(&standing.shard).await,
+            };
+            let (hint, time) =
+                (hint.map(|hint| format!("; {hint}")).unwrap_or_default(), humantime::format_duration(options.timeout));
+            let message = format!("timed out after {time}{goal}: {}{others}{hint}", standing.line(name));
+            return Ok((Ending { cause: "Timeout".into(), message, is_success: false }, now));
         }
         tokio::time::sleep(POLL_INTERVAL).await;
         match look(&inspector, options).await {
