@@ -262,6 +262,42 @@ spec:
                 description: Text for overrides, which read it as `${cluster.values.KEY}`.
                 maxProperties: 256
                 type: object
+              windows:
+                description: >-
+                  When a batch of any rollout may start on this member. An object without
+                  `spec.rollout` does not wait.
+                items:
+                  description: >-
+                    A time that comes again and again. A batch starts only within some window, if
+                    there are any, and outside every freeze.
+                  properties:
+                    deny:
+                      description: Makes it a freeze.
+                      type: boolean
+                    duration:
+                      description: How long it lasts, such as `4h`.
+                      maxLength: 32
+                      pattern: ^([0-9]+(s|m|h))+$
+                      type: string
+                    schedule:
+                      description: >-
+                        When it starts, as the five fields of a crontab. `0 22 * * 6` is each Saturday
+                        at 22:00.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    timeZone:
+                      description: The zone of the schedule, such as `Europe/Berlin`. Defaults to UTC.
+                      maxLength: 64
+                      minLength: 1
+                      nullable: true
+                      type: string
+                  required:
+                  - duration
+                  - schedule
+                  type: object
+                maxItems: 16
+                type: array
             type: object
             x-kubernetes-validations:
             - message: give exactly one of kubeconfigSecretRef and clusterProfileRef, or else tunnel
@@ -541,6 +577,14 @@ spec:
                   type: string
                 maxItems: 100
                 type: array
+              approvedBy:
+                additionalProperties:
+                  type: string
+                description: >-
+                  For each id in `approvals`, the user who gave it. `fleetsync approve` fills it
+                  in, and the approvers' policy checks it.
+                maxProperties: 100
+                type: object
               charts:
                 description: >-
                   Helm charts, which are rendered for each cluster. A manifest stands in for a
@@ -1406,6 +1450,10 @@ spec:
                         approval:
                           description: Whether it starts only once `approvals` has NAME@REVISION.
                           type: boolean
+                        maxUnavailable:
+                          description: "The size of this stage's batches: a count, or a percentage of its clusters. Defaults to the rollout's."
+                          nullable: true
+                          x-kubernetes-int-or-string: true
                         name:
                           description: The stage's name.
                           maxLength: 63
@@ -1470,6 +1518,40 @@ spec:
                           nullable: true
                           pattern: ^([0-9]+(s|m|h))+$
                           type: string
+                        windows:
+                          description: When its batches may start. Absent, at any time.
+                          items:
+                            description: >-
+                              A time that comes again and again. A batch starts only within some window, if
+                              there are any, and outside every freeze.
+                            properties:
+                              deny:
+                                description: Makes it a freeze.
+                                type: boolean
+                              duration:
+                                description: How long it lasts, such as `4h`.
+                                maxLength: 32
+                                pattern: ^([0-9]+(s|m|h))+$
+                                type: string
+                              schedule:
+                                description: >-
+                                  When it starts, as the five fields of a crontab. `0 22 * * 6` is each Saturday
+                                  at 22:00.
+                                maxLength: 128
+                                minLength: 1
+                                type: string
+                              timeZone:
+                                description: The zone of the schedule, such as `Europe/Berlin`. Defaults to UTC.
+                                maxLength: 64
+                                minLength: 1
+                                nullable: true
+                                type: string
+                            required:
+                            - duration
+                            - schedule
+                            type: object
+                          maxItems: 16
+                          type: array
                       required:
                       - name
                       type: object
@@ -1658,6 +1740,26 @@ spec:
             description: How far the spec has reached the fleet.
             nullable: true
             properties:
+              approvals:
+                description: Who has approved what, the latest last.
+                items:
+                  properties:
+                    id:
+                      description: The id in `spec.approvals`.
+                      type: string
+                    time:
+                      description: When the operator first saw it.
+                      format: date-time
+                      type: string
+                    user:
+                      description: Its entry in `spec.approvedBy`.
+                      type: string
+                  required:
+                  - id
+                  - time
+                  - user
+                  type: object
+                type: array
               charts:
                 description: The charts that are kept on the hub for this object, the latest last.
                 items:
@@ -2224,8 +2326,15 @@ spec:
                   message:
                     description: What it is doing or waiting for.
                     type: string
+                  opensAt:
+                    description: When the window that it waits for opens.
+                    format: date-time
+                    nullable: true
+                    type: string
                   phase:
-                    description: Progressing, Soaking, AwaitingApproval, Halted, RolledBack or Complete.
+                    description: >-
+                      Progressing, Soaking, AwaitingApproval, AwaitingWindow, Halted, RolledBack or
+                      Complete.
                     type: string
                   soakingSince:
                     description: Since when the present stage has been soaking.
@@ -2422,6 +2531,12 @@ spec:
                 required:
                 - basis
                 type: object
+              serialOffset:
+                description: >-
+                  What is added to the generation to give the serial number that copies are
+                  marked with.
+                format: int64
+                type: integer
               shard:
                 description: The shard that works on the object; absent for the main one.
                 nullable: true
@@ -2662,6 +2777,14 @@ spec:
                   type: string
                 maxItems: 100
                 type: array
+              approvedBy:
+                additionalProperties:
+                  type: string
+                description: >-
+                  For each id in `approvals`, the user who gave it. `fleetsync approve` fills it
+                  in, and the approvers' policy checks it.
+                maxProperties: 100
+                type: object
               charts:
                 description: >-
                   Helm charts, which are rendered for each cluster. A manifest stands in for a
@@ -3527,6 +3650,10 @@ spec:
                         approval:
                           description: Whether it starts only once `approvals` has NAME@REVISION.
                           type: boolean
+                        maxUnavailable:
+                          description: "The size of this stage's batches: a count, or a percentage of its clusters. Defaults to the rollout's."
+                          nullable: true
+                          x-kubernetes-int-or-string: true
                         name:
                           description: The stage's name.
                           maxLength: 63
@@ -3591,6 +3718,40 @@ spec:
                           nullable: true
                           pattern: ^([0-9]+(s|m|h))+$
                           type: string
+                        windows:
+                          description: When its batches may start. Absent, at any time.
+                          items:
+                            description: >-
+                              A time that comes again and again. A batch starts only within some window, if
+                              there are any, and outside every freeze.
+                            properties:
+                              deny:
+                                description: Makes it a freeze.
+                                type: boolean
+                              duration:
+                                description: How long it lasts, such as `4h`.
+                                maxLength: 32
+                                pattern: ^([0-9]+(s|m|h))+$
+                                type: string
+                              schedule:
+                                description: >-
+                                  When it starts, as the five fields of a crontab. `0 22 * * 6` is each Saturday
+                                  at 22:00.
+                                maxLength: 128
+                                minLength: 1
+                                type: string
+                              timeZone:
+                                description: The zone of the schedule, such as `Europe/Berlin`. Defaults to UTC.
+                                maxLength: 64
+                                minLength: 1
+                                nullable: true
+                                type: string
+                            required:
+                            - duration
+                            - schedule
+                            type: object
+                          maxItems: 16
+                          type: array
                       required:
                       - name
                       type: object
@@ -3779,6 +3940,26 @@ spec:
             description: How far the spec has reached the fleet.
             nullable: true
             properties:
+              approvals:
+                description: Who has approved what, the latest last.
+                items:
+                  properties:
+                    id:
+                      description: The id in `spec.approvals`.
+                      type: string
+                    time:
+                      description: When the operator first saw it.
+                      format: date-time
+                      type: string
+                    user:
+                      description: Its entry in `spec.approvedBy`.
+                      type: string
+                  required:
+                  - id
+                  - time
+                  - user
+                  type: object
+                type: array
               charts:
                 description: The charts that are kept on the hub for this object, the latest last.
                 items:
@@ -4345,8 +4526,15 @@ spec:
                   message:
                     description: What it is doing or waiting for.
                     type: string
+                  opensAt:
+                    description: When the window that it waits for opens.
+                    format: date-time
+                    nullable: true
+                    type: string
                   phase:
-                    description: Progressing, Soaking, AwaitingApproval, Halted, RolledBack or Complete.
+                    description: >-
+                      Progressing, Soaking, AwaitingApproval, AwaitingWindow, Halted, RolledBack or
+                      Complete.
                     type: string
                   soakingSince:
                     description: Since when the present stage has been soaking.
@@ -4543,6 +4731,12 @@ spec:
                 required:
                 - basis
                 type: object
+              serialOffset:
+                description: >-
+                  What is added to the generation to give the serial number that copies are
+                  marked with.
+                format: int64
+                type: integer
               shard:
                 description: The shard that works on the object; absent for the main one.
                 nullable: true

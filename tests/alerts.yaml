@@ -88,3 +88,40 @@ tests:
     exp_samples:
     - {labels: '{alertname="FleetsyncActorParked", actor="object"}', value: 1}
     - {labels: '{alertname="FleetsyncRemovalHeld"}', value: 1}
+- name: each trouble of an object raises one alert, and a wait that was asked for none
+  interval: 1m
+  input_series:
+  - {series: 'fleetsync_leader', values: 1x60}
+  - {series: 'fleetsync_objects_stalled{namespace="shop", reason="Conflict"}', values: 1x60}
+  - {series: 'fleetsync_objects_not_ready_seconds{namespace="shop", reason="Conflict"}', values: 0+60x60}
+  - {series: 'fleetsync_objects_stalled{namespace="shop", reason="RolledBack"}', values: 1x60}
+  - {series: 'fleetsync_objects_rolled_back{namespace="shop", reason="RolledBack"}', values: 1x60}
+  - {series: 'fleetsync_objects_not_ready_seconds{namespace="shop", reason="NotAvailable"}', values: 0+60x60}
+  - {series: 'fleetsync_objects_not_ready_seconds{namespace="shop", reason="AwaitingWindow"}', values: 0+60x60}
+  promql_expr_test:
+  - expr: *firing
+    eval_time: 2m
+    exp_samples:
+    - {labels: '{alertname="FleetsyncRolledBack", namespace="shop", reason="RolledBack"}', value: 1}
+  - expr: *firing
+    eval_time: 45m
+    exp_samples:
+    - {labels: '{alertname="FleetsyncRolledBack", namespace="shop", reason="RolledBack"}', value: 1}
+    - {labels: '{alertname="FleetsyncObjectStalled", namespace="shop", reason="Conflict"}', value: 1}
+    - {labels: '{alertname="FleetsyncObjectNotReady", namespace="shop", reason="NotAvailable"}', value: 1}
+- name: a restore that is forgotten, and a receiver that is down
+  interval: 1m
+  input_series:
+  - {series: 'fleetsync_leader', values: 1x70}
+  - {series: 'fleetsync_restoring', values: 1x70}
+  - {series: 'fleetsync_notifications_total{receiver="ops", outcome="sent"}', values: 0+1x70}
+  - {series: 'fleetsync_notifications_total{receiver="ops", outcome="dropped"}', values: 0x60 1x10}
+  promql_expr_test:
+  - expr: *firing
+    eval_time: 30m
+    exp_samples: []
+  - expr: *firing
+    eval_time: 65m
+    exp_samples:
+    - {labels: '{alertname="FleetsyncRestoreUnfinished"}', value: 1}
+    - {labels: '{alertname="FleetsyncNotificationsDropped", receiver="ops", outcome="dropped"}', value: 1}

@@ -42,6 +42,14 @@ tunnel:
 gateway:
   enabled: false
 
+# Makes approving, and removing a gate, a right of its own. It needs Kubernetes 1.30.
+approvers:
+  enabled: false
+
+notifications:
+  # A Secret with a key for each receiver's URL. Each is the file /etc/fleetsync-notifications/KEY, for `url_file`.
+  secret: ""
+
 crds:
   # They are upgraded with the chart, and stay when it is uninstalled.
   install: true

@@ -73,6 +73,8 @@ rules:
 # An object is taken from a shard that is gone once its Lease shows that.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fleetsync], verbs: [list, watch, patch]}
+# To confirm that it has stopped for a restore. An apply that creates it is authorised by name too.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [fleetsync-restore], verbs: [create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -40,3 +40,34 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "fleetsync's brake holds removals of {{ $value }} objects"
+  - alert: FleetsyncObjectStalled
+    expr: fleetsync_objects_stalled{reason!~"RolledBack|RemovalHeld"} > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} federated objects of the namespace '{{ $labels.namespace }}' are stalled as {{ $labels.reason }}"
+  - alert: FleetsyncRolledBack
+    expr: fleetsync_objects_rolled_back > 0
+    labels: {severity: warning}
+    annotations:
+      summary: "The latest change of {{ $value }} federated objects of the namespace '{{ $labels.namespace }}' was rolled back"
+  # The reasons that are left out are waits that somebody has asked for, or have an alert of their own.
+  - alert: FleetsyncObjectNotReady
+    expr: |-
+      fleetsync_objects_not_ready_seconds{reason!~"Suspended|AwaitingApproval|AwaitingWindow|Soaking|DiffFound|Unreachable"} > 1800
+      unless fleetsync_objects_stalled
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "A federated object of the namespace '{{ $labels.namespace }}' has long been not ready, as {{ $labels.reason }}"
+  - alert: FleetsyncRestoreUnfinished
+    expr: fleetsync_restoring == 1
+    for: 1h
+    labels: {severity: critical}
+    annotations:
+      summary: "fleetsync has held all its work for a restore for an hour"
+  - alert: FleetsyncNotificationsDropped
+    expr: increase(fleetsync_notifications_total{outcome="dropped"}[15m]) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: "fleetsync cannot deliver notifications to {{ $labels.receiver }}"

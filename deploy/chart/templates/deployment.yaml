@@ -64,6 +64,9 @@ spec:
         {{- if and $tunnel (.Values.tunnel).tlsSecret }}
         - {name: tunnel, mountPath: /etc/fleetsync-tunnel, readOnly: true}
         {{- end }}
+        {{- if (.Values.notifications).secret }}
+        - {name: notifications, mountPath: /etc/fleetsync-notifications, readOnly: true}
+        {{- end }}
         {{- with .Values.volumeMounts }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -73,6 +76,10 @@ spec:
       - {name: helm, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
       {{- if and $tunnel (.Values.tunnel).tlsSecret }}
       - {name: tunnel, secret: {secretName: {{ quote .Values.tunnel.tlsSecret -}} }}
+      {{- end }}
+      {{- with (.Values.notifications).secret }}
+      # The fleet matters more than its notifications.
+      - {name: notifications, secret: {secretName: {{ quote . }}, optional: true}}
       {{- end }}
       {{- with .Values.volumes }}
       {{- toYaml . | nindent 6 }}
