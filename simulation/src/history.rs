@@ -84,6 +84,12 @@ pub enum Edit {
     Orphan(Object),
     MoveToOtherShard(Object),
     ApproveHolds,
+    /// Confines the rollout to every other minute, or lifts that.
+    ToggleWindow,
+    /// Freezes all rollouts on the member, or lifts that.
+    ToggleFreeze(&'static str),
+    BeginRestore,
+    FinishRestore,
     Relabel(&'static str, &'static str),
     SuspendMember(&'static str),
     ToggleTenant(&'static str),
@@ -176,7 +182,7 @@ fn edit(rng: &mut Rng) -> Edit {
     let (listing, native) = (one(rng, &LISTING), one(rng, &NATIVE));
     let any = if rng.u8(..7) == 0 { Object::KubeFed } else { native };
     let (member, resource, tier) = (one(rng, &MEMBERS), one(rng, &SHARED), one(rng, &["a", "b"]));
-    match rng.u8(..56) {
+    match rng.u8(..60) {
         0..3 => Edit::Create(any),
         3..6 => Edit::Delete(any),
         6..7 => Edit::Place(any, Placement::All),
@@ -206,6 +212,8 @@ fn edit(rng: &mut Rng) -> Edit {
         46..49 => Edit::Rebalance(one(rng, &DIVIDED)),
         49..52 => Edit::Resize(member, one(rng, &[0, 1, 2, 8])),
         52..55 => Edit::Place(one(rng, &DIVIDED), Placement::Named(rng.u8(..16))),
+        55..57 => Edit::ToggleWindow,
+        57..59 => Edit::ToggleFreeze(member),
         _ => Edit::Leave { member, deletes_copies: rng.bool() },
     }
 }
@@ -270,13 +278,27 @@ impl History {
         let mut steps = Vec::new();
         while steps.len() < STEPS {
             let (edit, fault) = (edit(rng), Action::Fault(fault(rng)));
-            match rng.u8(..60) {
+            match rng.u8(..64) {
                 0..30 => steps.push(Step::new(rng, Action::Edit(edit), &WAITS)),
                 30..49 => steps.push(Step::new(rng, fault, &WAITS)),
                 // Long enough for a failover.
                 49 => {
                     let outage = Action::Fault(Fault::Partition(one(rng, &MEMBERS), 140));
                     steps.push(Step { action: outage, then_wait: Duration::from_secs(60) });
+                }
+                50 => {
+                    let [begin, finish] = [Edit::BeginRestore, Edit::FinishRestore].map(Action::Edit);
+                    let restore = [begin, Action::Edit(edit), fault, Action::Fault(Fault::RestoreHub), finish];
+                    steps.extend(restore.map(|action| Step::new(rng, action, &WAITS)));
+                }
+                51 | 52 => {
+                    let closing = one(rng, &[Edit::ToggleWindow, Edit::ToggleFreeze(MEMBERS[1])]);
+                    let release = Edit::Release { object: Object::Rolling, is_broken: rng.u8(..3) == 0 };
+                    steps.extend([closing, release].map(|edit| Step::new(rng, Action::Edit(edit), &WAITS)));
+                }
+                53 => {
+                    let crowding = [Edit::Resize(MEMBERS[0], 0), Edit::Place(Object::Spreading, Placement::Named(1))];
+                    steps.extend(crowding.map(|edit| Step::new(rng, Action::Edit(edit), &WAITS)));
                 }
                 // A wrong delete takes a race like this one, which chance alone seldom brings about.
                 _ => {

@@ -140,7 +140,7 @@ impl Play {
                 _ => {}
             }
             leftovers.iter().for_each(|(member, target)| world.delete(member, target));
-            for edit in MEMBERS.map(Edit::Join).into_iter().chain([Edit::ApproveHolds]) {
+            for edit in MEMBERS.map(Edit::Join).into_iter().chain([Edit::FinishRestore, Edit::ApproveHolds]) {
                 self.user.edit(world, edit);
             }
             self.user.accept_dips(world);

@@ -107,3 +107,27 @@ fn a_manifest_that_is_put_back_while_the_hub_refuses_its_list_keeps_its_copies()
     let refusal = Action::Fault(Fault::Unreadable("hub", "federatedobjects", 25));
     assert_passes(history(&[(toggle, 50), (refusal, 10), (toggle, 30_000)]));
 }
+
+/// Whether an operator writes to a member's Deployment between the hub's restore and the end of the faults.
+fn reverts(history: &History) -> bool {
+    let outcome = run(history).unwrap();
+    assert_eq!(outcome.violation, None);
+    let (after, _) = outcome.trace.split_once("RestoreHub").unwrap().1.split_once("the faults end").unwrap();
+    after.lines().any(|line| line.contains("/deployments/") && !line.contains(" Get ") && !line.contains(" Watch "))
+}
+
+#[test]
+fn a_hub_that_is_set_back_reverts_a_copy_only_when_it_is_told_to() {
+    let release = (Action::Edit(Edit::Release { object: Object::Rolling, is_broken: false }), 60_000);
+    let restore = (Action::Fault(Fault::RestoreHub), 120_000);
+    let [begin, finish, approve] =
+        [Edit::BeginRestore, Edit::FinishRestore, Edit::ApproveHolds].map(|edit| (Action::Edit(edit), 30_000));
+    let with_standby = |steps: &[_]| History {
+        installation: Installation { has_standby: true, ..Installation::default() },
+        ..history(steps)
+    };
+    assert!(!reverts(&with_standby(&[release, restore])));
+    assert!(reverts(&with_standby(&[release, restore, approve])));
+    assert!(!reverts(&with_standby(&[release, begin, restore, approve])));
+    assert!(reverts(&with_standby(&[release, begin, restore, finish])));
+}

@@ -1,6 +1,8 @@
 //! What users write to the hub.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use fleetsync_model::{restore, serial};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
@@ -241,11 +243,39 @@ impl User {
             Edit::ApproveHolds => {
                 for target in NATIVE.map(object) {
                     let live = read(world, &target);
-                    let ids = Vec::from_iter(items(&live["status"]["evictions"]).filter_map(|it| it["id"].as_str()));
+                    let held = items(&live["status"]["evictions"]).filter_map(|it| it["id"].as_str().map(String::from));
+                    let ahead = items(&live["status"]["clusters"]).any(|entry| entry["reason"] == "MemberAhead");
+                    let ids =
+                        Vec::from_iter(held.chain(ahead.then(|| format!("ahead@{}", live["metadata"]["generation"]))));
                     if !ids.is_empty() {
                         patch(world, target, &|_| json!({"approvals": ids}));
                     }
                 }
+            }
+            Edit::ToggleWindow => patch(world, object(Object::Rolling), &|spec| {
+                let mut stage = spec["rollout"]["stages"][0].clone();
+                let fields = stage.as_object_mut().filter(|fields| fields.contains_key("windows"));
+                if fields.and_then(|fields| fields.remove("windows")).is_none() {
+                    stage["windows"] = json!([{"schedule": "*/2 * * * *", "duration": "1m"}]);
+                }
+                json!({"rollout": {"stages": [stage]}})
+            }),
+            Edit::ToggleFreeze(name) => toggle(
+                world,
+                member(name),
+                "windows",
+                json!([{"schedule": "0 0 * * *", "duration": "48h", "deny": true}]),
+            ),
+            Edit::BeginRestore if restore_in_progress(world).is_some() => {}
+            Edit::BeginRestore => write_restore(world, world.trace.wall(), false),
+            Edit::FinishRestore => {
+                let Some(began) = restore_in_progress(world) else { return };
+                for target in NATIVE.map(object) {
+                    let stored = read(world, &target)["status"]["serialOffset"].as_u64().unwrap_or(0);
+                    let status = json!({"status": {"serialOffset": serial::leap(stored as u32, world.trace.wall())}});
+                    world.write(HUB, Verb::Merge, &Target { is_status: true, ..target }, &status);
+                }
+                write_restore(world, began, true);
             }
             Edit::Relabel(name, tier) => {
                 for target in [member(name), Target::new(KUBEFED_CLUSTER, KUBEFED_SYSTEM, name)] {
@@ -267,6 +297,7 @@ impl User {
 
     /// Takes back whatever holds an object up on purpose.
     pub fn lift_holds(&mut self, world: &mut World) {
+        self.edit(world, Edit::FinishRestore);
         for target in NATIVE.map(object) {
             world.write(
                 HUB,
@@ -280,7 +311,7 @@ impl User {
                 HUB,
                 Verb::Merge,
                 &target,
-                &json!({"spec": {"suspend": null, "allowedNamespaces": {"names": [SHOP]}}}),
+                &json!({"spec": {"suspend": null, "windows": null, "allowedNamespaces": {"names": [SHOP]}}}),
             );
         }
         for object in [Object::Rolling, Object::Picking, Object::Spreading, Object::Chart] {
@@ -298,6 +329,20 @@ impl User {
             }
         }
     }
+}
+
+fn restore_record() -> Target {
+    Target::new(CONFIG_MAP, SYSTEM, restore::CONFIG_MAP)
+}
+
+fn restore_in_progress(world: &World) -> Option<Timestamp> {
+    serde_json::from_value::<restore::Record>(Value::clone(world.on(HUB).get(&restore_record())?)).ok()?.in_progress()
+}
+
+fn write_restore(world: &mut World, began: Timestamp, is_finished: bool) {
+    let (target, manifest) = (restore_record(), restore::manifest(began, is_finished));
+    world.write(HUB, Verb::Merge, &target, &manifest);
+    world.create(HUB, &target, manifest);
 }
 
 fn join(world: &mut World, name: &'static str) {

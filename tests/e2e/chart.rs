@@ -97,6 +97,10 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
         whole_life(&stage, resource("fleetsync.dev/v1", "ClusterFederatedObject", "base", json!({}))).await;
         crate::charts::whole_life(&stage).await;
         let east = as_the_pod_of(&stage, "fleetsync-shard-east").await;
+        east.until_leading().await;
+        stage.fleetsync(&["restore", "begin"]).await.ok();
+        assert_eq!((operator.metric("restoring").await, east.metric("restoring").await), (1.0, 1.0));
+        stage.fleetsync(&["restore", "finish"]).await.ok();
         whole_life(
             &stage,
             with(stage.object("east", json!({})), json!({"metadata": {"labels": {"fleetsync.dev/shard": "east"}}})),
@@ -336,6 +340,7 @@ fn the_values_carry_every_setting_roll_the_pods_and_refuse_mistakes() {
             (json!({"shards": ["East"]}), "East"),
             (json!({"replicaCount": 3}), "replicaCount"),
             (json!({"settings": {"members": {"qsp": 1}}}), "qsp"),
+            (json!({"settings": {"notifications": {"ops": {"url": "https://example.com"}}}}), "url_file"),
             (json!({"settings": {"health": {"interval": "0s"}}}), "interval"),
             (json!({"settings": {"leader_election": {"enabled": false}}}), "set replicas to 1"),
         ] {

@@ -166,7 +166,7 @@ fn a_hub_restored_from_git_takes_its_copies_back_without_a_write() {
 }
 
 #[test]
-fn a_hub_rolled_back_under_the_running_operator_deletes_nothing() {
+fn a_hub_rolled_back_under_the_running_operator_deletes_nothing_and_reverts_only_when_approved() {
     run(async {
         let stage = Stage::own_hub().await;
         stage.join("a").await;
@@ -198,6 +198,14 @@ fn a_hub_rolled_back_under_the_running_operator_deletes_nothing() {
 
         let restored = restored.cluster("hub").unwrap();
         hub.switch_to(&restored.client);
+        let path = format!("/apis/fleetsync.dev/v1/namespaces/{}/federatedobjects/web", stage.namespace);
+        let read = async || restored.get(&path).await.unwrap();
+        let held = until("the hold", read, |live| verdict(live, "Stalled") == "True/MemberAhead").await;
+        assert_eq!(a.get(&before).await, before);
+        let command = entry(&held, "a")["message"].as_str().unwrap().split('`').nth(1).unwrap().to_owned();
+        let kubeconfig = stage.save("restored.kubeconfig", restored.kubeconfig());
+        let flags = ["--kubeconfig", kubeconfig.to_str().unwrap()];
+        stage.fleetsync(&Vec::from_iter(command.split(' ').skip(1).chain(flags))).await.ok();
         assert_eq!(uid(&a.until_holds(&config_map("settings", "1")).await), uid(&before));
         restored.apply(&stage.object("web", spec(&["a"], [config_map("settings", "3")]))).await.unwrap();
         a.until_holds(&config_map("settings", "3")).await;

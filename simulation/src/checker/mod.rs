@@ -1,5 +1,6 @@
 //! Holds the operator to its guarantees. `hub` and `members` check each write as it lands, and `rest` what it all comes to.
 
+mod change_control;
 mod charts;
 mod hub;
 mod members;
@@ -62,6 +63,9 @@ pub enum Milestone {
     ShortOfCapacity,
     UpgradeHookRun,
     DeleteHookRun,
+    AwaitedWindow,
+    HeldForRestore,
+    MemberAhead,
 }
 
 /// Who has sent a request, and when.
@@ -93,6 +97,10 @@ pub struct Checker {
     terms: Vec<(&'static str, usize)>,
     /// The latest of those in which each shard has sent a member anything.
     active_terms: BTreeMap<&'static str, Option<usize>>,
+    /// The members that have a freeze, and since when.
+    frozen: BTreeMap<String, Instant>,
+    /// The shards that have said that they hold their work for a restore.
+    holding: BTreeSet<&'static str>,
     /// Those that the operators have sent, but for signs of life.
     pub hub_writes: usize,
     pub member_writes: usize,
@@ -183,6 +191,12 @@ impl Checker {
         // KubeFed's readers expect each probe to move `lastProbeTime`.
         self.hub_writes += usize::from(server == HUB && target.kind != KUBEFED_CLUSTER);
         self.member_writes += usize::from(server != HUB);
+        if server != HUB && self.holding.contains(by.shard) {
+            self.violation(format_args!(
+                "restore: operator {} writes {} after it has confirmed the hold",
+                by.process, call.path
+            ));
+        }
         // A restore erases who took the Lease. A real one outlasts that leader's time to write, and this one takes no time.
         let is_just_restored =
             || self.faults.iter().any(|(at, fault)| matches!(fault, Fault::RestoreHub) && by.sent < *at + WRITING_TIME);
@@ -196,6 +210,11 @@ impl Checker {
 
     pub fn hub_restored(&mut self, servers: &Servers) {
         self.read_hub(servers);
+        self.frozen.clear();
+        // The record has gone, and only a process that has seen it and still runs knows better.
+        if self.has_suffered(|fault| !matches!(fault, Fault::RestoreHub | Fault::BackUpHub)) {
+            self.holding.clear();
+        }
         for (member, kind, copy) in copies(servers) {
             self.note_if_stray(&Place::new(member, kind, truth::name(copy)), kind, copy, Instant::now());
         }
@@ -236,7 +255,9 @@ impl Checker {
         if let Some(copy) = change.after.as_ref().filter(|copy| is_delivery && !truth::is_broken(copy)) {
             self.delivered.extend(content(copy).as_str().map(|content| (place.clone(), content.into())));
         }
-        if server != HUB {
+        if server == HUB {
+            self.control_changed(change, by);
+        } else {
             self.release_changed(&place, change, by);
         }
         if let Some(by) = by.filter(|_| kind == DEPLOYMENT) {

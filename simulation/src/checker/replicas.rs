@@ -58,7 +58,9 @@ pub(super) fn has_true_capacities(servers: &Servers) -> Result<(), String> {
         let is_asked = asking.is_some_and(|object| truth::is_matched(&object["spec"]["placement"], member));
         let (said, pods) = (&member["status"]["capacity"], servers[name(member)].all(POD).count());
         let said_pods = said.is_object().then(|| said["requested"]["pods"].as_str().unwrap_or("0"));
-        let is_true = said_pods == is_asked.then(|| pods.to_string()).as_deref();
+        let cpus = servers[name(member)].all(NODE).next().map(|node| &node["status"]["allocatable"]["cpu"]);
+        let is_true = said_pods == is_asked.then(|| pods.to_string()).as_deref()
+            && (!is_asked || Some(&said["allocatable"]["cpu"]) == cpus);
         is_true
             .then_some(())
             .ok_or_else(|| format!("converge: {} has {pods} pods, and the capacity {said}", name(member)))
