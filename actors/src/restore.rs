@@ -57,9 +57,8 @@ impl<'a> RestoreWatch<'a> {
                 Event::Deleted(_) => None,
                 Event::Alive => continue,
                 Event::Failed(error) => {
-                    tracing::warn!(%error, "cannot follow the ConfigMap {CONFIG_MAP}, so a restore would go unseen");
-                    // Without the right, `restore begin` gets no acknowledgement, and says so.
-                    if error.code() == Some(403) { return } else { continue }
+                    tracing::warn!(%error, "cannot read the ConfigMap {CONFIG_MAP}, which says whether the hub is being restored");
+                    continue;
                 }
             };
             return *self.holding = restore::to_hold_for(self.record.as_ref(), *self.holding);

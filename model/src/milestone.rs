@@ -42,7 +42,7 @@ pub fn gate(object: &HubObject) -> Option<Gate> {
     }
 }
 
-/// The unreachable members, if it is available on all the others, and on at least one.
+/// The unreachable members, if it is at a gate, or else is available on all the others and on at least one.
 pub fn lacks_only(object: &HubObject) -> BTreeSet<ClusterName> {
     let is_unreachable =
         |entry: &&ClusterStatus| entry.reason.as_deref().and_then(Reason::parse) == Some(Reason::Unreachable);
@@ -51,7 +51,7 @@ pub fn lacks_only(object: &HubObject) -> BTreeSet<ClusterName> {
         && object.status.rollout.as_ref().is_none_or(|rollout| rollout.phase == Phase::Complete)
         && !others.is_empty()
         && others.iter().all(|entry| entry.state == ClusterState::Available);
-    unreachable.into_iter().filter(|_| is_done).map(|entry| entry.name.clone()).collect()
+    unreachable.into_iter().filter(|_| is_done || gate(object).is_some()).map(|entry| entry.name.clone()).collect()
 }
 
 #[cfg(test)]
@@ -80,7 +80,7 @@ mod tests {
             (object(1, "Unreachable", None, &["NotAvailable", "Unreachable"]), (None, 0)),
             (object(1, "Unreachable", None, &["Unreachable"]), (None, 0)),
             (object(2, "Unreachable", None, &["Available", "Unreachable"]), (None, 0)),
-            (object(1, "AwaitingApproval", Some("AwaitingApproval"), &[]), (Some(Gate::Approval), 0)),
+            (object(1, "AwaitingApproval", Some("AwaitingApproval"), &["Unreachable"]), (Some(Gate::Approval), 1)),
             (object(2, "AwaitingApproval", Some("AwaitingApproval"), &[]), (None, 0)),
             (object(1, "AwaitingWindow", Some("AwaitingWindow"), &[]), (None, 0)),
         ] {

@@ -66,8 +66,12 @@ pub fn of_object(before: &HubObject, after: &HubObject) -> Vec<Notice> {
     }
     let (subject, namespace) = (&after.id, after.id.namespace.as_deref());
     let notice = |(reason, cause, message)| {
-        let is_done = reason == NoticeReason::RolloutComplete;
-        let command = if is_done { format!("fleetsync history {subject}") } else { advice::command(after) };
+        let command = match reason {
+            NoticeReason::RolloutComplete => format!("fleetsync history {subject}"),
+            NoticeReason::AwaitingApproval => advice::command(after),
+            NoticeReason::RemovalHeld if let Some(approval) = advice::approval_of_hold(after) => approval,
+            _ => advice::look_closer(after),
+        };
         Notice { reason, cause, subject: subject.to_string(), namespace: namespace.map(Into::into), message, command }
     };
     found.into_iter().map(notice).collect()

@@ -198,7 +198,7 @@ mod tests {
             ),
             ("fleetsync.dev/v1", "MemberCluster", json!({"spec": {}}), "spec: give exactly one of"),
         ] {
-            (resource["apiVersion"], resource["kind"]) = (version.into(), kind.into());
+            (resource["apiVersion"], resource["kind"], resource["metadata"]) = (version.into(), kind.into(), json!({}));
             let found =
                 String::from_iter(check(&resource, &resource).iter().map(|it| format!("{}: {}", it.path, it.problem)));
             assert!(found.starts_with(expected) && found.is_empty() == expected.is_empty(), "{resource}: {found}");

@@ -12,7 +12,7 @@ use fleetsync_model::{
     hub::{HubObject, Metadata},
     identity::ObjectKind,
     intent::Intent,
-    kubefed,
+    kubefed, serial,
 };
 use serde_json::{Value, json};
 
@@ -166,6 +166,11 @@ pub async fn set_activity(options: &Pause, activity: Activity) -> anyhow::Result
         return Ok(writeln!(stdout(), "MemberCluster/{name} {done}")?);
     }
     let object = hub.find_one(&options.object).await?;
+    ensure!(
+        activity == Activity::Resumed || !serial::is_held(&object.status),
+        "{} is held as MemberAhead, and a suspension is an edit, which would end that hold; suspend the members instead",
+        object.id
+    );
     let (patch, place) = match &options.cluster {
         Some(cluster) => (on_cluster(&hub, &object, cluster, activity).await?, format!(" on {cluster}")),
         None => (flag, String::new()),

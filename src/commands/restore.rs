@@ -19,7 +19,6 @@ use serde_json::json;
 
 use super::{
     diff::{Comparison, Outcome, Report},
-    forecast::Action,
     hub::{FIELD_MANAGER, Hub, collection_in, objects_of, refusal_code},
     operator::Identity,
 };
@@ -130,27 +129,32 @@ async fn begin(hub: &Hub, namespace: &str, timeout: Duration) -> anyhow::Result<
     }
 }
 
-async fn finish(hub: &Hub, namespace: &str, identity: &Identity, consent: &Consent) -> anyhow::Result<()> {
-    let began = read(hub, namespace).await?.in_progress();
-    let began = began.context("no restore is in progress; `fleetsync restore begin` starts one")?;
+/// The hub's objects, and what they would change.
+async fn preview(hub: &Hub, identity: &Identity) -> anyhow::Result<(Vec<HubObject>, Report)> {
     let (members, objects) = (hub.members().await?, hub.objects(&ObjectKind::ALL, None, None).await?);
     let inspector = hub.inspector(identity).await?;
     let fleet = hub.fleet(&members, &inspector.config).await?;
     let (comparison, mut report) = (Comparison::new(&inspector, (&members, &fleet), &objects, &[]), Report::default());
     for object in &objects {
-        report.objects.extend(comparison.whatever_comes(object, &mut Vec::new()).await);
+        report.objects.extend(comparison.as_assigned(object).await);
     }
-    // Without its status, an object gains the clusters that it is on already.
-    report.objects.iter_mut().for_each(|object| object.clusters_gained.clear());
-    report.objects.retain(|object| !object.lines().is_empty());
+    drop(comparison);
+    Ok((objects, report))
+}
+
+async fn finish(hub: &Hub, namespace: &str, identity: &Identity, consent: &Consent) -> anyhow::Result<()> {
+    let began = read(hub, namespace).await?.in_progress();
+    let began = began.context("no restore is in progress; `fleetsync restore begin` starts one")?;
+    let (objects, report) = preview(hub, identity).await?;
     print_changes(&report.text())?;
     let kubefeds = hub.all_kinds().await?.iter().any(|kind| !kind.is_native());
-    let [deleted, reverted, made] =
-        [&[Action::Delete, Action::Recreate][..], &[Action::Update, Action::Adopt], &[Action::Create]]
-            .map(|it| report.count(it));
+    let [deleted, reverted, made] = report.count_all();
     let counts = format!("{reverted} copies would be reverted, {made} made again and {deleted} deleted");
     match report.verdict(0).outcome {
         _ if kubefeds => consent.ask(&format!("{counts}, and KubeFed's objects are not checked"))?,
+        _ if objects.is_empty() => {
+            consent.ask("the hub has no federated object, and one that comes later is not held")?
+        }
         Outcome::Same => print(&format!("The members match the hub's {} objects.\n", objects.len()))?,
         Outcome::Different => consent.ask(&counts)?,
         Outcome::Error => consent.ask(&format!("{counts}, and some would fail or cannot be checked"))?,
@@ -158,6 +162,13 @@ async fn finish(hub: &Hub, namespace: &str, identity: &Identity, consent: &Conse
     if consent.dry_run {
         return print(&format!("{counts}{}\n", consent.note()));
     }
+    let (now, again) = preview(hub, identity).await?;
+    let versions =
+        |all: &[HubObject]| Vec::from_iter(all.iter().map(|it| (it.metadata.uid.clone(), it.metadata.generation)));
+    ensure!(
+        versions(&now) == versions(&objects) && again.count_all() == report.count_all(),
+        "the hub has changed meanwhile, so the hold stays; run this again once the backup is all there"
+    );
     let known = stream::iter(objects.iter().filter(|object| object.status.is_assessed()));
     known.map(|object| put_ahead(hub, object)).buffer_unordered(OBJECTS_AT_ONCE).try_collect::<()>().await?;
     write(hub, namespace, began, true).await?;

@@ -29,7 +29,9 @@ fn a_closed_window_holds_a_change_but_no_repair_and_no_rollback_and_opens_for_an
         let (_operator, settings, (window, opens)) =
             (stage.operator(""), |value| config_map("settings", value), distant_window());
         let command = async |words: &[&str]| stage.fleetsync(&[words, &["-n", &stage.namespace]].concat()).await;
-        let object = stage.federate("web", with(spec(&["a", "b"], [settings("1")]), json!({"rollout": {}}))).await;
+        let object = stage
+            .federate("web", with(spec(&["a", "b"], [settings("1")]), json!({"rollout": {"maxUnavailable": 1}})))
+            .await;
         stage.until_ready(&object).await;
 
         stage.edit(&stage.member("b"), json!({"windows": [window]})).await;
@@ -190,5 +192,31 @@ fn nothing_is_written_during_a_restore_and_its_end_first_shows_what_would_be() {
         stage.until_ready(&object).await;
         a.until_holds(&config_map("settings", "1")).await;
         assert_eq!(a.deleted(), [""; 0]);
+    });
+}
+
+#[test]
+fn the_end_of_a_restore_shows_a_member_that_would_return_to_its_stages_revision() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        stage.join("a").await;
+        let _operator = stage.operator("leader_election.enabled = true");
+        let object = stage
+            .federate("web", with(spec(&["a"], [config_map("web", "7")]), json!({"rollout": {"maxUnavailable": 1}})))
+            .await;
+        stage.until_ready(&object).await;
+        let gated = json!({"stages": [{"name": "prod", "approval": true}]});
+        stage.edit(&object, json!({"manifests": [config_map("web", "8")], "rollout": gated})).await;
+        let id = until_awaiting(&stage, &object, "AwaitingApproval").await["awaits"].take();
+        let snapshot = stage.hub().get(&object).await["status"].take();
+        stage.edit(&object, json!({"approvals": [id]})).await;
+        stage.until_ready(&object).await;
+
+        stage.fleetsync(&["restore", "begin"]).await.ok();
+        let mut live = stage.hub().patch(&object, json!({"spec": {"approvals": null}})).await;
+        live["status"] = snapshot;
+        let file = stage.file(&[&live]);
+        stage.kubectl(&["replace", "--subresource=status", "-f", &file]).await.ok();
+        assert_contains(stage.fleetsync(&["restore", "finish", "--dry-run"]).await.ok(), r#"/data/key: "8" -> "7""#);
     });
 }

@@ -294,11 +294,12 @@ fn the_values_carry_every_setting_roll_the_pods_and_refuse_mistakes() {
         let (base, mut expected) = (
             json!({"hub": {"id": "h1"}}),
             Config::parse(
-                "hub.id = 'h1'\n[credential_providers.'my.eks']\ncommand = 'aws'\nargs = ['\"<a>']\nenv.A = '1'",
+                "hub.id = 'h1'\n[credential_providers.'my.eks']\ncommand = 'aws'\nargs = ['\"<a>']\nenv.A = '1'\n[notifications.ops]\nurl_file = '/url'\nreasons = ['Stalled']",
             )
             .unwrap(),
         );
         settings["credential_providers"] = json!(expected.credential_providers);
+        settings["notifications"] = json!({"ops": {"url_file": "/url", "reasons": ["Stalled"]}});
         (settings["members"]["qps"], expected.members.qps) = (json!(2_000_000), 2_000_000.try_into().unwrap());
         let tuned = with(base.clone(), json!({"settings": settings}));
         let stored = rendered(tuned.clone(), "ConfigMap").await;

@@ -122,7 +122,7 @@ fn a_pipeline_gets_causes_a_members_change_and_a_way_past_an_unreachable_member(
         assert_contains(&markdown.stdout, &format!("\n-     delete ConfigMap {}/settings\n```\n", stage.namespace));
 
         b.set(|_| Action::Answer(503));
-        stage.until_verdict(&object, "False/Unreachable").await;
+        stage.until_verdict(&object, "Unknown/Unreachable").await;
         let edited = with(object.clone(), json!({"spec": {"manifests": [config_map("settings", "2")]}}));
         for (manifest, flag, expected) in
             [(&object, "0", "2 Unreachable"), (&object, "1", "0 Same"), (&edited, "1", "1 Different")]

@@ -83,7 +83,13 @@ impl Pass {
                 live => live?,
             };
             let Some(live) = live.filter(|live| live.terminating.is_none()) else { continue };
-            let decide = |disposal, heir| removal_step(owner, &order.policy.deletion, &live, disposal, heir);
+            let decide = |disposal, heir| {
+                removal_step(owner, &order.policy.deletion, &live, disposal, heir).unless_ahead(
+                    order.serial,
+                    &object,
+                    &live,
+                )
+            };
             let wait = deletion_waits(id, unapplied, None);
             self.outcome.memory.take_awaiting_permit(id, Attempt::Remove(*disposal));
             if let Some(permit) = self.permit(&live, Attempt::Remove(*disposal), wait.as_ref(), decide).await? {

@@ -51,10 +51,10 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "The latest change of {{ $value }} federated objects of the namespace '{{ $labels.namespace }}' was rolled back"
-  # The reasons that are left out are waits that somebody has asked for, or have an alert of their own.
+  # The reasons that are left out are waits that somebody has asked for, or have an alert or a timeout of their own.
   - alert: FleetsyncObjectNotReady
     expr: |-
-      fleetsync_objects_not_ready_seconds{reason!~"Suspended|AwaitingApproval|AwaitingWindow|Soaking|DiffFound|Unreachable"} > 1800
+      fleetsync_objects_not_ready_seconds{reason!~"Suspended|AwaitingApproval|AwaitingWindow|RollingOut|Soaking|DiffFound|Unreachable"} > 1800
       unless fleetsync_objects_stalled
     for: 10m
     labels: {severity: warning}

@@ -73,6 +73,7 @@ impl RolloutStatus {
             Phase::Progressing => Reason::RollingOut,
             Phase::Soaking => Reason::Soaking,
             Phase::AwaitingApproval => Reason::AwaitingApproval,
+            Phase::AwaitingWindow if self.opens_at.is_none() => Reason::InvalidSpec,
             Phase::AwaitingWindow => Reason::AwaitingWindow,
             Phase::Halted => Reason::RolloutFailed,
             Phase::RolledBack => Reason::RolledBack,

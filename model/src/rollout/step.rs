@@ -120,6 +120,7 @@ impl<'a> Step<'a> {
         }
         self.restart();
         self.state.target.clone_from(target);
+        let free = Vec::from_iter(self.clusters.iter().filter(|cluster| self.may_return(cluster, target)));
         let good = self.state.history.iter().any(|entry| entry.revision == *target && entry.good);
         // A pin keeps the order, so that one rollback after another keeps going back.
         if !self.rules.is_pinned || self.state.history.iter().all(|entry| entry.revision != *target) {
@@ -138,8 +139,28 @@ impl<'a> Step<'a> {
             self.pass_all();
         } else if self.state.last_good.as_ref() == Some(target) {
             self.pass_all();
-            self.clusters.iter().for_each(|cluster| self.assign(cluster, target));
+            free.into_iter().for_each(|cluster| self.assign(cluster, target));
         }
+    }
+
+    /// Whether `revision` has passed every stage, and is earlier than the cluster's own.
+    fn is_going_back(&self, cluster: &Cluster, revision: &str) -> bool {
+        let mut later = self.state.history.iter().skip_while(|entry| entry.revision != revision);
+        later.next().is_some_and(|entry| entry.good)
+            && later.any(|entry| Some(&entry.revision) == self.assigned.get(&cluster.name))
+    }
+
+    /// For a cluster that has missed the last good revision, a return to it is an upgrade, and waits for its window.
+    fn may_return(&self, cluster: &Cluster, revision: &str) -> bool {
+        let openings = |gate| self.rules.openings(gate, [&cluster.name].into_iter(), self.now).into_values();
+        self.is_going_back(cluster, revision)
+            || self
+                .rules
+                .stages
+                .get(self.stage_of(cluster))
+                .into_iter()
+                .flat_map(openings)
+                .all(|it| it == Ok(Opening::Now))
     }
 
     fn pass_all(&mut self) {
@@ -208,7 +229,7 @@ impl<'a> Step<'a> {
         {
             Some(good) => {
                 for cluster in self.clusters {
-                    if self.assigned.contains_key(&cluster.name) {
+                    if self.assigned.contains_key(&cluster.name) && self.may_return(cluster, &good) {
                         self.assign(cluster, &good);
                     }
                 }
@@ -287,12 +308,13 @@ impl<'a> Step<'a> {
 
     /// The clusters of a stage that lack the target, and may not get it now. A return to a good revision waits for no window.
     fn closed(&mut self, gate: &rules::Gate, members: &[&'a Cluster]) -> Closed<'a> {
-        let (Rules { target, is_pinned, approvals, .. }, history) = (self.rules, &self.state.history);
-        let is_rollback = *is_pinned && history.iter().any(|entry| entry.revision == *target && entry.good);
-        if is_rollback || approvals.contains(&window_id(gate, target)) {
+        let Rules { target, is_pinned, approvals, .. } = self.rules;
+        if approvals.contains(&window_id(gate, target)) {
             return Closed::new();
         }
-        let lacking = members.iter().filter(|cluster| !self.is_updated(cluster)).map(|cluster| &cluster.name);
+        let waits =
+            |cluster: &&&Cluster| !(self.is_updated(cluster) || (*is_pinned && self.is_going_back(cluster, target)));
+        let lacking = members.iter().filter(waits).map(|cluster| &cluster.name);
         let mut closed = self.rules.openings(gate, lacking, self.now);
         closed.retain(|_, opening| *opening != Ok(Opening::Now));
         self.wake_at = self.wake_at.into_iter().chain(closed.values().flatten().filter_map(time_of)).min();

@@ -138,6 +138,29 @@ fn a_batch_starts_only_in_the_windows_of_its_stage_and_its_member_and_a_rollback
     world.windows = [("d", json!([{"schedule": "soon", "duration": "1h"}]))].into();
     assert_eq!([120, 121, 122].map(|minute| at(&mut world, minute).0), ["ab", "c", ""]);
     assert!(world.state().message.contains("MemberCluster d has a mistake: spec.windows[0].schedule"));
+    assert_eq!(world.state().blocker().unwrap().reason, Reason::InvalidSpec);
+}
+
+#[test]
+fn a_frozen_member_that_has_missed_a_revision_does_not_get_it_by_a_rollback() {
+    let mut world = World::new(json!({"maxUnavailable": 1, "onFailure": "Rollback"}), &["all"; 2]);
+    world.windows = [("b", json!([{"schedule": "0 0 * * *", "duration": "20h", "deny": true}]))].into();
+    world.set("b", Health::Away);
+    for (target, pin, health) in [
+        ("missed", None, Health::Available),
+        ("bad", None, Health::Failed("broken".into())),
+        ("missed", None, Health::Available),
+        ("missed", Some("missed".into()), Health::Available),
+    ] {
+        (world.target, world.spec.pin) = (target.into(), pin);
+        world.letters();
+        world.set("a", health);
+        world.letters();
+        world.letters();
+        assert_eq!([world.given("a"), world.given("b")], [Some("missed".into()), Some("good".into())], "{target}");
+        world.set("a", Health::Available);
+        world.set("b", Health::Available);
+    }
 }
 
 #[test]

@@ -65,12 +65,17 @@ impl<'a> Comparison<'a> {
             self.present.iter().find(|old| old.id == object.id).map(|old| old.status.clone()).unwrap_or_default();
         let plan = self.plan(object, self.fleet, &stored).await?;
         if let Some(failure) = plan.defect() {
-            return Err(anyhow!("{}: {failure}", object.id));
+            return Ok(Some(ObjectReport {
+                object: object.id.to_string(),
+                problem: Some(failure.into()),
+                ..ObjectReport::default()
+            }));
         }
         warnings.extend(plan.warnings.iter().map(|warning| format!("{}: {}", object.id, warning.message)));
         let proposal =
             Proposal { id: &object.id, plan: &plan, fleet: self.fleet, stored: &stored, listings: &self.listings };
         let (before, after) = (Intent::of(&stored).clusters, BTreeSet::from_iter(plan.selected.keys().cloned()));
+        let (groups, unchanged) = self.groups(&proposal, &(&before | &after)).await;
         let report = ObjectReport {
             object: object.id.to_string(),
             mode: spec.apply.mode,
@@ -79,7 +84,8 @@ impl<'a> Comparison<'a> {
             clusters_gained: after.iter().filter(|name| stored.cluster(name).is_none()).cloned().collect(),
             not_members: plan.unknown.clone(),
             problem: plan.shortfall.as_ref().map(Problem::from),
-            groups: self.groups(&proposal, &(&before | &after)).await,
+            groups,
+            unchanged,
         };
         Ok(Some(report).filter(|report| !report.lines().is_empty()))
     }
@@ -90,6 +96,25 @@ impl<'a> Comparison<'a> {
             let problem = Some(Problem { cause: "Error".into(), message: format!("{error:#}") });
             Some(ObjectReport { object: object.id.to_string(), problem, ..ObjectReport::default() })
         })
+    }
+
+    /// The same, but a cluster that the rollout has not reached is compared with the revision that it is assigned.
+    pub async fn as_assigned(&self, object: &HubObject) -> Vec<ObjectReport> {
+        let (mut reports, mut elsewhere) = (Vec::new(), BTreeSet::new());
+        let rollout = object.status.rollout.iter().filter(|_| !object.is_deleting());
+        let earlier = rollout.flat_map(|it| it.assigned.iter().filter(|(revision, _)| **revision != it.target));
+        for (revision, clusters) in earlier {
+            let mut pinned = object.clone();
+            let specs = pinned.spec.iter_mut().filter_map(|spec| Arc::make_mut(spec).rollout.as_mut());
+            specs.for_each(|rollout| rollout.pin = Some(revision.clone()));
+            let report = self.whatever_comes(&pinned, &mut Vec::new()).await;
+            reports.extend(report.map(|report| report.only_on(|cluster| clusters.contains(cluster))));
+            elsewhere.extend(clusters);
+        }
+        let report = self.whatever_comes(object, &mut Vec::new()).await;
+        reports.extend(report.map(|report| report.only_on(|cluster| !elsewhere.contains(cluster))));
+        reports.retain(|report| !report.lines().is_empty());
+        reports
     }
 
     /// The same, if the members' change from `before` gives it another plan.
@@ -132,7 +157,8 @@ impl<'a> Comparison<'a> {
         Ok((!is_pinned_content).then(|| pin.clone()))
     }
 
-    async fn groups(&self, proposal: &Proposal<'_>, clusters: &BTreeSet<ClusterName>) -> Vec<Group> {
+    /// Also counts the clusters where nothing changes.
+    async fn groups(&self, proposal: &Proposal<'_>, clusters: &BTreeSet<ClusterName>) -> (Vec<Group>, usize) {
         let concerned = self.members.iter().filter(|member| clusters.contains(member.metadata.name.as_str()));
         let mut forecasts = stream::iter(concerned)
             .map(async |member| (proposal.forecast(self.inspector, member).await, member))
@@ -149,13 +175,13 @@ impl<'a> Comparison<'a> {
             let is_unreachable = is_unanswered && !member.readiness().is_true();
             groups.entry((forecast, is_unreachable)).or_default().push(member.metadata.name.as_str().into());
         }
-        groups.remove(&(Forecast::Changes(Vec::new()), false));
+        let unchanged = groups.remove(&(Forecast::Changes(Vec::new()), false)).unwrap_or_default().len();
         let group = |((forecast, unreachable), clusters): ((Forecast, _), _)| Group {
             clusters,
             fails: forecast.is_error(),
             unreachable,
             steps: forecast.steps(),
         };
-        groups.into_iter().map(group).collect()
+        (groups.into_iter().map(group).collect(), unchanged)
     }
 }

@@ -43,6 +43,8 @@ pub struct ObjectReport {
     pub not_members: BTreeSet<ClusterName>,
     pub problem: Option<Problem>,
     pub groups: Vec<Group>,
+    /// How many clusters were checked, and would not change.
+    pub unchanged: usize,
 }
 
 /// Why the object would stall.
@@ -70,6 +72,14 @@ pub struct Group {
 }
 
 impl ObjectReport {
+    /// Keeps what happens to the copies on these clusters. Without its status, an object would seem to gain those that it is on.
+    pub fn only_on(mut self, is_wanted: impl Fn(&ClusterName) -> bool) -> Self {
+        self.groups.iter_mut().for_each(|group| group.clusters.retain(&is_wanted));
+        self.groups.retain(|group| !group.clusters.is_empty());
+        self.clusters_lost.retain(&is_wanted);
+        Self { held_by_pin: None, clusters_gained: BTreeSet::new(), ..self }
+    }
+
     fn title(&self) -> String {
         let mode = match self.mode {
             Mode::ReportDiff => " (ReportDiff: none of this is written)",
@@ -104,8 +114,11 @@ impl ObjectReport {
         let steps = self.groups.iter().filter(|group| group.fails && !group.unreachable).flat_map(|group| &group.steps);
         let mut causes = steps
             .filter_map(|step| step.cause.clone().or((step.action == Action::Unchecked).then(|| "Unchecked".into())));
+        let is_unchecked =
+            self.unchanged == 0 && !self.groups.is_empty() && self.groups.iter().all(|group| group.unreachable);
+        let unchecked = is_unchecked.then(|| Reason::Unreachable.to_string());
         let unknown = (!self.not_members.is_empty()).then(|| Reason::ClusterNotFound.to_string());
-        self.problem.as_ref().map(|problem| problem.cause.clone()).or(unknown).or_else(|| causes.next())
+        self.problem.as_ref().map(|problem| problem.cause.clone()).or(unknown).or_else(|| causes.next()).or(unchecked)
     }
 
     fn has_changes(&self) -> bool {
@@ -135,10 +148,12 @@ impl Report {
         Verdict { outcome, cause }
     }
 
-    /// How many copies, counted over all clusters, get one of these `actions`.
-    pub fn count(&self, actions: &[Action]) -> usize {
-        let in_group = |group: &Group| group.steps.iter().filter(|step| actions.contains(&step.action)).count();
-        self.groups().map(|group| in_group(group) * group.clusters.len()).sum()
+    /// How many copies, over all clusters, are deleted, updated and created.
+    pub fn count_all(&self) -> [usize; 3] {
+        [&[Action::Delete, Action::Recreate][..], &[Action::Update, Action::Adopt], &[Action::Create]].map(|actions| {
+            let in_group = |group: &Group| group.steps.iter().filter(|step| actions.contains(&step.action)).count();
+            self.groups().map(|group| in_group(group) * group.clusters.len()).sum()
+        })
     }
 
     pub fn text(&self) -> String {
@@ -146,9 +161,7 @@ impl Report {
     }
 
     pub fn markdown(&self, verdict: &Verdict) -> String {
-        let [deleted, updated, created] =
-            [&[Action::Delete, Action::Recreate][..], &[Action::Update, Action::Adopt], &[Action::Create]]
-                .map(|it| self.count(it));
+        let [deleted, updated, created] = self.count_all();
         let counts = format!("{deleted} to delete, {updated} to update and {created} to create");
         let mut text = match verdict.outcome {
             Outcome::Same => "**No member changes.**\n".to_owned(),

@@ -77,14 +77,14 @@ impl Options {
     /// The objects that it has to wait for. Unreachable members are tolerated for all of them together, or for none.
     fn pending<'a>(&self, all: &'a Standings) -> Vec<(&'a String, &'a Standing)> {
         let unreachable = BTreeSet::from_iter(all.values().flat_map(|standing| &standing.lacks_only));
-        let is_far_enough = |standing: &Standing| match standing.gate {
-            _ if self.goal == Goal::Delete => false,
-            Some(Gate::Approval) => self.succeed_at.contains(&GateName::Approval),
-            Some(Gate::Window) => self.succeed_at.contains(&GateName::Window),
-            None => {
-                standing.ready.is_true()
-                    || (!standing.lacks_only.is_empty() && unreachable.len() <= self.tolerance.unreachable)
-            }
+        let is_far_enough = |standing: &Standing| {
+            let has_arrived = match standing.gate {
+                Some(Gate::Approval) => self.succeed_at.contains(&GateName::Approval),
+                Some(Gate::Window) => self.succeed_at.contains(&GateName::Window),
+                None => standing.ready.is_true() || !standing.lacks_only.is_empty(),
+            };
+            let is_tolerated = standing.lacks_only.is_empty() || unreachable.len() <= self.tolerance.unreachable;
+            self.goal == Goal::Ready && has_arrived && is_tolerated
         };
         all.iter().filter(|(_, standing)| !is_far_enough(standing)).collect()
     }
