@@ -18,7 +18,8 @@ pub mod sandbox;
 mod settings;
 mod signals;
 mod tls;
-mod ui;
+#[doc(hidden)]
+pub mod ui;
 
 #[doc(hidden)]
 pub use {cli::main, helm::HelmProgram, open_files::raise_file_limit};

@@ -65,7 +65,7 @@ pub fn styled_table<const N: usize>(
     width: Width,
     rows: impl IntoIterator<Item = (Style, [String; N])>,
 ) -> String {
-    const OPTIONAL: [&str; 4] = ["NODES", "CPU", "MEMORY", "REPLICAS"];
+    const OPTIONAL: [&str; 5] = ["STATE", "NODES", "CPU", "MEMORY", "REPLICAS"];
     let (styles, rows): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
     let is_shown: [bool; N] = std::array::from_fn(|column| {
         (width == Width::Wide || !wide_only.contains(&header[column]))

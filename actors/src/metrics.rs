@@ -86,6 +86,8 @@ pub struct MemberMeters {
     pub ready: Gauge,
     pub probe_failures: Counter,
     pub queue_depth: Gauge,
+    /// Since when objects have been waiting, while the member is ready.
+    pub queued_since: Mutex<Option<Instant>>,
     pub done: Counter,
     pub waiting: Counter,
     pub failed: Counter,

@@ -7,7 +7,7 @@ use std::sync::{
 
 use fleetsync_model::{
     lease,
-    view::{ActorPage, ActorQuery, Cell, CellQuery, Grid, GridQuery},
+    view::{ActorPage, ActorQuery, Detail, DetailQuery, Grid, GridQuery},
 };
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
@@ -107,8 +107,8 @@ impl Observer {
         self.ask(move |supervisor| supervisor.grid(&query)).await
     }
 
-    /// `None` if there is no such object.
-    pub async fn cell(&self, query: CellQuery) -> Result<Option<Cell>, Absent> {
-        self.ask(move |supervisor| supervisor.cell(&query)).await
+    /// `None` if there is no such object or member.
+    pub async fn detail(&self, query: DetailQuery) -> Result<Option<Detail>, Absent> {
+        self.ask(move |supervisor| supervisor.detail(&query)).await
     }
 }

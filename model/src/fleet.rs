@@ -15,6 +15,19 @@ use crate::{
     interned::{Interned, Text},
 };
 
+/// The taints of `fleetsync cordon` and `drain`.
+pub const CORDONED: &str = "fleetsync.dev/cordoned";
+pub const DRAINED: &str = "fleetsync.dev/drained";
+
+/// How a user has taken a member out of service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, derive_more::Display)]
+pub enum MemberState {
+    Leaving,
+    Suspended,
+    Drained,
+    Cordoned,
+}
+
 pub type Fleet = BTreeMap<ClusterName, Member>;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -17,7 +17,7 @@ use crate::{
     conditions::{self, Readiness},
     extension::Extension,
     failure::Failure,
-    fleet::{Contact, Facts, MemberReason, NamespaceTemplate, minor_version},
+    fleet::{CORDONED, Contact, DRAINED, Facts, MemberReason, MemberState, NamespaceTemplate, minor_version},
     identity::{ObjectId, ObjectKind, ResourceId},
     interned::{Interned, Text},
     last_applied, render,
@@ -291,6 +291,18 @@ impl MemberRecord {
     pub fn departure(&self) -> Option<OnLeave> {
         let spec = self.spec.as_ref().ok().filter(|_| self.metadata.has_finalizer());
         self.metadata.deletion_timestamp.as_ref().map(|_| spec.map(|spec| spec.on_leave).unwrap_or_default())
+    }
+
+    /// `None` if it is in service.
+    pub fn state(&self) -> Option<MemberState> {
+        let has_taint = |key| self.spec.iter().flat_map(|spec| &spec.taints).any(|taint| taint.key == key);
+        let states = [
+            (self.departure().is_some(), MemberState::Leaving),
+            (self.spec.as_ref().is_ok_and(|spec| spec.suspend), MemberState::Suspended),
+            (has_taint(DRAINED), MemberState::Drained),
+            (has_taint(CORDONED), MemberState::Cordoned),
+        ];
+        states.into_iter().find_map(|(holds, state)| holds.then_some(state))
     }
 
     /// What its status says, for those who do not probe it themselves.

@@ -6,7 +6,7 @@ use anstyle::Style;
 use anyhow::{Context, anyhow, ensure};
 use fleetsync_model::{
     failure::one_line,
-    view::{ActorKind, ActorPage, ActorRow, ActorState, MAX_PAGE},
+    view::{ActorKind, ActorPage, ActorRow, ActorState, MAX_PAGE, Totals},
 };
 
 use crate::output::{self, Output, Width, styled_table};
@@ -70,7 +70,7 @@ fn seconds(amount: f64) -> String {
     if amount < 1.0 { format!("{:.0}ms", amount * 1000.0) } else { format!("{amount:.0}s") }
 }
 
-fn cells(branch: &str, row: &ActorRow) -> (Style, [String; 8]) {
+fn cells(branch: &str, row: &ActorRow) -> (Style, [String; 9]) {
     let style = match row.state {
         ActorState::Parked | ActorState::Restarting => output::BAD,
         _ if row.next_retry_seconds.is_some() => output::DOUBTFUL,
@@ -83,6 +83,7 @@ fn cells(branch: &str, row: &ActorRow) -> (Style, [String; 8]) {
         format!("{:?}", row.state),
         row.depth.to_string(),
         seconds(row.wait_seconds),
+        if row.kind == ActorKind::Cluster { row.queued.to_string() } else { String::new() },
         row.handled.to_string(),
         row.restarts.to_string(),
         row.next_retry_seconds.map(seconds).unwrap_or_default(),
@@ -95,12 +96,23 @@ fn describe(page: &ActorPage, width: Width) -> String {
     let children = &page.children.items;
     let branch = |index| if index + 1 == children.len() { "└─ " } else { "├─ " };
     let rows = children.iter().enumerate().map(|(index, row)| cells(branch(index), row));
-    let header = ["ACTOR", "STATE", "DEPTH", "WAIT", "HANDLED", "RESTARTS", "RETRY IN", "LAST ERROR"];
+    let header = ["ACTOR", "STATE", "DEPTH", "WAIT", "QUEUED", "HANDLED", "RESTARTS", "RETRY IN", "LAST ERROR"];
     let mut text = styled_table(header, &["HANDLED"], width, [cells("", &page.supervisor)].into_iter().chain(rows));
     let more = page.children.matched.saturating_sub(page.children.offset.saturating_add(children.len()));
     if more > 0 {
         text += &format!("...and {more} more; filter them, or use --limit and --offset\n");
     }
     let ages = page.hub_watch_age_seconds.iter().map(|(watch, age)| [watch.clone(), format!("{} ago", seconds(*age))]);
-    text + "\n" + &output::table(["HUB WATCH", "LAST HEARD"], ages)
+    text += &format!("\n{}\n", output::table(["HUB WATCH", "LAST HEARD"], ages));
+    for watch in &page.deaf_watches {
+        text +=
+            &(output::paint(output::BAD, &format!("The watch of {watch} is deaf, so edits go unseen: check the hub."))
+                + "\n");
+    }
+    let [behind, queued] =
+        [|it: &Totals| it.behind, |it: &Totals| it.queued].map(|count| page.totals.values().map(count).sum::<usize>());
+    text + &match behind {
+        0 => "The operator is keeping up.\n".into(),
+        _ => format!("The operator is behind. Actors with a backlog: {behind}. Objects queued on members: {queued}.\n"),
+    }
 }

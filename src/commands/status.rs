@@ -62,6 +62,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             let kind = if member.kubefed().is_some() { "KubeFedCluster" } else { "MemberCluster" };
             let mut entry = entry(kind, &member.metadata, member.readiness(), json!(member.status));
             (entry["taints"], entry["suspended"]) = (json!(member.facts().taints), member.facts().suspended.into());
+            entry["state"] = json!(member.state());
             entry
         })),
         "objects": Value::from_iter(objects.iter().flatten().map(|object| {
@@ -125,11 +126,12 @@ fn member_table(members: &[MemberRecord], width: Width) -> String {
         let nodes = capacity.map(|capacity| capacity.nodes.to_string()).unwrap_or_default();
         let [cpu, memory] = ["cpu", "memory"].map(|name| capacity.map(|it| it.share_of(name)).unwrap_or_default());
         (
-            style(&ready),
+            if ready.is_true() && member.state().is_some() { output::DOUBTFUL } else { style(&ready) },
             [
                 format!("{kind}{}", member.metadata.name),
                 ready.status,
                 ready.reason,
+                member.state().map(|state| state.to_string()).unwrap_or_default(),
                 version,
                 nodes,
                 cpu,
@@ -139,7 +141,7 @@ fn member_table(members: &[MemberRecord], width: Width) -> String {
             ],
         )
     });
-    let header = ["MEMBER", "READY", "REASON", "VERSION", "NODES", "CPU", "MEMORY", "LABELS", "MESSAGE"];
+    let header = ["MEMBER", "READY", "REASON", "STATE", "VERSION", "NODES", "CPU", "MEMORY", "LABELS", "MESSAGE"];
     styled_table(header, &["LABELS"], width, rows)
 }
 

@@ -168,8 +168,7 @@ fn standing(cluster: &str, object: &HubObject, member: &MemberRecord, plan: &Pla
             "the operator has not seen this generation: check that it is running"
         }
         None if entry.is_none() => "to send it there, change spec.placement or the member",
-        None => "nothing",
-        Some(_) => entry.and_then(view::next_step).unwrap_or_default(),
+        _ => entry.and_then(|entry| view::next_step(object, entry)).unwrap_or("nothing"),
     };
     rows.push(("Next", next.into()));
     let cause = match entry {

@@ -1,13 +1,13 @@
 // The supervision tree, and plots of its mailboxes since the page was opened.
 
-import { node, show, showPager, table } from "./dom.js";
+import { counted, node, seconds, show, showPager, table } from "./dom.js";
 
 /**
- * @typedef {{depth: number, waitSeconds: number, handled: number}} Mailbox
+ * @typedef {{depth: number, waitSeconds: number, queued: number, handled: number}} Mailbox
  * @typedef {Mailbox & {kind: string, name: string, state: string, restarts: number, lastError: string | null,
  *   lastErrorSeconds: number | null, nextRetrySeconds: number | null}} Actor
- * @typedef {{supervisor: Actor, hubWatchAgeSeconds: Record<string, number>,
- *   totals: Record<string, Mailbox & {actors: number}>, children: import("./dom.js").Page<Actor>}} Actors
+ * @typedef {{supervisor: Actor, hubWatchAgeSeconds: Record<string, number>, deafWatches: string[],
+ *   totals: Record<string, Mailbox & {actors: number, behind: number, down: number}>, children: import("./dom.js").Page<Actor>}} Actors
  * @typedef {Mailbox & {at: number, rate: number}} Sample
  */
 
@@ -16,9 +16,6 @@ const SAMPLES = 60;
 
 /** Holds only what is on the page. @type {Map<string, Sample[]>} */
 let history = new Map();
-
-/** @param {number} amount @returns {string} */
-const seconds = (amount) => (amount < 1 ? `${Math.round(amount * 1000)} ms` : `${Math.round(amount)} s`);
 
 /** @param {number[]} values @param {number} width @param {number} height @returns {Element} */
 function plot(values, width, height) {
@@ -37,11 +34,11 @@ export function showActors({ supervisor, hubWatchAgeSeconds, totals, children })
   const earlier = history;
   history = new Map();
   /** @type {(key: string, mailbox: Mailbox) => Sample[]} */
-  const record = (key, { depth, waitSeconds, handled }) => {
+  const record = (key, { depth, waitSeconds, queued, handled }) => {
     const [at, before] = [performance.now() / 1000, earlier.get(key) ?? []];
     const last = before.at(-1);
     const rate = last ? Math.round(Math.max(0, handled - last.handled) / (at - last.at)) : 0;
-    const samples = [...before.slice(1 - SAMPLES), { at, depth, waitSeconds, handled, rate }];
+    const samples = [...before.slice(1 - SAMPLES), { at, depth, waitSeconds, queued, handled, rate }];
     history.set(key, samples);
     return samples;
   };
@@ -55,27 +52,29 @@ export function showActors({ supervisor, hubWatchAgeSeconds, totals, children })
     };
     const depth = figure("Depth", samples.map((sample) => sample.depth));
     const rate = figure("Messages/s", samples.map((sample) => sample.rate));
-    const title = node("h3", {}, kind === "supervisor" ? "Supervisor" : `${total.actors} ${kind} actors`);
-    return node("div", {}, title, node("div", { class: "split" }, depth, rate));
+    const title = node("h3", {}, kind === "supervisor" ? "Supervisor" : counted(total.actors, `${kind} actor`));
+    const queued = kind === "cluster" ? [figure("Queued", samples.map((sample) => sample.queued))] : [];
+    return node("div", {}, title, node("div", { class: "tools" }, depth, rate, ...queued));
   });
   show("plots", ...plots);
   const ages = Object.entries(hubWatchAgeSeconds).map(([watch, age]) => `${watch} ${seconds(age)} ago`);
-  show("watches", `Last heard from the hub: ${ages.join(", ")}`);
+  show("watches", node("span", { class: "present" }, `Last heard from the hub: ${ages.join(", ")}`));
 
   const rows = [supervisor, ...children.items].map((actor, index) => {
     const name = actor.kind === "cluster" ? `MemberCluster/${actor.name}` : actor.name;
-    const depths = record(`/${name}`, actor).map((sample) => sample.depth);
+    const depths = record(`/${name}`, actor).map((sample) => sample.depth + sample.queued);
     return [
       `${index === 0 ? "" : index === children.items.length ? "└─ " : "├─ "}${name}`,
-      node("span", { class: actor.state }, actor.state),
+      node("span", { class: { Running: "good", Waiting: "busy" }[actor.state] ?? "bad" }, actor.state),
       plot(depths, 80, 18),
       `${actor.depth}`,
       seconds(actor.waitSeconds),
+      actor.kind === "cluster" ? `${actor.queued}` : "",
       `${actor.restarts}`,
       actor.nextRetrySeconds === null ? "" : seconds(actor.nextRetrySeconds),
       actor.lastError === null ? "" : `${seconds(actor.lastErrorSeconds ?? 0)} ago: ${actor.lastError}`,
     ];
   });
-  showPager("actor", children, ACTORS_TO_A_PAGE);
-  show("actors", table(["Actor", "State", "Mailbox", "Depth", "Wait", "Restarts", "Retry", "Last error"], rows));
+  showPager("actor-pager", "child", children, ACTORS_TO_A_PAGE);
+  show("actors", table(["Actor", "State", "Backlog", "Depth", "Wait", "Queued", "Restarts", "Retry", "Last error"], rows));
 }

@@ -49,26 +49,43 @@ export function show(id, ...children) {
   reconcile(byId(id), [...node("div", {}, ...children).childNodes]);
 }
 
-/** @param {string[]} header @param {Child[][]} rows @returns {Element} */
-export function table(header, rows) {
+/** @param {string[]} header @param {Child[][]} rows @param {Record<string, string>} attributes @returns {Element} */
+export function table(header, rows, attributes = {}) {
   const head = node("tr", {}, ...header.map((title) => node("th", { scope: "col" }, title)));
   const body = rows.map((cells) => node("tr", {}, ...cells.map((cell, index) => node(index ? "td" : "th", {}, cell))));
-  return node("table", {}, node("thead", {}, head), node("tbody", {}, ...body));
+  return node("table", attributes, node("thead", {}, head), node("tbody", {}, ...body));
+}
+
+/** @param {number} amount @returns {string} */
+export const seconds = (amount) => (amount < 1 ? `${Math.round(amount * 1000)} ms` : `${Math.round(amount)} s`);
+
+/** @param {number} count @param {string} noun @returns {string} */
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/**
+ * A button that changes the view. Its key names it from one refresh to the next.
+ * @param {Partial<import("./address.js").View>} change
+ * @param {Record<string, string>} attributes
+ * @param {Child[]} children
+ * @returns {Element}
+ */
+export function link(change, attributes, ...children) {
+  const text = JSON.stringify(change);
+  return node("button", { class: "link", "data-change": text, "data-key": text, ...attributes }, ...children);
 }
 
 /**
- * @param {"row" | "column" | "actor"} axis
+ * @param {string} id
+ * @param {"row" | "column" | "child"} axis
  * @param {Page<unknown>} page
  * @param {number} size
  * @returns {void}
  */
-export function showPager(axis, { matched, offset, items }, size) {
+export function showPager(id, axis, { matched, offset, items }, size) {
   const end = offset + items.length;
   /** @type {(label: string, to: number, usable: boolean) => Element} */
   const step = (label, to, usable) =>
-    node("button", { "data-axis": axis, "data-to": `${to}`, ...(usable ? {} : { disabled: "" }) }, label);
-  if (items.length === matched) return show(`${axis}-pager`, `(${matched})`);
-  const range = items.length ? `${offset + 1}–${end}` : "none";
-  const previous = step("Previous", Math.max(0, offset - size), offset > 0);
-  show(`${axis}-pager`, `(${range} of ${matched})`, previous, step("Next", end, end < matched));
+    link({ [axis]: `${usable ? to : offset}` }, { class: "", "data-key": axis + label, "aria-disabled": `${!usable}` }, label);
+  if (items.length === matched) return show(id, `${matched}`);
+  show(id, `${offset + 1}–${end} of ${matched}`, step("Previous", Math.max(0, offset - size), offset > 0), step("Next", end, end < matched));
 }

@@ -14,16 +14,20 @@ use axum::{
     routing::get,
 };
 use fleetsync_actors::{Absent, Observer};
-use fleetsync_model::view::{ActorQuery, CellQuery, GridQuery, MAX_PAGE};
+use fleetsync_model::view::{ActorQuery, DetailQuery, GridQuery, MAX_PAGE};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
-const ASSETS: [(&str, &str, &str); 6] = [
+const ASSETS: [(&str, &str, &str); 10] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page.css", "text/css", include_str!("page.css")),
     ("/main.js", "text/javascript", include_str!("main.js")),
     ("/dom.js", "text/javascript", include_str!("dom.js")),
     ("/grid.js", "text/javascript", include_str!("grid.js")),
+    ("/address.js", "text/javascript", include_str!("address.js")),
+    ("/keyboard.js", "text/javascript", include_str!("keyboard.js")),
+    ("/summary.js", "text/javascript", include_str!("summary.js")),
+    ("/detail.js", "text/javascript", include_str!("detail.js")),
     ("/actors.js", "text/javascript", include_str!("actors.js")),
 ];
 
@@ -36,7 +40,7 @@ pub fn routes(observer: Arc<Observer>, address: SocketAddr) -> Router {
     assets
         .route("/actors", get(actors))
         .route("/page/grid", get(grid))
-        .route("/page/cell", get(cell))
+        .route("/page/detail", get(detail))
         .with_state(observer)
         .layer(middleware::from_fn_with_state(address, guard))
 }
@@ -77,6 +81,6 @@ async fn grid(State(observer): State<Arc<Observer>>, Query(query): Query<GridQue
     Ok(Json(observer.grid(query).await.map_err(unavailable)?).into_response())
 }
 
-async fn cell(State(observer): State<Arc<Observer>>, Query(query): Query<CellQuery>) -> Answer {
-    Ok(Json(observer.cell(query).await.map_err(unavailable)?).into_response())
+async fn detail(State(observer): State<Arc<Observer>>, Query(query): Query<DetailQuery>) -> Answer {
+    Ok(Json(observer.detail(query).await.map_err(unavailable)?).into_response())
 }

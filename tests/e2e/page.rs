@@ -4,6 +4,12 @@ use futures::{StreamExt, stream};
 
 use crate::support::*;
 
+const TAB: char = '\u{e004}';
+const ENTER: char = '\u{e007}';
+const ESCAPE: char = '\u{e00c}';
+const END: char = '\u{e010}';
+const RIGHT: char = '\u{e014}';
+const DOWN: char = '\u{e015}';
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>bold</b>";
 
 #[test]
@@ -17,6 +23,7 @@ fn the_page_is_live_explains_a_cell_and_keeps_text_as_text() {
         stage.until_ready(&stage.federate("web", drifting).await).await;
         let browser = Browser::open(&operator.url()).await;
         browser.until_count("#grid .cell.Available", 2).await;
+        browser.until_text("#summary", "The fleet is healthy.").await;
 
         stage.on("a").patch(&config_map("settings", ""), json!({"data": {"key": MARKUP}})).await;
         browser.click("#grid .cell.Differs[data-cluster=a]").await;
@@ -35,10 +42,17 @@ fn the_page_is_live_explains_a_cell_and_keeps_text_as_text() {
         browser.until_text("#members", "Unauthorized").await;
         browser.until_text("#actors", "ago: Unauthorized").await;
         browser.until_count("#actors polyline[points*=' ']", 5).await;
-        browser.until_count("#plots polyline[points*=' ']", 6).await;
+        browser.until_count("#plots polyline[points*=' ']", 7).await;
 
+        browser.assert_accessible().await;
+
+        let green = "getComputedStyle(document.querySelector('#legend .Available')).backgroundColor";
+        let while_live = browser.evaluate(green).await;
         operator.end(Signal::TERM).await;
         browser.until_text(".stale #notice", "Not live").await;
+        browser.until_text("#age", " s ago").await;
+        assert_ne!(browser.evaluate(green).await, while_live);
+        assert!(!browser.evaluate("document.body.innerText").await.as_str().unwrap().contains("Last heard"));
     });
 }
 
@@ -70,5 +84,140 @@ fn a_large_fleet_is_paged_and_filtered() {
         assert_eq!(browser.texts("#grid .cell").await.len(), 10);
         browser.type_into("#actor", "/o1").await;
         browser.until_count("#actors tbody tr", 11).await;
+        browser.type_into("#actor", "MemberCluster/C07").await;
+        browser.until_count("#actors tbody tr", 2).await;
+
+        // A page that has emptied gives way to the last one.
+        browser.go_to(&format!("{}/?problems=1&row=50", operator.url())).await;
+        browser.until_text("#row-pager", "51–60 of 60").await;
+        stream::iter(40..60)
+            .for_each_concurrent(8, async |n| stage.remove(&stage.object(&format!("o{n}"), json!({}))).await)
+            .await;
+        browser.until_count("#grid tbody tr", 40).await;
+
+        // The headings stay while the keyboard goes to the far corner, on a phone too.
+        for width in [1280, 390] {
+            browser.resize(width).await;
+            browser.evaluate("document.querySelector('#grid tbody button').focus()").await;
+            browser.press(&[[DOWN; 39].as_slice(), &[RIGHT; 40], &[ENTER]].concat()).await;
+            browser.until_text("#detail h2", "/o39 on c39").await;
+            for part in [":focus", "#close", "#grid tbody tr:last-child th button"] {
+                until(part, async || browser.is_visible(part).await, |is_visible| *is_visible).await;
+            }
+            assert!(width == 390 || browser.is_visible("#grid thead [data-cluster=c39]").await);
+            assert_eq!(browser.evaluate("document.documentElement.scrollWidth <= innerWidth").await, true);
+            browser.press(&[ESCAPE]).await;
+            browser.until_count("#detail[hidden]", 1).await;
+        }
+    });
+}
+
+#[test]
+fn someone_on_call_finds_each_cause_and_a_command_that_works() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        for name in ["a", "b"] {
+            stage.join(name).await;
+        }
+        stage.hub().patch(&stage.member("a"), json!({"metadata": {"labels": {"stage": "canary"}}})).await;
+        let operator = stage.operator("");
+        let add = async |n| {
+            _ = stage.federate(&format!("app{n:02}"), spec(&["a"], [config_map(&format!("app{n}"), "1")])).await
+        };
+        stream::iter(0..52).for_each_concurrent(8, add).await;
+        let typo = stage.federate("typo", spec(&["a", "us-2"], [config_map("typo", "1")])).await;
+        let stages = json!([{"name": "canary", "selector": {"matchLabels": {"stage": "canary"}}}, {"name": "prod", "approval": true}]);
+        let web = stage
+            .federate("web", with(spec(&["a", "b"], [config_map("web", "1")]), json!({"rollout": {"stages": stages}})))
+            .await;
+        let browser = Browser::open(&operator.url()).await;
+        let paste = async || {
+            browser.click("#detail .command:nth-child(1 of .command) button").await;
+            let command = browser.evaluate("document.querySelector('[data-copy]').dataset.copy").await;
+            stage.fleetsync(&Vec::from_iter(command.as_str().unwrap().split(' ').skip(1))).await.ok();
+        };
+
+        browser.until_text("#summary", "52 Available").await;
+        browser.until_text("#summary", "2 problems").await;
+        browser.click("#grid tbody tr:first-child th [data-object$=typo]").await;
+        browser.until_text("#detail", "us-2").await;
+
+        browser.click("#problems").await;
+        browser.type_into("#object", "WEB").await;
+        browser.until_count("#grid tbody tr", 1).await;
+        browser.click("#grid .cell.Waiting[data-cluster=b]").await;
+        browser.navigate("refresh").await;
+        browser.until_text("#stages .stage:last-child", "prod AwaitingApproval").await;
+        browser.until_text("#detail", "Next: approve").await;
+        assert_eq!(browser.texts("#stages .stage:has(.Waiting) button").await, ["b"]);
+        browser.assert_accessible().await;
+        paste().await;
+        stage.until_ready(&web).await;
+        browser.navigate("back").await;
+        browser.until_count("#detail[hidden]", 1).await;
+        browser.navigate("back").await;
+        browser.until_text("#detail", "us-2").await;
+
+        // The focus stays on its object when the rows change places.
+        browser.go_to(&operator.url()).await;
+        browser.until_count("#grid tbody tr", 50).await;
+        browser.evaluate("document.querySelector('#row-pager button:last-child').focus()").await;
+        browser.press(&[TAB, DOWN, DOWN, RIGHT]).await;
+        let focused =
+            async || browser.evaluate("document.activeElement.ariaLabel ?? document.activeElement.textContent").await;
+        assert_contains(focused().await, "/app01 on a");
+        stage.remove(&typo).await;
+        browser.until_text("#summary", "The fleet is healthy.").await;
+        assert_contains(focused().await, "/app01 on a");
+        browser.press(&[END, TAB]).await;
+        assert_eq!(browser.texts("#members :focus").await, ["a"]);
+
+        stage.fleetsync(&["suspend", "member/b"]).await.ok();
+        browser.until_text("#summary", "1 Suspended").await;
+        browser.until_text("#members .doubtful", "Suspended").await;
+        assert_contains(stage.fleetsync(&["status", "member/b"]).await.ok(), "Connected   Suspended");
+        browser.click("#grid thead [data-cluster=b]").await;
+        browser.until_text("#detail", "fleetsync resume").await;
+        paste().await;
+        browser.until_text("#summary", "2 Connected").await;
+    });
+}
+
+#[test]
+fn the_page_tells_of_a_backlog_a_deaf_watch_and_a_change_of_leader() {
+    run(async {
+        let stage = Stage::own_hub().await;
+        let (a, (hub, start)) = (stage.join_behind_relay("a").await, stage.operator_behind_relay().await);
+        let settings = "members = {concurrency = 1, timeout = '5m'}
+            hub = {watch_timeout = '1s', timeout = '5m'}
+            leader_election = {enabled = true, lease_duration = '1m'}";
+        let leader = start(settings);
+        leader.until_metric("member_ready", |ready| ready == 1.0).await;
+        let standby = start(settings);
+        let browser = Browser::open(&leader.url()).await;
+
+        a.on(|seen| seen.is_write(), Action::Hold);
+        for name in ["x", "y", "z"] {
+            stage.federate(name, spec(&["a"], [config_map(name, "1")])).await;
+        }
+        browser.until_text("#pace", "behind: 2 objects queued").await;
+        assert_contains(
+            stage.fleetsync(&["actors", "--url", &leader.url()]).await.ok(),
+            "Objects queued on members: 2",
+        );
+        a.heal();
+        a.release();
+        browser.until_text("#pace", "keeping up").await;
+
+        hub.on(|seen| seen.is_watch() && seen.uri.contains("/federatedobjects"), Action::Hold);
+        browser.until_text(".unsure #summary", "has been deaf for").await;
+        hub.heal();
+        hub.release();
+        browser.until_text("body:not(.unsure) #summary", "The fleet is healthy.").await;
+
+        browser.go_to(&standby.url()).await;
+        browser.until_text(".stale #notice", &format!("ask the leader, operator-{}", leader.port)).await;
+        leader.end(Signal::TERM).await;
+        browser.until_text("body:not(.stale) #summary", "3 Available").await;
     });
 }

@@ -101,6 +101,14 @@ impl InProcess {
         Self { observer, main_thread: main_thread.await.unwrap(), _stop }
     }
 
+    /// Gives its address.
+    async fn serve_page(&self) -> String {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(axum::serve(listener, fleetsync::ui::routes(self.observer.clone(), address)).into_future());
+        format!("http://{address}")
+    }
+
     fn metric(&self, prefix: &str) -> f64 {
         sum(&self.observer.metrics.encode(Default::default()).unwrap(), |series| {
             series.starts_with(&format!("fleetsync_{prefix}"))
@@ -146,9 +154,14 @@ fn an_object_actor_that_panics_is_rebuilt_alone_and_parked_if_it_goes_on() {
         until("the gauge", async || operator.metric(r#"actors_parked{actor="object""#), |&parked| parked == 1.0).await;
         edit_arrives(&stage, &sibling, "a", "2").await;
         assert_eq!(stage.on("a").get(&copy).await, copy);
+        let browser = Browser::open(&operator.serve_page().await).await;
+        browser.until_text("#summary", "1 ActorParked").await;
+        browser.until_text("#summary", "1 actor parked or restarting").await;
+        browser.until_text("#actors tbody tr:nth-child(2)", "a fault planted").await;
 
         cure(&actor);
         stage.until_ready(&victim).await;
+        browser.until_text("#summary", "The fleet is healthy.").await;
         assert_eq!(stage.on("a").get(&copy).await["data"]["key"], "3");
         assert_eq!((operator.metric("actors_parked"), operator.metric(r#"actors{actor="object""#)), (0.0, 2.0));
     });

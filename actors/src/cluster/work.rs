@@ -54,6 +54,8 @@ impl ClusterActor {
         self.budget_share =
             is_busy.then(|| self.budget_share.take().unwrap_or_else(|| self.services.limits.concurrency.join()));
         self.meters.queue_depth.set(self.work.queue.waiting() as i64);
+        let mut since = self.meters.queued_since.lock();
+        *since = (capacity.is_connected && self.work.queue.waiting() > 0).then(|| since.unwrap_or_else(clock::instant));
     }
 
     fn start_pass(&mut self, assignment: Assignment, context: &mut Context<Self>) {

@@ -41,7 +41,7 @@ pub struct Entry {
     /// Its actor has made sure that its copies are to go.
     is_leaving: bool,
     pub handle: Option<ClusterHandle>,
-    meters: Arc<MemberMeters>,
+    pub meters: Arc<MemberMeters>,
 }
 
 fn parked(record: &MemberRecord) -> MemberVerdict {

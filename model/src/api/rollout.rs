@@ -161,3 +161,10 @@ pub struct RevisionEntry {
     #[schemars(with = "Option<String>")]
     pub ended: Option<Phase>,
 }
+
+impl Rollout {
+    /// The index of the first stage that takes a cluster with these labels.
+    pub fn stage_of(&self, labels: &BTreeMap<String, String>) -> Option<usize> {
+        self.stages.iter().position(|stage| stage.selector.as_ref().is_none_or(|selector| selector.matches(labels)))
+    }
+}

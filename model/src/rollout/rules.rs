@@ -96,12 +96,8 @@ impl Rules {
         approvals: &[String],
         clusters: &[&Facts],
     ) -> Result<Self, Failure> {
-        let place = |cluster: &Facts| {
-            let mut selectors = spec.stages.iter().map(|stage| stage.selector.as_ref());
-            let place =
-                selectors.position(|selector| selector.is_none_or(|selector| selector.matches(&cluster.labels)));
-            (cluster.name.clone(), place.unwrap_or(spec.stages.len()))
-        };
+        let place =
+            |cluster: &Facts| (cluster.name.clone(), spec.stage_of(&cluster.labels).unwrap_or(spec.stages.len()));
         let stage_of = BTreeMap::from_iter(clusters.iter().map(|cluster| place(cluster)));
         let size = |stage| stage_of.values().filter(|index| **index == stage).count();
         let no_budget =

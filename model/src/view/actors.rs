@@ -1,10 +1,13 @@
 //! The supervision tree: one supervisor, and a page of its children.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::Page;
+use super::{Page, search::Search};
+
+/// Work that has waited for longer is behind.
+const PROMPT_SECONDS: f64 = 1.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,6 +36,12 @@ pub struct ActorRow {
     pub state: ActorState,
     pub depth: usize,
     pub wait_seconds: f64,
+    /// The objects that wait for their turn on a member.
+    #[serde(default)]
+    pub queued: usize,
+    /// How long there have been any, while the member is ready.
+    #[serde(default)]
+    pub queued_seconds: f64,
     pub handled: u64,
     pub restarts: u64,
     pub last_error: Option<String>,
@@ -43,10 +52,11 @@ pub struct ActorRow {
 impl ActorRow {
     fn has_problem(&self) -> bool {
         let failed_lately = self.last_error_seconds.is_some_and(|age| age < 60.0);
-        self.state != ActorState::Running
-            || self.next_retry_seconds.is_some()
-            || failed_lately
-            || self.wait_seconds > 1.0
+        self.state != ActorState::Running || self.next_retry_seconds.is_some() || failed_lately || self.is_behind()
+    }
+
+    fn is_behind(&self) -> bool {
+        self.wait_seconds.max(self.queued_seconds) > PROMPT_SECONDS
     }
 }
 
@@ -75,6 +85,14 @@ pub struct Totals {
     pub problems: usize,
     pub depth: usize,
     pub wait_seconds: f64,
+    #[serde(default)]
+    pub queued: usize,
+    /// How many of them are behind.
+    #[serde(default)]
+    pub behind: usize,
+    /// How many are parked or restarting.
+    #[serde(default)]
+    pub down: usize,
     pub handled: u64,
 }
 
@@ -83,6 +101,9 @@ pub struct Totals {
 pub struct ActorPage {
     pub supervisor: ActorRow,
     pub hub_watch_age_seconds: BTreeMap<String, f64>,
+    /// Those that have been silent for longer than an idle watch is.
+    #[serde(default)]
+    pub deaf_watches: Vec<String>,
     pub totals: BTreeMap<ActorKind, Totals>,
     pub children: Page<ActorRow>,
 }
@@ -91,7 +112,7 @@ impl ActorPage {
     /// Children with a problem come first, and otherwise keep their order.
     pub fn new(
         supervisor: ActorRow,
-        hub_watch_age_seconds: BTreeMap<String, f64>,
+        (hub_watch_age_seconds, idle_limit): (BTreeMap<String, f64>, Duration),
         children: impl Iterator<Item = ActorRow>,
         query: &ActorQuery,
     ) -> Self {
@@ -102,17 +123,30 @@ impl ActorPage {
             total.problems += usize::from(row.has_problem());
             total.depth += row.depth;
             total.wait_seconds = total.wait_seconds.max(row.wait_seconds);
+            total.queued += row.queued;
+            total.down += usize::from(row.state < ActorState::Waiting);
+            total.behind += usize::from(row.is_behind());
             total.handled += row.handled;
         };
         count(&supervisor);
+        let search = Search::new(&query.name);
         let is_wanted = |row: &ActorRow| {
+            let kind = if row.kind == ActorKind::Cluster { "MemberCluster/" } else { "" };
             query.kind.is_none_or(|kind| kind == row.kind)
-                && row.name.contains(&query.name)
+                && search.matches((kind, &row.name), &[])
                 && (!query.problems || row.has_problem())
         };
         let mut rows: Vec<_> = children.inspect(count).filter(is_wanted).collect();
         rows.sort_by_key(|row| (row.state, Reverse(row.has_problem())));
-        Self { supervisor, hub_watch_age_seconds, totals, children: Page::of(rows, query.offset, query.limit) }
+        let deaf = hub_watch_age_seconds.iter().filter(|(_, age)| **age > idle_limit.as_secs_f64());
+        let deaf_watches = deaf.map(|(watch, _)| watch.clone()).collect();
+        Self {
+            supervisor,
+            hub_watch_age_seconds,
+            deaf_watches,
+            totals,
+            children: Page::of(rows, query.offset, query.limit),
+        }
     }
 }
 
@@ -143,7 +177,7 @@ mod tests {
             (json!({"offset": u64::MAX}), 50_000, "", 0),
         ] {
             let supervisor = ActorRow { kind: ActorKind::Supervisor, ..running.clone() };
-            let page = ActorPage::new(supervisor, BTreeMap::new(), (0..50_000).map(child), &from_json(query));
+            let page = ActorPage::new(supervisor, Default::default(), (0..50_000).map(child), &from_json(query));
             let names: Vec<_> = page.children.items.iter().take(3).map(|row| row.name.as_str()).collect();
             assert_eq!((page.children.matched, &*names.join(" "), page.children.items.len()), (matched, first, shown));
             assert_eq!(page.totals[&ActorKind::Object].depth, 50_000);

@@ -1,16 +1,16 @@
-//! A window on the objects × clusters grid, from the stored statuses.
+//! A summary of the fleet, and a window on the grid of objects × clusters, from the stored statuses.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Page;
+use super::{Page, search::Search};
 use crate::{
-    api::{ClusterState, ClusterStatus, DifferenceGroup, FailureGroup, MemberCapacity, Phase, StageStatus, Summary},
+    api::{ClusterState, DifferenceGroup, MemberCapacity, Phase, StageStatus, Summary},
     collections::HashMap,
-    conditions::Readiness,
-    copy::diagnosis::split_command,
+    conditions::{Readiness, find},
     failure::Reason,
+    fleet::MemberState,
     hub::{HubObject, MemberRecord},
     identity::ClusterName,
 };
@@ -21,7 +21,7 @@ const COLUMNS: usize = 40;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GridQuery {
-    /// Part of the name, as is `cluster`.
+    /// Words of the name or the reason, as is `cluster`.
     pub object: String,
     pub cluster: String,
     pub problems: bool,
@@ -29,8 +29,67 @@ pub struct GridQuery {
     pub column: usize,
 }
 
+/// How much attention an object or a member needs, the most first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Concern {
+    Bad,
+    Doubtful,
+    /// It may get there by itself.
+    Busy,
+    Good,
+}
+
+/// The one word for how an object or a member stands.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Verdict {
+    pub concern: Concern,
+    pub word: String,
+}
+
+impl Verdict {
+    pub fn of_object(object: &HubObject) -> Self {
+        let (ready, holds) =
+            (object.readiness(), |name| find(&object.status.conditions, name).is_some_and(|it| it.status == "True"));
+        let needs_someone = [Reason::AwaitingApproval, Reason::Suspended, Reason::Unreachable, Reason::DiffFound];
+        let (concern, word) = match () {
+            _ if ready.is_true() && differences(object).next().is_some() => (Concern::Doubtful, "Differs".into()),
+            _ if ready.is_true() => (Concern::Good, ready.reason),
+            _ if holds("Stalled") && ready.status == "False" => (Concern::Bad, ready.reason),
+            _ if Reason::parse(&ready.reason).is_some_and(|it| needs_someone.contains(&it)) => {
+                (Concern::Doubtful, ready.reason)
+            }
+            _ => (Concern::Busy, ready.reason),
+        };
+        Self { concern, word }
+    }
+
+    pub fn of_member(member: &MemberRecord) -> Self {
+        let ready = member.readiness();
+        let (concern, word) = match member.state() {
+            _ if ready.status == "False" => (Concern::Bad, ready.reason),
+            Some(state) => (Concern::Doubtful, state.to_string()),
+            None => (if ready.is_true() { Concern::Good } else { Concern::Busy }, ready.reason),
+        };
+        Self { concern, word }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Count {
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    pub count: usize,
+}
+
 #[derive(Debug, Serialize)]
 pub struct Grid {
+    /// Of all the objects and members, whatever the filter.
+    pub objects: Vec<Count>,
+    pub members: Vec<Count>,
+    pub restoring: bool,
+    /// The hub's lists are not in, so some objects or members may be missing.
+    pub listing: bool,
     pub rows: Page<Row>,
     pub columns: Page<Column>,
 }
@@ -38,130 +97,151 @@ pub struct Grid {
 #[derive(Debug, Serialize)]
 pub struct Row {
     pub name: String,
-    pub ready: Readiness,
+    pub verdict: Verdict,
     pub summary: Summary,
     pub pin: Option<String>,
     /// Its stages, while a rollout is under way or has failed.
     pub stages: Vec<StageStatus>,
     /// One for each column; `None` where the object is not placed.
-    pub cells: Vec<Option<ClusterState>>,
+    pub cells: Vec<Option<CellState>>,
     /// One for each column, if the object divides replicas.
     pub replicas: Vec<Option<i64>>,
-    /// The columns where a difference is reported.
-    pub differs: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum CellState {
+    Differs,
+    /// The rollout has not reached it, or has been taken back.
+    Waiting,
+    #[serde(untagged)]
+    Stored(ClusterState),
 }
 
 #[derive(Debug, Serialize)]
 pub struct Column {
     pub name: String,
+    pub verdict: Verdict,
     pub ready: Readiness,
+    pub state: Option<MemberState>,
     pub version: Option<String>,
     pub capacity: Option<Box<MemberCapacity>>,
 }
 
-fn differences(object: &HubObject) -> impl Iterator<Item = &DifferenceGroup> {
+impl Column {
+    pub(super) fn of(member: &MemberRecord) -> Self {
+        Self {
+            name: member.metadata.name.clone(),
+            verdict: Verdict::of_member(member),
+            ready: member.readiness(),
+            state: member.state(),
+            version: member.status.kubernetes_version.clone(),
+            capacity: member.status.capacity.clone(),
+        }
+    }
+}
+
+pub(super) fn differences(object: &HubObject) -> impl Iterator<Item = &DifferenceGroup> {
     object.status.drifted.iter().chain(&object.status.diffed)
 }
 
-fn clusters_with_problems(object: &HubObject) -> impl Iterator<Item = &str> {
-    let unwell = object.status.clusters.iter().filter(|entry| entry.state != ClusterState::Available);
-    let differing = differences(object).flat_map(|group| &group.clusters);
-    unwell.map(|entry| &entry.name).chain(differing).map(ClusterName::as_str)
+/// A cell is green only where what the user last asked for runs.
+pub(super) fn cells(object: &HubObject) -> impl Iterator<Item = (&ClusterName, CellState)> {
+    let (status, rollout) = (&object.status, object.status.rollout.as_deref());
+    let differing = BTreeSet::from_iter(differences(object).flat_map(|group| &group.clusters));
+    let earlier = rollout.iter().flat_map(|it| it.assigned.iter().filter(|(revision, _)| **revision != it.target));
+    let waiting = BTreeSet::from_iter(earlier.flat_map(|(_, clusters)| clusters));
+    let failed = rollout.and_then(|it| Some(&it.failure.as_ref()?.cluster));
+    let is_observed = status.observed_generation == object.metadata.generation;
+    status.clusters.iter().map(move |entry| {
+        let awaits_rollout = waiting.contains(&entry.name)
+            || entry.reason.as_deref().and_then(Reason::parse) == Some(Reason::WaitingForRollout);
+        let state = match entry.state {
+            _ if failed == Some(&entry.name) => CellState::Stored(ClusterState::Failed),
+            ClusterState::Available | ClusterState::Pending if awaits_rollout => CellState::Waiting,
+            ClusterState::Available if !is_observed => CellState::Stored(ClusterState::Pending),
+            ClusterState::Available if differing.contains(&entry.name) => CellState::Differs,
+            stored => CellState::Stored(stored),
+        };
+        (&entry.name, state)
+    })
 }
 
+fn counts<'a>(verdicts: impl Iterator<Item = &'a Verdict>) -> Vec<Count> {
+    let mut counts = BTreeMap::new();
+    verdicts.for_each(|verdict| *counts.entry(verdict).or_default() += 1);
+    counts.into_iter().map(|(verdict, count)| Count { verdict: verdict.clone(), count }).collect()
+}
+
+/// Problems come first, and otherwise the order stays.
 pub fn grid<'a>(
     objects: impl Iterator<Item = &'a HubObject>,
     members: impl Iterator<Item = &'a MemberRecord>,
     query: &GridQuery,
 ) -> Grid {
-    let has_problem = |object: &HubObject| !object.readiness().is_true() || differences(object).next().is_some();
-    let objects = objects
-        .filter(|object| object.id.to_string().contains(&query.object) && (!query.problems || has_problem(object)));
-    let objects = Page::of(objects.collect(), query.row, ROWS);
-    let troubled: BTreeSet<_> = objects.items.iter().flat_map(|object| clusters_with_problems(object)).collect();
-    let members = members.filter(|member| {
-        let name = member.metadata.name.as_str();
-        name.contains(&query.cluster) && (!query.problems || troubled.contains(name) || !member.readiness().is_true())
+    let mut objects = Vec::from_iter(objects.map(|object| (Verdict::of_object(object), object)));
+    let mut members = Vec::from_iter(members.map(|member| (Verdict::of_member(member), member)));
+    let (all_objects, all_members) = (counts(objects.iter().map(|it| &it.0)), counts(members.iter().map(|it| &it.0)));
+
+    let search = Search::new(&query.object);
+    objects.retain(|(verdict, object)| {
+        (!query.problems || verdict.concern != Concern::Good)
+            && (search.is_empty() || search.matches(("", &object.id.to_string()), &[&verdict.word]))
     });
-    let columns = Page::of(members.collect(), query.column, COLUMNS).map(|member| Column {
-        name: member.metadata.name.clone(),
-        ready: member.readiness(),
-        version: member.status.kubernetes_version.clone(),
-        capacity: member.status.capacity.clone(),
-    });
-    let places: HashMap<_, _> = columns.items.iter().map(|column| column.name.as_str()).zip(0..).collect();
-    let rows = objects.map(|object| {
-        let mut cells = vec![None; places.len()];
-        let mut replicas = Vec::new();
-        for entry in &object.status.clusters {
-            let Some(&place) = places.get(entry.name.as_str()) else { continue };
-            cells[place] = Some(entry.state);
-            if entry.replicas.is_some() {
-                replicas.resize(places.len(), None);
-                replicas[place] = entry.replicas;
+    objects.sort_by_key(|(verdict, _)| verdict.concern);
+    let objects = Page::of(objects, query.row, ROWS);
+
+    // A column is as bad as its worst cell in these rows.
+    let mut in_rows = HashMap::<&str, Concern>::default();
+    for (name, state) in objects.items.iter().flat_map(|(_, object)| cells(object)) {
+        let concern = match state {
+            CellState::Stored(ClusterState::Available) => Concern::Good,
+            CellState::Stored(ClusterState::Failed) => Concern::Bad,
+            CellState::Differs | CellState::Stored(ClusterState::Unreachable | ClusterState::Suspended) => {
+                Concern::Doubtful
             }
-        }
-        let differing = differences(object).flat_map(|group| &group.clusters);
-        Row {
-            name: object.id.to_string(),
-            ready: object.readiness(),
-            pin: object.pin().cloned(),
-            summary: object.status.summary.clone().unwrap_or_default(),
-            stages: object
-                .status
-                .rollout
-                .iter()
-                .filter(|rollout| rollout.phase != Phase::Complete)
-                .flat_map(|rollout| rollout.stages.clone())
-                .collect(),
-            cells,
-            replicas,
-            differs: differing.filter_map(|name| places.get(name.as_str()).copied()).collect(),
-        }
+            _ => Concern::Busy,
+        };
+        in_rows.entry(name.as_str()).and_modify(|worst| *worst = concern.min(*worst)).or_insert(concern);
+    }
+    let rank = |(verdict, member): &(Verdict, &MemberRecord)| {
+        let of_cells = in_rows.get(member.metadata.name.as_str()).copied();
+        (verdict.concern.min(of_cells.unwrap_or(Concern::Good)), of_cells.is_none(), of_cells)
+    };
+    let search = Search::new(&query.cluster);
+    members.retain(|it @ (verdict, member)| {
+        let shown = [&*verdict.word, member.status.kubernetes_version.as_deref().unwrap_or_default()];
+        (!query.problems || rank(it).0 != Concern::Good)
+            && search.matches(("MemberCluster/", &member.metadata.name), &shown)
     });
-    Grid { rows, columns }
+    // While all fit, each keeps its place.
+    if members.len() > COLUMNS {
+        members.sort_by_key(rank);
+    }
+    let columns = Page::of(members, query.column, COLUMNS).map(|(_, member)| Column::of(member));
+    let places: HashMap<_, _> = columns.items.iter().map(|column| column.name.as_str()).zip(0..).collect();
+    let rows = objects.map(|(verdict, object)| row(object, verdict, &places));
+    Grid { objects: all_objects, members: all_members, restoring: false, listing: false, rows, columns }
 }
 
-#[derive(Debug, Deserialize)]
-pub struct CellQuery {
-    pub object: String,
-    pub cluster: String,
-}
-
-/// All that the status says of one object on one cluster.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Cell {
-    pub entry: Option<ClusterStatus>,
-    pub rollout: Option<String>,
-    pub next_step: Option<String>,
-    pub failed: Vec<FailureGroup>,
-    pub differences: Vec<DifferenceGroup>,
-    /// Whether the status had to leave something out, which may concern this cluster.
-    pub capped: bool,
-}
-
-/// The command that its message ends with, or else the advice for its reason.
-pub fn next_step(entry: &ClusterStatus) -> Option<&str> {
-    let command = entry.message.as_deref().and_then(split_command).map(|(_, command)| command);
-    command.or_else(|| Reason::parse(entry.reason.as_deref()?).map(Reason::next_step))
-}
-
-pub fn cell(object: &HubObject, cluster: &ClusterName) -> Cell {
-    let status = &object.status;
-    let entry = status.clusters.iter().find(|entry| entry.name == *cluster);
-    let more_clusters = status
-        .failed
-        .iter()
-        .map(|group| group.more_clusters)
-        .chain(differences(object).map(|group| group.more_clusters));
-    Cell {
-        entry: entry.cloned(),
-        rollout: status.rollout.as_ref().map(|rollout| rollout.message.clone()),
-        next_step: entry.and_then(next_step).map(Into::into),
-        failed: status.failed.iter().filter(|group| group.clusters.contains(cluster)).cloned().collect(),
-        differences: differences(object).filter(|group| group.clusters.contains(cluster)).cloned().collect(),
-        capped: more_clusters.chain([status.more_failed, status.more_drifted, status.more_diffed]).any(|more| more > 0),
+fn row(object: &HubObject, verdict: Verdict, places: &HashMap<&str, usize>) -> Row {
+    let (mut states, mut replicas) = (vec![None; places.len()], Vec::new());
+    for (entry, (_, state)) in object.status.clusters.iter().zip(cells(object)) {
+        let Some(&place) = places.get(entry.name.as_str()) else { continue };
+        states[place] = Some(state);
+        if entry.replicas.is_some() {
+            replicas.resize(places.len(), None);
+            replicas[place] = entry.replicas;
+        }
+    }
+    let rollout = object.status.rollout.iter().filter(|rollout| rollout.phase != Phase::Complete);
+    Row {
+        name: object.id.to_string(),
+        verdict,
+        pin: object.pin().cloned(),
+        summary: object.status.summary.clone().unwrap_or_default(),
+        stages: rollout.flat_map(|rollout| rollout.stages.clone()).collect(),
+        cells: states,
+        replicas,
     }
 }
 
@@ -170,7 +250,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{identity::ObjectKind, testing::from_json};
+    use crate::{api::ClusterStatus, identity::ObjectKind, testing::from_json};
 
     #[test]
     fn one_bad_cell_in_a_million_is_found_and_a_window_stays_small() {
@@ -191,9 +271,15 @@ mod tests {
         let window = |query| grid(objects.iter(), members.iter(), &from_json(query));
         let found = window(json!({"problems": true}));
         assert_eq!((found.rows.matched, &*found.columns.items[0].name), (1, "c432"));
-        assert_eq!(found.rows.items[0].cells, [Some(ClusterState::Failed)]);
+        assert_eq!(json!(found.rows.items[0].cells), json!(["Failed"]));
+        let first = window(json!({}));
+        assert_eq!((&*first.columns.items[0].name, json!(first.rows.items[0].cells[0])), ("c432", json!("Failed")));
+        assert_eq!(Vec::from_iter(first.objects.iter().map(|it| it.count)), [1, 999]);
         let paged = window(json!({"row": 750, "column": 400}));
-        assert_eq!(paged.rows.items[15].cells[32], Some(ClusterState::Failed));
+        assert_eq!(
+            (&*paged.rows.items[1].name, &*paged.columns.items[0].name),
+            ("ClusterFederatedObject/o750", "c400")
+        );
         assert!(json!(paged).to_string().len() < 64 << 10);
         assert_eq!(window(json!({"object": "/o76", "cluster": "c43"})).columns.matched, 11);
     }

@@ -1,11 +1,14 @@
 //! What the operator's own listener serves, a page at a time. The JSON of `/actors` is public API.
 
 mod actors;
+mod detail;
 mod grid;
+mod search;
 
 use serde::{Deserialize, Serialize};
 
 pub use actors::*;
+pub use detail::*;
 pub use grid::*;
 
 pub const MAX_PAGE: usize = 1000;

@@ -3,6 +3,7 @@
 use anyhow::{Context, anyhow};
 use fleetsync_model::{
     api::{Effect, Taint},
+    fleet::{CORDONED, DRAINED},
     hub::MemberRecord,
     identity::ObjectKind,
 };
@@ -21,9 +22,6 @@ use crate::{
     hub_access::HubAccess,
     output::print,
 };
-
-const CORDONED: &str = "fleetsync.dev/cordoned";
-const DRAINED: &str = "fleetsync.dev/drained";
 
 #[derive(clap::Args)]
 pub struct Common {

@@ -44,8 +44,55 @@ impl Browser {
         let options = json!({"goog:chromeOptions": {"binary": chromium, "args": flags}});
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": options}})).await;
         browser.session = format!("/session/{}", session["sessionId"].as_str().unwrap());
-        browser.post("/url", json!({"url": url})).await;
+        browser.resize(1280).await;
+        browser.go_to(url).await;
         browser
+    }
+
+    pub async fn go_to(&self, url: &str) {
+        self.post("/url", json!({"url": url})).await;
+    }
+
+    /// `back` or `refresh`.
+    pub async fn navigate(&self, how: &str) {
+        self.post(&format!("/{how}"), json!({})).await;
+    }
+
+    pub async fn resize(&self, width: u32) {
+        let metrics = json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
+        self.post("/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics})).await;
+    }
+
+    pub async fn evaluate(&self, expression: &str) -> Value {
+        self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []})).await
+    }
+
+    /// Presses each key, by WebDriver's code for it.
+    pub async fn press(&self, keys: &[char]) {
+        let strokes = keys.iter().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
+        self.post(
+            "/actions",
+            json!({"actions": [{"type": "key", "id": "keys", "actions": Value::from_iter(strokes)}]}),
+        )
+        .await;
+    }
+
+    /// Whether the middle of the element is on the screen, with nothing over it.
+    pub async fn is_visible(&self, selector: &str) -> bool {
+        let middle = "document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2)";
+        let test = format!("((it, box = it.getBoundingClientRect()) => it.contains({middle}))");
+        self.evaluate(&format!("{test}(document.querySelector({}))", json!(selector))).await == true
+    }
+
+    /// By axe-core's rules, in both colour schemes.
+    pub async fn assert_accessible(&self) {
+        self.post("/execute/sync", json!({"script": std::fs::read_to_string(tool("axe")).unwrap(), "args": []})).await;
+        for scheme in ["dark", "light"] {
+            let media = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
+            self.post("/goog/cdp/execute", json!({"cmd": "Emulation.setEmulatedMedia", "params": media})).await;
+            let found = "axe.run().then(({violations}) => violations.map(({id, nodes}) => [id, nodes[0].html, nodes[0].failureSummary]))";
+            assert_eq!(self.evaluate(found).await, json!([]), "in the {scheme} scheme");
+        }
     }
 
     async fn post(&self, path: &str, body: Value) -> Value {
@@ -80,7 +127,8 @@ impl Browser {
         self.act(selector, "click", json!({})).await;
     }
 
+    /// It replaces the text that is there.
     pub async fn type_into(&self, selector: &str, text: &str) {
-        self.act(selector, "value", json!({"text": text})).await;
+        self.act(selector, "value", json!({"text": format!("\u{e009}a\u{e000}\u{e003}{text}")})).await;
     }
 }
