@@ -115,12 +115,21 @@ impl Cluster {
 
     /// On a hub: stores `kubeconfig`, and makes a `MemberCluster` of it with `member`'s metadata and spec.
     pub async fn register(&self, mut member: Value, kubeconfig: &Value) -> anyhow::Result<Value> {
-        let name = member["metadata"]["name"].clone();
+        member["spec"]["kubeconfigSecretRef"] = json!({"name": member["metadata"]["name"]});
+        self.add_member(member, json!({"kubeconfig": kubeconfig.to_string()})).await
+    }
+
+    /// The same for a member whose relay has `token`.
+    pub async fn register_tunnel(&self, mut member: Value, token: &str) -> anyhow::Result<Value> {
+        member["spec"]["tunnel"] = json!({"tokenSecretRef": {"name": member["metadata"]["name"]}});
+        self.add_member(member, json!({"token": token})).await
+    }
+
+    async fn add_member(&self, mut member: Value, secret: Value) -> anyhow::Result<Value> {
         self.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": OPERATOR_NAMESPACE}})).await?;
-        let metadata = json!({"name": name, "namespace": OPERATOR_NAMESPACE});
-        self.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"kubeconfig": kubeconfig.to_string()}})).await?;
+        let metadata = json!({"name": member["metadata"]["name"], "namespace": OPERATOR_NAMESPACE});
+        self.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": secret})).await?;
         (member["apiVersion"], member["kind"]) = (API_VERSION.into(), "MemberCluster".into());
-        member["spec"]["kubeconfigSecretRef"] = json!({"name": name});
         self.apply(&member).await
     }
 }

@@ -6,7 +6,7 @@ mod download;
 mod fleet;
 mod kubelet;
 mod logs;
-mod pki;
+pub(crate) mod pki;
 mod processes;
 mod programs;
 

@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 
-use super::{MEMBERS, apply_example};
+use super::{Member, apply_example};
 use crate::{
     output::print,
     sandbox::{ChartRepository, Fleet, Programs},
@@ -17,7 +17,7 @@ macro_rules! chart_files {
 }
 
 /// The repository has to be kept for as long as the sandbox runs.
-pub async fn install(fleet: &Fleet, programs: &Programs) -> anyhow::Result<ChartRepository> {
+pub async fn install(fleet: &Fleet, programs: &Programs, members: &[Member]) -> anyhow::Result<ChartRepository> {
     let files = chart_files!("Chart.yaml", "values.yaml", "templates/app.yaml", "templates/migration.yaml");
     let repository = ChartRepository::start().await?;
     repository.add("guestbook", "1.0.0", ChartRepository::pack("guestbook", "1.0.0", &files)?);
@@ -27,10 +27,10 @@ pub async fn install(fleet: &Fleet, programs: &Programs) -> anyhow::Result<Chart
     let hub = fleet.cluster("hub")?;
     let everywhere = async || {
         let object = hub.get("/apis/fleetsync.dev/v1/clusterfederatedobjects/guestbook").await.ok()?;
-        (object["status"]["summary"]["available"] == MEMBERS.len()).then_some(())
+        (object["status"]["summary"]["available"] == members.len()).then_some(())
     };
     fleet.wait_for("the chart to be available on every member", everywhere).await?;
-    for (name, ..) in MEMBERS {
+    for Member { name, .. } in members {
         let deployment = fleet.cluster(name)?.get("/apis/apps/v1/namespaces/guestbook/deployments/guestbook").await?;
         let host = deployment["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"].as_str();
         let (host, ready) =

@@ -1,32 +1,36 @@
 //! `fleetsync sandbox`: the main job, end to end, on this machine.
 
 mod chart;
+mod members;
 mod second_act;
+mod settings;
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
-    path::Path,
+    path::{Path, PathBuf},
     process::Command,
 };
 
 use anyhow::{Context, ensure};
+use fleetsync_model::config::Config;
 
 use crate::{
     output,
-    sandbox::{Cluster, Controllers, Fleet, Programs, free_port},
+    sandbox::{Cluster, Controllers, Fleet, Programs},
     signals,
 };
+use members::Member;
+use settings::Addresses;
 
 pub const HELP: &str = "\
-Example:
+Examples:
   fleetsync sandbox --once
+  fleetsync sandbox --members 6 --tunnel --config fleetsync.toml
 
 It needs etcd, kube-apiserver, kube-controller-manager and kubectl. It looks in the folder named by
 FLEETSYNC_KUBE_BIN and on PATH. Failing that, it installs them into ~/.cache/fleetsync: from
 conda-forge if micromamba, mamba or conda is on PATH, and otherwise from the upstream releases.";
 
 const EXAMPLE: &str = include_str!("../../../examples/web.yaml");
-const MEMBERS: [(&str, &str, &str); 3] = [("eu-1", "prod", "eu"), ("us-1", "prod", "us"), ("lab-1", "test", "eu")];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -39,15 +43,26 @@ pub struct Options {
     /// Then install a Helm chart on every member. Helm is found or installed as the other programs are
     #[arg(long)]
     chart: bool,
+    /// How many members to start. Each takes about 400 MiB
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=30))]
+    members: u8,
+    /// Add one more member, edge-1, which is reached through a relay
+    #[arg(long)]
+    tunnel: bool,
+    /// The operator's settings. The sandbox sets hub.namespace, the gateway's address and [tunnel] itself
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
+    ensure!(!options.rollout || options.members >= 3, "--rollout needs the canary, lab-1: give --members 3 or more");
+    let config = options.config.as_deref().map(crate::settings::load).transpose()?.unwrap_or_default();
     let programs = Programs::find_or_install()?;
-    let helm = if options.chart { Programs::find_or_install_helm()? } else { "helm".into() };
+    let helm = options.chart.then(Programs::find_or_install_helm).transpose()?;
     super::block_on(async {
         let stop = signals::stop_requested()?;
         tokio::select! {
-            outcome = demonstrate(&programs, &helm, options) => outcome?,
+            outcome = demonstrate(&programs, helm.as_deref(), config, options) => outcome?,
             () = stop => {}
         }
         eprintln!("The sandbox has stopped, and its files are gone.");
@@ -55,38 +70,36 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     })
 }
 
-async fn demonstrate(programs: &Programs, helm: &Path, options: &Options) -> anyhow::Result<()> {
-    eprintln!("Starting etcd, a hub and three members on 127.0.0.1");
-    let names: Vec<_> = ["hub"].into_iter().chain(MEMBERS.map(|(name, ..)| name)).collect();
+async fn demonstrate(
+    programs: &Programs,
+    helm: Option<&Path>,
+    config: Config,
+    options: &Options,
+) -> anyhow::Result<()> {
+    let members = members::plan(options.members.into(), options.tunnel);
+    let names = Vec::from_iter(["hub"].into_iter().chain(members.iter().map(|member| &*member.name)));
+    eprintln!("Starting etcd and these clusters on 127.0.0.1: {}", names.join(", "));
     let fleet = Fleet::start(programs, &names, Controllers::Running).await?;
     let hub = fleet.cluster("hub")?;
     fleet.install_crds(hub).await?;
 
     eprintln!("Starting the operator");
-    let [metrics, page, gateway] =
-        [free_port()?, free_port()?, free_port()?].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-    hub.route_gateway_to(gateway.port()).await?;
-    let settings = fleet.directory().join("fleetsync.toml");
-    let (http, helm) = (format!("[http]\naddress = \"{metrics}\"\nui_address = \"{page}\""), serde_json::json!(helm));
-    std::fs::write(&settings, format!("{http}\n[gateway]\naddress = \"{gateway}\"\n[charts]\nhelm = {helm}\n"))?;
+    let (addresses, settings) = (Addresses::choose(&config)?, fleet.directory().join("fleetsync.toml"));
+    hub.route_gateway_to(addresses.gateway.port()).await?;
+    std::fs::write(&settings, settings::as_toml(config, &addresses, helm)?)?;
     let this_program = std::env::current_exe()?;
     let mut operator = Command::new(&this_program);
     operator.arg("run").arg("--config").arg(settings).arg("--kubeconfig").arg(fleet.kubeconfig());
     fleet.spawn("operator", operator)?;
 
-    for (name, env, region) in MEMBERS {
-        let member = serde_json::json!({
-            "metadata": {"name": name, "labels": {"env": env, "region": region}},
-            "spec": {"values": {"domain": format!("{name}.example.com")}},
-        });
-        fleet.cluster(name)?.admit_hub_administrators().await?;
-        hub.register(member, &fleet.cluster(name)?.kubeconfig()).await?;
+    for member in &members {
+        member.join(&fleet, &this_program, addresses.tunnel).await?;
     }
     eprintln!("Applying examples/web.yaml to the hub");
     apply_example(&fleet, programs, "web.yaml", EXAMPLE)?;
     let everywhere = async || {
         let object = hub.get("/apis/fleetsync.dev/v1/namespaces/shop/federatedobjects/web").await.ok()?;
-        (object["status"]["summary"]["available"] == MEMBERS.len()).then_some(())
+        (object["status"]["summary"]["available"] == members.len()).then_some(())
     };
     let arrived = fleet.wait_for("the example to be available on every member", everywhere).await;
     let overview = super::status::overview(&super::hub::Hub::everywhere(hub.config.clone())?).await;
@@ -95,16 +108,18 @@ async fn demonstrate(programs: &Programs, helm: &Path, options: &Options) -> any
     fleet.wait_for("the gateway", async || hub.serves_gateway().await.then_some(())).await?;
 
     let mut text = format!("\n{}\nRead back from the members:\n", overview?);
-    for (name, ..) in MEMBERS {
+    for Member { name, .. } in &members {
         text += &read_back(fleet.cluster(name)?).await?;
     }
     output::print(&text)?;
     if options.rollout {
-        second_act::play(&fleet, programs).await?;
+        second_act::play(&fleet, programs, &members).await?;
     }
-    let _repository = if options.chart { Some(chart::install(&fleet, programs).await?) } else { None };
+    let repository = if options.chart { Some(chart::install(&fleet, programs, &members).await?) } else { None };
     if !options.once {
-        output::print(&(directions(&fleet, programs, &this_program, metrics, page) + "\n"))?;
+        output::print(
+            &(directions(&fleet, programs, &this_program, &addresses, repository.as_ref().map(|it| &*it.url)) + "\n"),
+        )?;
     }
     if options.once { Ok(()) } else { Err(fleet.first_exit().await) }
 }
@@ -133,16 +148,16 @@ fn directions(
     fleet: &Fleet,
     programs: &Programs,
     this_program: &Path,
-    metrics: SocketAddr,
-    page: SocketAddr,
+    Addresses { metrics, page, .. }: &Addresses,
+    charts: Option<&str>,
 ) -> String {
     let folder = |program: &Path| program.parent().map(|folder| folder.display().to_string()).unwrap_or_default();
     format!(
         "
 In another terminal:
-  export KUBECONFIG='{kubeconfig}' PATH=\"{own}:{kubectl}:$PATH\" FLEETSYNC_URL=http://{page}
+  export KUBECONFIG='{kubeconfig}' PATH=\"{own}:{kubectl}:$PATH\" FLEETSYNC_URL=http://{page}{charts}
   kubectl get members,fo -A                          # the hub is the current context
-  kubectl --context eu-1 -n shop get pods            # the others are us-1 and lab-1
+  kubectl --context eu-1 -n shop get pods            # each member has a context
   kubectl --context eu-1 -n shop delete deploy web   # it comes straight back
   kubectl -n shop edit fo web                        # try an image with `broken`, `crashing` or `unschedulable` in its name
   fleetsync status web -n shop
@@ -155,6 +170,7 @@ Log:      {log}
 Ctrl-C stops everything. For a second act, a bad change that is rolled back, run `fleetsync sandbox --rollout`.
 For a Helm chart, run `fleetsync sandbox --chart`.",
         kubeconfig = fleet.kubeconfig().display(),
+        charts = charts.map(|url| format!(" CHARTS={url}")).unwrap_or_default(),
         own = folder(this_program),
         kubectl = folder(&programs.kubectl),
         log = fleet.log("operator").display(),

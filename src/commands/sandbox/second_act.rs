@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use anyhow::ensure;
 use serde_json::Value;
 
-use super::{MEMBERS, apply_example};
+use super::{Member, apply_example};
 use crate::{
     output::print,
     sandbox::{Fleet, Programs},
@@ -31,26 +31,27 @@ async fn follow(fleet: &Fleet, phase: &str) -> anyhow::Result<()> {
     fleet.wait_for("the rollout to end", has_ended).await
 }
 
-async fn deployments(fleet: &Fleet) -> anyhow::Result<Vec<Value>> {
+async fn deployments(fleet: &Fleet, members: &[Member]) -> anyhow::Result<Vec<Value>> {
     let mut all = Vec::new();
-    for (name, ..) in MEMBERS {
+    for Member { name, .. } in members {
         all.push(fleet.cluster(name)?.get("/apis/apps/v1/namespaces/checkout/deployments/checkout").await?);
     }
     Ok(all)
 }
 
-pub async fn play(fleet: &Fleet, programs: &Programs) -> anyhow::Result<()> {
+pub async fn play(fleet: &Fleet, programs: &Programs, members: &[Member]) -> anyhow::Result<()> {
     print("\nSecond act. examples/rollout.yaml goes to the canary, lab-1, and then to the others:\n")?;
     apply_example(fleet, programs, "rollout.yaml", EXAMPLE)?;
     follow(fleet, "Complete").await?;
-    let before = deployments(fleet).await?;
+    let before = deployments(fleet, members).await?;
 
     print("\nNow its image is changed to checkout:broken, which never gets ready:\n")?;
     apply_example(fleet, programs, "rollout.yaml", &EXAMPLE.replace("checkout:1", "checkout:broken"))?;
     follow(fleet, "RolledBack").await?;
 
     print("\nRead back from the members:\n")?;
-    for (((name, env, _), before), now) in MEMBERS.iter().zip(before).zip(deployments(fleet).await?) {
+    for ((Member { name, env, .. }, before), now) in members.iter().zip(before).zip(deployments(fleet, members).await?)
+    {
         let is_untouched = before["metadata"]["generation"] == now["metadata"]["generation"];
         ensure!(is_untouched || *env == "test", "{name} was written to, though it is no canary");
         let image = now["spec"]["template"]["spec"]["containers"][0]["image"].as_str().unwrap_or_default();

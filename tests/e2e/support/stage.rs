@@ -175,11 +175,7 @@ impl Stage {
 
     /// Registers a member with a tunnel, and gives the path of a file with its token.
     pub async fn register_tunnel(&self, name: &str, token: &str) -> std::path::PathBuf {
-        self.hub().apply(&resource("v1", "Namespace", "fleetsync-system", json!({}))).await;
-        let secret = json!({"metadata": {"namespace": "fleetsync-system"}, "stringData": {"token": token}});
-        self.hub().apply(&resource("v1", "Secret", name, secret)).await;
-        let spec = json!({"spec": {"tunnel": {"tokenSecretRef": {"name": name}}}});
-        self.hub().apply(&super::with(self.member(name), spec)).await;
+        self.hub().cluster.register_tunnel(self.member(name), token).await.unwrap();
         self.save(&format!("{name}.token"), format!("{token}\n"))
     }
 
