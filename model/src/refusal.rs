@@ -73,7 +73,15 @@ pub fn is_missing_namespace(status: &Status) -> bool {
 
 /// Whether a write was refused because the resource is no longer the version that it named.
 pub fn is_stale(status: &Status) -> bool {
-    status.code == 409 || causes(status).any(|cause| cause.field == "metadata.uid")
+    let is_there = status.code == 500 && status.message.contains(&format!("parsing {NO_VERSION:?}"));
+    status.code == 409 || is_there || causes(status).any(|cause| cause.field == "metadata.uid")
+}
+
+/// Old API servers refuse to create a Service that has a number for a version. They let this pass, and fail to parse it if the Service exists.
+pub const NO_VERSION: &str = "none-since-it-is-new";
+
+pub fn needs_no_version(status: &Status) -> bool {
+    status.code == 500 && status.message == "resourceVersion should not be set on objects to be created"
 }
 
 /// Whether the only thing wrong with an update is that it changes what cannot be changed.

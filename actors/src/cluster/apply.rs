@@ -250,12 +250,24 @@ impl Pass {
         self.in_place(subject, &written)
     }
 
+    async fn create_on_old_server(&self, subject: &Subject<'_>) -> Result<serde_json::Value, ApiError> {
+        let mut body = subject.wanted.body(None);
+        body["metadata"]["resourceVersion"] = refusal::NO_VERSION.into();
+        self.call(Request::apply(subject.path(), &body)).await
+    }
+
     /// `None` when the member has changed, or been changed, so that the decision must be made again.
     async fn write(&mut self, subject: &Subject<'_>, live: Option<&Live>) -> Reconciled<Option<Rc<Observed>>> {
         self.check_namespace(subject).await?;
         // Built first, so that the body is not held as a tree while the member works.
         let (kind, request) = (&subject.kind, Request::apply(subject.path(), &subject.wanted.body(live)));
-        let error = match self.call(request).await {
+        let answer = match self.call(request).await {
+            Err(ApiError::Refused(status)) if live.is_none() && refusal::needs_no_version(&status) => {
+                Box::pin(self.create_on_old_server(subject)).await
+            }
+            answer => answer,
+        };
+        let error = match answer {
             Ok(written) => {
                 let written = Rc::new(Observed::new(&written));
                 self.session.cache.borrow_mut().record_write(kind, written.clone());
