@@ -41,8 +41,8 @@ function list({ items, matched }, by) {
   return node("ul", {}, ...entries, ...more);
 }
 
-/** @param {Rollout} rollout @returns {Element[]} */
-function drawRollout({ phase, message, stages }) {
+/** @param {Rollout} rollout @param {string} said @returns {Element[]} */
+function drawRollout({ phase, message, stages }, said) {
   const present = phase === "Complete" ? null : stages.find((stage) => !stage.passed);
   const boxes = stages.map((stage) => {
     const hasFailed = stage.cells.items.some(({ state }) => state === "Failed");
@@ -50,7 +50,7 @@ function drawRollout({ phase, message, stages }) {
     const title = say(node("strong", {}, stage.name === "*" ? "The rest" : stage.name), " ", node("span", { class: concern }, word));
     return node("li", { class: `stage ${concern}` }, title, list(stage.cells, "cluster"));
   });
-  return [node("ol", { id: "stages" }, ...boxes), say(message)];
+  return [node("ol", { id: "stages" }, ...boxes), ...(said.includes(message) ? [] : [say(message)])];
 }
 
 /** @param {ObjectDetail} object @param {Entry | null} entry @param {string} cluster @returns {Element[]} */
@@ -69,15 +69,15 @@ function causes({ verdict, ready, failed }, entry, cluster) {
   ];
 }
 
-/** @param {ObjectDetail} object @returns {Element[]} */
-function objectParts({ rollout, differences, approvals, capped }) {
+/** @param {ObjectDetail} object @param {string} cluster @returns {Element[]} */
+function objectParts({ ready, rollout, differences, approvals, capped }, cluster) {
   const rows = differences.map(({ resource, path, hubValue, memberValue, manager }) => [
     named(resource),
     ...[path, hubValue, memberValue].map((text) => node("code", {}, text ?? "(none)")),
     manager ?? "",
   ]);
   return [
-    ...titled("Rollout", rollout ? drawRollout(rollout) : []),
+    ...titled("Rollout", rollout ? drawRollout(rollout, cluster ? "" : ready.message) : []),
     ...titled("Differences", rows.length ? [table(["Resource", "Path", "Hub", "Member", "Set by"], rows)] : []),
     ...titled("Approvals", approvals.map(({ id, user, time }) => say(`${id} by ${user} at ${time}`))),
     ...(capped ? [say("The status has left some things out. `fleetsync why` shows them all.")] : []),
@@ -112,7 +112,7 @@ export function showDetail({ open, on }, detail) {
     ...(object ? causes(object, entry, on) : member ? memberParts(member) : []),
     ...(nextStep ? [say(`Next: ${nextStep}.`)] : []),
     ...commands.map(command),
-    ...(object ? objectParts(object) : []),
+    ...(object ? objectParts(object, on) : []),
     ...titled("Not well", unwell?.matched && !isDrawn ? [list(unwell, object ? "cluster" : "object")] : []),
   );
 }

@@ -92,6 +92,13 @@ pub fn next_step<'a>(object: &HubObject, entry: &'a ClusterStatus) -> Option<&'a
     command.or(reason.map(Reason::next_step))
 }
 
+/// A member can choose a message's words, so only a plain command that reads is offered for pasting.
+fn diagnostic_command(message: &str) -> Option<&str> {
+    let command = split_command(message)?.1.split('`').nth(1)?;
+    let only_reads = ["logs", "events", "get"].iter().any(|verb| command.starts_with(&format!("fleetsync {verb} ")));
+    (only_reads && command.chars().all(|c| c.is_ascii_alphanumeric() || " -./=".contains(c))).then_some(command)
+}
+
 fn is_well(cell: &Cell) -> bool {
     cell.state == CellState::Stored(ClusterState::Available)
 }
@@ -134,17 +141,18 @@ fn of_object(object: &HubObject, cluster: Option<&ClusterName>, members: &HashMa
         .map(|group| group.more_clusters)
         .chain(differences(object).map(|group| group.more_clusters));
     let entry = cluster.and_then(|cluster| status.cluster(cluster));
-    let (reason, message) =
-        (Reason::parse(&ready.reason), entry.map_or(Some(&*ready.message), |it| it.message.as_deref()));
+    let reason = Reason::parse(&ready.reason);
+    let failed = status.rollout.as_ref().and_then(|rollout| Some(&*rollout.failure.as_ref()?.message));
+    let message = entry.map_or(failed.or(Some(&ready.message)), |it| it.message.as_deref());
 
+    let mut commands = Vec::from_iter(message.and_then(diagnostic_command).map(String::from));
     let holds = status
         .evictions
         .iter()
         .filter(|it| concerns(std::slice::from_ref(&it.cluster)))
         .filter_map(|it| it.id.as_ref());
-    let mut commands = Vec::from_iter(holds.take(1).map(|hold| format!("fleetsync approve {hold}")));
+    commands.extend(holds.take(1).map(|hold| format!("fleetsync approve {hold}")));
     commands.extend(advice::awaited_approvals(object).map(|approval| format!("fleetsync approve {approval} {id}")));
-    commands.extend(message.and_then(split_command).and_then(|(_, step)| step.split('`').nth(1)).map(Into::into));
     commands.extend(object.spec.as_ref().is_ok_and(|spec| spec.suspend).then(|| format!("fleetsync resume {id}")));
     commands.extend(object.pin().map(|_| format!("fleetsync rollback {id} --undo")));
     commands.push(
@@ -209,4 +217,20 @@ pub fn detail<'a>(
         member => Some(ClusterName::from(member?.metadata.name.as_str())),
     };
     Some(of_object(object, cluster.as_ref(), &members))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_command_that_reads_is_offered() {
+        for (command, is_offered) in [
+            ("fleetsync logs web-1 -n shop", true),
+            ("fleetsync logs $(reboot)", false),
+            ("fleetsync leave eu-1", false),
+        ] {
+            assert_eq!(diagnostic_command(&format!("it fails; run `{command}`")).is_some(), is_offered, "{command}");
+        }
+    }
 }

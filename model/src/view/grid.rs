@@ -205,12 +205,12 @@ pub fn grid<'a>(
     }
     let rank = |(verdict, member): &(Verdict, &MemberRecord)| {
         let of_cells = in_rows.get(member.metadata.name.as_str()).copied();
-        (verdict.concern.min(of_cells.unwrap_or(Concern::Good)), of_cells.is_none(), of_cells)
+        (of_cells.unwrap_or(Concern::Good), verdict.concern, of_cells.is_none())
     };
     let search = Search::new(&query.cluster);
     members.retain(|it @ (verdict, member)| {
         let shown = [&*verdict.word, member.status.kubernetes_version.as_deref().unwrap_or_default()];
-        (!query.problems || rank(it).0 != Concern::Good)
+        (!query.problems || rank(it).0.min(verdict.concern) != Concern::Good)
             && search.matches(("MemberCluster/", &member.metadata.name), &shown)
     });
     // While all fit, each keeps its place.

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::anyhow;
 use fleetsync_model::{
-    api::{FederatedSpec, FederatedStatus},
+    api::{ClusterStatus, FederatedSpec, FederatedStatus},
     failure::{Class, Failure, Reason},
     fleet::Fleet,
     hub::{HubObject, MemberRecord},
@@ -111,6 +111,9 @@ impl<'a> Comparison<'a> {
             reports.extend(report.map(|report| report.only_on(|cluster| clusters.contains(cluster))));
             elsewhere.extend(clusters);
         }
+        let awaits_turn =
+            |entry: &&ClusterStatus| entry.reason.as_deref().and_then(Reason::parse) == Some(Reason::WaitingForRollout);
+        elsewhere.extend(object.status.clusters.iter().filter(awaits_turn).map(|entry| &entry.name));
         let report = self.whatever_comes(object, &mut Vec::new()).await;
         reports.extend(report.map(|report| report.only_on(|cluster| !elsewhere.contains(cluster))));
         reports.retain(|report| !report.lines().is_empty());
