@@ -154,9 +154,9 @@ fn someone_on_call_finds_each_cause_and_a_command_that_works() {
         paste().await;
         stage.until_ready(&web).await;
         browser.navigate("back").await;
-        browser.until_count("#detail[hidden]", 1).await;
-        browser.navigate("back").await;
         browser.until_text("#detail", "us-2").await;
+        browser.navigate("back").await;
+        browser.until_text("#grid", "/typo").await;
 
         // The focus stays on its object when the rows change places.
         browser.go_to(&operator.url()).await;

@@ -93,6 +93,7 @@ fn a_pipeline_gets_causes_a_members_change_and_a_way_past_an_unreachable_member(
             format!("{} {}", output.code.unwrap(), parsed(&output)["cause"].as_str().unwrap())
         };
         for name in ["a", "b"] {
+            stage.until_verdict(&stage.member(name), "True/Connected").await;
             stage.fleetsync(&["label", name, "env=prod"]).await.ok();
         }
         let site = json!([{"merge": {"data": {"site": "${cluster.values.site:-none}"}}}]);

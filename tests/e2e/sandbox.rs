@@ -187,3 +187,64 @@ fn it_downloads_helm_and_installs_its_chart_offline() {
         assert_contains(&shown.stdout, "lab-1  1 ready, host guestbook.lab-1.example.com");
     });
 }
+
+/// Its `sh` blocks run in order, and each line of a `text` block has to be in what the block before it has printed.
+#[test]
+fn the_tutorial_works_as_it_is_written() {
+    run(async {
+        let (machine, tutorial) = (Machine::new(), fs::read_to_string(repository_file("docs/tutorial.md")).unwrap());
+        let mut blocks = tutorial.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
+        let flags = blocks.next().unwrap().1.trim().split_once("-- sandbox ").unwrap().1.split(' ');
+        let programs =
+            [&PROGRAMS.etcd, &PROGRAMS.api_server, &PROGRAMS.controller_manager, &PROGRAMS.kubectl, Path::new(&*HELM)];
+        let (printed, settings) = (machine.0.path().join("stdout"), machine.0.path().join("settings.toml"));
+        fs::write(&settings, "hub.id = 'tutorial'").unwrap();
+        let mut command = machine.sandbox();
+        command.env("PATH", std::env::join_paths(programs.map(|program| program.parent().unwrap())).unwrap());
+        let mut sandbox = command
+            .args(flags)
+            .arg("--config")
+            .arg(settings)
+            .stdout(fs::File::create(&printed).unwrap())
+            .spawn()
+            .unwrap();
+        for step in ["Read back", "Ctrl-C"] {
+            until(step, async || fs::read_to_string(&printed).unwrap(), |text| text.contains(step)).await;
+        }
+        let directions = fs::read_to_string(&printed).unwrap();
+        let export = directions.lines().find(|line| line.contains("export KUBECONFIG")).unwrap();
+        let shell = async |script: &str| {
+            let mut bash = Command::new("/bin/bash");
+            bash.args(["-c", &format!("{export}; exec 2>&1\n{script}")]).current_dir(machine.0.path());
+            output(bash.env_clear().env("HOME", machine.0.path()).env("PATH", "/usr/bin:/bin")).await
+        };
+        let words = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+        let mut last = String::new();
+        for (language, block) in blocks {
+            if language == "sh" {
+                let ran = shell(&format!("set -e\n{block}")).await;
+                assert_eq!(ran.success, !block.contains("# fails"), "{block}\n{}", ran.stdout);
+                last = words(&ran.stdout);
+            } else {
+                block.lines().flat_map(|line| line.split('…')).for_each(|part| assert_contains(&last, &words(part)));
+            }
+        }
+        assert_contains(shell("kubectl --context eu-1 get deploy -n shop --show-labels").await.ok(), "hub=tutorial");
+        signal(sandbox.id().unwrap(), Signal::INT);
+        assert!(sandbox.wait().await.unwrap().success());
+    });
+}
+
+#[test]
+fn it_takes_a_number_of_members_and_one_behind_the_tunnel() {
+    run(async {
+        let folders = [&PROGRAMS.etcd, &PROGRAMS.api_server, &PROGRAMS.controller_manager, &PROGRAMS.kubectl];
+        let (machine, path) =
+            (Machine::new(), std::env::join_paths(folders.map(|program| program.parent().unwrap())).unwrap());
+        let printed =
+            output(machine.sandbox().args(["--once", "--members=1", "--tunnel"]).env("PATH", path)).await.ok();
+        assert_contains(&printed, "edge-1 2/2 pods ready");
+        assert_contains(&printed, "available on 2 of 2 clusters");
+        assert_contains(output(machine.sandbox().args(["--config", "absent.toml"])).await.refused(), "absent.toml");
+    });
+}
