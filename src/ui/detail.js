@@ -14,8 +14,8 @@ import { badge, load, shortName, sign } from "./grid.js";
  *   differences: {resource: Resource, path: string, hubValue?: string, memberValue?: string, manager?: string}[]}} ObjectDetail
  * @typedef {import("./grid.js").Column & {labels: Record<string, string>, taints: {key: string, effect: string}[]}} MemberDetail
  * @typedef {{state: string, reason?: string, message?: string, revision?: string, replicas?: number}} Entry
- * @typedef {{object: ObjectDetail | null, member: MemberDetail | null, entry: Entry | null, nextStep: string | null,
- *   commands: string[], unwell: Cells | null}} Detail
+ * @typedef {{object: ObjectDetail | null, member: MemberDetail | null, entry: Entry | null, cell: string | null,
+ *   rolloutFailure: string | null, nextStep: string | null, commands: string[], unwell: Cells | null}} Detail
  */
 
 /** @param {Child[]} children @returns {Element} */
@@ -53,8 +53,8 @@ function drawRollout({ phase, message, stages }, said) {
   return [node("ol", { id: "stages" }, ...boxes), ...(said.includes(message) ? [] : [say(message)])];
 }
 
-/** @param {ObjectDetail} object @param {Entry | null} entry @param {string} cluster @returns {Element[]} */
-function causes({ verdict, ready, failed }, entry, cluster) {
+/** @param {ObjectDetail} object @param {Detail} detail @param {string} cluster @returns {Element[]} */
+function causes({ verdict, ready, failed }, { entry, cell, rolloutFailure }, cluster) {
   const failures = failed.map(({ reason, resource, message, clusters }) => {
     const where = cluster ? "" : ` (on ${clusters.join(", ")})`;
     return say(node("strong", { class: "bad" }, reason), `: ${resource ? `${named(resource)}: ` : ""}${message}${where}`);
@@ -63,7 +63,8 @@ function causes({ verdict, ready, failed }, entry, cluster) {
   if (!entry) return [say("It is not placed there.")];
   const { state, reason, message, revision, replicas } = entry;
   return [
-    say(node("strong", {}, state), revision ? `, last applied in full at revision ${revision}` : ""),
+    say(node("strong", {}, cell ?? state), revision ? `, last applied in full at revision ${revision}` : ""),
+    ...(rolloutFailure && !message?.includes(rolloutFailure) ? [say(`The rollout failed here: ${rolloutFailure}`)] : []),
     ...(replicas === undefined ? [] : [say(`It is given ${counted(replicas, "replica")}.`)]),
     ...(reason && !failures.length ? [say(node("strong", {}, reason), `: ${message ?? ""}`)] : failures),
   ];
@@ -104,12 +105,12 @@ export function showDetail({ open, on }, detail) {
   const title = open && on ? [link({ open, on: "" }, {}, shortName(open)), " on ", link({ open: "", on }, {}, on)] : [shortName(open) || on];
   const head = node("div", { class: "tools" }, node("h2", {}, ...title), link({ open: "", on: "" }, { id: "close", class: "" }, "Close"));
   if (!detail) return show("detail", head, say("It is not on the hub."));
-  const { object, member, entry, nextStep, commands, unwell } = detail;
+  const { object, member, nextStep, commands, unwell } = detail;
   const isDrawn = object?.rollout && object.rollout.phase !== "Complete";
   show(
     "detail",
     head,
-    ...(object ? causes(object, entry, on) : member ? memberParts(member) : []),
+    ...(object ? causes(object, detail, on) : member ? memberParts(member) : []),
     ...(nextStep ? [say(`Next: ${nextStep}.`)] : []),
     ...commands.map(command),
     ...(object ? objectParts(object, on) : []),

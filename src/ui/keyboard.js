@@ -20,7 +20,8 @@ export function keepingFocus(redraw) {
   const [key, part] = [focused instanceof HTMLElement ? focused.dataset.key : undefined, focused?.closest("section")];
   redraw();
   placeStops();
-  if (!key || !part || withKey(part, key) === document.activeElement) return;
+  const still = document.activeElement;
+  if (!key || !part || (still instanceof HTMLElement && still.dataset.key === key)) return;
   // Left where it is, the focus would stand for another object.
   const next = withKey(part, key) ?? part;
   if (next === part && !part.hasAttribute("tabindex")) part.setAttribute("tabindex", "-1");

@@ -47,8 +47,9 @@ export function showSummary({ objects, members, restoring, listing }, actors) {
             : ["good", all.length ? "The fleet is healthy." : "The fleet is empty."];
   /** @type {(field: "behind" | "queued") => number} */
   const sum = (field) => Object.values(actors.totals).reduce((sum, kind) => sum + kind[field], 0);
+  const backlog = sum("queued") ? `${counted(sum("queued"), "object")} queued on members` : `${counted(sum("behind"), "actor")} with a backlog`;
   const pace = sum("behind")
-    ? node("span", { class: "doubtful" }, `The operator is behind: ${counted(sum("queued"), "object")} queued on members.`)
+    ? node("span", { class: "doubtful" }, `The operator is behind: ${backlog}.`)
     : node("span", { class: "quiet" }, "The operator is keeping up.");
   show(
     "summary",

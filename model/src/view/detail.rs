@@ -35,6 +35,10 @@ pub struct Detail {
     pub member: Option<MemberDetail>,
     /// The object's entry for the member.
     pub entry: Option<ClusterStatus>,
+    /// As the grid shows it.
+    pub cell: Option<CellState>,
+    /// What the rollout met on the member. The entry has moved on since.
+    pub rollout_failure: Option<String>,
     pub next_step: Option<String>,
     /// Whole enough to be pasted.
     pub commands: Vec<String>,
@@ -132,6 +136,28 @@ fn rollout(object: &HubObject, members: &HashMap<&str, &MemberRecord>) -> Option
     })
 }
 
+/// A command for each suspension that holds the object, on `cluster` if one is given.
+fn resumptions(
+    object: &HubObject,
+    cluster: Option<&ClusterName>,
+    members: &HashMap<&str, &MemberRecord>,
+) -> Vec<String> {
+    let (id, Ok(spec)) = (&object.id, &object.spec) else { return Vec::new() };
+    let mut commands = Vec::from_iter(spec.suspend.then(|| format!("fleetsync resume {id}")));
+    let names = object.status.clusters.iter().map(|entry| &entry.name);
+    for name in names.filter(|name| cluster.is_none_or(|cluster| cluster == *name)) {
+        let Some(member) = members.get(name.as_str()) else { continue };
+        if spec.suspend_on.iter().any(|suspended| suspended == name.as_str()) {
+            commands.push(format!("fleetsync resume {id} --cluster {name}"));
+        }
+        if member.state() == Some(MemberState::Suspended) {
+            commands.push(format!("fleetsync resume member/{name}"));
+        }
+    }
+    commands.truncate(3);
+    commands
+}
+
 fn of_object(object: &HubObject, cluster: Option<&ClusterName>, members: &HashMap<&str, &MemberRecord>) -> Detail {
     let (id, status, ready) = (&object.id, &object.status, object.readiness());
     let concerns = |clusters: &[ClusterName]| cluster.is_none_or(|cluster| clusters.contains(cluster));
@@ -142,8 +168,9 @@ fn of_object(object: &HubObject, cluster: Option<&ClusterName>, members: &HashMa
         .chain(differences(object).map(|group| group.more_clusters));
     let entry = cluster.and_then(|cluster| status.cluster(cluster));
     let reason = Reason::parse(&ready.reason);
-    let failed = status.rollout.as_ref().and_then(|rollout| Some(&*rollout.failure.as_ref()?.message));
-    let message = entry.map_or(failed.or(Some(&ready.message)), |it| it.message.as_deref());
+    let failure = status.rollout.as_ref().and_then(|rollout| rollout.failure.as_ref());
+    let failed = failure.filter(|it| concerns(std::slice::from_ref(&it.cluster))).map(|it| &*it.message);
+    let message = failed.or(entry.map_or(Some(&ready.message), |it| it.message.as_deref()));
 
     let mut commands = Vec::from_iter(message.and_then(diagnostic_command).map(String::from));
     let holds = status
@@ -152,8 +179,10 @@ fn of_object(object: &HubObject, cluster: Option<&ClusterName>, members: &HashMa
         .filter(|it| concerns(std::slice::from_ref(&it.cluster)))
         .filter_map(|it| it.id.as_ref());
     commands.extend(holds.take(1).map(|hold| format!("fleetsync approve {hold}")));
+    let can_go_back = status.rollout.as_ref().is_some_and(|it| it.phase == Phase::Halted && it.last_good.is_some());
+    commands.extend(can_go_back.then(|| format!("fleetsync rollback {id}")));
     commands.extend(advice::awaited_approvals(object).map(|approval| format!("fleetsync approve {approval} {id}")));
-    commands.extend(object.spec.as_ref().is_ok_and(|spec| spec.suspend).then(|| format!("fleetsync resume {id}")));
+    commands.extend(resumptions(object, cluster, members));
     commands.extend(object.pin().map(|_| format!("fleetsync rollback {id} --undo")));
     commands.push(
         cluster.map_or_else(|| advice::command(object), |cluster| format!("fleetsync why {id} --cluster {cluster}")),
@@ -163,6 +192,8 @@ fn of_object(object: &HubObject, cluster: Option<&ClusterName>, members: &HashMa
     Detail {
         next_step: entry.map_or(reason.map(Reason::next_step), |entry| next_step(object, entry)).map(Into::into),
         entry: entry.cloned(),
+        cell: cells(object).find(|(name, _)| cluster == Some(name)).map(|(_, state)| state),
+        rollout_failure: cluster.and(failed).map(Into::into),
         commands,
         unwell: cluster.is_none().then(|| worst_first(cells_of(object).filter(|cell| !is_well(cell)))),
         member: None,

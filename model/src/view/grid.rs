@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Page, search::Search};
 use crate::{
-    api::{ClusterState, DifferenceGroup, MemberCapacity, Phase, StageStatus, Summary},
+    api::{ClusterState, ClusterStatus, DifferenceGroup, MemberCapacity, Phase, StageStatus, Summary},
     collections::HashMap,
     conditions::{Readiness, find},
+    copy::diagnosis::split_command,
     failure::Reason,
     fleet::MemberState,
     hub::{HubObject, MemberRecord},
@@ -17,6 +18,27 @@ use crate::{
 
 const ROWS: usize = 50;
 const COLUMNS: usize = 40;
+
+/// They do not stall an object, but seldom end unless somebody acts.
+const NEED_SOMEONE: &[Reason] = &[
+    Reason::AwaitingApproval,
+    Reason::Suspended,
+    Reason::Unreachable,
+    Reason::DiffFound,
+    Reason::WatchFailed,
+    Reason::MemberError,
+    Reason::HubReadFailed,
+    Reason::Contested,
+    Reason::KindNotServed,
+    Reason::WaitingForSource,
+];
+
+/// Under these, the entries for the clusters are left from before.
+const NOT_FOLLOWED: &[Reason] = &[Reason::InvalidSpec, Reason::TooLarge, Reason::ActorParked];
+
+fn is_one_of(name: &str, reasons: &[Reason]) -> bool {
+    Reason::parse(name).is_some_and(|reason| reasons.contains(&reason))
+}
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -51,12 +73,13 @@ impl Verdict {
     pub fn of_object(object: &HubObject) -> Self {
         let (ready, holds) =
             (object.readiness(), |name| find(&object.status.conditions, name).is_some_and(|it| it.status == "True"));
-        let needs_someone = [Reason::AwaitingApproval, Reason::Suspended, Reason::Unreachable, Reason::DiffFound];
+        // Such as a pod that crashes or cannot be scheduled.
+        let is_diagnosed = |entry: &ClusterStatus| entry.message.as_deref().and_then(split_command).is_some();
         let (concern, word) = match () {
             _ if ready.is_true() && differences(object).next().is_some() => (Concern::Doubtful, "Differs".into()),
             _ if ready.is_true() => (Concern::Good, ready.reason),
             _ if holds("Stalled") && ready.status == "False" => (Concern::Bad, ready.reason),
-            _ if Reason::parse(&ready.reason).is_some_and(|it| needs_someone.contains(&it)) => {
+            _ if is_one_of(&ready.reason, NEED_SOMEONE) || object.status.clusters.iter().any(is_diagnosed) => {
                 (Concern::Doubtful, ready.reason)
             }
             _ => (Concern::Busy, ready.reason),
@@ -151,9 +174,12 @@ pub(super) fn cells(object: &HubObject) -> impl Iterator<Item = (&ClusterName, C
     let earlier = rollout.iter().flat_map(|it| it.assigned.iter().filter(|(revision, _)| **revision != it.target));
     let waiting = BTreeSet::from_iter(earlier.flat_map(|(_, clusters)| clusters));
     let failed = rollout.and_then(|it| Some(&it.failure.as_ref()?.cluster));
-    let is_observed = status.observed_generation == object.metadata.generation;
+    let reason = find(&status.conditions, "Ready").map_or("", |ready| &ready.reason);
+    let is_observed = status.observed_generation == object.metadata.generation && !is_one_of(reason, NOT_FOLLOWED);
+    let is_pinned = is_one_of(reason, &[Reason::Pinned]);
     status.clusters.iter().map(move |entry| {
-        let awaits_rollout = waiting.contains(&entry.name)
+        let awaits_rollout = is_pinned
+            || waiting.contains(&entry.name)
             || entry.reason.as_deref().and_then(Reason::parse) == Some(Reason::WaitingForRollout);
         let state = match entry.state {
             _ if failed == Some(&entry.name) => CellState::Stored(ClusterState::Failed),
@@ -205,12 +231,14 @@ pub fn grid<'a>(
     }
     let rank = |(verdict, member): &(Verdict, &MemberRecord)| {
         let of_cells = in_rows.get(member.metadata.name.as_str()).copied();
-        (of_cells.unwrap_or(Concern::Good), verdict.concern, of_cells.is_none())
+        let of_rows = of_cells.unwrap_or(Concern::Good);
+        (of_rows.min(verdict.concern), of_rows, of_cells.is_none())
     };
     let search = Search::new(&query.cluster);
     members.retain(|it @ (verdict, member)| {
-        let shown = [&*verdict.word, member.status.kubernetes_version.as_deref().unwrap_or_default()];
-        (!query.problems || rank(it).0.min(verdict.concern) != Concern::Good)
+        let state = member.state().map(|state| state.to_string()).unwrap_or_default();
+        let shown = [&*verdict.word, &state, member.status.kubernetes_version.as_deref().unwrap_or_default()];
+        (!query.problems || rank(it).0 != Concern::Good)
             && search.matches(("MemberCluster/", &member.metadata.name), &shown)
     });
     // While all fit, each keeps its place.
@@ -250,7 +278,30 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{api::ClusterStatus, identity::ObjectKind, testing::from_json};
+    use crate::{identity::ObjectKind, testing::from_json};
+
+    #[test]
+    fn a_cell_is_green_only_where_the_last_edit_runs_and_what_will_not_pass_is_a_problem() {
+        let crashes = "pod web-1 crashes; run `fleetsync logs web-1`";
+        for (reason, message, cell, concern) in [
+            ("NotAvailable", "0 of 1", "Available", Concern::Busy),
+            ("NotAvailable", crashes, "Available", Concern::Doubtful),
+            ("KindNotServed", "", "Available", Concern::Doubtful),
+            ("ActorParked", "", "Pending", Concern::Bad),
+            ("Pinned", "", "Waiting", Concern::Bad),
+        ] {
+            let condition = |name, status| json!({"type": name, "status": status, "reason": reason, "message": "", "observedGeneration": 0, "lastTransitionTime": "2026-01-01T00:00:00Z"});
+            let status = json!({
+                "observedGeneration": 0,
+                "conditions": [condition("Ready", "False"), condition("Stalled", if concern == Concern::Bad { "True" } else { "False" })],
+                "clusters": [{"name": "a", "state": "Available"}, {"name": "b", "state": "Applied", "message": message}],
+            });
+            let json = json!({"metadata": {"name": "web"}, "status": status}).to_string();
+            let object = HubObject::decode(ObjectKind::Cluster, &json).unwrap();
+            let seen = (json!(cells(&object).next().unwrap().1), Verdict::of_object(&object).concern);
+            assert_eq!(seen, (json!(cell), concern), "{reason}");
+        }
+    }
 
     #[test]
     fn one_bad_cell_in_a_million_is_found_and_a_window_stays_small() {
