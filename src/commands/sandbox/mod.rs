@@ -57,6 +57,7 @@ pub struct Options {
 pub fn run(options: &Options) -> anyhow::Result<()> {
     ensure!(!options.rollout || options.members >= 3, "--rollout needs the canary, lab-1: give --members 3 or more");
     let config = options.config.as_deref().map(crate::settings::load).transpose()?.unwrap_or_default();
+    settings::check(&config)?;
     let programs = Programs::find_or_install()?;
     let helm = options.chart.then(Programs::find_or_install_helm).transpose()?;
     super::block_on(async {

@@ -5,7 +5,8 @@ use std::{
     path::{Path, absolute},
 };
 
-use fleetsync_model::config::Config;
+use anyhow::ensure;
+use fleetsync_model::config::{Config, Namespace};
 use toml::{Table, Value};
 
 use crate::sandbox::{free_port, pki};
@@ -32,6 +33,17 @@ impl Addresses {
     }
 }
 
+/// The sandbox runs one operator, and its examples have to work.
+pub fn check(config: &Config) -> anyhow::Result<()> {
+    let usual = Config::default().hub;
+    ensure!(config.hub.shard == usual.shard, "the sandbox runs one operator: take hub.shard out of --config");
+    ensure!(
+        config.hub.watch_namespaces.is_empty(),
+        "the sandbox's operator serves the whole hub: take hub.watch_namespaces out of --config"
+    );
+    Ok(())
+}
+
 /// The user's settings, with what only the sandbox can know on top.
 pub fn as_toml(mut config: Config, addresses: &Addresses, helm: Option<&Path>) -> anyhow::Result<String> {
     // The operator runs in the sandbox's folder.
@@ -39,6 +51,10 @@ pub fn as_toml(mut config: Config, addresses: &Addresses, helm: Option<&Path>) -
         receiver.url_file = absolute(&receiver.url_file)?.display().to_string();
     }
     config.hub.namespace = Config::default().hub.namespace;
+    // The examples that the sandbox applies belong to no tenant.
+    if config.tenancy.enforce {
+        config.tenancy.trusted_namespaces.extend(["shop", "checkout"].map(|name| Namespace(name.into())));
+    }
     let mut table = Table::try_from(config)?;
     let own = [
         ("http", "address", addresses.metrics.to_string()),
