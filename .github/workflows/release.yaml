@@ -20,6 +20,10 @@ jobs:
           grep --line-regexp --fixed-strings "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
           grep --line-regexp --fixed-strings "version: ${GITHUB_REF_NAME#v}" deploy/chart/Chart.yaml
           grep --line-regexp --fixed-strings "appVersion: ${GITHUB_REF_NAME#v}" deploy/chart/Chart.yaml
+      - name: Every check passes
+        run: |
+          rustup default 1.95
+          .ci/run
 
   programs:
     needs: check

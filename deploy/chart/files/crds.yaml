@@ -1952,7 +1952,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted`, `StatusReturned` and `RemovalHeld` are there when they apply."
+                description: "`Ready`, `Reconciling` and `Stalled`, then one for each step of a delivery: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted`, `StatusReturned` and `RemovalHeld` are there when they apply."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2255,7 +2255,7 @@ spec:
                 format: int64
                 type: integer
               revision:
-                description: A hash of the manifests, the selected resources and the overrides.
+                description: "A hash of the content that is going out: the manifests, the charts, the selected resources, the sources of values and the overrides."
                 nullable: true
                 type: string
               rollout:
@@ -2571,7 +2571,9 @@ spec:
                   type: object
                 type: array
               specRevision:
-                description: "The same for what the spec holds and selects now, where that differs: under a pin, or with selected Secrets under a rollout."
+                description: >-
+                  The hash of what the spec holds and selects now, if it differs from `revision`.
+                  It does under a pin, and with selected Secrets under a rollout.
                 nullable: true
                 type: string
               summary:
@@ -4152,7 +4154,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted`, `StatusReturned` and `RemovalHeld` are there when they apply."
+                description: "`Ready`, `Reconciling` and `Stalled`, then one for each step of a delivery: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted`, `StatusReturned` and `RemovalHeld` are there when they apply."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -4455,7 +4457,7 @@ spec:
                 format: int64
                 type: integer
               revision:
-                description: A hash of the manifests, the selected resources and the overrides.
+                description: "A hash of the content that is going out: the manifests, the charts, the selected resources, the sources of values and the overrides."
                 nullable: true
                 type: string
               rollout:
@@ -4771,7 +4773,9 @@ spec:
                   type: object
                 type: array
               specRevision:
-                description: "The same for what the spec holds and selects now, where that differs: under a pin, or with selected Secrets under a rollout."
+                description: >-
+                  The hash of what the spec holds and selects now, if it differs from `revision`.
+                  It does under a pin, and with selected Secrets under a rollout.
                 nullable: true
                 type: string
               summary:

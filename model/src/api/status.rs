@@ -19,13 +19,13 @@ pub struct FederatedStatus {
     /// The generation that this status describes; -1 until the operator has looked.
     #[serde(default)]
     pub observed_generation: i64,
-    /// A hash of the manifests, the selected resources and the overrides.
+    /// A hash of the content that is going out: the manifests, the charts, the selected resources, the sources of values and the overrides.
     pub revision: Option<String>,
-    /// The same for what the spec holds and selects now, where that differs: under a pin, or with selected Secrets under a rollout.
+    /// The hash of what the spec holds and selects now, if it differs from `revision`. It does under a pin, and with selected Secrets under a rollout.
     pub spec_revision: Option<String>,
     /// The shard that works on the object; absent for the main one.
     pub shard: Option<String>,
-    /// `Ready`, `Reconciling` and `Stalled`, then the ladder: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted`, `StatusReturned` and `RemovalHeld` are there when they apply.
+    /// `Ready`, `Reconciling` and `Stalled`, then one for each step of a delivery: `Scheduled`, `RolloutStarted`, `Overridden`, `Applied`, `Available`. `DiffReported`, `Drifted`, `StatusReturned` and `RemovalHeld` are there when they apply.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Interned<Vec<Condition>>,
     /// The progress of `spec.rollout`.
