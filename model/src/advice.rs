@@ -3,12 +3,12 @@
 use crate::{
     api::{ClusterState, Phase},
     hub::HubObject,
-    serial::{self, Serial},
+    serial,
 };
 
 /// The ids that the object waits to find in `approvals`, other than those of held removals.
 pub fn awaited_approvals(object: &HubObject) -> impl Iterator<Item = String> {
-    let ahead = serial::is_held(&object.status).then(|| Serial::of(object, object.status.serial_offset).approval());
+    let ahead = serial::is_held(&object.status).then(|| serial::of(object, object.status.serial_offset).approval());
     ahead.into_iter().chain(object.status.rollout.as_ref().and_then(|rollout| rollout.awaits.clone()))
 }
 

@@ -108,6 +108,22 @@ impl Reason {
     }
 }
 
+/// The reasons of a `MemberCluster`'s `Ready` condition. Their names are public API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum MemberReason {
+    Connected,
+    Unreachable,
+    TlsFailed,
+    Unauthorized,
+    Forbidden,
+    Unhealthy,
+    CredentialsInvalid,
+    DuplicateCluster,
+    IdentityChanged,
+    InvalidSpec,
+    ActorParked,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Failure {
     pub reason: Reason,

@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use crate::{
     api::{Taint, Window},
     config,
-    failure::Reason,
+    failure::{MemberReason, Reason},
     identity::ClusterName,
     interned::{Interned, Text},
 };
@@ -78,22 +78,6 @@ pub enum Contact {
     NotProbed,
     Ready,
     Lost { reason: MemberReason, since: Timestamp },
-}
-
-/// The reasons of a `MemberCluster`'s `Ready` condition. Their names are public API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
-pub enum MemberReason {
-    Connected,
-    Unreachable,
-    TlsFailed,
-    Unauthorized,
-    Forbidden,
-    Unhealthy,
-    CredentialsInvalid,
-    DuplicateCluster,
-    IdentityChanged,
-    InvalidSpec,
-    ActorParked,
 }
 
 /// What a member calls the hub's namespaces, with `${namespace}` for the hub's name.

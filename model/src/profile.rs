@@ -7,7 +7,7 @@ use crate::{
     api::{API_VERSION, Condition, MemberCapacity},
     conditions::{self, Truth},
     config::Config,
-    fleet::MemberReason,
+    failure::MemberReason,
     hub::MemberRecord,
     identity::{Digest, HubId},
     marks::HUB_LABEL,

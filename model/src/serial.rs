@@ -2,64 +2,16 @@
 //!
 //! An object's serial is its generation plus `status.serialOffset`, which counts the changes that leave the generation alone.
 
-use std::fmt;
-
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{
-    api::FederatedStatus,
-    failure::{Failure, Reason},
-    hub::HubObject,
-    identity::{Digest, ObjectId, ResourceId},
-};
+use crate::{api::FederatedStatus, failure::Reason, hub::HubObject, marks::Serial};
 
-/// The default stands for none. Its text is stored data: never change its form.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Serial {
-    /// From the object's UID. One that is made again under the same name counts from the start.
-    object: u32,
-    number: u32,
-}
-
-impl fmt::Display for Serial {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:08x}.{}", self.object, self.number)
+pub fn of(object: &HubObject, offset: u32) -> Serial {
+    if !object.id.kind.is_native() {
+        return Serial::default();
     }
-}
-
-impl Serial {
-    pub fn of(object: &HubObject, offset: u32) -> Self {
-        if !object.id.kind.is_native() {
-            return Self::default();
-        }
-        let number = u32::try_from(object.metadata.generation).unwrap_or(u32::MAX).saturating_add(offset);
-        Self { object: Digest::of(&object.metadata.uid.as_str().into()).bits() as u32, number }
-    }
-
-    pub fn parse(text: &str) -> Option<Self> {
-        let (object, number) = text.split_once('.')?;
-        Some(Self { object: u32::from_str_radix(object, 16).ok()?, number: number.parse().ok()? })
-    }
-
-    pub fn is_set(self) -> bool {
-        self.number > 0
-    }
-
-    /// Approving it is an edit like any other, which is what lets the object go on.
-    pub fn approval(self) -> String {
-        format!("ahead@{}", self.number)
-    }
-
-    /// Why `owner`, which is at this serial, may not change a copy that has `mark`.
-    pub fn held_by(self, mark: Self, (owner, copy): (&ObjectId, &ResourceId)) -> Option<Failure> {
-        (self.is_set() && mark.object == self.object && mark.number > self.number).then(|| {
-            let message = format!(
-                "it is newer than its object, so the hub has been set back: edit the object, or to set the copy back too, run `fleetsync approve {} {owner}`",
-                self.approval()
-            );
-            Failure::of(copy, Reason::MemberAhead, message)
-        })
-    }
+    let generation = u32::try_from(object.metadata.generation).unwrap_or(u32::MAX);
+    Serial::new(&object.metadata.uid, generation.saturating_add(offset))
 }
 
 pub fn is_held(status: &FederatedStatus) -> bool {
@@ -96,7 +48,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::identity::ObjectKind;
+    use crate::identity::{ObjectKind, ResourceId};
 
     #[test]
     fn only_an_edit_gets_an_object_past_a_copy_that_is_ahead() {
@@ -116,8 +68,8 @@ mod tests {
             (object("1", 3, "MemberAhead"), true, 99, false),
             (object("1", 4, "MemberAhead"), false, 99, false),
         ] {
-            let mark = Serial { object: Digest::of(&json!("1")).bits() as u32, number: mark };
-            let own = Serial::of(&object, next_offset(&object, has_new_content, now));
+            let mark = Serial::new("1", mark);
+            let own = of(&object, next_offset(&object, has_new_content, now));
             assert_eq!(own.held_by(mark, (&object.id, &copy)).is_some(), is_held, "{own} and {mark}");
             assert_eq!(Serial::parse(&own.to_string()), Some(own));
         }

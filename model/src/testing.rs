@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    fleet::{Contact, Facts, Fleet, Member, MemberReason},
+    failure::MemberReason,
+    fleet::{Contact, Facts, Fleet, Member},
     identity::{ClusterName, ObjectId, ObjectKind},
     pacing::Now,
 };

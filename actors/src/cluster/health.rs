@@ -5,7 +5,8 @@ use std::{rc::Rc, sync::Arc, time::Instant};
 use actix::{ActorFutureExt, AsyncContext, Context, SpawnHandle, WrapFuture};
 use fleetsync_model::{
     dialect::MemberKind,
-    fleet::{Facts, MemberReason},
+    failure::MemberReason,
+    fleet::Facts,
     hub::MemberRecord,
     member::{Health, HealthEffect, Probe},
     staggering::Place,

@@ -2,7 +2,7 @@
 
 use fleetsync_model::{
     config::Config,
-    fleet::MemberReason,
+    failure::MemberReason,
     hub::{MemberRecord, Metadata},
     member::Probe,
     status::check_identity,

@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use fleetsync_model::{
     api::OnLeave,
-    fleet::{Contact, Facts, Member, MemberReason},
+    failure::MemberReason,
+    fleet::{Contact, Facts, Member},
     hub::MemberRecord,
     identity::{ClusterName, Incarnation},
     notice,

@@ -11,8 +11,7 @@ use super::{
 use crate::{
     api::{Condition, MemberSpec, MemberStatus},
     extension::Extension,
-    failure::{Failure, one_line},
-    fleet::MemberReason,
+    failure::{Failure, MemberReason, one_line},
     hub::{Endpoint, MemberRecord, Metadata, Waivers},
     status::{Event, Learned, MemberVerdict},
 };

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     api::FederatedStatus,
-    failure::{Failure, Reason, name_some},
-    fleet::{Contact, Fleet, MemberReason},
+    failure::{Failure, MemberReason, Reason, name_some},
+    fleet::{Contact, Fleet},
     hub::HubObject,
     identity::{ClusterName, Digest, ObjectId},
     order::Report,

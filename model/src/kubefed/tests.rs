@@ -11,7 +11,8 @@ use super::{
     *,
 };
 use crate::{
-    fleet::{Contact, Fleet, MemberReason},
+    failure::MemberReason,
+    fleet::{Contact, Fleet},
     hub::HubObject,
     identity::{ClusterName, ResourceId},
     testing::{any_json, fleet, from_json, member, seeded},

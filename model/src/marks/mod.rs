@@ -1,15 +1,17 @@
 //! The label and annotations that make a copy ours. They are stored data: never change their form.
 
 pub mod kubefed;
+mod serial;
 
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+pub use serial::Serial;
+
 use crate::{
     identity::{Digest, HubId, ObjectId, ResourceId},
     interned::Text,
-    serial::Serial,
 };
 
 pub const HUB_LABEL: &str = "fleetsync.dev/hub";

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use crate::{
     config::Config,
-    fleet::{Contact, MemberReason},
+    failure::MemberReason,
+    fleet::Contact,
     hub::MemberRecord,
     identity::{ClusterName, Digest},
     pacing::{Backoff, Now, Thresholds},

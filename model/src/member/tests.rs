@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     config::Config,
-    failure::{Failure, Reason},
-    fleet::MemberReason,
+    failure::{Failure, MemberReason, Reason},
     hub::MemberRecord,
     identity::{Digest, HubId, Incarnation, ResourceId},
     marks::Owner,

@@ -36,7 +36,7 @@ use crate::{
     order::{Dispatch, Order, Report, Urgency},
     pacing::{Backoff, Now},
     plan::Plan,
-    serial::{self, Serial},
+    serial,
     shard::Duty,
     status::Progress,
     store::{Basis, Store},
@@ -245,7 +245,7 @@ impl<A: Clone> State<A> {
             }
         };
         let (stored, durable) = (&self.object.status, self.durable_intent());
-        let serial = Serial::of(&self.object, plan.serial_offset);
+        let serial = serial::of(&self.object, plan.serial_offset);
         let order_for = |name: &_| {
             let order = plan.order(&self.fleet.members.get(name)?.facts, &durable, stored, &context.config.brake)?;
             Some(Order { serial, ..order })

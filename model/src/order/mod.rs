@@ -19,10 +19,9 @@ use crate::{
     identity::{Incarnation, ObjectId, ResourceId},
     interned::{Interned, Text},
     kinds,
-    marks::{Owner, Ownership},
+    marks::{Owner, Ownership, Serial},
     observation::{CopyStatus, Observation},
     render::{Rendered, Resource},
-    serial::Serial,
     tenancy::Account,
 };
 

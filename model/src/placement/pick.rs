@@ -12,7 +12,8 @@ use k8s_openapi::jiff::Timestamp;
 use crate::{
     api::{ClusterStatus, Pick},
     collections::HashMap,
-    fleet::{Contact, Fleet, Member, MemberReason},
+    failure::MemberReason,
+    fleet::{Contact, Fleet, Member},
     identity::{ClusterName, Digest, ObjectId},
 };
 

@@ -7,9 +7,8 @@ use crate::{
     copy::{Observed, patches},
     failure::{Failure, Reason},
     identity::ObjectId,
-    marks::{Owner, Ownership},
+    marks::{Owner, Ownership, Serial},
     order::Disposal,
-    serial::Serial,
 };
 
 /// The body of a write. Outside this crate, only a [`super::RemovalPermit`] gives it out.

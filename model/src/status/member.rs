@@ -7,8 +7,8 @@ use k8s_openapi::jiff::Timestamp;
 use crate::{
     api::{Condition, MemberCapacity, MemberStatus},
     conditions::{Truth, condition, find},
-    failure::one_line,
-    fleet::{Contact, MemberReason},
+    failure::{MemberReason, one_line},
+    fleet::Contact,
     hub::MemberRecord,
 };
 
