@@ -49,7 +49,7 @@ pub struct Options {
     /// Add one more member, edge-1, which is reached through a relay
     #[arg(long)]
     tunnel: bool,
-    /// The operator's settings. The sandbox sets hub.namespace, the gateway's address and [tunnel] itself
+    /// The operator's settings. The sandbox sets hub.namespace, the gateway's address and the tunnel itself
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
