@@ -184,8 +184,9 @@ impl Pass {
 
     async fn inherit(&mut self, subject: &Subject<'_>, seen: &Observed, whole: &Value) -> Reconciled<Next> {
         self.prepare_to_own(subject).await?;
-        let ([annotations, mut rest], path) =
-            (patches::inheritance(self.owner(), seen, whole, subject.wanted.resource.digest), subject.path());
+        let (wanted, path) = (&subject.wanted, subject.path());
+        let [annotations, mut rest] =
+            patches::inheritance(self.owner(), seen, whole, wanted.resource.digest, self.order.serial);
         let patches = async {
             if seen.id.group_kind() == ("apps", "Deployment") {
                 let mut annotated = self.call(Request::merge_patch(path.clone().join("status"), &annotations)).await?;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Observed;
 use crate::{
     identity::{Digest, ObjectId, ResourceId},
-    marks::{ADOPTED, CHART, CONTENT, COPY, HUB_LABEL, OWNERS, Owner, SERIAL, copy_mark, kubefed},
+    marks::{ADOPTED, CHART, CONTENT, COPY, HUB_LABEL, OWNERS, Owner, SERIAL, Serial, copy_mark, kubefed},
 };
 
 /// Adds `owner`'s marks to `body`. It can then only create if `live` is absent, and otherwise
@@ -52,9 +52,10 @@ pub fn join_patch(owner: Owner<'_>, live: &Observed, whole: &Value) -> Value {
 /// Two merge patches that make a copy of KubeFed's ours: its annotations, and then the rest.
 ///
 /// They are apart because a Deployment's generation follows its annotations, unless they are written to its status.
-pub fn inheritance(owner: Owner<'_>, live: &Observed, whole: &Value, content: Digest) -> [Value; 2] {
+pub fn inheritance(owner: Owner<'_>, live: &Observed, whole: &Value, content: Digest, serial: Serial) -> [Value; 2] {
     let mut marks = marked(owner, &live.id, json!({}), Some(content), Some(live))["metadata"].take();
     marks["annotations"][ADOPTED] = Value::Null;
+    marks["annotations"][SERIAL] = serial.is_set().then(|| serial.to_string()).into();
     marks["labels"][kubefed::MANAGED] = Value::Null;
     let annotations =
         json!({"uid": live.uid, "resourceVersion": live.resource_version, "annotations": marks["annotations"]});
