@@ -55,7 +55,7 @@ pub fn install(bin: &Path) -> anyhow::Result<()> {
 
     let kubernetes = source("FLEETSYNC_KUBERNETES_MIRROR", "https://dl.k8s.io/release");
     let folder = format!("{kubernetes}/v{KUBERNETES_VERSION}/bin/linux/{arch}");
-    for program in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
+    for program in ["kube-apiserver", "kube-controller-manager", "kubectl"] {
         let mut file = fetch(&agent, &folder, program, &format!("{program}.sha256"), bin)?;
         write_program(&mut file, &bin.join(program))?;
     }

@@ -144,7 +144,7 @@ fn the_estimate_equals_the_number_of_pods_that_the_scheduler_binds() {
             furnish(&mut rng.clone().fork(), Server { namespace, ..stage.hub() }).await;
         }
         let (snapshot, mut estimates) = (snapshot(stage.hub()).await, Vec::new());
-        let mut scheduler = std::process::Command::new(PROGRAMS.api_server.with_file_name("kube-scheduler"));
+        let mut scheduler = std::process::Command::new(tool("kube-scheduler"));
         scheduler.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kubeconfig"]);
         scheduler.arg(stage.fleet().kubeconfig());
         stage.fleet().spawn("scheduler", scheduler).unwrap();
