@@ -40,6 +40,7 @@ pub fn routes(observer: Arc<Observer>, address: SocketAddr) -> Router {
     assets
         .route("/actors", get(actors))
         .route("/page/grid", get(grid))
+        .route("/page/cell", get(detail))
         .route("/page/detail", get(detail))
         .with_state(observer)
         .layer(middleware::from_fn_with_state(address, guard))

@@ -100,7 +100,7 @@ fn the_chart_runs_restricted_with_few_rights_and_its_removal_harms_no_member() {
         east.until_leading().await;
         stage.fleetsync(&["restore", "begin"]).await.ok();
         assert_eq!((operator.metric("restoring").await, east.metric("restoring").await), (1.0, 1.0));
-        stage.fleetsync(&["restore", "finish"]).await.ok();
+        stage.fleetsync(&["restore", "finish", "--yes"]).await.ok();
         whole_life(
             &stage,
             with(stage.object("east", json!({})), json!({"metadata": {"labels": {"fleetsync.dev/shard": "east"}}})),

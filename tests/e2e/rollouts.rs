@@ -313,7 +313,7 @@ fn a_rollout_divides_replicas_waits_for_a_dependency_and_stands_still_while_susp
         let shares = async || [a.get(&web(0)).await, b.get(&web(0)).await].map(|live| live["spec"]["replicas"].clone());
         assert_eq!(shares().await, [2, 1]);
         let browser = Browser::open(&operator.url()).await;
-        browser.until_text("#grid .stages", "canary ✓ → prod 0/1").await;
+        browser.until_text("#grid .standing", "canary ✓ → prod 0/1").await;
         drop(browser);
 
         stage.edit(&object, json!({"suspend": true, "approvals": [awaits]})).await;

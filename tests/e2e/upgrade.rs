@@ -84,7 +84,10 @@ fn what_format_1_stored_causes_no_member_write_and_goes_on() {
         assert_eq!(writes().await, before);
 
         let staged = stage.hub().get(named("FederatedObject", "staged")).await;
-        assert_eq!(staged["status"]["rollout"], named("FederatedObject", "staged")["status"]["rollout"]);
+        // Only the wording has moved on.
+        let message = "stage prod waits for `fleetsync approve prod@c32965ce FederatedObject/shop/staged`";
+        let recorded = named("FederatedObject", "staged")["status"]["rollout"].clone();
+        assert_eq!(staged["status"]["rollout"], with(recorded, json!({"message": message})));
         // Only the stored revision has what this member is to hold.
         stage.on("b").delete(&config_map("staged", "1")).await;
         stage.on("b").until_holds(&config_map("staged", "1")).await;
