@@ -15,11 +15,16 @@ use crate::clock;
 const AT_A_TIME: usize = 32;
 const TURN: Duration = Duration::from_millis(250);
 
+/// A page of a member's nodes or pods takes megabytes.
+const LARGE_AT_A_TIME: usize = 8;
+const LARGE_TURN: Duration = Duration::from_secs(1);
+
 const TICKS_PER_INTERVAL: u32 = 40;
 
 #[derive(Clone)]
 pub struct Pacer {
     lists: Turns,
+    large_lists: Turns,
     queue: Arc<Mutex<ConnectQueue>>,
     start: Instant,
 }
@@ -28,7 +33,12 @@ impl Pacer {
     pub fn new(hub: &config::Hub) -> Self {
         let start = clock::instant();
         let queue = Mutex::new(ConnectQueue::new(hub.qps, start)).into();
-        Self { lists: Turns::new(AT_A_TIME, TURN), queue, start }
+        Self { lists: Turns::new(AT_A_TIME, TURN), large_lists: Turns::new(LARGE_AT_A_TIME, LARGE_TURN), queue, start }
+    }
+
+    /// These have a queue of their own, so they keep no list of copies waiting.
+    pub fn for_large_lists(&self) -> Self {
+        Self { lists: self.large_lists.clone(), ..self.clone() }
     }
 
     pub fn connect_queue(&self) -> MutexGuard<'_, ConnectQueue> {

@@ -38,7 +38,8 @@ impl ClusterActor {
         drop(all);
         let watches = Source::ALL.map(|source| {
             let (connection, retry) = (session.connection.clone(), self.services.config.retry.clone());
-            let listing = Listing::InTurn(self.services.limits.pacer.clone());
+            let (pacer, is_large) = (&self.services.limits.pacer, matches!(source, Source::Nodes | Source::Pods));
+            let listing = Listing::InTurn(if is_large { pacer.for_large_lists() } else { pacer.clone() });
             let events = watch(connection, capacity_request(source), retry, listing, move |json| source.decode(json));
             let events = events.into_actor(self).map(move |event, actor, context| actor.seen(source, event, context));
             context.spawn(events.finish())
