@@ -35,6 +35,15 @@ impl<T: Internable> Deref for Interned<T> {
     }
 }
 
+impl<'a, T: Internable> IntoIterator for &'a Interned<Vec<T>> {
+    type Item = &'a T;
+    type IntoIter = std::slice::Iter<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
 impl<T: Internable> From<T> for Interned<T> {
     fn from(value: T) -> Self {
         Self(ArcIntern::new(value))

@@ -180,7 +180,7 @@ pub async fn set_activity(options: &Pause, activity: Activity) -> anyhow::Result
 }
 
 async fn on_cluster(hub: &Hub, object: &HubObject, cluster: &str, activity: Activity) -> anyhow::Result<Value> {
-    let mut clusters = spec(object)?.suspend_on.clone();
+    let mut clusters = spec(object)?.suspend_on.to_vec();
     clusters.retain(|name| name != cluster);
     if activity == Activity::Suspended {
         // A misspelt name would protect nothing.

@@ -97,7 +97,7 @@ async fn read_one(hub: &Arc<HubResources>, object: &HubObject) -> Result<Outcome
         Ok(selection) => return Ok(Outcome::Whole(selection.into())),
         Err(failure) => failure,
     };
-    let alone = |entry: &Select| FederatedSpec { select: vec![entry.clone()], ..FederatedSpec::clone(spec) };
+    let alone = |entry: &Select| FederatedSpec { select: vec![entry.clone()].into(), ..FederatedSpec::clone(spec) };
     let mut wanted = BTreeSet::new();
     for (index, entry) in spec.select.iter().enumerate() {
         if let Ok(Request::Named(kind, name)) = select::request(&object.id, index, entry) {

@@ -78,7 +78,7 @@ pub struct ValuesFrom {
 
 /// A Secret or a ConfigMap on the hub, whose keys become `${vars.AS.KEY}`.
 #[apply(omit_empty)]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VariablesFrom {
     /// The word that follows `vars.`.

@@ -69,13 +69,13 @@ pub struct FederatedSpec {
     pub manifests: Option<Vec<Packed>>,
     /// Ordinary resources on the hub, which are followed as they change.
     #[schemars(length(min = 1, max = 100))]
-    pub select: Vec<Select>,
+    pub select: Interned<Vec<Select>>,
     /// Helm charts, which are rendered for each cluster. A manifest stands in for a chart's resource of the same name.
     #[schemars(length(min = 1, max = 32))]
     pub charts: Vec<Chart>,
     /// Secrets and ConfigMaps on the hub, chosen by cluster, whose keys overrides and chart values can use.
     #[schemars(length(max = 16))]
-    pub variables_from: Vec<VariablesFrom>,
+    pub variables_from: Interned<Vec<VariablesFrom>>,
     /// The clusters that get the resources. Give exactly one of `all`, `clusters` and `selector`.
     pub placement: Interned<Placement>,
     /// Per-cluster changes to the manifests, applied in order.
@@ -88,13 +88,13 @@ pub struct FederatedSpec {
     pub rollout: Option<Box<Rollout>>,
     /// When a copy counts as available or failed.
     #[schemars(length(max = 32))]
-    pub health: Vec<HealthRule>,
+    pub health: Interned<Vec<HealthRule>>,
     /// Objects that must be Available on a cluster before a new revision of this one goes there.
     #[schemars(length(max = 100))]
-    pub depends_on: Vec<Dependency>,
+    pub depends_on: Interned<Vec<Dependency>>,
     /// Values to copy from each cluster into `status.clusters[].feedback`.
     #[schemars(length(max = 20))]
-    pub feedback: Vec<Feedback>,
+    pub feedback: Interned<Vec<Feedback>>,
     /// Writes the copies' status onto the selected resources: per cluster as an `Annotation`, or summed as their `Status`. Defaults to `None`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub status_back: StatusBack,
@@ -105,10 +105,10 @@ pub struct FederatedSpec {
     pub suspend: bool,
     /// Stops every write and delete for this object on these clusters.
     #[schemars(length(max = 5000), inner(length(min = 1, max = 253)))]
-    pub suspend_on: Vec<String>,
+    pub suspend_on: Interned<Vec<String>>,
     /// The ids of held removals, and of stages as STAGE@REVISION, that may go ahead.
     #[schemars(length(max = 100), inner(length(max = 128)))]
-    pub approvals: Vec<String>,
+    pub approvals: Interned<Vec<String>>,
     /// For each id in `approvals`, the user who gave it. `fleetsync approve` fills it in, and the approvers' policy checks it.
     #[schemars(extend("maxProperties" = 100))]
     pub approved_by: Interned<BTreeMap<String, String>>,

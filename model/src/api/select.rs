@@ -6,7 +6,7 @@ use super::{Selector, Target};
 
 /// Resources on the hub: one by `name`, some by `selector`, or the `contentsOf` a namespace.
 #[apply(omit_empty)]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
     {
@@ -40,7 +40,7 @@ pub struct Select {
     pub with_dependencies: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum StatusBack {
     #[default]
     None,
@@ -49,7 +49,7 @@ pub enum StatusBack {
 }
 
 #[apply(omit_empty)]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Dependency {
     /// The federated object's name.
@@ -62,7 +62,7 @@ pub struct Dependency {
     pub namespace: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum DependencyKind {
     FederatedObject,
     ClusterFederatedObject,
@@ -70,7 +70,7 @@ pub enum DependencyKind {
 
 /// Replaces the built-in rule. The expressions are CEL over a copy's `status`, `spec` and `metadata`.
 #[apply(omit_empty)]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HealthRule {
     /// The resources. The first rule that matches one counts.
@@ -83,7 +83,7 @@ pub struct HealthRule {
     pub failed: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Feedback {
     /// The resource. If several match, the first that has the value gives it.

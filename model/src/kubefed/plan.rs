@@ -136,7 +136,7 @@ pub fn plan(hub_object: &HubObject, object: &Object, inputs: &PlanInputs<'_>) ->
     let deletion = Deletion { policy, also_delete: vec![Target::default()], ..Deletion::default() };
     let mut plan = Plan {
         policy: Policy { deletion, dialect: Extension::new(handling), ..Policy::default() }.into(),
-        approvals: hub_object.spec.iter().flat_map(|spec| spec.approvals.clone()).collect(),
+        approvals: hub_object.spec.iter().flat_map(|spec| spec.approvals.to_vec()).collect(),
         listed: [object.kind.resource(&hub_object.id)].into(),
         how_to_abandon: "delete the KubeFedCluster, or delete the object with kubefed.io/orphan",
         unbraked: !inputs.settings.own.brake,

@@ -78,7 +78,7 @@ impl Observation {
             return Err(Failure::invalid(format!("spec.feedback[{index}].path"), "it must start with /status"));
         }
         let health = spec.health.iter().enumerate().map(compile).collect::<Result<_, _>>()?;
-        Ok(Self { health, feedback: spec.feedback.clone(), returned })
+        Ok(Self { health, feedback: spec.feedback.to_vec(), returned })
     }
 
     pub fn has_feedback(&self) -> bool {

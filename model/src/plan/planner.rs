@@ -180,7 +180,7 @@ impl Planner {
                 .filter(|entry| entry.inherited && life == Life::Deleting)
                 .map(|entry| entry.name.clone())
                 .collect(),
-            approvals: self.spec.approvals.clone(),
+            approvals: self.spec.approvals.to_vec(),
             approved_by: self.spec.approved_by.clone(),
             listed: self
                 .template

@@ -161,7 +161,7 @@ impl Template {
         let overrides = rules.iter().filter(|(_, rule)| rule.values.is_none()).map(|(_, rule)| everywhere(rule));
         let saved_overrides = Arc::new(SavedOverrides {
             overrides: overrides.collect(),
-            variables_from: self.spec.variables_from.clone(),
+            variables_from: self.spec.variables_from.to_vec(),
         });
         let request = |(chart, stored): (_, Result<_, Failure>)| {
             ReleaseRequest::new(owner, chart, (&rules, saved_overrides.clone()), (cluster, &variables), stored?)
@@ -258,7 +258,12 @@ impl Template {
     /// With these in place of the spec's overrides, and with no chart.
     pub fn with_overrides(&self, saved_overrides: &SavedOverrides) -> Self {
         let SavedOverrides { overrides, variables_from } = saved_overrides.clone();
-        let spec = FederatedSpec { overrides, variables_from, charts: Vec::new(), ..FederatedSpec::clone(&self.spec) };
+        let spec = FederatedSpec {
+            overrides,
+            variables_from: variables_from.into(),
+            charts: Vec::new(),
+            ..FederatedSpec::clone(&self.spec)
+        };
         Self { revision: Digest::of(&json!(saved_overrides)).to_string(), spec: spec.into(), ..self.clone() }
     }
 

@@ -9,6 +9,7 @@ use crate::{
     api::{Chart, FederatedSpec, Override, VariablesFrom},
     failure::{Failure, Reason},
     identity::{Digest, ResourceId},
+    interned::Interned,
     render::identify,
     select::Selected,
     value_source::FrozenSource,
@@ -27,7 +28,7 @@ pub struct Revision {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub charts: Vec<Chart>,
     #[serde(default, rename = "variablesFrom", skip_serializing_if = "Vec::is_empty")]
-    pub variables_from: Vec<VariablesFrom>,
+    pub variables_from: Interned<Vec<VariablesFrom>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<FrozenSource>,
 }
