@@ -64,7 +64,7 @@ function causes({ verdict, ready, failed }, { entry, cell, rolloutFailure }, clu
   const { state, reason, message, revision, replicas } = entry;
   return [
     say(node("strong", {}, cell ?? state), revision ? `, last applied in full at revision ${revision}` : ""),
-    ...(rolloutFailure && !message?.includes(rolloutFailure) ? [say(`The rollout failed here: ${rolloutFailure}`)] : []),
+    ...(rolloutFailure && !(message && rolloutFailure.includes(message)) ? [say(`The rollout failed here: ${rolloutFailure}`)] : []),
     ...(replicas === undefined ? [] : [say(`It is given ${counted(replicas, "replica")}.`)]),
     ...(reason && !failures.length ? [say(node("strong", {}, reason), `: ${message ?? ""}`)] : failures),
   ];
