@@ -51,6 +51,26 @@ fn get_logs_and_events_give_what_kubectl_does_for_each_member() {
             run("get cm web --cluster=c -o=custom-columns=KEY:.data.key,NO:.no").await.ok(),
             "CLUSTER   KEY   NO\nc         1     <none>\n"
         );
+        let (go, columns) = (
+            r#"{{range .items}}{{printf "%s:%d" .metadata.name .spec.replicas}}{{if eq .spec.replicas 1}}!{{end}}
+                {{- .absent}} {{exists . "spec" "template" "spec" "containers" 0}} {{exists . "spec" "no"}}
+                {{range $key, $value := .spec.selector.matchLabels}}{{$key}}={{$value}}{{end}}{{end}}{{"aGk=" | base64decode}}"#,
+            "\u{feff}NAME  KEY\r\n.metadata.name\t.data.key\r\n\r\n",
+        );
+        for format in [
+            format!("go-template={go}"),
+            format!("go-template-file={}", stage.save("go", go).display()),
+            format!("jsonpath-file={}", stage.save("path", "{.items[*].spec.replicas}\n").display()),
+            "jsonpath-as-json={.items[*].spec.selector}".into(),
+        ] {
+            let get = |place| ["get", "deploy", place, "-n", &stage.namespace, "-o", &format];
+            let both = [stage.fleetsync(&get("--cluster=a")).await, stage.kubectl(&get("--context=a")).await];
+            let [ours, theirs] = both.map(|printed| Vec::from_iter(printed.ok().lines().map(str::trim)).join("\n"));
+            assert!(ours == theirs && !ours.is_empty(), "{format}\n{ours}\n{theirs}");
+        }
+        let columns =
+            format!("get cm web --cluster=c -o=custom-columns-file={}", stage.save("columns", columns).display());
+        assert_eq!(run(&columns).await.ok(), "CLUSTER   NAME   KEY\nc         web    1\n");
         assert_contains(run("get all --cluster=a").await.ok(), "replicaset.apps/web-");
         assert_contains(
             run("get clusterrole admin --cluster=a,b --sort-by=.metadata.name").await.ok(),
@@ -58,6 +78,9 @@ fn get_logs_and_events_give_what_kubectl_does_for_each_member() {
         );
         for (mistake, complaint) in [
             ("get pods absent", "no member has pods absent"),
+            ("get cm -o=go-template={{if}}", "not a Go template"),
+            ("get cm -o=go-template={{.kind|len|base64decode}}", "base64decode takes one text"),
+            ("get cm -o=go-template-file=absent", "cannot read absent"),
             ("get podz", "no member has the kind"),
             ("get pods --cluster=z", "no MemberCluster"),
             ("logs absent", "no member has such a pod"),

@@ -1,56 +1,22 @@
 //! Prints the members' rows in kubectl's forms, with a column for the cluster.
 
-use std::{cmp::Ordering, collections::BTreeMap, str::FromStr, time::Duration};
+use std::{cmp::Ordering, collections::BTreeMap, time::Duration};
 
 use fleetsync_model::failure::one_line;
 use serde_json::{Value, json};
 use tokio::{sync::mpsc::Receiver, time::Instant};
 
 use super::{
-    json_path::{JsonPath, Template, plain},
+    format::{Document, FORMATS, Format},
+    json_path::{JsonPath, plain},
     listing::{Page, Row},
 };
-use crate::{files::to_yaml, output::print};
+use crate::output::print;
 
 const CLUSTER: &str = "fleetsync.dev/cluster";
 /// Rows that come within this time are sorted and aligned together.
 const BATCH_TIME: Duration = Duration::from_millis(200);
 const MAX_CELL_BYTES: usize = 2048;
-
-#[derive(Clone)]
-enum Format {
-    Wide,
-    Name,
-    Columns(Vec<(String, JsonPath)>),
-    Document(Document),
-}
-
-#[derive(Clone)]
-enum Document {
-    Json,
-    Yaml,
-    Template(Template),
-}
-
-impl FromStr for Format {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let column = |column: &str| {
-            let (header, path) = column.split_once(':').ok_or("write each column as HEADER:PATH")?;
-            Ok::<_, String>((header.to_owned(), path.parse()?))
-        };
-        Ok(match text.split_once('=').unwrap_or((text, "")) {
-            ("wide", "") => Self::Wide,
-            ("name", "") => Self::Name,
-            ("json", "") => Self::Document(Document::Json),
-            ("yaml", "") => Self::Document(Document::Yaml),
-            ("jsonpath", template) if !template.is_empty() => Self::Document(Document::Template(template.parse()?)),
-            ("custom-columns", columns) => Self::Columns(columns.split(',').map(column).collect::<Result<_, _>>()?),
-            _ => return Err("use wide, name, json, yaml, jsonpath=TEMPLATE or custom-columns=HEADER:PATH,...".into()),
-        })
-    }
-}
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -61,8 +27,7 @@ pub struct Options {
     /// Go on, and print each change
     #[arg(short, long, conflicts_with = "sort_by")]
     pub watch: bool,
-    /// wide, name, json, yaml, jsonpath=TEMPLATE or custom-columns=HEADER:PATH,...
-    #[arg(short = 'o', long = "output", value_name = "FORMAT")]
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", help = FORMATS)]
     format: Option<Format>,
     /// Sort by a field, such as .metadata.creationTimestamp. It waits for every member
     #[arg(long, value_name = "JSONPATH")]
@@ -152,12 +117,8 @@ impl Printer<'_> {
         let items = Vec::from_iter(rows.iter().map(|(_, row)| row.object.clone()));
         let values =
             if self.options.watch { items } else { vec![json!({"apiVersion": "v1", "kind": "List", "items": items})] };
-        let text = |value| match document {
-            Document::Json => Ok(serde_json::to_string_pretty(value)? + "\n"),
-            Document::Yaml => Ok(format!("{}{}", if self.options.watch { "---\n" } else { "" }, to_yaml(value)?)),
-            Document::Template(template) => Ok(template.render(value)),
-        };
-        values.iter().map(text).collect()
+        let separator = if self.options.watch && matches!(document, Document::Yaml) { "---\n" } else { "" };
+        values.iter().map(|value| Ok(format!("{separator}{}", document.render(value)?))).collect()
     }
 
     /// Each with its header.
