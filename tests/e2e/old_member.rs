@@ -1,6 +1,7 @@
 //! A member of the oldest Kubernetes that is supported.
 
 use fleetsync::sandbox::{Controllers, Fleet, Programs};
+use fleetsync_model::refusal::NO_VERSION;
 
 use crate::support::*;
 
@@ -14,7 +15,8 @@ fn a_member_of_the_oldest_release_is_served_repaired_and_cleared() {
         let stage = Stage::own_hub().await;
         let old =
             Server { cluster: fleet.cluster("old").unwrap(), folder: fleet.directory(), namespace: &stage.namespace };
-        stage.register("old", &old.cluster.kubeconfig()).await;
+        let relay = Relay::to(&old.cluster.client).await;
+        stage.register("old", &relay.kubeconfig()).await;
         let operator = stage.operator("");
         let member = stage.until_verdict(&stage.member("old"), "True/Connected").await;
         assert_contains(&member["status"]["kubernetesVersion"], "v1.17.");
@@ -54,5 +56,21 @@ fn a_member_of_the_oldest_release_is_served_repaired_and_cleared() {
         assert_eq!((old.get(&service).await, old.get(&before).await), (Value::Null, before.clone()));
         stage.remove(&object).await;
         assert_eq!((old.get(&settings("")).await, old.get(&before).await), (Value::Null, Value::Null));
+
+        // A Service is created in a way of its own here, which must not take over one that has just appeared.
+        let is_create = |seen: &Seen| seen.body["metadata"]["resourceVersion"] == NO_VERSION;
+        relay.on(is_create, Action::Hold);
+        // Merged with ours, the first would be valid, and the second would not.
+        for port in [80, 81] {
+            let (earlier, name) = (relay.seen(is_create).len(), format!("late-{port}"));
+            let ours = with(service.clone(), json!({"metadata": {"name": name}}));
+            let late = stage.federate(&name, spec(&["old"], [ours.clone()])).await;
+            relay.until_seen(earlier + 1, is_create).await;
+            old.apply(&with(ours.clone(), json!({"spec": {"ports": [{"port": port, "protocol": "TCP"}]}}))).await;
+            let foreign = old.get(&ours).await;
+            relay.release();
+            stage.until_verdict(&late, "False/Conflict").await;
+            assert_eq!(old.get(&ours).await, foreign);
+        }
     });
 }

@@ -282,6 +282,11 @@ impl Pass {
         if let ApiError::Refused(status) = &error {
             match (subject.wanted.recourse(status, live), live) {
                 (Recourse::DecideAgain, _) => return Ok(None),
+                (Recourse::DecideAgainIfPresent, _) => {
+                    if let Ok(Some(_)) = Box::pin(self.read(kind, subject.id())).await {
+                        return Ok(None);
+                    }
+                }
                 (Recourse::CreateNamespace, _) => return self.create_namespace(subject).await.map(|()| None),
                 (Recourse::Recreate, Some(live)) => return self.recreate(subject, &live.seen).await.map(|()| None),
                 (Recourse::Remedy, Some(live)) if Box::pin(self.remedy(subject, live, status)).await? => {

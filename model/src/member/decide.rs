@@ -74,6 +74,8 @@ pub enum Recourse {
     CreateNamespace,
     /// It has changed since it was read.
     DecideAgain,
+    /// Old API servers validate a Service before they compare its version, so the refusal may be about somebody else's.
+    DecideAgainIfPresent,
     Recreate,
     /// Look for a `Remedy`.
     Remedy,
@@ -207,6 +209,7 @@ impl<'a> Wanted<'a> {
             _ if refusal::is_stale(status) => Recourse::DecideAgain,
             Some(live) if refusal::is_about_immutable_fields(status) && may_recreate(live) => Recourse::Recreate,
             Some(_) if may_be_remedied(status) => Recourse::Remedy,
+            None if status.code == 422 => Recourse::DecideAgainIfPresent,
             _ => Recourse::None,
         }
     }
