@@ -34,7 +34,7 @@ pub struct Metadata {
     pub labels: Interned<BTreeMap<String, String>>,
     pub finalizers: Interned<Vec<String>>,
     pub deletion_timestamp: Option<Text>,
-    pub owner_references: Vec<IgnoredAny>,
+    pub owner_references: Box<[IgnoredAny]>,
 }
 
 impl AsRef<Self> for Metadata {
@@ -356,5 +356,11 @@ mod tests {
             assert_eq!(object.id.to_string(), "ClusterFederatedObject/a");
             assert!(message.starts_with(start), "{message}");
         }
+    }
+
+    /// With an `Arc`'s two counts it fills 512 bytes. The allocator's next size is 640, for every object.
+    #[test]
+    fn an_object_stays_within_its_allocation() {
+        assert!(size_of::<HubObject>() <= 496);
     }
 }

@@ -47,7 +47,7 @@ pub struct FederatedStatus {
     /// Every cluster that is selected or may still hold a copy.
     pub clusters: Vec<ClusterStatus>,
     /// What could not be done, grouped by cause.
-    pub failed: Vec<FailureGroup>,
+    pub failed: Interned<Vec<FailureGroup>>,
     /// How many groups `failed` leaves out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub more_failed: i32,
@@ -169,7 +169,7 @@ pub enum ClusterState {
 }
 
 #[apply(omit_empty)]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailureGroup {
     /// The kind of failure.

@@ -147,7 +147,7 @@ pub fn assess(inputs: &Inputs<'_>) -> Assessment {
         evictions: Vec::new(),
         summary: Some(summarise(&standings)),
         clusters: standings.iter().map(|standing| standing.entry.clone()).collect(),
-        failed,
+        failed: failed.into(),
         more_failed,
         inventory: inventory.into_keys().collect(),
         sources: plan.sources.clone(),
