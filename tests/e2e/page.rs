@@ -180,6 +180,21 @@ fn someone_on_call_finds_each_cause_and_a_command_that_works() {
         browser.until_text("#detail", "fleetsync resume").await;
         paste().await;
         browser.until_text("#summary", "2 Connected").await;
+
+        browser.go_to(&format!("{}/?object=web", operator.url())).await;
+        stage.fleetsync(&["suspend", "web", "-n", &stage.namespace, "--cluster=b"]).await.ok();
+        browser.click("#grid .cell.Suspended[data-cluster=b]").await;
+        browser.until_text("#detail .command", "fleetsync resume").await;
+        paste().await;
+        browser.until_text("#summary", "The fleet is healthy.").await;
+
+        let invalid = with(config_map("web", "2"), json!({"data": {"not a key": ""}}));
+        stage.edit(&web, json!({"manifests": [invalid], "rollout": {"timeout": "1s"}})).await;
+        browser.until_text("#detail .command", "fleetsync rollback").await;
+        paste().await;
+        browser.until_text("#detail", "--undo").await;
+        let pinned = stage.hub().get(&web).await;
+        assert_eq!(pinned["spec"]["rollout"]["pin"], pinned["status"]["rollout"]["lastGood"]);
     });
 }
 

@@ -241,10 +241,21 @@ fn it_takes_a_number_of_members_and_one_behind_the_tunnel() {
         let folders = [&PROGRAMS.etcd, &PROGRAMS.api_server, &PROGRAMS.controller_manager, &PROGRAMS.kubectl];
         let (machine, path) =
             (Machine::new(), std::env::join_paths(folders.map(|program| program.parent().unwrap())).unwrap());
+        let with_settings = |text: &str| {
+            let (file, mut command) = (machine.0.path().join("settings.toml"), machine.sandbox());
+            fs::write(&file, text).unwrap();
+            command.arg("--config").arg(file).env("PATH", &path);
+            command
+        };
+        // The examples belong to no tenant, and have to arrive all the same.
         let printed =
-            output(machine.sandbox().args(["--once", "--members=1", "--tunnel"]).env("PATH", path)).await.ok();
+            output(with_settings("tenancy.enforce = true").args(["--once", "--members=1", "--tunnel"])).await.ok();
         assert_contains(&printed, "edge-1 2/2 pods ready");
         assert_contains(&printed, "available on 2 of 2 clusters");
         assert_contains(output(machine.sandbox().args(["--config", "absent.toml"])).await.refused(), "absent.toml");
+        for (key, value) in [("hub.shard", "'one'"), ("hub.watch_namespaces", "['shop']")] {
+            let refusal = output(&mut with_settings(&format!("{key} = {value}"))).await.refused();
+            assert_contains(refusal, &format!("take {key} out of --config"));
+        }
     });
 }
