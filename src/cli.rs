@@ -20,7 +20,10 @@ struct Cli {
     command: Command,
 }
 
+// Building every command's flags would page in code that a relay or an operator never needs again.
+// A doc comment on a struct of flags would then replace the summary below, so those have plain comments.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run the operator against a hub
     #[command(after_help = "Example:\n  fleetsync run --config fleetsync.toml --context hub")]

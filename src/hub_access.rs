@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::Args;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-/// How to reach the hub.
+// How to reach the hub.
 #[derive(Args)]
 pub struct HubAccess {
     /// The hub's kubeconfig [default: $KUBECONFIG, then ~/.kube/config, then the pod's service account]

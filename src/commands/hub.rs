@@ -25,7 +25,7 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 pub const FIELD_MANAGER: &str = "fleetsync-cli";
 pub const MEMBERS: &str = "memberclusters";
 
-/// The hub, and the namespace to look in.
+// The hub, and the namespace to look in.
 #[derive(clap::Args)]
 pub struct Scope {
     /// The namespace of FederatedObjects [default: the context's]
@@ -35,7 +35,7 @@ pub struct Scope {
     access: HubAccess,
 }
 
-/// For the commands that take many objects.
+// For the commands that take many objects.
 #[derive(clap::Args)]
 pub struct Selection {
     /// Look in every namespace

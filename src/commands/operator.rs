@@ -19,7 +19,7 @@ use crate::settings;
 pub const NO_LEADER: &str =
     "no operator holds the Lease, so the status may be stale; unless leader election is off, check the operator's pods";
 
-/// For the commands that read members too.
+// For the commands that read members too.
 #[derive(Default, clap::Args)]
 pub struct Identity {
     /// The operator's settings [default: its id, namespace and tenancy are read from its Lease]

@@ -37,7 +37,7 @@ pub struct SystemNamespace {
     kubefed_namespace: String,
 }
 
-/// Where KubeFed is.
+// Where KubeFed is.
 #[derive(clap::Args)]
 pub struct Place {
     #[command(flatten)]
