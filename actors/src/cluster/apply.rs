@@ -283,7 +283,8 @@ impl Pass {
             match (subject.wanted.recourse(status, live), live) {
                 (Recourse::DecideAgain, _) => return Ok(None),
                 (Recourse::DecideAgainIfPresent, _) => {
-                    if let Ok(Some(_)) = Box::pin(self.read(kind, subject.id())).await {
+                    let present = Box::pin(self.read(kind, subject.id())).await;
+                    if present.map_err(|error| subject.refused(&error))?.is_some() {
                         return Ok(None);
                     }
                 }

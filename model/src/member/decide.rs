@@ -204,12 +204,13 @@ impl<'a> Wanted<'a> {
     pub fn recourse(&self, status: &Status, live: Option<&Live>) -> Recourse {
         let may_recreate = |live: &Live| Disposal::may_recreate(&self.order.policy, self.resource, &live.seen);
         let brings_namespace = self.owner.object.namespace.is_some() || self.resource.origin != Origin::Manifest;
+        let is_service = self.resource.id.group.is_empty() && &*self.resource.id.kind == "Service";
         match live {
             _ if refusal::is_missing_namespace(status) && brings_namespace => Recourse::CreateNamespace,
             _ if refusal::is_stale(status) => Recourse::DecideAgain,
             Some(live) if refusal::is_about_immutable_fields(status) && may_recreate(live) => Recourse::Recreate,
             Some(_) if may_be_remedied(status) => Recourse::Remedy,
-            None if status.code == 422 => Recourse::DecideAgainIfPresent,
+            None if status.code == 422 && is_service => Recourse::DecideAgainIfPresent,
             _ => Recourse::None,
         }
     }

@@ -242,3 +242,20 @@ fn a_job_that_is_gone_runs_again_only_with_new_content_or_on_a_rebuilt_cluster()
         assert_eq!([past("1", "first"), past("2", "first"), past("1", "rebuilt")], [Some(expected), None, None]);
     }
 }
+
+#[test]
+fn a_refused_create_is_followed_up_only_where_the_manifest_may_not_be_at_fault() {
+    let (hub, object, order) = (HubId::parse("hub").unwrap(), web(), Order::default());
+    for (kind, status, expected) in [
+        ("Service", json!({"code": 422}), "DecideAgainIfPresent"),
+        ("ConfigMap", json!({"code": 422}), "None"),
+        ("Service", json!({"code": 403}), "None"),
+        ("Service", json!({"code": 409}), "DecideAgain"),
+        ("Service", json!({"code": 404, "details": {"kind": "namespaces"}}), "CreateNamespace"),
+    ] {
+        let manifest = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "x"}});
+        let resource = Resource::new(manifest, Some("shop")).unwrap();
+        let wanted = Wanted::new(Owner { hub: &hub, object: &object }, &order, &resource);
+        assert_eq!(first_word(wanted.recourse(&from_json(status.clone()), None)), expected, "{kind} {status}");
+    }
+}
