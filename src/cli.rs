@@ -200,6 +200,23 @@ fn arguments() -> Vec<OsString> {
     arguments
 }
 
+/// kubectl takes `--flag=true` and `--flag=false` for a flag without a value.
+fn without_booleans(arguments: Vec<OsString>) -> Vec<OsString> {
+    let command = arguments.get(1).cloned().unwrap_or_default();
+    let is_switch = |name: &str| {
+        let mut cli = Cli::command();
+        cli.build();
+        let mut flags = cli.find_subcommand(&command).into_iter().flat_map(clap::Command::get_arguments);
+        flags.any(|flag| flag.get_long() == Some(name) && !flag.get_action().takes_values())
+    };
+    let plain = |argument: OsString| match argument.to_str().and_then(|it| it.strip_prefix("--")?.split_once('=')) {
+        Some((name, "true")) if is_switch(name) => Some(format!("--{name}").into()),
+        Some((name, "false")) if is_switch(name) => None,
+        _ => Some(argument),
+    };
+    arguments.into_iter().filter_map(plain).collect()
+}
+
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "fleetsync", &mut script);
@@ -207,7 +224,7 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse_from(arguments()).command {
+    let outcome = match Cli::parse_from(without_booleans(arguments())).command {
         Command::Join(options) => block_on(member::join::run(&options)),
         Command::Rotate(options) => block_on(member::rotate::run(&options)),
         Command::Relay(options) => block_on(commands::relay::run(&options)),

@@ -1,6 +1,6 @@
 //! How the commands print. Colour is used only on a terminal, and never with `NO_COLOR`.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write, stdout};
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{Table, presets};
@@ -33,17 +33,28 @@ pub enum Width {
 
 impl Output {
     pub fn print(&self, data: &impl Serialize, as_text: impl FnOnce(Width) -> String) -> anyhow::Result<()> {
-        print(&match self.format {
-            Some(Format::Json) => serde_json::to_string_pretty(data)? + "\n",
-            Some(Format::Yaml) => crate::files::to_yaml(data)?,
-            Some(Format::Wide) => as_text(Width::Wide),
-            None => as_text(Width::Normal),
-        })
+        match self.format {
+            Some(Format::Json) => print_data(&(serde_json::to_string_pretty(data)? + "\n")),
+            Some(Format::Yaml) => print_data(&crate::files::to_yaml(data)?),
+            Some(Format::Wide) => print(&as_text(Width::Wide)),
+            None => print(&as_text(Width::Normal)),
+        }
     }
 }
 
 pub fn print(text: &str) -> anyhow::Result<()> {
     Ok(anstream::stdout().write_all(text.as_bytes())?)
+}
+
+/// A file or a pipe gets every byte. A terminal gets nothing that would drive it.
+pub fn print_data(text: &str) -> anyhow::Result<()> {
+    let mut out = stdout();
+    if out.is_terminal() {
+        write!(out, "{}", anstream::adapter::strip_str(text))?;
+    } else {
+        out.write_all(text.as_bytes())?;
+    }
+    Ok(out.flush()?)
 }
 
 pub fn warn_of(object: &ObjectId, plan: &Plan) {

@@ -71,6 +71,20 @@ fn get_logs_and_events_give_what_kubectl_does_for_each_member() {
         let columns =
             format!("get cm web --cluster=c -o=custom-columns-file={}", stage.save("columns", columns).display());
         assert_eq!(run(&columns).await.ok(), "CLUSTER   NAME   KEY\nc         web    1\n");
+        assert_eq!(run("get cm web -o=jsonpath={.data.key}").await.ok(), "a 1\nb 1\nc 1\n");
+        assert_eq!(run(r#"get cm web --cluster=a --template={{.data.key}}{{"\x00\x1b[m"}}"#).await.ok(), "1\0\x1b[m");
+        assert_contains(run("get cm -l=no=such -o=json").await.ok(), r#""items": []"#);
+        let flags = "--show-kind=true --show-labels=false --no-headers --chunk-size=1 --request-timeout=0";
+        let named = run(&format!("get deployments.v1.apps --cluster=a {flags}")).await.ok();
+        assert!(named.contains("deployment.apps/web") && !named.contains("NAME") && !named.contains('='), "{named}");
+        for size in ["10Gi", "2Gi", "500Mi"] {
+            let sized = json!({"metadata": {"labels": {"size": size}}});
+            stage.on("a").apply(&with(config_map(&size.to_lowercase(), ""), sized)).await;
+        }
+        assert_eq!(
+            run("get cm -l=size --chunk-size=2 --sort-by=.metadata.labels.size -o=jsonpath={..labels.size}").await.ok(),
+            "500Mi 2Gi 10Gi"
+        );
         assert_contains(run("get all --cluster=a").await.ok(), "replicaset.apps/web-");
         assert_contains(
             run("get clusterrole admin --cluster=a,b --sort-by=.metadata.name").await.ok(),
@@ -81,6 +95,9 @@ fn get_logs_and_events_give_what_kubectl_does_for_each_member() {
             ("get cm -o=go-template={{if}}", "not a Go template"),
             ("get cm -o=go-template={{.kind|len|base64decode}}", "base64decode takes one text"),
             ("get cm -o=go-template-file=absent", "cannot read absent"),
+            (r#"get cm --template={{"/w=="|base64decode}}"#, "pipe it to `base64 -d`"),
+            ("get cm -o=jsonpath-as-json={.kind}{.items}", "not one JSONPath"),
+            ("get cm web absent", "no member has cm absent in namespace"),
             ("get podz", "no member has the kind"),
             ("get pods --cluster=z", "no MemberCluster"),
             ("logs absent", "no member has such a pod"),
@@ -94,6 +111,9 @@ fn get_logs_and_events_give_what_kubectl_does_for_each_member() {
             "{logs}"
         );
         assert!(logs.lines().all(|line| line.ends_with(" ready")), "{logs}");
+        let container = deployment("web", "")["spec"]["template"]["spec"]["containers"][0]["name"].clone();
+        let (container, flags) = (container.as_str().unwrap(), "--cluster=a --prefix --all-pods=true");
+        assert_contains(run(&format!("logs deploy/web {container} {flags}")).await.ok(), &format!("/{container} "));
         let events =
             until("Events", async || run("events --for=deploy/web --cluster=b").await.ok(), |it| !it.is_empty()).await;
         assert!(events.starts_with("CLUSTER   LAST SEEN   TYPE") && events.contains("ScalingReplicaSet"), "{events}");
@@ -101,6 +121,28 @@ fn get_logs_and_events_give_what_kubectl_does_for_each_member() {
             !events.contains("SuccessfulCreate")
                 && run("events --types=warning --for=deploy/web").await.ok().is_empty()
         );
+    });
+}
+
+#[test]
+fn a_watch_can_leave_out_the_list_and_name_each_change() {
+    run(async {
+        let stage = Stage::shared().await;
+        let a = stage.on("a");
+        a.create_namespace().await;
+        a.apply(&config_map("old", "1")).await;
+        let mut get = Command::new(FLEETSYNC);
+        get.args(["get", "cm", "--watch-only", "--output-watch-events", "--cluster=a", "-n", &stage.namespace]);
+        let printed = stage.save("printed", "");
+        get.arg("--field-selector=metadata.name!=kube-root-ca.crt").stdout(std::fs::File::create(&printed).unwrap());
+        let _get = get.env("KUBECONFIG", stage.fleet().kubeconfig()).kill_on_drop(true).spawn().unwrap();
+        // Nothing shows when the watch has begun, so the changes go on until one is seen.
+        let change = async || {
+            a.apply(&config_map("new", &fastrand::u64(..).to_string())).await;
+            std::fs::read_to_string(&printed).unwrap()
+        };
+        let table = until("a change", change, |text| text.contains("MODIFIED")).await;
+        assert!(table.starts_with("CLUSTER   EVENT ") && !table.contains("old"), "{table}");
     });
 }
 

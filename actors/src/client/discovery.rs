@@ -53,7 +53,8 @@ impl Kind {
     pub fn is_called(&self, word: &str) -> bool {
         let (name, group) = word.split_once('.').map_or((word, None), |(name, group)| (name, Some(group)));
         let mut names = [&self.name, &self.plural].into_iter().chain(&self.short_names);
-        group.is_none_or(|group| group == self.group) && names.any(|known| known.eq_ignore_ascii_case(name))
+        let is_own = |group: &str| group == self.group || group.split_once('.') == Some((&self.version, &self.group));
+        group.is_none_or(is_own) && names.any(|known| known.eq_ignore_ascii_case(name))
     }
 
     pub fn collection(&self, id: &ResourceId) -> Path {

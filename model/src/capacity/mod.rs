@@ -13,5 +13,5 @@ mod tests;
 
 pub use estimate::{Estimate, Workload};
 pub use fleet::{Capacities, Demand, Known, Unknown};
-pub use resources::Resources;
+pub use resources::{Resources, parse_quantity};
 pub use snapshot::{Item, Snapshot, Source};

@@ -72,8 +72,8 @@ impl<'de> Deserialize<'de> for Resources {
         let read = |(name, written): (Text, Value)| {
             let decimals = if is_cpu(&name) { 3 } else { 0 };
             let amount = match written {
-                Value::String(text) => parse(&text, decimals),
-                number => parse(&number.to_string(), decimals),
+                Value::String(text) => parse_quantity(&text, decimals),
+                number => parse_quantity(&number.to_string(), decimals),
             };
             (name, amount.unwrap_or(0))
         };
@@ -90,7 +90,7 @@ const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 
 /// The quantity times ten to the power of `decimals`, rounded up.
-fn parse(text: &str, decimals: i32) -> Option<i64> {
+pub fn parse_quantity(text: &str, decimals: i32) -> Option<i64> {
     let text = text.trim().trim_start_matches('+');
     let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
@@ -158,7 +158,7 @@ mod tests {
 
         #[test]
         fn no_text_gives_a_negative_amount(text in "[-+]?[0-9.]{0,45}([eE][-+]?[0-9]{0,6}|[a-zA-Zé]{0,2})") {
-            prop_assert!(parse(&text, 3).is_none_or(|amount| amount >= 0));
+            prop_assert!(parse_quantity(&text, 3).is_none_or(|amount| amount >= 0));
         }
     }
 }

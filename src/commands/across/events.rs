@@ -5,9 +5,9 @@ use serde_json::Value;
 use tokio::sync::mpsc::{self, Sender};
 
 use super::{
-    listing::{Page, Query, Row},
+    listing::{Page, Query, Row, Span},
     members::{self, Member, reference},
-    printer,
+    printer::{self, Asked},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -38,7 +38,7 @@ fn last_seen(row: &Row) -> Option<String> {
     times.iter().find_map(|time| row.object.pointer(time).and_then(Value::as_str)).map(Into::into)
 }
 
-async fn read(options: &Options, member: &Member, pages: &Sender<Page>) -> anyhow::Result<()> {
+async fn read(options: &Options, query: &Query, member: &Member, pages: &Sender<Page>) -> anyhow::Result<()> {
     let mut fields = Vec::from_iter(options.field_selector.clone());
     if let Some(only) = options.types.first().filter(|first| options.types.iter().all(|other| other == *first)) {
         fields.push(format!("type={only:?}"));
@@ -47,8 +47,7 @@ async fn read(options: &Options, member: &Member, pages: &Sender<Page>) -> anyho
         let kind = member.kind(word).await?.with_context(|| format!("it has no kind {word:?}"))?;
         fields.push(format!("involvedObject.kind={},involvedObject.name={name}", kind.name));
     }
-    let printer::Options { all_namespaces, watch, .. } = options.output;
-    let query = Query { all_namespaces, watch, fields, whole: true, ..Query::default() };
+    let (watch, query) = (query.span != Span::List, Query { fields, whole: true, ..query.clone() });
     let (kind, (unsorted, mut arriving)) =
         (member.kind("events").await?.context("it has no Events")?, mpsc::channel::<Page>(1));
     let sort = async {
@@ -62,14 +61,16 @@ async fn read(options: &Options, member: &Member, pages: &Sender<Page>) -> anyho
             _ = pages.send(page).await;
         }
     };
-    futures::future::join(async move { query.run(member, kind, &unsorted).await }, sort).await.0
+    futures::future::join(async move { query.run(member, kind, &unsorted).await }, sort).await.0.map(drop)
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let members = options.members.choose().await?;
-    let printer = options.output.printer(members.longest_name(), false);
-    let read = async |member: &Member, pages: &_| read(options, member, pages).await;
+    let mut printer = options.output.printer(&members, Asked::OneKind)?;
+    let query = printer.query();
+    let read = async |member: &Member, pages: &_| read(options, &query, member, pages).await;
     if members.gather(read, async |pages| printer.print(pages).await).await? == 0 {
+        printer.print_empty()?;
         eprintln!("No events found.");
     }
     Ok(())

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     go_template::GoTemplate,
-    json_path::{JsonPath, Template},
+    json_path::{self, JsonPath},
 };
 use crate::files::{read_text, to_yaml};
 
@@ -26,9 +26,22 @@ pub enum Format {
 pub enum Document {
     Json,
     Yaml,
-    JsonPath(Template),
+    Template { template: Template, reads_items: bool },
+}
+
+#[derive(Clone)]
+pub enum Template {
+    JsonPath(json_path::Template),
     JsonPathAsJson(JsonPath),
-    GoTemplate(GoTemplate),
+    Go(GoTemplate),
+}
+
+/// Whether a template is written for a `List`. A volume's `configMap.items` is no sign of that.
+fn reads_items(text: &str) -> bool {
+    let starts_a_path = |place| !text[..place].ends_with(|c: char| c.is_alphanumeric() || c == ']');
+    [".items", "\"items\"", "['items']", "{items"]
+        .iter()
+        .any(|it| text.match_indices(it).any(|(at, _)| starts_a_path(at)))
 }
 
 fn inline_columns(text: &str) -> Result<Format, String> {
@@ -55,21 +68,25 @@ impl FromStr for Format {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let read = |file| read_text(Path::new(file), 1).map_err(|error| format!("{error:#}"));
-        let document = match text.split_once('=').filter(|(_, value)| !value.is_empty()) {
-            None if text == "wide" => return Ok(Self::Wide),
-            None if text == "name" => return Ok(Self::Name),
-            None if text == "json" => Document::Json,
-            None if text == "yaml" => Document::Yaml,
-            Some(("custom-columns", columns)) => return inline_columns(columns),
-            Some(("custom-columns-file", file)) => return saved_columns(&read(file)?),
-            Some(("jsonpath", template)) => Document::JsonPath(template.parse()?),
-            Some(("jsonpath-file", file)) => Document::JsonPath(read(file)?.parse()?),
-            Some(("jsonpath-as-json", path)) => Document::JsonPathAsJson(path.parse()?),
-            Some(("go-template" | "template", template)) => Document::GoTemplate(template.parse()?),
-            Some(("go-template-file" | "templatefile", file)) => Document::GoTemplate(read(file)?.parse()?),
+        let (name, value) = match text.split_once('=').unwrap_or((text, "")) {
+            (name @ ("jsonpath-file" | "go-template-file" | "custom-columns-file" | "templatefile"), file) => {
+                (name, read(file)?)
+            }
+            (name, value) => (name, value.to_owned()),
+        };
+        let template = match (name, value.is_empty()) {
+            ("wide", true) => return Ok(Self::Wide),
+            ("name", true) => return Ok(Self::Name),
+            ("json", true) => return Ok(Self::Document(Document::Json)),
+            ("yaml", true) => return Ok(Self::Document(Document::Yaml)),
+            ("custom-columns", _) => return inline_columns(&value),
+            ("custom-columns-file", _) => return saved_columns(&value),
+            ("jsonpath" | "jsonpath-file", false) => Template::JsonPath(value.parse()?),
+            ("jsonpath-as-json", false) => Template::JsonPathAsJson(value.parse()?),
+            ("go-template" | "go-template-file" | "template" | "templatefile", false) => Template::Go(value.parse()?),
             _ => return Err(format!("use {FORMATS}")),
         };
-        Ok(Self::Document(document))
+        Ok(Self::Document(Document::Template { template, reads_items: reads_items(&value) }))
     }
 }
 
@@ -78,11 +95,11 @@ impl Document {
         Ok(match self {
             Self::Json => serde_json::to_string_pretty(value)? + "\n",
             Self::Yaml => to_yaml(value)?,
-            Self::JsonPath(template) => template.render(value),
-            Self::JsonPathAsJson(path) => serde_json::to_string_pretty(&path.find(value))? + "\n",
-            Self::GoTemplate(template) => template
-                .render(value)
-                .context("the template has failed; run the command with -o json to see what it is given")?,
+            Self::Template { template, .. } => match template {
+                Template::JsonPath(template) => template.render(value),
+                Template::JsonPathAsJson(path) => serde_json::to_string_pretty(&path.find(value))? + "\n",
+                Template::Go(template) => template.render(value).context("the template has failed")?,
+            },
         })
     }
 }

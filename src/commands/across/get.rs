@@ -2,13 +2,13 @@
 
 use std::cell::Cell;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use futures::future::try_join_all;
 
 use super::{
     listing::Query,
     members::{self, Member, reference},
-    printer,
+    printer::{self, Asked},
 };
 
 /// What kubectl's `all` stands for on a cluster without custom resources.
@@ -49,39 +49,63 @@ fn wanted(words: &[String]) -> anyhow::Result<Vec<(String, Option<String>)>> {
     Ok(kinds.flat_map(|kind| names().map(move |name| (kind.to_owned(), name))).collect())
 }
 
+/// The most that any member has of something that is wanted.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Found {
+    NoKind,
+    NoneInCluster,
+    NoneInNamespace,
+    Some,
+}
+
 pub async fn run(options: &Options) -> anyhow::Result<()> {
-    let (wanted, output) = (wanted(&options.words)?, &options.output);
+    let wanted = wanted(&options.words)?;
     let has_names = wanted.iter().any(|(_, name)| name.is_some());
     let has_selector = options.selector.is_some() || options.field_selector.is_some();
     ensure!(!has_names || !has_selector, "give names or a selector, not both");
+    let asked = match &wanted[..] {
+        [(_, Some(_))] => Asked::OneResource,
+        [(first, _), others @ ..] if others.iter().any(|(kind, _)| kind != first) => Asked::SeveralKinds,
+        _ => Asked::OneKind,
+    };
     let members = options.members.choose().await?;
+    let mut printer = options.output.printer(&members, asked)?;
     let query = Query {
-        all_namespaces: output.all_namespaces,
-        name: None,
         labels: options.selector.clone().unwrap_or_default(),
         fields: options.field_selector.iter().cloned().collect(),
-        whole: output.needs_whole_resources(),
-        watch: output.watch,
+        ..printer.query()
     };
-    let is_served = vec![Cell::new(false); wanted.len()];
+    let found = vec![Cell::new(Found::NoKind); wanted.len()];
     let read = async |member: &Member, pages: &_| {
-        let reads = wanted.iter().zip(&is_served).map(async |((word, name), is_served)| {
+        let reads = wanted.iter().zip(&found).map(async |((word, name), found)| {
             // A member without the kind has none of it.
             let Some(kind) = member.kind(word).await? else { return Ok(()) };
-            is_served.set(true);
-            Query { name: name.clone(), ..query.clone() }.run(member, kind, pages).await
+            let none =
+                if kind.namespaced && !query.all_namespaces { Found::NoneInNamespace } else { Found::NoneInCluster };
+            let has_rows = Query { name: name.clone(), ..query.clone() }.run(member, kind, pages).await?;
+            found.update(|so_far| so_far.max(if has_rows { Found::Some } else { none }));
+            anyhow::Ok(())
         });
         try_join_all(reads).await.map(drop)
     };
-    let printer = output.printer(members.longest_name(), wanted.iter().any(|(kind, _)| *kind != wanted[0].0));
     let rows = members.gather(read, async |pages| printer.print(pages).await).await?;
-    for ((word, _), is_served) in wanted.iter().zip(&is_served) {
-        ensure!(is_served.get(), "no member has the kind {word:?}; check its spelling");
+    let mut place = String::new();
+    for ((word, name), found) in wanted.iter().zip(&found) {
+        place = match found.get() {
+            Found::NoKind => bail!("no member has the kind {word:?}; check its spelling"),
+            Found::NoneInCluster => String::new(),
+            Found::NoneInNamespace => format!(" in namespace {}", members.namespace),
+            Found::Some => continue,
+        };
+        if let Some(name) = name.as_ref().filter(|_| !options.ignore_not_found) {
+            bail!("no member has {word} {name}{place}");
+        }
     }
-    if rows == 0 && !options.ignore_not_found {
-        let place = if output.all_namespaces { String::new() } else { format!(" in namespace {}", members.namespace) };
-        ensure!(!has_names, "no member has {}{place}", options.words.join(" "));
-        eprintln!("No resources found{place}.");
+    if rows == 0 {
+        printer.print_empty()?;
+        if !options.ignore_not_found {
+            eprintln!("No resources found{place}.");
+        }
     }
     Ok(())
 }

@@ -14,7 +14,8 @@ fn base64_decode(arguments: &[Value]) -> gotmpl::Result<Value> {
     };
     let bytes =
         BASE64_STANDARD.decode(&**text).map_err(|error| TemplateError::Exec(format!("base64decode: {error}")))?;
-    Ok(Value::String(String::from_utf8_lossy(&bytes).into()))
+    let advice = "base64decode can give only text; print the value as it is, and pipe it to `base64 -d`";
+    Ok(Value::String(String::from_utf8(bytes).map_err(|_| TemplateError::Exec(advice.into()))?.into()))
 }
 
 /// Whether the keys and indexes after the first argument lead to anything in it.

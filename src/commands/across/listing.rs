@@ -11,7 +11,8 @@ use tokio::sync::mpsc::Sender;
 
 use super::members::Member;
 
-const PAGE_SIZE: &str = "500";
+/// As for kubectl, what is listed counts as this event.
+const LISTED: &str = "ADDED";
 
 #[derive(Clone, Deserialize)]
 pub struct Column {
@@ -43,6 +44,16 @@ pub struct Page {
     pub kind: Arc<Kind>,
     pub columns: Vec<Column>,
     pub rows: Vec<Row>,
+    /// The type of the watch's event.
+    pub change: String,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Span {
+    #[default]
+    List,
+    ListAndWatch,
+    WatchOnly,
 }
 
 #[derive(Clone, Default)]
@@ -53,42 +64,53 @@ pub struct Query {
     pub fields: Vec<String>,
     /// Whether each row is to have its whole resource, and not only the metadata.
     pub whole: bool,
-    pub watch: bool,
+    pub span: Span,
+    /// 0 is no limit.
+    pub page_size: u32,
 }
 
 impl Query {
-    pub async fn run(&self, member: &Member, kind: Arc<Kind>, pages: &Sender<Page>) -> anyhow::Result<()> {
+    /// Returns whether there was any row.
+    pub async fn run(&self, member: &Member, kind: Arc<Kind>, pages: &Sender<Page>) -> anyhow::Result<bool> {
         let collection = kind.within(Some(&*member.namespace).filter(|_| kind.namespaced && !self.all_namespaces));
         let get =
             |path| Request::get(path).as_table().with("includeObject", if self.whole { "Object" } else { "Metadata" });
-        let mut columns = Vec::new();
-        let mut send = async |table: Table| {
+        let (mut columns, mut has_rows) = (Vec::new(), false);
+        let mut send = async |table: Table, change: &str| {
             // A watch gives the columns only once.
             table.column_definitions.filter(|given| !given.is_empty()).into_iter().for_each(|given| columns = given);
-            let rows = table.rows.unwrap_or_default();
+            let (rows, cluster) = (table.rows.unwrap_or_default(), member.name.clone());
+            has_rows |= !rows.is_empty();
             _ = pages
-                .send(Page { cluster: member.name.clone(), kind: kind.clone(), columns: columns.clone(), rows })
+                .send(Page { cluster, kind: kind.clone(), columns: columns.clone(), rows, change: change.into() })
                 .await;
             table.metadata
         };
         // A read by name needs no right to list.
-        if let Some(name) = self.name.as_ref().filter(|_| !self.watch && !self.all_namespaces) {
+        if let Some(name) = self.name.as_ref().filter(|_| self.span == Span::List && !self.all_namespaces) {
             match member.connection.json(get(collection.join(name))).await {
                 Err(error) if error.is_absence_of(name) => {}
-                table => _ = send(table?).await,
+                table => _ = send(table?, LISTED).await,
             }
-            return Ok(());
+            return Ok(has_rows);
         }
         let fields = self.fields.iter().cloned().chain(self.name.iter().map(|name| format!("metadata.name={name}")));
         let list =
             get(collection).with("labelSelector", &self.labels).with("fieldSelector", Vec::from_iter(fields).join(","));
-        let page = |token: &str| member.connection.json(list.clone().with("limit", PAGE_SIZE).with("continue", token));
-        let mut position = send(page("").await?).await;
-        while let Some(token) = position["continue"].as_str().filter(|token| !token.is_empty()) {
-            position = send(page(token).await?).await;
-        }
-        if !self.watch {
-            return Ok(());
+        let page = |size: u32, token: &str| {
+            member.connection.json::<Table>(list.clone().with("limit", size.to_string()).with("continue", token))
+        };
+        let position = if self.span == Span::WatchOnly {
+            page(1, "").await?.metadata
+        } else {
+            let mut position = send(page(self.page_size, "").await?, LISTED).await;
+            while let Some(token) = position["continue"].as_str().filter(|token| !token.is_empty()) {
+                position = send(page(self.page_size, token).await?, LISTED).await;
+            }
+            position
+        };
+        if self.span == Span::List {
+            return Ok(has_rows);
         }
         let watch = list
             .with("watch", "true")
@@ -99,7 +121,7 @@ impl Query {
             if event["type"] == "ERROR" {
                 bail!("its watch has failed: {}", event["object"]["message"]);
             }
-            send(serde_json::from_value(event["object"].take())?).await;
+            send(serde_json::from_value(event["object"].take())?, event["type"].as_str().unwrap_or_default()).await;
         }
         bail!("it has ended the watch")
     }

@@ -25,6 +25,9 @@ pub struct Options {
     /// POD, or KIND/NAME for all the pods of a workload
     #[arg(value_name = "POD", required_unless_present = "selector", conflicts_with = "selector")]
     subject: Option<String>,
+    /// The same as --container
+    #[arg(value_name = "CONTAINER", conflicts_with_all = ["container", "all_containers"])]
+    second_word: Option<String>,
     /// The pods with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<String>,
@@ -34,6 +37,15 @@ pub struct Options {
     /// Every container, with the init containers
     #[arg(long, conflicts_with = "container")]
     all_containers: bool,
+    /// Taken for kubectl's sake: all the pods of a workload are always read
+    #[arg(long)]
+    all_pods: bool,
+    /// Name the container on each line, after the cluster and the pod
+    #[arg(long)]
+    prefix: bool,
+    /// Succeed even if some logs cannot be read
+    #[arg(long)]
+    ignore_errors: bool,
     /// Go on, and print each new line
     #[arg(short, long)]
     follow: bool,
@@ -89,7 +101,9 @@ impl Options {
             return named("initContainers").chain(named("containers")).collect();
         }
         let default = pod["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"].as_str();
-        Vec::from_iter(self.container.as_deref().or(default).or(named("containers").next()))
+        Vec::from_iter(
+            self.container.as_deref().or(self.second_word.as_deref()).or(default).or(named("containers").next()),
+        )
     }
 
     fn request(&self, member: &Member, pod: &str, container: &str) -> Request {
@@ -138,14 +152,17 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             logs.len()
         );
         let copy = async |(pod, container): (&str, &str)| {
-            let source = if options.all_containers { format!("{pod}/{container}") } else { pod.into() };
+            let source =
+                if options.all_containers || options.prefix { format!("{pod}/{container}") } else { pod.into() };
             let prefix = format!("{:width$} {source}", member.name);
             let copied = copy_log(member, options.request(member, pod, container), &prefix, lines).await;
             copied.inspect_err(|error| eprintln!("{prefix}: {error:#}")).is_err()
         };
         let failed: Vec<_> = stream::iter(logs).map(copy).buffer_unordered(at_once).collect().await;
         let failed = failed.into_iter().filter(|&has_failed| has_failed).count();
-        (failed == 0).then_some(()).ok_or_else(|| anyhow!("{failed} of its logs cannot be read"))
+        (failed == 0 || options.ignore_errors)
+            .then_some(())
+            .ok_or_else(|| anyhow!("{failed} of its logs cannot be read"))
     };
     let show = async |mut lines: Receiver<String>| {
         while let Some(line) = lines.recv().await {

@@ -43,7 +43,7 @@ pub struct Options {
     /// The namespace, as the hub calls it [default: the context's]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// How long to wait for each answer
+    /// How long to wait for each answer; 0 is a day
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = humantime::parse_duration)]
     request_timeout: Duration,
     #[command(flatten)]
@@ -59,6 +59,8 @@ pub struct Members {
     /// A user of the gateway who names the members need not be allowed to read their records.
     chosen: Vec<(String, Option<MemberRecord>)>,
     pub namespace: String,
+    /// Whether `--cluster` has named just one.
+    pub is_one_by_name: bool,
 }
 
 pub struct Member {
@@ -85,7 +87,8 @@ impl Options {
         let access = self.hub.load().await?;
         let namespace = self.namespace.clone().unwrap_or(access.default_namespace.clone());
         ensure!(is_dns_label(&namespace), "{namespace:?} is not a namespace name; check -n");
-        let hub = Hub::with_timeout(access, self.request_timeout)?;
+        let timeout = if self.request_timeout.is_zero() { Duration::from_hours(24) } else { self.request_timeout };
+        let hub = Hub::with_timeout(access, timeout)?;
         let by_secrets = match !self.identity.is_given() && gateway::is_served(&hub.client).await {
             true => None,
             false => Some(hub.inspector(&self.identity).await?),
@@ -104,7 +107,7 @@ impl Options {
         }
         chosen.retain(|(name, _)| self.clusters.is_empty() || self.clusters.contains(name));
         ensure!(!chosen.is_empty(), "no member matches; `kubectl get members --show-labels` lists them");
-        Ok(Members { hub, by_secrets, chosen, namespace })
+        Ok(Members { hub, by_secrets, chosen, namespace, is_one_by_name: self.clusters.len() == 1 })
     }
 }
 

@@ -2,16 +2,18 @@
 
 use std::{cmp::Ordering, collections::BTreeMap, time::Duration};
 
-use fleetsync_model::failure::one_line;
+use anyhow::anyhow;
+use fleetsync_model::{capacity::parse_quantity, failure::one_line};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc::Receiver, time::Instant};
 
 use super::{
     format::{Document, FORMATS, Format},
     json_path::{JsonPath, plain},
-    listing::{Page, Row},
+    listing::{Page, Query, Row, Span},
+    members::Members,
 };
-use crate::output::print;
+use crate::output::print_data;
 
 const CLUSTER: &str = "fleetsync.dev/cluster";
 /// Rows that come within this time are sorted and aligned together.
@@ -23,18 +25,33 @@ const MAX_CELL_BYTES: usize = 2048;
 pub struct Options {
     /// Look in every namespace
     #[arg(short = 'A', long)]
-    pub all_namespaces: bool,
+    all_namespaces: bool,
     /// Go on, and print each change
     #[arg(short, long, conflicts_with = "sort_by")]
-    pub watch: bool,
+    watch: bool,
+    /// Print only the changes
+    #[arg(long, conflicts_with = "sort_by")]
+    watch_only: bool,
+    /// Say of each change whether it was ADDED, MODIFIED or DELETED
+    #[arg(long)]
+    output_watch_events: bool,
+    /// How many to read with one request; 0 is all
+    #[arg(long, value_name = "COUNT", default_value_t = 500)]
+    chunk_size: u32,
     #[arg(short = 'o', long = "output", value_name = "FORMAT", help = FORMATS)]
-    format: Option<Format>,
+    format: Option<String>,
+    /// The template or the file for -o, which is then go-template by default
+    #[arg(long)]
+    template: Option<String>,
     /// Sort by a field, such as .metadata.creationTimestamp. It waits for every member
     #[arg(long, value_name = "JSONPATH")]
     sort_by: Option<JsonPath>,
     /// Print no header
     #[arg(long)]
     no_headers: bool,
+    /// Start each name with its kind
+    #[arg(long)]
+    show_kind: bool,
     /// Add a column with all labels
     #[arg(long)]
     show_labels: bool,
@@ -46,18 +63,27 @@ pub struct Options {
     show_managed_fields: bool,
 }
 
+/// What the command line asks each member for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Asked {
+    OneResource,
+    OneKind,
+    SeveralKinds,
+}
+
 pub struct Printer<'a> {
     options: &'a Options,
-    /// With several kinds, each name says its kind.
-    names_kinds: bool,
-    cluster_width: usize,
+    format: Option<Format>,
+    asked: Asked,
+    members: &'a Members,
     /// By header. They only grow, since what has been printed cannot be moved.
     widths: BTreeMap<Vec<String>, Vec<usize>>,
     last_header: Option<Vec<String>>,
 }
 
 fn compare(a: Option<&&Value>, b: Option<&&Value>) -> Ordering {
-    let key = |value: Option<&&Value>| (value.and_then(|it| it.as_f64()), value.map(|it| plain(it)));
+    let amount = |value: &Value| value.as_str().and_then(|text| parse_quantity(text, 3));
+    let key = |value: Option<&&Value>| value.map(|it| (it.as_f64(), amount(it), plain(it)));
     key(a).partial_cmp(&key(b)).unwrap_or(Ordering::Equal)
 }
 
@@ -67,20 +93,40 @@ fn with_kind(page: &Page, row: &Row) -> String {
 }
 
 impl Options {
-    pub fn needs_whole_resources(&self) -> bool {
-        self.sort_by.is_some() || matches!(self.format, Some(Format::Columns(_) | Format::Document(_)))
+    pub fn printer<'a>(&'a self, members: &'a Members, asked: Asked) -> anyhow::Result<Printer<'a>> {
+        let with_template = |template| format!("{}={template}", self.format.as_deref().unwrap_or("go-template"));
+        let format = self.template.as_ref().map(with_template).or(self.format.clone());
+        let format = format.map(|text| text.parse()).transpose().map_err(|rule| anyhow!("check -o: {rule}"))?;
+        Ok(Printer { options: self, format, asked, members, widths: BTreeMap::new(), last_header: None })
     }
 
-    pub fn printer(&self, cluster_width: usize, names_kinds: bool) -> Printer<'_> {
-        Printer { options: self, names_kinds, cluster_width, widths: BTreeMap::new(), last_header: None }
+    fn span(&self) -> Span {
+        match (self.watch, self.watch_only) {
+            (_, true) => Span::WatchOnly,
+            (true, _) => Span::ListAndWatch,
+            _ => Span::List,
+        }
     }
 }
 
 impl Printer<'_> {
+    /// Asks for all that is to be printed.
+    pub fn query(&self) -> Query {
+        let Options { all_namespaces, chunk_size, sort_by, .. } = self.options;
+        let whole = sort_by.is_some() || matches!(self.format, Some(Format::Columns(_) | Format::Document(_)));
+        let span = self.options.span();
+        Query { all_namespaces: *all_namespaces, whole, span, page_size: *chunk_size, ..Query::default() }
+    }
+
+    /// For a run that has ended well without a row: a program still needs its `List`.
+    pub fn print_empty(&mut self) -> anyhow::Result<()> {
+        print_data(&self.text_of(Vec::new())?)
+    }
+
     /// Returns how many rows there were.
-    pub async fn print(mut self, mut pages: Receiver<Page>) -> anyhow::Result<usize> {
-        let Options { format, sort_by, watch, .. } = self.options;
-        let needs_all = sort_by.is_some() || (matches!(format, Some(Format::Document(_))) && !watch);
+    pub async fn print(&mut self, mut pages: Receiver<Page>) -> anyhow::Result<usize> {
+        let is_one_document = matches!(self.format, Some(Format::Document(_))) && self.options.span() == Span::List;
+        let needs_all = self.options.sort_by.is_some() || is_one_document;
         let (mut count, mut is_open) = (0, true);
         while is_open {
             let (mut batch, mut deadline) = (Vec::new(), None);
@@ -94,8 +140,11 @@ impl Printer<'_> {
                 batch.push(page);
                 deadline = deadline.or((!needs_all).then(|| Instant::now() + BATCH_TIME));
             }
-            count += batch.iter().map(|page| page.rows.len()).sum::<usize>();
-            print(&self.text_of(batch)?)?;
+            let rows: usize = batch.iter().map(|page| page.rows.len()).sum();
+            if rows > 0 {
+                print_data(&self.text_of(batch)?)?;
+            }
+            count += rows;
         }
         Ok(count)
     }
@@ -113,12 +162,32 @@ impl Printer<'_> {
         if let Some(path) = &self.options.sort_by {
             rows.sort_by(|(_, a), (_, b)| compare(path.find(&a.object).first(), path.find(&b.object).first()));
         }
-        let Some(Format::Document(document)) = &self.options.format else { return Ok(self.table(&rows)) };
-        let items = Vec::from_iter(rows.iter().map(|(_, row)| row.object.clone()));
-        let values =
-            if self.options.watch { items } else { vec![json!({"apiVersion": "v1", "kind": "List", "items": items})] };
-        let separator = if self.options.watch && matches!(document, Document::Yaml) { "---\n" } else { "" };
-        values.iter().map(|value| Ok(format!("{separator}{}", document.render(value)?))).collect()
+        match &self.format {
+            Some(Format::Document(document)) => self.documents(document, &rows),
+            _ => Ok(self.table(&rows)),
+        }
+    }
+
+    fn documents(&self, document: &Document, rows: &[(&Page, &Row)]) -> anyhow::Result<String> {
+        if self.options.span() != Span::List {
+            let separator = if matches!(document, Document::Yaml) { "---\n" } else { "" };
+            let change = |(page, row): &(&Page, &Row)| {
+                let event =
+                    self.options.output_watch_events.then(|| json!({"type": page.change, "object": row.object}));
+                Ok(format!("{separator}{}", document.render(event.as_ref().unwrap_or(&row.object))?))
+            };
+            return rows.iter().map(change).collect();
+        }
+        if self.asked != Asked::OneResource || !matches!(document, Document::Template { reads_items: false, .. }) {
+            let items = Vec::from_iter(rows.iter().map(|(_, row)| &row.object));
+            return document.render(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
+        }
+        let of_member = |(page, row): &(&Page, &Row)| {
+            let (text, width) = (document.render(&row.object)?, self.members.longest_name());
+            let named = |line| format!("{:width$} {line}\n", page.cluster);
+            Ok(if self.members.is_one_by_name { text } else { text.trim_end().split('\n').map(named).collect() })
+        };
+        rows.iter().map(of_member).collect()
     }
 
     /// Each with its header.
@@ -126,7 +195,9 @@ impl Printer<'_> {
         let (options, metadata) = (self.options, &row.object["metadata"]);
         let or_none = |text: String| if text.is_empty() { "<none>".into() } else { text };
         let mut cells = vec![("CLUSTER".to_owned(), page.cluster.clone())];
-        match &options.format {
+        cells.extend(options.output_watch_events.then(|| ("EVENT".into(), page.change.clone())));
+        let shows_kind = options.show_kind || self.asked == Asked::SeveralKinds;
+        match &self.format {
             Some(Format::Name) => cells.push(("NAME".into(), with_kind(page, row))),
             Some(Format::Columns(columns)) => {
                 cells.extend(
@@ -139,7 +210,7 @@ impl Printer<'_> {
                 let shown =
                     page.columns.iter().zip(&row.cells).filter(|(column, _)| column.priority == 0 || format.is_some());
                 cells.extend(shown.map(|(column, cell)| match cell {
-                    _ if self.names_kinds && column.name == "Name" => ("NAME".into(), with_kind(page, row)),
+                    _ if shows_kind && column.name == "Name" => ("NAME".into(), with_kind(page, row)),
                     Value::Null => (column.name.to_uppercase(), String::new()),
                     cell => (column.name.to_uppercase(), plain(cell)),
                 }));
@@ -159,13 +230,13 @@ impl Printer<'_> {
         let rows: Vec<(Vec<_>, Vec<_>)> =
             rows.iter().map(|(page, row)| self.cells(page, row).into_iter().unzip()).collect();
         for (header, cells) in &rows {
-            let widths = self.widths.entry(header.clone()).or_insert_with(|| vec![self.cluster_width]);
+            let widths = self.widths.entry(header.clone()).or_insert_with(|| vec![self.members.longest_name()]);
             widths.resize(header.len(), 0);
             for ((width, title), cell) in widths.iter_mut().zip(header).zip(cells) {
                 *width = title.chars().count().max(cell.chars().count()).max(*width);
             }
         }
-        let has_headers = !self.options.no_headers && !matches!(self.options.format, Some(Format::Name));
+        let has_headers = !self.options.no_headers && !matches!(self.format, Some(Format::Name));
         let mut text = String::new();
         for (header, cells) in &rows {
             let line = |cells: &[String]| {
