@@ -20,7 +20,7 @@ struct Cli {
     command: Command,
 }
 
-// Building every command's flags would page in code that a relay or an operator never needs again.
+// Building every command's flags would page in code that an operator never needs again.
 // A doc comment on a struct of flags would then replace the summary below, so those have plain comments.
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -274,6 +274,20 @@ pub fn main() -> ExitCode {
         }
         Err(error) => fail(&error, ExitCode::FAILURE),
     }
+}
+
+/// fleetsync with only the command that runs on a member.
+#[derive(Parser)]
+#[command(name = "fleetsync-relay", version)]
+enum RelayCli {
+    /// Connect a member that the hub cannot dial
+    Relay(commands::relay::Options),
+}
+
+pub fn relay_main() -> ExitCode {
+    let RelayCli::Relay(options) = RelayCli::parse();
+    block_on(commands::relay::run(&options))
+        .map_or_else(|error| fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)
 }
 
 fn fail(error: &anyhow::Error, code: ExitCode) -> ExitCode {

@@ -22,4 +22,8 @@ mod tls;
 pub mod ui;
 
 #[doc(hidden)]
-pub use {cli::main, helm::HelmProgram, open_files::raise_file_limit};
+pub use {
+    cli::{main, relay_main},
+    helm::HelmProgram,
+    open_files::raise_file_limit,
+};

@@ -49,7 +49,7 @@ jobs:
           cargo +1.95 build --profile dist --locked
           target/dist/fleetsync --version
           cp LICENSE target/dist
-          tar -czf "fleetsync-$GITHUB_REF_NAME-$PLATFORM.tar.gz" -C target/dist fleetsync kubectl-fleetsync LICENSE
+          tar -czf "fleetsync-$GITHUB_REF_NAME-$PLATFORM.tar.gz" -C target/dist fleetsync fleetsync-relay kubectl-fleetsync LICENSE
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}

@@ -86,7 +86,7 @@ async fn on_real_members(options: &Options, report: &mut Report) -> anyhow::Resu
     for (index, name) in MEMBERS.into_iter().enumerate() {
         let (member, kubeconfig) = (fleet.cluster(name)?, fleet.directory().join(format!("{name}.kubeconfig")));
         std::fs::write(&kubeconfig, member.kubeconfig().to_string())?;
-        let mut relay = Command::new(options.program.canonicalize()?);
+        let mut relay = Command::new(options.program.canonicalize()?.with_file_name("fleetsync-relay"));
         relay
             .args(["relay", &format!("--hub=wss://127.0.0.1:{port}"), "--member", name, "--kubeconfig"])
             .arg(kubeconfig);

@@ -30,6 +30,11 @@ fn the_image_builds_from_a_local_program_and_runs_the_operator_unprivileged() {
         let roots = fs::read_to_string(format!("{}/etc/ssl/certs/ca-certificates.crt", root.trim())).unwrap();
         assert!(roots.matches("BEGIN CERTIFICATE").count() > 50);
 
+        assert_contains(
+            output(&mut buildah(&["run", "pod", "fleetsync-relay", "relay", "--help"])).await.ok(),
+            "--member",
+        );
+
         let port = free_port().unwrap();
         let http =
             format!("http = {{address = '127.0.0.1:{port}', ui_address = '127.0.0.1:{}'}}", free_port().unwrap());

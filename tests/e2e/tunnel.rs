@@ -112,6 +112,7 @@ fn a_printed_manifest_joins_a_member_through_a_proxy_and_its_token_rotates_with_
         let [.., secret, deployment] = &serde_saphyr::from_multiple::<Value>(&printed).unwrap()[..] else { panic!() };
 
         let pod = &deployment["spec"]["template"]["spec"];
+        assert_eq!(pod["containers"][0]["command"], json!(["fleetsync-relay"]));
         let arguments =
             pod["containers"][0]["args"].to_string().replace("/etc/fleetsync-relay", volume.path().to_str().unwrap());
         let account = stage.kubeconfig_as("a", "fleetsync-access", pod["serviceAccountName"].as_str().unwrap()).await;

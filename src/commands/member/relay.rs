@@ -95,6 +95,7 @@ impl Options {
         let container = json!({
             "name": "relay",
             "image": image,
+            "command": ["fleetsync-relay"],
             "args": args,
             "env": Vec::from_iter(data.get(PROXY).map(|_| proxy)),
             "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"memory": "256Mi"}},

@@ -14,7 +14,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::{FLEETSYNC, until};
+use super::until;
 
 /// An operator's port for relays, with the certificate of its fleet.
 pub struct TunnelListener {
@@ -40,7 +40,7 @@ impl TunnelListener {
     }
 }
 
-/// `fleetsync relay`, which is killed on drop.
+/// The program of a relay's pod, which is killed on drop.
 pub struct RelayProcess(Child, PathBuf);
 
 impl RelayProcess {
@@ -50,7 +50,10 @@ impl RelayProcess {
         std::fs::write(&file, kubeconfig.to_string()).unwrap();
         // The fleet takes this variable away from what it starts.
         let mut command = Command::new("/usr/bin/env");
-        command.env_clear().args(proxy.map(|url| format!("HTTPS_PROXY={url}"))).arg(FLEETSYNC);
+        command
+            .env_clear()
+            .args(proxy.map(|url| format!("HTTPS_PROXY={url}")))
+            .arg(env!("CARGO_BIN_EXE_fleetsync-relay"));
         command.args(arguments).arg("--kubeconfig").arg(file);
         Self(fleet.spawn_unwatched(&name, command).unwrap(), fleet.log(&name))
     }
