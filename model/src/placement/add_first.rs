@@ -31,7 +31,9 @@ pub fn step(
     let awaited = Vec::from_iter(awaited.map(|(name, _)| name.clone()));
     let has_grown = |(name, _): &(&ClusterName, _)| replicas.get(*name).is_some_and(|count| *count > from(name));
     let tracked = shares.iter().filter(has_grown).filter(|(name, _)| is_anyone_waiting || awaited.contains(name));
-    let growing_from = tracked.map(|(name, _)| (name.clone(), from(name))).collect();
+    // One that is leaving may be selected again, and must not then pass for running what it was only asked to.
+    let leaving = before.growing_from.keys().filter(|&name| !shares.contains_key(name) && replicas.contains_key(name));
+    let growing_from = tracked.map(|(name, _)| name).chain(leaving).map(|name| (name.clone(), from(name))).collect();
     (GivenReplicas { resource: before.resource.clone(), replicas, growing_from }, awaited)
 }
 
@@ -112,6 +114,18 @@ mod tests {
             }
         }
         assert_eq!(Rig::new([10; 3]).step([0, 10, 10], Total::Short, "abc"), [10; 3]);
+    }
+
+    #[test]
+    fn growth_is_still_awaited_on_a_cluster_that_was_left_out_for_a_while() {
+        let mut rig = Rig::new([10; 3]);
+        assert_eq!(rig.step([0, 0, 30], Total::Placed, "ab"), [10, 10, 30]);
+        rig.0 = step(&rig.0, (&BTreeMap::from([("a".into(), 0)]), Total::Short), |_| false).0;
+        assert_eq!(rig.step([0, 15, 15], Total::Placed, "ab"), [10, 15, 30]);
+        for _ in 0..2 {
+            assert_eq!(rig.step([0, 15, 15], Total::Placed, "ab"), [10, 15, 15]);
+        }
+        assert_eq!(rig.step([0, 15, 15], Total::Placed, "abc"), [0, 15, 15]);
     }
 
     proptest! {
