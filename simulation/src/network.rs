@@ -31,6 +31,8 @@ use crate::{
 };
 
 const SLOW: Duration = Duration::from_secs(2);
+/// A real server is down for much longer. This is enough for a client that was between two watches to notice.
+const RESTART: Duration = Duration::from_millis(600);
 
 type Response = http::Response<StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>>;
 
@@ -44,7 +46,7 @@ pub struct Link {
     pub late: BTreeMap<&'static str, Instant>,
     /// Watches that were open then are deaf.
     pub deafened: BTreeMap<&'static str, Instant>,
-    /// Watches and requests that were open then are broken, as by a restart of the server.
+    /// Watches and requests that were open then are broken, as by a restart of the server. It then refuses for a moment.
     pub reset: Option<Instant>,
     /// Each with the number of writes that pass first.
     pub write_faults: Vec<(u8, WriteFault)>,
@@ -137,6 +139,9 @@ impl Network {
         });
         if is_partitioned {
             return pending().await;
+        }
+        if self.link(server, |link| is_on(link.reset.map(|start| start + RESTART))) {
+            return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let latency = || if is_slow { SLOW / 2 } else { Duration::from_millis(fastrand::u64(1..8)) };
         if let Some(fault) = fault {

@@ -33,7 +33,10 @@ impl Checker {
     /// A member that gets the object anew may get a new install.
     pub(super) fn forget_ended_releases(&mut self, now: &Truth) {
         let before = self.truths.last().map(|(_, truth)| truth);
-        let is_on_record = |truth: &Truth, member: &str| truth.recorded.contains(&(OWNER.into(), workload(member)));
+        // The hooks after a delete are on record for longer than the workload.
+        let is_on_record = |truth: &Truth, member: &str| {
+            truth.recorded.iter().any(|(owner, at)| owner == OWNER && at.member == member)
+        };
         self.releases
             .retain(|member, _| is_on_record(now, member) || !before.is_some_and(|it| is_on_record(it, member)));
     }
