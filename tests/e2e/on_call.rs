@@ -114,6 +114,8 @@ fn get_logs_and_events_give_what_kubectl_does_for_each_member() {
         let container = deployment("web", "")["spec"]["template"]["spec"]["containers"][0]["name"].clone();
         let (container, flags) = (container.as_str().unwrap(), "--cluster=a --prefix --all-pods=true");
         assert_contains(run(&format!("logs deploy/web {container} {flags}")).await.ok(), &format!("/{container} "));
+        assert_contains(run("logs deploy/web -c=absent").await.refused(), "of its logs cannot be read");
+        assert_eq!(run("logs deploy/web -c=absent --ignore-errors").await.ok(), "");
         let events =
             until("Events", async || run("events --for=deploy/web --cluster=b").await.ok(), |it| !it.is_empty()).await;
         assert!(events.starts_with("CLUSTER   LAST SEEN   TYPE") && events.contains("ScalingReplicaSet"), "{events}");
