@@ -3,10 +3,11 @@
 use std::{
     pin::pin,
     sync::Arc,
+    thread::{self, ThreadId},
     time::{Duration, Instant},
 };
 
-use fleetsync_model::{config, staggering::ConnectQueue};
+use fleetsync_model::{collections::HashMap, config::Config, staggering::ConnectQueue};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 
@@ -23,17 +24,21 @@ const TICKS_PER_INTERVAL: u32 = 40;
 
 #[derive(Clone)]
 pub struct Pacer {
-    lists: Turns,
-    large_lists: Turns,
+    lists: TurnsByThread,
+    large_lists: TurnsByThread,
     queue: Arc<Mutex<ConnectQueue>>,
     start: Instant,
 }
 
 impl Pacer {
-    pub fn new(hub: &config::Hub) -> Self {
-        let start = clock::instant();
-        let queue = Mutex::new(ConnectQueue::new(hub.qps, start)).into();
-        Self { lists: Turns::new(AT_A_TIME, TURN), large_lists: Turns::new(LARGE_AT_A_TIME, LARGE_TURN), queue, start }
+    pub fn new(config: &Config) -> Self {
+        let (start, threads) = (clock::instant(), config.supervisor.arbiters.get() as usize);
+        Self {
+            lists: TurnsByThread::new(AT_A_TIME.div_ceil(threads), TURN),
+            large_lists: TurnsByThread::new(LARGE_AT_A_TIME.div_ceil(threads), LARGE_TURN),
+            queue: Mutex::new(ConnectQueue::new(config.hub.qps, start)).into(),
+            start,
+        }
     }
 
     /// These have a queue of their own, so they keep no list of copies waiting.
@@ -61,7 +66,26 @@ impl Pacer {
         while let Some(end) = self.connecting_until() {
             tokio::time::sleep_until(end.into()).await;
         }
-        self.lists.run(work).await
+        self.lists.of_this_thread().run(work).await
+    }
+}
+
+/// In one queue for all, the thread that asks first would get every turn, and the others would stand idle.
+#[derive(Clone)]
+struct TurnsByThread {
+    threads: Arc<Mutex<HashMap<ThreadId, Turns>>>,
+    at_a_time: usize,
+    length: Duration,
+}
+
+impl TurnsByThread {
+    fn new(at_a_time: usize, length: Duration) -> Self {
+        Self { threads: Arc::default(), at_a_time, length }
+    }
+
+    fn of_this_thread(&self) -> Turns {
+        let new = || Turns::new(self.at_a_time, self.length);
+        self.threads.lock().entry(thread::current().id()).or_insert_with(new).clone()
     }
 }
 
@@ -97,18 +121,31 @@ mod tests {
 
     #[tokio::test]
     async fn lists_wait_for_a_turn_but_not_for_those_that_hang() {
-        let (pacer, started) = (Pacer::new(&config::Hub::default()), Cell::new(0));
+        let (pacer, started) = (Pacer::new(&Config::default()), Cell::new(0));
         let hang = async || {
             started.set(started.get() + 1);
             pending::<()>().await
         };
         let mut hanging: Vec<_> = (0..AT_A_TIME * 2).map(|_| Box::pin(pacer.run(hang()))).collect();
         hanging.iter_mut().for_each(|list| assert!(list.now_or_never().is_none()));
-        assert_eq!(started.get(), AT_A_TIME);
+        assert_eq!(started.get(), AT_A_TIME / 2, "one of two threads has half the turns");
         tokio::select! {
             biased;
             _ = join_all(hanging) => panic!("they hang"),
             () = pacer.run(async {}) => {}
         }
+    }
+
+    #[tokio::test]
+    async fn a_thread_that_has_used_its_turns_leaves_another_its_own() {
+        let (pacer, runtime) = (Pacer::new(&Config::default()), tokio::runtime::Handle::current());
+        let mut hanging: Vec<_> = (0..AT_A_TIME).map(|_| Box::pin(pacer.run(pending::<()>()))).collect();
+        hanging.iter_mut().for_each(|list| assert!(list.now_or_never().is_none()));
+        let starts_at_once = || {
+            let _runtime = runtime.enter();
+            pacer.run(async {}).now_or_never().is_some()
+        };
+        assert!(!starts_at_once());
+        assert!(thread::scope(|scope| scope.spawn(starts_at_once).join()).unwrap());
     }
 }

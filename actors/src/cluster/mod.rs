@@ -77,7 +77,7 @@ pub struct FleetLimits {
 impl FleetLimits {
     pub fn new(config: &Config) -> Self {
         Self {
-            pacer: Pacer::new(&config.hub),
+            pacer: Pacer::new(config),
             concurrency: ConcurrencyBudget::default(),
             passes: concurrency::pass_turns(),
             workers: Arc::default(),
