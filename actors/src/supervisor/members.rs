@@ -218,7 +218,7 @@ impl Federation {
 
     pub(super) fn publish_fleet(&mut self) {
         let (unread, version) = (self.unread.clone(), self.services.store.lock().freshness.fleet_version());
-        let mut view = FleetView { members: Default::default(), handles: Default::default(), unread, version };
+        let mut view = FleetView::new(Default::default(), Default::default(), unread, version);
         self.watch_credentials();
         for (name, entry) in self.members.iter().filter(|(_, entry)| entry.record.departure() != Some(OnLeave::Orphan))
         {

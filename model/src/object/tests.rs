@@ -30,7 +30,7 @@ impl Scene {
             &json!({"metadata": metadata, "spec": spec, "status": {"observedGeneration": -1}}).to_string(),
         );
         let handles = [("a".into(), ClusterHandle { address: (), incarnation: Incarnation(1), outages: 0 })].into();
-        let fleet = FleetView { members: fleet(), handles, unread: Unread::default(), version: 0 };
+        let fleet = FleetView::new(fleet(), handles, Unread::default(), 0);
         let state = State::new(object.unwrap().into(), fleet.into(), Incarnation(2), start);
         let (store, second, leftovers, rendering, write, order) = Default::default();
         Mutex::<Store>::lock(&store).update(&state.object);

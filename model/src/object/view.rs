@@ -9,11 +9,13 @@ use crate::{
     failure::Failure,
     fleet::{Contact, Facts, Fleet},
     identity::{ClusterName, Incarnation, ObjectId},
+    placement::LabelIndex,
 };
 
 /// The members, and the way to each one's actor. `A` is the address of such an actor.
 pub struct FleetView<A> {
     pub members: Fleet,
+    pub labels: LabelIndex,
     /// Lacks the members whose actor is waiting to be rebuilt.
     pub handles: BTreeMap<ClusterName, ClusterHandle<A>>,
     pub unread: Unread,
@@ -22,6 +24,10 @@ pub struct FleetView<A> {
 }
 
 impl<A> FleetView<A> {
+    pub fn new(members: Fleet, handles: BTreeMap<ClusterName, ClusterHandle<A>>, unread: Unread, version: u64) -> Self {
+        Self { members, labels: LabelIndex::default(), handles, unread, version }
+    }
+
     pub fn health_of(&self, name: &ClusterName) -> (Option<&Contact>, Option<(Incarnation, u64)>) {
         let handle = self.handles.get(name).map(|handle| (handle.incarnation, handle.outages));
         (self.members.get(name).map(|member| &member.contact), handle)
@@ -95,8 +101,7 @@ mod tests {
 
     #[test]
     fn only_a_change_of_labels_alone_is_a_relabelling() {
-        let view =
-            |members| FleetView::<()> { members, handles: BTreeMap::new(), unread: Unread::default(), version: 0 };
+        let view = |members| FleetView::<()>::new(members, BTreeMap::new(), Unread::default(), 0);
         let mut suspended = member("a", Some("test"), Contact::Ready);
         Arc::make_mut(&mut suspended.1.facts).suspended = true;
         for (changed, expected) in [

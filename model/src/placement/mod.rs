@@ -3,11 +3,14 @@
 pub mod add_first;
 pub mod by_room;
 pub mod divide;
+mod label_index;
 pub mod pick;
 
 use std::collections::BTreeSet;
 
 use derive_more::Display;
+
+pub use label_index::LabelIndex;
 
 use crate::{
     api::{Effect, Placement, Share, Taint},
@@ -69,7 +72,8 @@ pub fn check_shares(rules: &[Share]) -> Result<(), Failure> {
     }
 }
 
-pub fn select(placement: &Placement, fleet: &Fleet) -> Result<Selection, Failure> {
+/// An `index` of the fleet changes only the cost.
+pub fn select(placement: &Placement, fleet: &Fleet, index: Option<&LabelIndex>) -> Result<Selection, Failure> {
     let (selected, unknown) = match placement {
         Placement { all: Some(true), clusters: None, selector: None, .. } => {
             (fleet.keys().cloned().collect(), BTreeSet::new())
@@ -79,7 +83,11 @@ pub fn select(placement: &Placement, fleet: &Fleet) -> Result<Selection, Failure
         }
         Placement { all: None, clusters: None, selector: Some(selector), .. } => {
             selector.check().map_err(|problem| Failure::invalid("spec.placement.selector", problem))?;
-            let matching = fleet.iter().filter(|(_, member)| selector.matches(&member.facts.labels));
+            let members: Vec<_> = match index.and_then(|index| index.shortlist(selector, fleet)) {
+                Some(names) => names.iter().filter_map(|name| fleet.get_key_value(name)).collect(),
+                None => fleet.iter().collect(),
+            };
+            let matching = members.into_iter().filter(|(_, member)| selector.matches(&member.facts.labels));
             (matching.map(|(name, _)| name.clone()).collect(), BTreeSet::new())
         }
         _ => return Err(Failure::invalid("spec.placement", "give exactly one of `all: true`, clusters and selector")),
@@ -116,7 +124,7 @@ mod tests {
             (expression("Exists", &[]), "a, b", ""),
             (expression("DoesNotExist", &[]), "c", ""),
         ] {
-            let selection = select(&from_json(placement.clone()), &fleet()).unwrap();
+            let selection = select(&from_json(placement.clone()), &fleet(), None).unwrap();
             assert_eq!(name_some(selection.selected, 9), selected, "{placement}");
             assert_eq!(name_some(selection.unknown, 9), unknown, "{placement}");
         }
@@ -133,7 +141,7 @@ mod tests {
             expression("NotIn", &[]),
             expression("Exists", &["prod"]),
         ] {
-            let failure = select(&from_json(placement.clone()), &fleet()).unwrap_err();
+            let failure = select(&from_json(placement.clone()), &fleet(), None).unwrap_err();
             assert!(failure.message.starts_with("spec.placement"), "{placement}");
         }
     }
@@ -152,24 +160,43 @@ mod tests {
         }
     }
 
+    fn any_term() -> impl Strategy<Value = Value> {
+        let values = prop::collection::vec("prod|test|other", 1..4);
+        ("env|env|region", "In|NotIn|Exists|DoesNotExist", values).prop_map(|(key, operator, values)| {
+            json!({"key": key, "values": if operator.ends_with("In") { values } else { Vec::new() }, "operator": operator})
+        })
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
         fn a_requirement_and_its_opposite_split_the_fleet(fleet in any_fleet(), value in "prod|test|other") {
-            let chosen = |operator| select(&from_json(expression(operator, &[&value])), &fleet).unwrap().selected;
+            let chosen = |operator| select(&from_json(expression(operator, &[&value])), &fleet, None).unwrap().selected;
             let (inside, outside) = (chosen("In"), chosen("NotIn"));
             prop_assert!(inside.is_disjoint(&outside));
             prop_assert!(inside.union(&outside).eq(fleet.keys()));
         }
 
         #[test]
+        fn an_index_changes_no_choice(
+            fleet in any_fleet(),
+            selectors in prop::collection::vec(prop::collection::vec(any_term(), 1..4), 1..4),
+        ) {
+            let index = LabelIndex::default();
+            for terms in selectors {
+                let placement = from_json(json!({"selector": {"matchExpressions": terms}}));
+                prop_assert_eq!(select(&placement, &fleet, Some(&index)).unwrap(), select(&placement, &fleet, None).unwrap());
+            }
+        }
+
+        #[test]
         fn neither_health_nor_other_members_change_a_choice(fleet in any_fleet()) {
             let placement = from_json(expression("In", &["prod"]));
-            let together = select(&placement, &fleet).unwrap().selected;
+            let together = select(&placement, &fleet, None).unwrap().selected;
             for (name, mut member) in fleet {
                 member.contact = Contact::Ready;
-                let alone = select(&placement, &[(name.clone(), member)].into()).unwrap().selected;
+                let alone = select(&placement, &[(name.clone(), member)].into(), None).unwrap().selected;
                 prop_assert_eq!(alone.contains(&name), together.contains(&name));
             }
         }

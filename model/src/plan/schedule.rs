@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::{Plan, Situation, room::Rooms};
 use crate::{
     api::{FederatedStatus, Placement, SchedulingStatus},
     failure::{Failure, Reason, name_some},
-    fleet::{Contact, Facts, Fleet, Member},
+    fleet::{Contact, Facts, Member},
     identity::{ClusterName, Digest, ObjectId, ResourceId},
     intent::Intent,
     placement::{self, Exclusion, pick::Outages},
@@ -43,7 +44,7 @@ impl<'a> Scheduler<'a> {
         plan: &mut Plan,
     ) -> Result<Self, Failure> {
         let Situation { fleet, stored, now, .. } = situation;
-        let candidates = candidates(object, placement, (fleet, stored), plan)?;
+        let candidates = candidates(object, placement, situation, plan)?;
         let after = placement.failover.as_ref().map(|failover| humantime::parse_duration(&failover.after)).transpose();
         let after = after.map_err(|_| Failure::invalid("spec.placement.failover.after", "write it like 5m"))?;
         let rooms = Rooms::new(object, placement.by_capacity.as_ref(), situation)?;
@@ -127,10 +128,10 @@ impl<'a> Scheduler<'a> {
 fn candidates<'a>(
     object: &ObjectId,
     placement: &Placement,
-    (fleet, stored): (&'a Fleet, &FederatedStatus),
+    Situation { fleet, labels, stored, .. }: Situation<'a>,
     plan: &mut Plan,
 ) -> Result<Vec<&'a Member>, Failure> {
-    let (selection, reached) = (placement::select(placement, fleet)?, Intent::of(stored).clusters);
+    let (selection, reached) = (placement::select(placement, fleet, labels)?, Intent::of(stored).clusters);
     let spread_by = placement.pick.as_ref().and_then(|pick| pick.spread_by.as_ref());
     let mut candidates = Vec::new();
     for (name, member) in selection.selected.iter().filter_map(|name| fleet.get_key_value(name)) {
@@ -154,8 +155,9 @@ fn candidates<'a>(
 /// Whether the placement could choose `cluster`.
 pub fn is_candidate(object: &ObjectId, placement: &Placement, stored: &FederatedStatus, cluster: &Arc<Facts>) -> bool {
     let fleet = [(cluster.name.clone(), Member { facts: cluster.clone(), contact: Contact::Ready })].into();
+    let situation = Situation::new(&fleet, stored, Timestamp::UNIX_EPOCH);
     cluster.role(object.namespace.as_deref()) != Role::Refused
-        && candidates(object, placement, (&fleet, stored), &mut Plan::default()).is_ok_and(|found| !found.is_empty())
+        && candidates(object, placement, situation, &mut Plan::default()).is_ok_and(|found| !found.is_empty())
 }
 
 /// How many members each rule leaves out.

@@ -9,6 +9,7 @@ use crate::{
     capacity::Capacities,
     fleet::Fleet,
     identity::{ClusterName, ObjectId, ResourceId},
+    placement::LabelIndex,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,6 +28,8 @@ pub type FoundCopies = BTreeMap<ClusterName, BTreeMap<ResourceId, Option<i64>>>;
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
     pub fleet: &'a Fleet,
+    /// Of that fleet, if many plans are made with it.
+    pub labels: Option<&'a LabelIndex>,
     pub life: Life,
     pub stored: &'a FederatedStatus,
     pub now: Timestamp,
@@ -39,6 +42,6 @@ pub struct Situation<'a> {
 
 impl<'a> Situation<'a> {
     pub fn new(fleet: &'a Fleet, stored: &'a FederatedStatus, now: Timestamp) -> Self {
-        Self { fleet, life: Life::Living, stored, now, capacities: None, dependencies: &[], found: None }
+        Self { fleet, labels: None, life: Life::Living, stored, now, capacities: None, dependencies: &[], found: None }
     }
 }

@@ -88,8 +88,8 @@ impl NativePlanning {
         let dependencies = placed_dependencies(&object, |id| host.services.store.lock().get(id).cloned());
         let plan_within = move |planner: &mut Planner, capacities: Option<&Capacities>, budget| {
             let situation = Situation::new(&fleet.members, &object.status, clock::wall());
-            let (dependencies, found) = (&dependencies[..], found.as_deref());
-            planner.plan_within(Situation { life, capacities, dependencies, found, ..situation }, budget)
+            let (labels, dependencies, found) = (Some(&fleet.labels), &dependencies[..], found.as_deref());
+            planner.plan_within(Situation { labels, life, capacities, dependencies, found, ..situation }, budget)
         };
 
         let mut locked = self.capacity.as_ref().map(|capacity| capacity.all.lock());
