@@ -104,7 +104,12 @@ impl<A: Clone> State<A> {
 
         let intent = Intent::of(&next.status);
         if object.is_deleting() && intent.resources.is_empty() {
-            return Some(Write::RemoveFinalizer(next.events));
+            // The renderings go before the finalizer. While a release is on record, a successor would need them.
+            let has_releases = object.status.clusters.iter().any(|entry| !entry.releases.is_empty());
+            return Some(match has_releases && !Intent::of(&object.status).resources.is_empty() {
+                true => Write::Status(next.status.into(), next.events),
+                false => Write::RemoveFinalizer(next.events),
+            });
         }
         let holds_up_work = !intent.is_within(&self.durable_intent());
         if !holds_up_work && next.status == object.status {
