@@ -237,6 +237,10 @@ impl Pass {
                     && Disposal::may_delete_hook(self.owner(), &self.order.policy, (hook, live), when)
             };
             let Some(spent) = live.filter(is_spent) else { return Ok(()) };
+            if !self.would_stay_absent() {
+                let why = "it stays until an earlier request can no longer create it again";
+                return Err(Failure::of(&hook.id, Reason::RemovalPending, why).into());
+            }
             self.outcome.memory.take_awaiting_permit(&hook.id, Attempt::Apply(hook.digest));
             self.delete_wanted(hook, &kind, spent).await?;
             live = self.observe(&kind, &hook.id).await.map_err(refused)?;

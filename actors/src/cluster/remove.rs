@@ -36,12 +36,17 @@ impl Pass {
             memory.unwanted.abandoned.insert(id.clone());
             memory.unwanted.spared.insert(id.clone());
         }
-        if self.absence_is_proof && !self.outcome.unanswered_create {
+        if self.would_stay_absent() {
             self.outcome.memory.unwanted.gone.insert(id.clone());
-        } else {
-            self.outcome.absence_unproven = true;
         }
         Ok(())
+    }
+
+    /// Not while an earlier create could still land. Then another pass follows once it cannot.
+    pub(super) fn would_stay_absent(&mut self) -> bool {
+        let is_sure = self.absence_is_proof && !self.outcome.unanswered_create;
+        self.outcome.absence_unproven |= !is_sure;
+        is_sure
     }
 
     /// `None` if the member cannot hold such a resource.
