@@ -7,7 +7,7 @@ use fleetsync_model::{
     config::Config,
     restore::{self, CONFIG_MAP, Record},
 };
-use futures::{StreamExt, stream::LocalBoxStream};
+use futures::{StreamExt, future::OptionFuture, stream::LocalBoxStream};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::client::{
@@ -70,24 +70,37 @@ impl<'a> RestoreWatch<'a> {
     pub async fn until_changed(&mut self) {
         let was_restoring = self.is_restoring();
         while self.is_restoring() == was_restoring {
-            self.keep_on_record().await;
-            self.next().await;
+            // The watch goes on beside the write, or it would miss a snapshot that is put back meanwhile.
+            let write = self.record_write();
+            let keep_on_record = async {
+                OptionFuture::from(write).await;
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                () = self.next() => {}
+                () = keep_on_record => {}
+            }
         }
     }
 
-    async fn keep_on_record(&self) {
-        let (lease, Some(began)) = (self.config.hub.shard.lease(), *self.holding) else { return };
+    /// `None` if the record says all that it should.
+    fn record_write(&self) -> Option<impl Future<Output = ()> + use<>> {
+        let (lease, began) = (self.config.hub.shard.lease(), (*self.holding)?);
         let (manager, body) = if restore::is_lost(self.record.as_ref(), Some(began)) {
             tracing::warn!("the record of the restore is gone, and is made again; `fleetsync restore finish` ends it");
             (CONFIG_MAP.to_owned(), restore::manifest(began, false))
         } else if self.record.as_ref().is_some_and(|record| !record.is_held_by(&lease)) {
             (lease.clone(), restore::acknowledgement(&lease, began))
         } else {
-            return;
+            return None;
         };
         let path = Path::core(Some(&self.config.hub.namespace.0), "configmaps").join(CONFIG_MAP);
-        let write = || self.hub.call(Request::apply_as(&manager, path.clone(), &body));
-        let warn = |error: &_, _| tracing::warn!(%error, "cannot write the ConfigMap {CONFIG_MAP}; trying again");
-        _ = write.retry(self.config.retry.backoff()).when(|error| error.code() != Some(403)).notify(warn).await;
+        let (hub, backoff) = (self.hub.clone(), self.config.retry.backoff());
+        Some(async move {
+            let write = || hub.call(Request::apply_as(&manager, path.clone(), &body));
+            let warn = |error: &_, _| tracing::warn!(%error, "cannot write the ConfigMap {CONFIG_MAP}; trying again");
+            _ = write.retry(backoff).when(|error| error.code() != Some(403)).notify(warn).await;
+        })
     }
 }
