@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::{
     Campaign, Counterexample, History,
-    history::{Action, Edit, Fault, Installation, Object, Placement, Step},
+    history::{Action, Edit, Fault, Installation, Object, Placement, Step, WriteFault},
     run,
 };
 
@@ -130,4 +130,40 @@ fn a_hub_that_is_set_back_reverts_a_copy_only_when_it_is_told_to() {
     assert!(reverts(&with_standby(&[release, restore, approve])));
     assert!(!reverts(&with_standby(&[release, begin, restore, approve])));
     assert!(reverts(&with_standby(&[release, begin, restore, finish])));
+}
+
+#[test]
+fn a_deletion_ends_although_the_leader_dies_while_it_clears_the_renderings() {
+    for wait in [15_000, 18_000] {
+        assert_passes(history(&[
+            (Action::Edit(Edit::Delete(Object::Chart)), 3000),
+            (Action::Fault(Fault::Slow("hub", 70)), wait),
+            (Action::Fault(Fault::Crash), 500),
+        ]));
+    }
+}
+
+#[test]
+fn a_snapshot_that_is_put_back_while_the_hold_is_being_acknowledged_is_noticed() {
+    let steps = [
+        (Action::Fault(Fault::Write { server: "hub", skip: 0, fault: WriteFault::LostReply }), 0),
+        (Action::Edit(Edit::BeginRestore), 3000),
+        (Action::Fault(Fault::RestoreHub), 5000),
+    ];
+    let outcome = run(&history(&steps)).unwrap();
+    let (faults, _) = outcome.trace.split_once("the faults end").unwrap();
+    assert!(faults.contains("LostReply strikes /api/v1/namespaces/fleetsync-system/configmaps/fleetsync-restore"));
+    assert!(faults.contains("the record of the restore is gone, and is made again"));
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
+fn a_create_that_lands_late_does_not_run_a_hook_again() {
+    for wait in [3000, 5000] {
+        assert_passes(history(&[
+            (Action::Fault(Fault::Write { server: "m2", skip: 0, fault: WriteFault::LandsLate(8) }), 0),
+            (Action::Edit(Edit::Release { object: Object::Chart, is_broken: false }), wait),
+            (Action::Fault(Fault::ClockJump(120)), 2010),
+        ]));
+    }
 }
