@@ -167,3 +167,13 @@ fn a_create_that_lands_late_does_not_run_a_hook_again() {
         ]));
     }
 }
+
+#[test]
+fn an_edit_that_gets_the_version_of_one_lost_in_a_restore_is_not_taken_for_it() {
+    let release = Action::Edit(Edit::Release { object: Object::Spreading, is_broken: false });
+    assert_passes(History {
+        seed: 6846,
+        installation: Installation { has_standby: true, ..Installation::default() },
+        ..history(&[(release, 1000), (Action::Fault(Fault::RestoreHub), 500), (release, 1000)])
+    });
+}

@@ -95,6 +95,8 @@ impl<A: Clone> State<A> {
         match self.request {
             HubRequest::InFlight(..) | HubRequest::Finished => {}
             HubRequest::BackingOff(until) if until > context.now.instant => effects.push(Effect::StepAt(until)),
+            // The hub may be back from a snapshot, where a later edit has got the very version that the write names.
+            HubRequest::BackingOff(_) if self.unsure_intent.is_some() => effects.extend(self.send(Write::Reread)),
             HubRequest::Idle | HubRequest::BackingOff(_) => {
                 self.start_request(leftovers, dialects_own, context, &mut effects)
             }
@@ -258,7 +260,7 @@ impl<A: Clone> State<A> {
             (Ok(object), _) if object.metadata.uid != self.object.metadata.uid => self.request = HubRequest::Finished,
             (Ok(_), Purpose::RemoveFinalizer) => self.request = HubRequest::Finished,
             (Ok(object), Purpose::Read) => {
-                self.must_reread = false;
+                (self.must_reread, self.plan) = (false, None);
                 self.links.assume_ordered(&object);
                 // The answer stands even if it is older than what was held, but not against what came meanwhile.
                 if Arc::ptr_eq(&based_on, &self.object) { self.accept(object) } else { self.accept_if_newer(object) }

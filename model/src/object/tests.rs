@@ -21,17 +21,19 @@ struct Scene {
     order: Option<Dispatch>,
 }
 
+/// A new object that lists one ConfigMap.
+fn listing(name: &str) -> HubObject {
+    let spec = json!({"placement": {"clusters": ["a"]}, "manifests": [config_map(name)]});
+    let metadata = json!({"name": "web", "namespace": "shop", "generation": 1, "resourceVersion": "1"});
+    let object = json!({"metadata": metadata, "spec": spec, "status": {"observedGeneration": -1}});
+    HubObject::decode(ObjectKind::Namespaced, &object.to_string()).unwrap()
+}
+
 impl Scene {
     fn new(start: Start) -> Self {
-        let spec = json!({"placement": {"clusters": ["a"]}, "manifests": [config_map("x")]});
-        let metadata = json!({"name": "web", "namespace": "shop", "generation": 1, "resourceVersion": "1"});
-        let object = HubObject::decode(
-            ObjectKind::Namespaced,
-            &json!({"metadata": metadata, "spec": spec, "status": {"observedGeneration": -1}}).to_string(),
-        );
         let handles = [("a".into(), ClusterHandle { address: (), incarnation: Incarnation(1), outages: 0 })].into();
         let fleet = FleetView::new(fleet(), handles, Unread::default(), 0);
-        let state = State::new(object.unwrap().into(), fleet.into(), Incarnation(2), start);
+        let state = State::new(listing("x").into(), fleet.into(), Incarnation(2), start);
         let (store, second, leftovers, rendering, write, order) = Default::default();
         Mutex::<Store>::lock(&store).update(&state.object);
         Self { state, store, second, leftovers, rendering, write, order }
@@ -213,7 +215,8 @@ fn no_order_goes_out_while_its_intent_may_not_be_stored() {
     assert_eq!(scene.after(Event::InputsChanged), "AddFinalizer");
     assert_eq!(scene.hub_accepts(), "Status", "the second try leaves the annotation out");
     assert_eq!(scene.after(Event::Written(Err(refusal(504)))), "");
-    assert_eq!(scene.after(Event::InputsChanged), "Status");
+    assert_eq!(scene.after(Event::InputsChanged), "Reread");
+    assert_eq!(scene.after(Event::Written(Ok(scene.state.object.clone()))), "Status");
     assert_eq!(scene.hub_accepts(), "+1-0");
 }
 
@@ -288,4 +291,19 @@ fn an_actor_that_outlasts_its_object_does_not_keep_a_member_from_leaving() {
     scene.store.lock().remove(&scene.state.object.id);
     scene.after(Event::InputsChanged);
     assert!(!scene.store.lock().evictions.is_reached(&"a".into()));
+}
+
+#[test]
+fn a_failed_status_write_is_made_again_only_from_a_fresh_read() {
+    for (name, expected) in [("x", "AskForTurn"), ("y", "+0-0 Status")] {
+        let mut scene = Scene::new(Start::Fresh);
+        scene.after(Event::InputsChanged);
+        scene.hub_accepts();
+        scene.member_obeys();
+        assert_eq!(scene.after(Event::TurnGranted), "Report");
+        assert_eq!(scene.after(Event::Written(Err(WriteError { code: None, message: String::new() }))), "");
+        assert_eq!(scene.after(Event::InputsChanged), "Reread");
+        let same_version = HubObject { spec: listing(name).spec, ..HubObject::clone(&scene.state.object) };
+        assert_eq!(scene.after(Event::Written(Ok(same_version.into()))), expected);
+    }
 }
