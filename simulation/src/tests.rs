@@ -169,6 +169,24 @@ fn a_create_that_lands_late_does_not_run_a_hook_again() {
 }
 
 #[test]
+fn a_release_does_not_wait_for_a_hook_that_cannot_be_deleted_yet() {
+    let steps = [
+        (Action::Fault(Fault::Write { server: "m2", skip: 0, fault: WriteFault::LostReply }), 0),
+        (Action::Edit(Edit::Release { object: Object::Chart, is_broken: false }), 60_000),
+    ];
+    let outcome = run(&history(&steps)).unwrap();
+    let (_, after) =
+        outcome.trace.split_once("LostReply strikes /apis/batch/v1/namespaces/shop/jobs/chart-pre").unwrap();
+    let requests = [
+        "m2 Apply /apis/apps/v1/namespaces/shop/deployments/chart ",
+        "m2 Delete /apis/batch/v1/namespaces/shop/jobs/chart-pre ",
+        "m2 Apply /apis/batch/v1/namespaces/shop/jobs/chart-post ",
+    ];
+    assert!(requests.map(|request| after.find(request).unwrap()).is_sorted());
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
 fn an_edit_that_gets_the_version_of_one_lost_in_a_restore_is_not_taken_for_it() {
     let release = Action::Edit(Edit::Release { object: Object::Spreading, is_broken: false });
     assert_passes(History {

@@ -99,7 +99,8 @@ impl Pass {
                 self.run_phase(release, run).await?;
             }
             BeforeApply::Proceed(run) => {
-                if self.delete_spent(release, run).await? {
+                // Another resource's create may go unanswered on every pass, and this release may be what mends that.
+                if self.delete_spent(release, run).await? || self.outcome.absence_unproven {
                     return Ok(ReleaseProgress::Open(run.clone()));
                 }
             }
@@ -111,6 +112,8 @@ impl Pass {
     async fn close(&mut self, release: &Release<'_>, run: &ReleaseRun) -> Result<(), Failure> {
         match release.after_apply(run, &self.outcome.report.failures) {
             AfterApply::Wait => {}
+            // A spent hook is still there, and may be one of these too.
+            AfterApply::RunHooks if self.outcome.absence_unproven => {}
             AfterApply::RunHooks => self.run_phase(release, run).await?,
             AfterApply::CheckLasting => {
                 for hook in release.lasting(run) {
@@ -239,7 +242,7 @@ impl Pass {
             let Some(spent) = live.filter(is_spent) else { return Ok(()) };
             if !self.would_stay_absent() {
                 let why = "it stays until an earlier request can no longer create it again";
-                return Err(Failure::of(&hook.id, Reason::RemovalPending, why).into());
+                return Err(Failure::of(&hook.id, Reason::Terminating, why).into());
             }
             self.outcome.memory.take_awaiting_permit(&hook.id, Attempt::Apply(hook.digest));
             self.delete_wanted(hook, &kind, spent).await?;
