@@ -321,7 +321,7 @@ impl<A: Clone> State<A> {
             }
         }
         if !object.is_deleting() {
-            self.finalization = Finalization::Unchecked;
+            (self.finalization, self.has_no_copies) = (Finalization::Unchecked, false);
         }
         self.object = object;
     }

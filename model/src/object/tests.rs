@@ -164,6 +164,17 @@ fn a_tombstone_removes_its_copies_and_ends_without_a_write() {
 }
 
 #[test]
+fn an_object_that_a_restore_brings_back_needs_its_renderings_again() {
+    let (mut scene, backup) = (Scene::deleted(), Scene::ready().state.object);
+    scene.leftovers.charts = true;
+    scene.after(Event::DefinitionRead(Ok(false)));
+    scene.member_obeys();
+    assert!(scene.state.has_no_copies);
+    scene.after(Event::Listed(backup));
+    assert!(!scene.state.has_no_copies);
+}
+
+#[test]
 fn a_tombstone_waits_for_a_crd_that_it_may_not_read() {
     let mut scene = Scene::ready();
     let last = scene.next_version(|_| {});
