@@ -36,6 +36,8 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     );
 
     let lives = |member: usize| !(member / FULL.groups).is_multiple_of(10);
+    // The same work twice shows how much of a ratio below is the machine's own scatter.
+    let control = rig.latency(120, "control", 9, lives).await?.0;
     let healthy = rig.latency(0, "healthy", 9, lives).await?.0;
     let dying = rig.simulation.members.iter().enumerate().filter(|(index, _)| !lives(*index));
     dying.for_each(|(_, member)| member.is_dead.store(true, Relaxed));
@@ -49,6 +51,7 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     hub::until("the statuses to tell of the dead", Duration::ZERO, is_known).await?;
     let noticed = rig.latency(80, "noticed", 9, lives).await?.0;
     report.note("An edit reaches 90 of its clusters, median", healthy * 1e3, "ms");
+    report.note("  in another round with none dead", control / healthy, "x");
     report.check("  just after the other tenth has died", unnoticed / healthy, "x", 1.1);
     report.check("  once they are known to be dead", noticed / healthy, "x", 1.1);
     report.check("Operator peak memory, whole run", restart.peak.max(rig.operator.peak_memory()?), "MiB", 256.0);
