@@ -195,3 +195,28 @@ fn an_edit_that_gets_the_version_of_one_lost_in_a_restore_is_not_taken_for_it() 
         ..history(&[(release, 1000), (Action::Fault(Fault::RestoreHub), 500), (release, 1000)])
     });
 }
+
+#[test]
+fn a_hook_that_is_younger_than_a_late_list_has_not_vanished() {
+    let steps = [
+        (Action::Edit(Edit::Rebalance(Object::Spreading)), 50),
+        (Action::Edit(Edit::Resize("m1", 2)), 10),
+        (Action::Fault(Fault::Write { server: "m1", skip: 0, fault: WriteFault::LostReply }), 1000),
+        (Action::Edit(Edit::Place(Object::Spreading, Placement::Named(15))), 500),
+        (Action::Fault(Fault::Crash), 0),
+        (Action::Edit(Edit::Keep(Object::First, "r0")), 1000),
+        (Action::Edit(Edit::ToggleWindow), 2010),
+        (Action::Edit(Edit::Release { object: Object::Rolling, is_broken: false }), 2010),
+        (Action::Edit(Edit::Relabel("m3", "a")), 500),
+        (Action::Edit(Edit::Rebalance(Object::Picking)), 2010),
+        (Action::Edit(Edit::Change("r0")), 30_000),
+        (Action::Fault(Fault::Unreadable("m1", "jobs", 8)), 11_000),
+        (Action::Edit(Edit::SuspendOn(Object::Rolling, "m0")), 50),
+        (Action::Fault(Fault::Slow("m1", 1)), 1000),
+    ];
+    let outcome = run(&History { seed: 5910, ..history(&steps) }).unwrap();
+    let (_, race) = outcome.trace.split_once("Fault(Slow").unwrap();
+    let requests = ["m1 Get /apis/batch/v1/jobs ", "m1 Apply /apis/batch/v1/", "m1 Watch /apis/batch/v1/jobs "];
+    assert!(requests.map(|request| race.find(request).unwrap()).is_sorted(), "the list was not overtaken");
+    assert_eq!(outcome.violation, None);
+}

@@ -83,20 +83,24 @@ impl Pass {
             Lookup::Known(seen) => Next::DecideOn(seen.map(Live::from)),
             Lookup::Unsynced(_) => Next::Read,
         };
+        let mut is_read = false;
         // A try may take a read, a dry run and a write.
         for _ in 0..ATTEMPTS * 3 {
             let live = match next {
                 Next::Done => return Ok(()),
                 Next::DecideOn(live) => live,
                 Next::Read => {
+                    is_read = true;
                     self.read(&subject.kind, id).await.map_err(|error| subject.refused(&error))?.map(Live::from)
                 }
             };
             let (seen, cluster_id) = (live.as_ref().map(|live| &*live.seen), self.session.cluster_id.as_deref());
-            if let Some(outcome) = self.outcome.memory.past_run(resource, seen, cluster_id) {
-                return outcome.map_err(Into::into);
-            }
-            let action = subject.wanted.decide(live.as_ref(), self.outcome.memory.accepted.get(id).copied());
+            let action = match self.outcome.memory.past_run(resource, seen, cluster_id) {
+                // The cache may hold a list from before the Job was made, and no write follows that would show it.
+                Some(Err(failure)) if failure.reason == Reason::OutcomeUnknown && !is_read => Action::Read,
+                Some(outcome) => return outcome.map_err(Into::into),
+                None => subject.wanted.decide(live.as_ref(), self.outcome.memory.accepted.get(id).copied()),
+            };
             next = self.act(&subject, action, live).await?;
         }
         Err(ReconcileError::contended(id))
