@@ -179,8 +179,8 @@ fn a_release_does_not_wait_for_a_hook_that_cannot_be_deleted_yet() {
         outcome.trace.split_once("LostReply strikes /apis/batch/v1/namespaces/shop/jobs/chart-pre").unwrap();
     let requests = [
         "m2 Apply /apis/apps/v1/namespaces/shop/deployments/chart ",
-        "m2 Delete /apis/batch/v1/namespaces/shop/jobs/chart-pre ",
         "m2 Apply /apis/batch/v1/namespaces/shop/jobs/chart-post ",
+        "m2 Delete /apis/batch/v1/namespaces/shop/jobs/chart-pre ",
     ];
     assert!(requests.map(|request| after.find(request).unwrap()).is_sorted());
     assert_eq!(outcome.violation, None);

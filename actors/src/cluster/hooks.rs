@@ -112,8 +112,8 @@ impl Pass {
     async fn close(&mut self, release: &Release<'_>, run: &ReleaseRun) -> Result<(), Failure> {
         match release.after_apply(run, &self.outcome.report.failures) {
             AfterApply::Wait => {}
-            // A spent hook is still there, and may be one of these too.
-            AfterApply::RunHooks if self.outcome.absence_unproven => {}
+            // It could not be deleted yet.
+            AfterApply::RunHooks if self.outcome.absence_unproven && release.is_spent_hook_due(run) => {}
             AfterApply::RunHooks => self.run_phase(release, run).await?,
             AfterApply::CheckLasting => {
                 for hook in release.lasting(run) {

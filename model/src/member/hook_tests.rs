@@ -69,6 +69,23 @@ fn after_a_failure_the_policies_cover_only_the_hooks_that_have_run() {
     assert_eq!(spent(&Release::fail(&run, &hooks[2])), expected);
 }
 
+#[test]
+fn only_a_hook_that_runs_again_needs_its_first_run_deleted() {
+    for (events, has_failed, expected) in [
+        ("pre-install", false, false),
+        ("pre-install,post-install", false, true),
+        ("pre-install,post-install", true, false),
+    ] {
+        let hooks: Rendered =
+            [hook("Job", "a", events, 0, "hook-succeeded"), hook("Job", "b", "post-install", 0, "")].into();
+        let release = Release::all(&hooks).remove(0);
+        let begun = release.begin(&order(&hooks, Vec::new(), false), Occasion::Install, None);
+        let run = ReleaseRun { phase: HookPhase::Post, ..begun };
+        let run = if has_failed { Release::fail(&run, &hooks[0]) } else { run };
+        assert_eq!(release.is_spent_hook_due(&run), expected, "{events} {has_failed}");
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

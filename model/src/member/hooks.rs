@@ -222,6 +222,12 @@ impl<'a> Release<'a> {
         spent
     }
 
+    /// Whether a hook that is to be deleted after one phase has to run again in the next.
+    pub fn is_spent_hook_due(&self, run: &ReleaseRun) -> bool {
+        let is_due = |id: &ResourceId| self.step(run).0.iter().any(|hook| hook.id == *id);
+        run.failed.is_none() && self.spent(run).iter().any(|(hook, _)| is_due(&hook.id))
+    }
+
     /// Why the release is not done while it stands at `run`.
     pub fn holdup(&self, run: &ReleaseRun) -> Failure {
         let failed = self.hooks().find(|hook| run.failed == Some(short_name(hook)));
