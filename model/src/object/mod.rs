@@ -312,7 +312,8 @@ impl<A: Clone> State<A> {
             (self.unsure_intent, self.plan) = (None, None);
         }
         if is_older(&new.resource_version, &old.resource_version) {
-            self.serial_offset = 0;
+            // The hub was restored, perhaps to a moment of the deletion when copies were left.
+            (self.serial_offset, self.has_no_copies) = (0, false);
         }
         if old.generation != new.generation {
             self.reporting.start_over();

@@ -165,13 +165,17 @@ fn a_tombstone_removes_its_copies_and_ends_without_a_write() {
 
 #[test]
 fn an_object_that_a_restore_brings_back_needs_its_renderings_again() {
-    let (mut scene, backup) = (Scene::deleted(), Scene::ready().state.object);
-    scene.leftovers.charts = true;
-    scene.after(Event::DefinitionRead(Ok(false)));
-    scene.member_obeys();
-    assert!(scene.state.has_no_copies);
-    scene.after(Event::Listed(backup));
-    assert!(!scene.state.has_no_copies);
+    for backup in [Scene::ready().state.object, Scene::deleted().state.object] {
+        let mut scene = Scene::deleted();
+        scene.leftovers.charts = true;
+        scene.second *= 10;
+        scene.after(Event::Changed(scene.next_version(|_| {})));
+        scene.after(Event::DefinitionRead(Ok(false)));
+        scene.member_obeys();
+        assert!(scene.state.has_no_copies);
+        scene.after(Event::Listed(backup));
+        assert!(!scene.state.has_no_copies);
+    }
 }
 
 #[test]
