@@ -61,14 +61,13 @@ fn a_large_fleet_is_paged_and_filtered() {
     run(async {
         let stage = Stage::own_hub().await;
         // These have no Secret, so nothing is contacted.
-        let add = async |n| {
+        let add = async |suffix: String| {
             let absent = json!({"spec": {"kubeconfigSecretRef": {"name": "absent"}}});
-            stage.hub().apply(&with(stage.member(&format!("c{n:02}")), absent)).await;
-            stage
-                .federate(&format!("o{n:02}"), json!({"placement": {"all": true}, "manifests": [config_map("c", "1")]}))
-                .await;
+            stage.hub().apply(&with(stage.member(&format!("c{suffix}")), absent)).await;
+            let everywhere = json!({"placement": {"all": true}, "manifests": [config_map("c", "1")]});
+            stage.federate(&format!("o{suffix}"), everywhere).await;
         };
-        stream::iter(0..60).for_each_concurrent(8, add).await;
+        stream::iter(0..60).for_each_concurrent(8, |n| add(format!("{n:02}"))).await;
         let operator = stage.operator("");
         let browser = Browser::open(&operator.url()).await;
         browser.until_count("#grid .cell.Unreachable", 50 * 40).await;
@@ -108,6 +107,20 @@ fn a_large_fleet_is_paged_and_filtered() {
             assert_eq!(browser.evaluate("document.documentElement.scrollWidth <= innerWidth").await, true);
             browser.press(&[ESCAPE]).await;
             browser.until_count("#detail[hidden]", 1).await;
+        }
+
+        // Long names often differ only at their ends.
+        add(format!("{}7", "long".repeat(14))).await;
+        browser.go_to(&format!("{}/?object=long&cluster=long", operator.url())).await;
+        browser.until_count("#grid .cell", 1).await;
+        for name in ["#grid thead button", "#grid tbody th button"] {
+            browser.until_text(name, "long7").await;
+            let is_whole = "(it => it.scrollWidth <= it.clientWidth && it.scrollHeight <= it.clientHeight)";
+            assert_eq!(
+                browser.evaluate(&format!("{is_whole}(document.querySelector('{name}'))")).await,
+                true,
+                "{name}"
+            );
         }
     });
 }
@@ -172,14 +185,23 @@ fn someone_on_call_finds_each_cause_and_a_command_that_works() {
         browser.press(&[END, TAB]).await;
         assert_eq!(browser.texts("#members :focus").await, ["a"]);
 
-        stage.fleetsync(&["suspend", "member/b"]).await.ok();
-        browser.until_text("#summary", "1 Suspended").await;
-        browser.until_text("#members .doubtful", "Suspended").await;
-        assert_contains(stage.fleetsync(&["status", "member/b"]).await.ok(), "Connected   Suspended");
+        stage.edit(&web, json!({"placement": {"tolerations": [{"key": "fleetsync.dev/drained"}]}})).await;
+        stage.until_ready(&web).await;
         browser.click("#grid thead [data-cluster=b]").await;
-        browser.until_text("#detail", "fleetsync resume").await;
-        paste().await;
-        browser.until_text("#summary", "2 Connected").await;
+        for (command, state, column, undo) in [
+            (["suspend", "member/b"], "Suspended", "true", "fleetsync resume"),
+            (["drain", "b"], "Drained", "fleetsync.dev/drained", "--undo"),
+            (["cordon", "b"], "Cordoned", "fleetsync.dev/cordoned", "fleetsync uncordon"),
+        ] {
+            stage.fleetsync(&command).await.ok();
+            browser.until_text("#summary", &format!("1 {state}")).await;
+            browser.until_text("#members .doubtful", state).await;
+            assert_contains(stage.fleetsync(&["status", "member/b"]).await.ok(), &format!("Connected   {state}"));
+            assert_contains(stage.kubectl(&["get", "members"]).await.ok(), column);
+            browser.until_text("#detail", undo).await;
+            paste().await;
+            browser.until_text("#summary", "2 Connected").await;
+        }
 
         browser.go_to(&format!("{}/?object=web", operator.url())).await;
         stage.fleetsync(&["suspend", "web", "-n", &stage.namespace, "--cluster=b"]).await.ok();
@@ -189,7 +211,18 @@ fn someone_on_call_finds_each_cause_and_a_command_that_works() {
         browser.until_text("#summary", "The fleet is healthy.").await;
 
         let invalid = with(config_map("web", "2"), json!({"data": {"not a key": ""}}));
-        stage.edit(&web, json!({"manifests": [invalid], "rollout": {"timeout": "1s"}})).await;
+        stage.edit(&web, json!({"manifests": [invalid], "rollout": {"timeout": "1s", "onFailure": "Rollback"}})).await;
+        stage.until_verdict(&web, "False/RolledBack").await;
+        browser.go_to(&format!("{}/?problems=1", operator.url())).await;
+        browser.until_text("#grid tbody", "RolledBack").await;
+        browser.click("#grid .cell[data-object$=web][data-cluster=a]").await;
+        browser.until_text("#detail", "not a key").await;
+
+        let invalid = with(config_map("web", "3"), json!({"data": {"not a key": ""}}));
+        stage.edit(&web, json!({"manifests": [invalid], "rollout": {"onFailure": null}})).await;
+        stage.until_verdict(&web, "False/RolloutFailed").await;
+        browser.go_to(&format!("{}/?object=web", operator.url())).await;
+        browser.click("#grid .cell.Failed[data-cluster=a]").await;
         browser.until_text("#detail .command", "fleetsync rollback").await;
         paste().await;
         browser.until_text("#detail", "--undo").await;

@@ -118,6 +118,9 @@ impl Browser {
 
     async fn act(&self, selector: &str, action: &str, body: Value) {
         self.until_count(selector, 1).await;
+        // WebDriver takes what is under the sticky header to be in view.
+        self.evaluate(&format!("document.querySelector({}).scrollIntoView({{block: 'nearest'}})", json!(selector)))
+            .await;
         let found = self.post("/element", json!({"using": "css selector", "value": selector})).await;
         let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.post(&format!("/element/{id}/{action}"), body).await;
