@@ -118,9 +118,8 @@ async fn demonstrate(
     }
     let repository = if options.chart { Some(chart::install(&fleet, programs, &members).await?) } else { None };
     if !options.once {
-        output::print(
-            &(directions(&fleet, programs, &this_program, &addresses, repository.as_ref().map(|it| &*it.url)) + "\n"),
-        )?;
+        let on_path = Vec::from_iter([&*this_program, &programs.kubectl].into_iter().chain(helm));
+        output::print(&(directions(&fleet, &on_path, &addresses, repository.as_ref().map(|it| &*it.url)) + "\n"))?;
     }
     if options.once { Ok(()) } else { Err(fleet.first_exit().await) }
 }
@@ -147,16 +146,15 @@ async fn read_back(member: &Cluster) -> anyhow::Result<String> {
 
 fn directions(
     fleet: &Fleet,
-    programs: &Programs,
-    this_program: &Path,
+    on_path: &[&Path],
     Addresses { metrics, page, .. }: &Addresses,
     charts: Option<&str>,
 ) -> String {
-    let folder = |program: &Path| program.parent().map(|folder| folder.display().to_string()).unwrap_or_default();
+    let folders = on_path.iter().filter_map(|program| Some(program.parent()?.display().to_string()));
     format!(
         "
 In another terminal:
-  export KUBECONFIG='{kubeconfig}' PATH=\"{own}:{kubectl}:$PATH\" FLEETSYNC_URL=http://{page}{charts}
+  export KUBECONFIG='{kubeconfig}' PATH=\"{folders}:$PATH\" FLEETSYNC_URL=http://{page}{charts}
   kubectl get members,fo -A                          # the hub is the current context
   kubectl --context eu-1 -n shop get pods            # each member has a context
   kubectl --context eu-1 -n shop delete deploy web   # it comes straight back
@@ -172,8 +170,7 @@ Ctrl-C stops everything. For a second act, a bad change that is rolled back, run
 For a Helm chart, run `fleetsync sandbox --chart`.",
         kubeconfig = fleet.kubeconfig().display(),
         charts = charts.map(|url| format!(" CHARTS={url}")).unwrap_or_default(),
-        own = folder(this_program),
-        kubectl = folder(&programs.kubectl),
+        folders = Vec::from_iter(folders).join(":"),
         log = fleet.log("operator").display(),
     )
 }
