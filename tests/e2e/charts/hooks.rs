@@ -118,9 +118,11 @@ fn a_hook_runs_once_across_crashes_and_a_post_hook_waits_for_no_pod() {
         let operator = stage.operator("");
         stage.hub().until(&web, |live| entry(live, "a")["state"] == "Applied").await;
         operator.idle_a_while("a").await;
-        let expected =
-            ["patch jobs/pre", "delete jobs/pre", "patch deployments/web", "patch jobs/post", "delete jobs/post"];
-        assert_eq!(new_writes(&a, &mut 0), expected);
+        // After a restart, a hook's delete waits until no earlier create can land. The release does not wait for it.
+        let (deletes, applies): (Vec<_>, Vec<_>) =
+            new_writes(&a, &mut 0).into_iter().partition(|write| write.starts_with("delete"));
+        assert_eq!(applies, ["patch jobs/pre", "patch deployments/web", "patch jobs/post"]);
+        assert_eq!(deletes, ["delete jobs/pre", "delete jobs/post"]);
     });
 }
 
