@@ -112,7 +112,7 @@ impl Pass {
     async fn close(&mut self, release: &Release<'_>, run: &ReleaseRun) -> Result<(), Failure> {
         match release.after_apply(run, &self.outcome.report.failures) {
             AfterApply::Wait => {}
-            // It could not be deleted yet.
+            // The hook's pre run has to be deleted before its post run, and cannot be yet.
             AfterApply::RunHooks if self.outcome.absence_unproven && release.is_spent_hook_due(run) => {}
             AfterApply::RunHooks => self.run_phase(release, run).await?,
             AfterApply::CheckLasting => {
