@@ -74,7 +74,8 @@ impl Kind {
     }
 
     pub fn is_kind_of(&self, id: &ResourceId) -> bool {
-        id.group_kind() == (&self.group, &self.name)
+        // The name first: most kinds that are compared are of the same group.
+        *id.kind == self.name && *id.group == self.group
     }
 }
 
