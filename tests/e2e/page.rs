@@ -83,7 +83,7 @@ fn a_large_fleet_is_paged_and_filtered() {
         assert_eq!(browser.texts("#grid .cell").await.len(), 10);
         browser.type_into("#actor", "/o1").await;
         browser.until_count("#actors tbody tr", 11).await;
-        browser.type_into("#actor", "MemberCluster/C07").await;
+        browser.type_into("#actor", "MEMBERCLUSTER/c07").await;
         browser.until_count("#actors tbody tr", 2).await;
 
         // A page that has emptied gives way to the last one.
