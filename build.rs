@@ -4,8 +4,9 @@ use std::env::{VarError, var};
 
 fn main() -> Result<(), VarError> {
     println!("cargo::rerun-if-changed=src/layout.ld");
-    // The other profiles work with any linker, and not every linker reads such a script.
-    if var("CARGO_CFG_TARGET_OS")? == "linux" && var("OPT_LEVEL")? == "s" {
+    // Other flags may name a linker that reads no such script, as mold does not, or drop the symbols that it needs.
+    let has_our_flags = var("CARGO_ENCODED_RUSTFLAGS")? == "-Csymbol-mangling-version=v0";
+    if has_our_flags && var("CARGO_CFG_TARGET_OS")? == "linux" && var("OPT_LEVEL")? == "s" {
         println!("cargo::rustc-link-arg-bin=fleetsync=-T{}/src/layout.ld", var("CARGO_MANIFEST_DIR")?);
     }
     Ok(())
