@@ -16,7 +16,7 @@ const REACH_IT: &str = "forward the leader's port, or name the address with --ur
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Only actors with this in their name
+    /// Only actors with this in their name, or in this state
     name: Option<String>,
     /// Only actors of this kind
     #[arg(long, value_parser = ["cluster", "object"])]

@@ -64,7 +64,7 @@ impl ActorRow {
 #[serde(default, deny_unknown_fields)]
 pub struct ActorQuery {
     pub kind: Option<ActorKind>,
-    /// Part of the name.
+    /// Words of the name or the state.
     pub name: String,
     pub problems: bool,
     pub offset: usize,
@@ -133,7 +133,7 @@ impl ActorPage {
         let is_wanted = |row: &ActorRow| {
             let kind = if row.kind == ActorKind::Cluster { "MemberCluster/" } else { "" };
             query.kind.is_none_or(|kind| kind == row.kind)
-                && search.matches((kind, &row.name), &[])
+                && search.matches((kind, &row.name), &[format!("{:?}", row.state)])
                 && (!query.problems || row.has_problem())
         };
         let mut rows: Vec<_> = children.inspect(count).filter(is_wanted).collect();
@@ -172,6 +172,7 @@ mod tests {
             (json!({}), 50_000, "n49999 n700 n0", 100),
             (json!({"problems": true}), 2, "n49999 n700", 2),
             (json!({"name": "n4999", "offset": 9}), 11, "n49997 n49998", 2),
+            (json!({"name": "parked"}), 1, "n49999", 1),
             (json!({"kind": "cluster"}), 0, "", 0),
             (json!({"limit": u64::MAX, "offset": 1}), 50_000, "n700 n0 n1", 1000),
             (json!({"offset": u64::MAX}), 50_000, "", 0),

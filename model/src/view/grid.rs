@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::{Page, search::Search};
@@ -43,7 +44,7 @@ fn is_one_of(name: &str, reasons: &[Reason]) -> bool {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GridQuery {
-    /// Words of the name or the reason, as is `cluster`.
+    /// Words of the name, the reason or a state, as is `cluster`.
     pub object: String,
     pub cluster: String,
     pub problems: bool,
@@ -131,12 +132,13 @@ pub struct Row {
     pub replicas: Vec<Option<i64>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display)]
 pub enum CellState {
     Differs,
     /// The rollout has not reached it, or has been taken back.
     Waiting,
     #[serde(untagged)]
+    #[display("{_0:?}")]
     Stored(ClusterState),
 }
 
@@ -192,6 +194,17 @@ pub(super) fn cells(object: &HubObject) -> impl Iterator<Item = (&ClusterName, C
     })
 }
 
+/// The object's verdict, and each state of its cells but `Available`, which nearly every row would match.
+fn shown_words(object: &HubObject, verdict: &Verdict) -> Vec<String> {
+    let mut states = Vec::new();
+    for (_, state) in cells(object) {
+        if state != CellState::Stored(ClusterState::Available) && !states.contains(&state) {
+            states.push(state);
+        }
+    }
+    states.iter().map(CellState::to_string).chain([verdict.word.clone()]).collect()
+}
+
 fn counts<'a>(verdicts: impl Iterator<Item = &'a Verdict>) -> Vec<Count> {
     let mut counts = BTreeMap::new();
     verdicts.for_each(|verdict| *counts.entry(verdict).or_default() += 1);
@@ -211,7 +224,7 @@ pub fn grid<'a>(
     let search = Search::new(&query.object);
     objects.retain(|(verdict, object)| {
         (!query.problems || verdict.concern != Concern::Good)
-            && (search.is_empty() || search.matches(("", &object.id.to_string()), &[&verdict.word]))
+            && (search.is_empty() || search.matches(("", &object.id.to_string()), &shown_words(object, verdict)))
     });
     objects.sort_by_key(|(verdict, _)| verdict.concern);
     let objects = Page::of(objects, query.row, ROWS);
@@ -323,6 +336,9 @@ mod tests {
         let found = window(json!({"problems": true}));
         assert_eq!((found.rows.matched, &*found.columns.items[0].name), (1, "c432"));
         assert_eq!(json!(found.rows.items[0].cells), json!(["Failed"]));
+        for (typed, rows) in [("failed", 1), ("o76 FAIL", 1), ("o75 failed", 0), ("available", 0)] {
+            assert_eq!(window(json!({"object": typed})).rows.matched, rows, "{typed}");
+        }
         let first = window(json!({}));
         assert_eq!((&*first.columns.items[0].name, json!(first.rows.items[0].cells[0])), ("c432", json!("Failed")));
         assert_eq!(Vec::from_iter(first.objects.iter().map(|it| it.count)), [1, 999]);

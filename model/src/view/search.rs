@@ -16,11 +16,11 @@ impl Search {
     }
 
     /// Each word has to be in the name, or to start one of the `states`. A member's kind counts only for a word with a slash.
-    pub fn matches(&self, (member_kind, name): (&str, &str), states: &[&str]) -> bool {
+    pub fn matches(&self, (member_kind, name): (&str, &str), states: &[impl AsRef<str>]) -> bool {
         self.0.iter().all(|word| {
             let name = if word.contains('/') { format!("{member_kind}{name}") } else { name.to_owned() };
-            let starts = |state: &&str| word.len() >= 3 && state.to_lowercase().starts_with(word);
-            name.to_lowercase().contains(word) || states.iter().any(starts)
+            let starts = |state: &str| word.len() >= 3 && state.to_lowercase().starts_with(word);
+            name.to_lowercase().contains(word) || states.iter().map(AsRef::as_ref).any(starts)
         })
     }
 
