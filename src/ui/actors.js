@@ -29,6 +29,9 @@ function plot(values, width, height) {
   return node("svg", frame, node("polyline", { points: points.join(" ") }));
 }
 
+/** A time that counts from now is hidden once the page is stale. @param {string} text @returns {Element} */
+const whileLive = (text) => node("span", { class: "present" }, text);
+
 /** @param {Actors} actors @returns {void} */
 export function showActors({ supervisor, hubWatchAgeSeconds, totals, children }) {
   const earlier = history;
@@ -58,7 +61,7 @@ export function showActors({ supervisor, hubWatchAgeSeconds, totals, children })
   });
   show("plots", ...plots);
   const ages = Object.entries(hubWatchAgeSeconds).map(([watch, age]) => `${watch} ${seconds(age)} ago`);
-  show("watches", node("span", { class: "present" }, `Last heard from the hub: ${ages.join(", ")}`));
+  show("watches", whileLive(`Last heard from the hub: ${ages.join(", ")}`));
 
   const rows = [supervisor, ...children.items].map((actor, index) => {
     const name = actor.kind === "cluster" ? `MemberCluster/${actor.name}` : actor.name;
@@ -71,8 +74,8 @@ export function showActors({ supervisor, hubWatchAgeSeconds, totals, children })
       seconds(actor.waitSeconds),
       actor.kind === "cluster" ? `${actor.queued}` : "",
       `${actor.restarts}`,
-      actor.nextRetrySeconds === null ? "" : seconds(actor.nextRetrySeconds),
-      actor.lastError === null ? "" : `${seconds(actor.lastErrorSeconds ?? 0)} ago: ${actor.lastError}`,
+      actor.nextRetrySeconds === null ? "" : whileLive(seconds(actor.nextRetrySeconds)),
+      actor.lastError === null ? "" : node("span", {}, whileLive(`${seconds(actor.lastErrorSeconds ?? 0)} ago: `), actor.lastError),
     ];
   });
   showPager("actor-pager", "child", children, ACTORS_TO_A_PAGE);

@@ -48,11 +48,19 @@ fn the_page_is_live_explains_a_cell_and_keeps_text_as_text() {
 
         let green = "getComputedStyle(document.querySelector('#legend .Available')).backgroundColor";
         let while_live = browser.evaluate(green).await;
+        let ports = (operator.port, operator.ui_port);
         operator.end(Signal::TERM).await;
         browser.until_text(".stale #notice", "Not live").await;
         browser.until_text("#age", " s ago").await;
         assert_ne!(browser.evaluate(green).await, while_live);
-        assert!(!browser.evaluate("document.body.innerText").await.as_str().unwrap().contains("Last heard"));
+        let shown = browser.evaluate("document.body.innerText").await.to_string();
+        assert_eq!(shown.matches(" ago").count(), 1, "only the age of the data counts from now: {shown}");
+        browser.assert_accessible().await;
+
+        b.heal();
+        let _again = Operator::start_on(ports, stage.fleet(), &stage.fleet().kubeconfig(), Operator::settings(""), &[]);
+        browser.until_count("body:not(.stale) #grid .cell.Available[data-cluster=b]", 1).await;
+        assert_eq!(browser.evaluate(green).await, while_live);
     });
 }
 
@@ -105,6 +113,9 @@ fn a_large_fleet_is_paged_and_filtered() {
             }
             assert!(width == 390 || browser.is_visible("#grid thead [data-cluster=c39]").await);
             assert_eq!(browser.evaluate("document.documentElement.scrollWidth <= innerWidth").await, true);
+            if width == 390 {
+                browser.assert_accessible().await;
+            }
             browser.press(&[ESCAPE]).await;
             browser.until_count("#detail[hidden]", 1).await;
         }
@@ -145,9 +156,8 @@ fn someone_on_call_finds_each_cause_and_a_command_that_works() {
             .await;
         let browser = Browser::open(&operator.url()).await;
         let paste = async || {
-            browser.click("#detail .command:nth-child(1 of .command) button").await;
-            let command = browser.evaluate("document.querySelector('[data-copy]').dataset.copy").await;
-            stage.fleetsync(&Vec::from_iter(command.as_str().unwrap().split(' ').skip(1))).await.ok();
+            let command = browser.copy_with("#detail .command:nth-child(1 of .command) button").await;
+            stage.fleetsync(&Vec::from_iter(command.split(' ').skip(1))).await.ok();
         };
 
         browser.until_text("#summary", "52 Available").await;

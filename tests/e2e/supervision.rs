@@ -135,8 +135,15 @@ fn an_object_actor_that_panics_is_rebuilt_alone_and_parked_if_it_goes_on() {
         stage.until_ready(&victim).await;
         let actor = format!("FederatedObject/{}/victim", stage.namespace);
 
+        let browser = Browser::open(&operator.serve_page().await).await;
+        browser.type_into("#actor", "/victim").await;
+        browser.until_count("#actors tbody tr", 2).await;
+        let restarts = "#actors tbody tr:nth-child(2) td:nth-child(7)";
+        browser.until_text(restarts, "0").await;
+
         plant(&actor, Fault::PanicOnce);
         edit_arrives(&stage, &victim, "a", "2").await;
+        browser.until_text(restarts, "1").await;
         stage.until_ready(&victim).await;
         assert_eq!(
             (operator.metric(r#"actor_restarts_total{actor="object""#), operator.metric("actor_restarts_total")),
@@ -154,7 +161,7 @@ fn an_object_actor_that_panics_is_rebuilt_alone_and_parked_if_it_goes_on() {
         until("the gauge", async || operator.metric(r#"actors_parked{actor="object""#), |&parked| parked == 1.0).await;
         edit_arrives(&stage, &sibling, "a", "2").await;
         assert_eq!(stage.on("a").get(&copy).await, copy);
-        let browser = Browser::open(&operator.serve_page().await).await;
+        browser.type_into("#actor", "parked").await;
         browser.until_text("#summary", "1 ActorParked").await;
         browser.until_text("#summary", "1 actor parked or restarting").await;
         browser.until_text("#actors tbody tr:nth-child(2)", "a fault planted").await;

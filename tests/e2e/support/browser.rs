@@ -130,6 +130,16 @@ impl Browser {
         self.act(selector, "click", json!({})).await;
     }
 
+    /// Clicks, and returns what that puts on the clipboard.
+    pub async fn copy_with(&self, button: &str) -> String {
+        let params = json!({"permissions": ["clipboardReadWrite", "clipboardSanitizedWrite"]});
+        self.post("/goog/cdp/execute", json!({"cmd": "Browser.grantPermissions", "params": params})).await;
+        self.evaluate("navigator.clipboard.writeText('')").await;
+        self.click(button).await;
+        let read = async || self.evaluate("navigator.clipboard.readText()").await.as_str().unwrap().to_owned();
+        until("the clipboard", read, |text| !text.is_empty()).await
+    }
+
     /// It replaces the text that is there.
     pub async fn type_into(&self, selector: &str, text: &str) {
         self.act(selector, "value", json!({"text": format!("\u{e009}a\u{e000}\u{e003}{text}")})).await;

@@ -58,13 +58,17 @@ impl Operator {
     }
 
     /// Changes nothing in `settings` but the addresses.
-    pub fn start_with(
+    pub fn start_with(fleet: &Fleet, kubeconfig: &Path, settings: toml::Table, environment: &[(&str, &str)]) -> Self {
+        Self::start_on((free_port().unwrap(), free_port().unwrap()), fleet, kubeconfig, settings, environment)
+    }
+
+    pub fn start_on(
+        (port, ui_port): (u16, u16),
         fleet: &Fleet,
         kubeconfig: &Path,
         mut settings: toml::Table,
         environment: &[(&str, &str)],
     ) -> Self {
-        let (port, ui_port) = (free_port().unwrap(), free_port().unwrap());
         let addresses = format!("http = {{address = '127.0.0.1:{port}', ui_address = '127.0.0.1:{ui_port}'}}");
         settings.extend(addresses.parse::<toml::Table>().unwrap());
         let name = format!("operator-{port}");
