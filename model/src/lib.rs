@@ -78,6 +78,8 @@ pub mod plan;
 #[doc(hidden)]
 pub mod profile;
 #[doc(hidden)]
+pub mod redial;
+#[doc(hidden)]
 pub mod refusal;
 #[doc(hidden)]
 pub mod removal;

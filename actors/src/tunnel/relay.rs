@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, convert::Infallible, path::PathBuf, sync::Arc, 
 use fleetsync_model::{
     config,
     failure::one_line,
-    pacing::Backoff,
-    tunnel::{GRACE, shards_to_pass_over, token_in},
+    redial::{Dial, Redial},
+    tunnel::{shards_to_pass_over, token_in},
 };
 use futures::future::BoxFuture;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
@@ -40,11 +40,6 @@ use crate::{
 };
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
-/// After a pod that was not the one, so that a new leader among many pods is found within its grace.
-const SEARCH_PAUSE: Duration = Duration::from_millis(200);
-/// Past this many such dials in a row, the shard probably has no leader.
-const QUICK_SEARCHES: u32 = 200;
 const FAREWELL: Duration = Duration::from_secs(1);
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Each watch is a stream.
@@ -106,7 +101,7 @@ impl Relay {
     /// When the token changes it opens new tunnels, and leaves it to the hub to close the old ones.
     pub async fn run(self: Arc<Self>) -> Infallible {
         let (mut open, mut shards) = (Vec::<Open>::new(), self.shards.subscribe());
-        let (mut backoff, mut searches, mut last_problem) = (Backoff::default(), 0_u32, String::new());
+        let (mut redial, mut last_problem) = (Redial::default(), String::new());
         loop {
             open.retain(|tunnel| !tunnel.task.is_finished());
             let token = self.token();
@@ -114,22 +109,22 @@ impl Relay {
                 open.iter().map(|tunnel| (&*tunnel.shard, token.as_ref().ok().is_none_or(|it| *it == tunnel.token)));
             let Some(needless) = shards_to_pass_over(shown, &shards.borrow_and_update()) else {
                 tokio::select! {
-                    () = sleep(TOKEN_CHECK_INTERVAL) => (backoff, last_problem) = Default::default(),
+                    () = sleep(TOKEN_CHECK_INTERVAL) => (redial, last_problem) = Default::default(),
                     () = self.tunnel_ended.notified() => {}
                     _ = shards.changed() => {}
                 }
                 continue;
             };
-            let pause = match searches {
-                1..QUICK_SEARCHES => SEARCH_PAUSE.mul_f64(0.5 + fastrand::f64() / 2.0),
-                _ => backoff.next(SHORTEST_PAUSE, GRACE / 2, fastrand::f64()),
-            };
-            sleep(pause).await;
+            sleep(redial.pause(fastrand::f64())).await;
             let dial =
                 async { timeout(DIAL_TIMEOUT, self.dial(token?, &needless)).await.map_err(|_| "it gives no answer")? };
-            let outcome = dial.await.map_err(|error: BoxError| error.to_string());
-            searches = if matches!(outcome, Ok(None)) { searches.saturating_add(1) } else { 0 };
-            match outcome {
+            let outcome: Result<_, BoxError> = dial.await;
+            redial.dialled(match &outcome {
+                Ok(Some(_)) => Dial::Connected,
+                Ok(None) => Dial::Missed,
+                Err(error) => Dial::failed(error.downcast_ref().and_then(ApiError::code)),
+            });
+            match outcome.map_err(|error| error.to_string()) {
                 Ok(tunnel) => open.extend(tunnel),
                 Err(problem) if problem == last_problem => {}
                 Err(problem) => {
