@@ -121,7 +121,7 @@ impl Relay {
             let outcome: Result<_, BoxError> = dial.await;
             redial.dialled(match &outcome {
                 Ok(Some(_)) => Dial::Connected,
-                Ok(None) => Dial::Missed,
+                Ok(None) => Dial::Misdirected,
                 Err(error) => Dial::failed(error.downcast_ref().and_then(ApiError::code)),
             });
             match outcome.map_err(|error| error.to_string()) {
