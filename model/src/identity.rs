@@ -195,8 +195,15 @@ pub struct Digest([u8; 16]);
 
 impl Digest {
     pub fn of(value: &serde_json::Value) -> Self {
-        let mut digest = [0; 16];
-        digest.copy_from_slice(&Sha256::digest(value.to_string())[..16]);
+        Self::of_serialized(value)
+    }
+
+    /// Equals [`Self::of`] for the same JSON, if the keys are serialized in sorted order.
+    pub(crate) fn of_serialized(value: &impl Serialize) -> Self {
+        let (mut json, mut digest) = (Vec::with_capacity(1024), [0; 16]);
+        // Only a key that is not text could fail, and JSON has none.
+        _ = serde_json::to_writer(&mut json, value);
+        digest.copy_from_slice(&Sha256::digest(json)[..16]);
         Self(digest)
     }
 

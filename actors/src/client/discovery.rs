@@ -30,6 +30,7 @@ const WAIT_FOR_ANOTHER: Duration = Duration::from_secs(1);
 
 /// A kind as a member serves it at one version.
 #[derive(Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(Default))]
 pub struct Kind {
     pub group: String,
     pub version: String,
@@ -68,7 +69,7 @@ impl Kind {
     /// Reads an item of a list or a watch. One that cannot be parsed counts as absent, which at
     /// worst leads to a create that is refused.
     pub fn observe(&self, json: &str) -> Option<Observed> {
-        let mut live = serde_json::from_str(json).ok().filter(Value::is_object)?;
+        let mut live = json.parse::<Value>().ok().filter(Value::is_object)?;
         (live["apiVersion"], live["kind"]) = (self.api_version().into(), self.name.as_str().into());
         Some(Observed::new(&live))
     }

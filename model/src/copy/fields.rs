@@ -4,7 +4,10 @@
 //! normalising and mutating webhooks do not, so they never look like drift, as they would to a
 //! comparison of values.
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
 
 use super::ignore;
 use crate::{
@@ -24,35 +27,53 @@ pub(super) fn our_fields(live: &Value) -> Option<&FieldSet> {
 
 /// The part of `live` that we own, without marks. It equals the manifest unless the server changed something.
 pub(super) fn extract(live: &Value) -> Value {
-    let mut owned = our_fields(live).map_or_else(|| json!({}), |set| owned_part(live, set));
-    if !owned["metadata"].is_object() {
-        owned["metadata"] = json!({});
-    }
-    owned["apiVersion"] = live["apiVersion"].clone();
-    owned["kind"] = live["kind"].clone();
-    if let Value::Object(metadata) = &mut owned["metadata"] {
-        marks::strip(metadata);
-        for field in ["name", "namespace"] {
-            metadata.extend(live["metadata"].get(field).map(|value| (field.to_owned(), value.clone())));
-        }
-    }
-    owned
+    json!(owned(live))
 }
 
-fn owned_part(live: &Value, set: &FieldSet) -> Value {
-    match live {
-        _ if set.is_empty() => live.clone(),
-        // The server leaves out `false`, 0 and "". Such a field gives a null here, so that losing it shows.
-        Value::Object(_) | Value::Null => {
-            let fields = set.iter().filter_map(|(name, set)| name.strip_prefix("f:").zip(set.as_object()));
-            fields.map(|(key, set)| (key, owned_part(&live[key], set))).collect()
+/// The same, borrowed from `live`. Every copy is digested after a restart, and that needs no tree of its own.
+pub(super) fn owned(live: &Value) -> impl Serialize {
+    let mut fields = BTreeMap::from_iter(our_fields(live).into_iter().flat_map(|set| owned_fields(live, set)));
+    let mut metadata = match json!(fields.get("metadata")) {
+        Value::Object(metadata) => metadata,
+        _ => Map::new(),
+    };
+    marks::strip(&mut metadata);
+    for field in ["name", "namespace"] {
+        metadata.extend(live["metadata"].get(field).map(|value| (field.to_owned(), value.clone())));
+    }
+    fields.insert("metadata", Part::Whole(metadata.into()));
+    fields.extend(["apiVersion", "kind"].map(|field| (field, Part::Whole(live[field].clone()))));
+    fields
+}
+
+enum Part<'a> {
+    /// As much of the value as the set has.
+    Within(&'a Value, &'a FieldSet),
+    Whole(Value),
+}
+
+fn owned_fields<'a>(live: &'a Value, set: &'a FieldSet) -> impl Iterator<Item = (&'a str, Part<'a>)> {
+    let fields = set.iter().filter_map(|(name, set)| name.strip_prefix("f:").zip(set.as_object()));
+    // The server leaves out `false`, 0 and "". Such a field gives a null here, so that losing it shows.
+    fields.map(|(key, set)| (key, Part::Within(&live[key], set)))
+}
+
+impl Serialize for Part<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Self::Within(live, set) if set.is_empty() => live.serialize(serializer),
+            Self::Within(live @ (Value::Object(_) | Value::Null), set) => {
+                serializer.collect_map(owned_fields(live, set))
+            }
+            Self::Within(Value::Array(items), set) => {
+                let keys = item_keys(set);
+                let owned =
+                    |item| keys.iter().find(|(key, _)| is_within(key, item)).map(|(_, set)| Part::Within(item, set));
+                serializer.collect_seq(items.iter().filter_map(owned))
+            }
+            Self::Within(scalar, _) => scalar.serialize(serializer),
+            Self::Whole(ref value) => value.serialize(serializer),
         }
-        Value::Array(items) => {
-            let keys = item_keys(set);
-            let owned = |item| keys.iter().find(|(key, _)| is_within(key, item)).map(|(_, set)| owned_part(item, set));
-            items.iter().filter_map(owned).collect()
-        }
-        scalar => scalar.clone(),
     }
 }
 

@@ -64,27 +64,37 @@ pub struct CopyState {
     pub without_status_since: Option<u32>,
 }
 
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
 impl Observed {
     /// `live` must have its `apiVersion` and `kind`, which the items of a list may lack.
     pub fn new(live: &Value) -> Self {
         let metadata = &live["metadata"];
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let api_version = text(&live["apiVersion"]);
         let id = ResourceId::new(
-            split_api_version(&api_version).0,
-            &text(&live["kind"]),
+            split_api_version(text(&live["apiVersion"])).0,
+            text(&live["kind"]),
             metadata["namespace"].as_str(),
-            &text(&metadata["name"]),
+            text(&metadata["name"]),
         );
-        let finalizers =
-            || metadata["finalizers"].as_array().into_iter().flatten().map(text).collect::<Vec<_>>().into();
+        let finalizers = || {
+            metadata["finalizers"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(text)
+                .map(String::from)
+                .collect::<Vec<_>>()
+                .into()
+        };
         let state = CopyState {
             marks: Marks::read(&id, metadata),
             labelled_by: (metadata["labels"][MANAGED] == "true").then(|| {
                 fields::rival(live, &["metadata", "labels", MANAGED].map(Into::into)).unwrap_or_default().into()
             }),
             terminating: metadata["deletionTimestamp"].is_string().then(finalizers),
-            applied: Digest::of(&fields::extract(live)),
+            applied: Digest::of_serialized(&fields::owned(live)),
             pinned: metadata["annotations"][KEEP] == "true",
             is_hook: !metadata["annotations"][HOOK_OF].is_null(),
             wave: wave_of(live).unwrap_or(0),
@@ -94,7 +104,7 @@ impl Observed {
             id,
         };
         let (uid, resource_version) = (text(&metadata["uid"]), text(&metadata["resourceVersion"]));
-        Self { uid: uid.as_str().into(), resource_version: resource_version.as_str().into(), state: state.into() }
+        Self { uid: uid.into(), resource_version: resource_version.into(), state: state.into() }
     }
 
     /// Whether the two lead to the same decisions. Most watch events change nothing that matters.

@@ -115,6 +115,9 @@ fn a_normalised_value_is_not_drift_and_a_lost_field_is() {
     };
     let whole = json!({".": {}, "f:name": {}, "f:cpu": {}, "f:ports": port});
     let intact = served(fields(whole.clone(), json!({".": {}, "f:size": {}})), 1);
+    let container = json!({"name": "c", "cpu": "1", "ports": [{"containerPort": 80}]});
+    let ours = changed(&wanted.stored_form(), json!({"spec": {"containers": [container]}}));
+    assert_eq!(Observed::new(&intact).applied, Digest::of(&ours));
     // Nobody owns an empty `env`.
     assert_eq!(drift(&wanted, &[], &intact), Drift::Possible);
     assert_eq!(drift(&wanted, &["/spec/containers/0/env".into()], &intact), Drift::None);

@@ -130,7 +130,7 @@ impl Marks {
 }
 
 pub(crate) fn copy_mark(id: &ResourceId) -> String {
-    format!("{}/{}/{}/{}", id.group, id.kind, id.namespace.as_deref().unwrap_or_default(), id.name)
+    [&*id.group, &id.kind, id.namespace.as_deref().unwrap_or_default(), &id.name].join("/")
 }
 
 /// A namespace made for a `FederatedObject`. It has no owner, so it is never deleted, and a
