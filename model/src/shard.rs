@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::{config::Shard, hub::HubObject};
+use crate::{config::Shard, hub::HubObject, identity::ResourceId, store::Store};
 
 pub const LABEL: &str = "fleetsync.dev/shard";
 
@@ -37,6 +37,12 @@ impl Shard {
             *manifest = json!({"apiVersion": whole["apiVersion"], "kind": whole["kind"], "metadata": metadata}).into();
         }
         object
+    }
+
+    /// Whether objects list `resource`, and all of them are other shards'. This one need not cache its copies.
+    pub fn leaves_to_others(&self, resource: &ResourceId, store: &Store) -> bool {
+        let listers = store.listers(resource);
+        !listers.is_empty() && listers.iter().filter_map(|id| store.get(id)).all(|object| Self::of(object) != *self)
     }
 
     pub fn duty(&self, object: &HubObject) -> Duty {
@@ -69,6 +75,22 @@ mod tests {
         let abridged = Shard("b".into()).abridged(whole.clone());
         assert!(abridged.listed().count() == 2 && abridged.listed().eq(whole.listed()));
         assert!(abridged.spec.unwrap().manifests().all(|manifest| manifest["data"].is_null()));
+    }
+
+    #[test]
+    fn a_resource_is_left_to_others_only_if_they_alone_list_it() {
+        let resource = ResourceId::new("", "ConfigMap", Some("shop"), "x");
+        let cases: [(&[&str], bool); 4] = [(&[], false), (&["a"], false), (&["b", ""], true), (&["b", "a"], false)];
+        for (listers, expected) in cases {
+            let mut store = Store::default();
+            for shard in listers {
+                let metadata = json!({"name": format!("of-{shard}"), "namespace": "shop", "labels": {LABEL: shard}});
+                let spec = json!({"placement": {"all": true}, "manifests": [config_map("x")]});
+                let json = json!({"metadata": metadata, "spec": spec}).to_string();
+                store.update(&HubObject::decode(ObjectKind::Namespaced, &json).unwrap().into());
+            }
+            assert_eq!(Shard("a".into()).leaves_to_others(&resource, &store), expected, "{listers:?}");
+        }
     }
 
     #[test]

@@ -50,9 +50,12 @@ fn an_object_moves_between_two_processes_and_no_copy_is_touched() {
         main.until_metric(r#"actors{actor="object""#, |actors| actors == 0.0).await;
         east.idle_a_while("a").await;
         assert_eq!(a.audited(), before);
+        // It knew the copy only by name, and has to see its drift now.
+        a.patch(&config_map("web", ""), config_map("web", "drifted")).await;
+        a.until_holds(&config_map("web", "1")).await;
         stage.edit(&web, spec(&["a"], [config_map("web", "2")])).await;
         stage.until_ready(&web).await;
-        assert_eq!((member_writes(&main).await, member_writes(&east).await), (1.0, 2.0));
+        assert_eq!((member_writes(&main).await, member_writes(&east).await), (1.0, 3.0));
 
         // A shard that leads and has not let go may still repair the copies, so nobody else may remove them.
         relay.on(|seen| seen.is_write() && seen.uri.contains("federatedobjects"), Action::Answer(500));

@@ -91,7 +91,8 @@ impl Pass {
                 Next::DecideOn(live) => live,
                 Next::Read => {
                     is_read = true;
-                    self.read(&subject.kind, id).await.map_err(|error| subject.refused(&error))?.map(Live::from)
+                    let live = self.read(&subject.kind, id).await.map_err(|error| subject.refused(&error))?;
+                    live.map(Live::from).inspect(|live| self.record_read(&subject.kind, &live.seen))
                 }
             };
             let (seen, cluster_id) = (live.as_ref().map(|live| &*live.seen), self.session.cluster_id.as_deref());

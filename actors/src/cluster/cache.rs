@@ -5,7 +5,7 @@
 use std::{rc::Rc, sync::Arc};
 
 use fleetsync_model::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     copy::Observed,
     failure::Failure,
     identity::{ResourceId, is_older},
@@ -20,16 +20,38 @@ pub enum Lookup {
     Unsynced(Option<Failure>),
 }
 
+#[derive(Default)]
 enum Sync {
+    #[default]
     Starting,
     /// Has seen everything up to this resource version.
     At(String),
     Failed(Failure),
 }
 
+#[derive(Default)]
 struct KindCache {
     sync: Sync,
     copies: Copies,
+    /// Copies that only other shards' objects list. The name tells them from copies that are absent.
+    names_only: HashSet<ResourceId>,
+}
+
+impl KindCache {
+    fn insert(&mut self, copy: Rc<Observed>) -> Option<Rc<Observed>> {
+        self.names_only.remove(&copy.id);
+        self.copies.insert(copy)
+    }
+
+    fn insert_name(&mut self, id: &ResourceId) {
+        self.copies.remove(id);
+        self.names_only.insert(id.clone());
+    }
+
+    fn remove(&mut self, id: &ResourceId) {
+        self.copies.remove(id);
+        self.names_only.remove(id);
+    }
 }
 
 #[derive(Default)]
@@ -39,12 +61,13 @@ pub struct Cache {
 
 impl Cache {
     fn of_kind(&mut self, kind: &Arc<Kind>) -> &mut KindCache {
-        self.kinds.entry(kind.clone()).or_insert_with(|| KindCache { sync: Sync::Starting, copies: Copies::default() })
+        self.kinds.entry(kind.clone()).or_default()
     }
 
     pub fn look_up(&self, kind: &Kind, id: &ResourceId) -> Lookup {
         match self.kinds.get(kind) {
-            Some(KindCache { sync: Sync::At(_), copies }) => Lookup::Known(copies.get(id).cloned()),
+            Some(of_kind) if of_kind.names_only.contains(id) => Lookup::Unsynced(None),
+            Some(KindCache { sync: Sync::At(_), copies, .. }) => Lookup::Known(copies.get(id).cloned()),
             Some(KindCache { sync: Sync::Failed(failure), .. }) => Lookup::Unsynced(Some(failure.clone())),
             _ => Lookup::Unsynced(None),
         }
@@ -68,21 +91,40 @@ impl Cache {
             Sync::Failed(_) => false,
         };
         if is_news {
-            of_kind.copies.insert(written);
+            of_kind.insert(written);
+        }
+    }
+
+    /// Stores a live read of a copy that is known only by name. A watch event meanwhile takes the name out, and wins.
+    pub fn record_read(&mut self, kind: &Kind, read: &Rc<Observed>) {
+        if let Some(of_kind) = self.kinds.get_mut(kind).filter(|of_kind| of_kind.names_only.contains(&read.id)) {
+            of_kind.insert(read.clone());
         }
     }
 
     pub fn evict(&mut self, id: &ResourceId) {
-        self.kinds.values_mut().for_each(|of_kind| of_kind.copies.remove(id));
+        self.kinds.values_mut().for_each(|of_kind| of_kind.remove(id));
     }
 
-    pub fn listed(&mut self, kind: &Arc<Kind>, items: impl Iterator<Item = Observed>, version: String) {
+    pub fn listed(
+        &mut self,
+        kind: &Arc<Kind>,
+        items: impl Iterator<Item = Observed>,
+        version: String,
+        is_of_other_shards: impl Fn(&ResourceId) -> bool,
+    ) {
         let of_kind = self.of_kind(kind);
-        let written = std::mem::replace(&mut of_kind.copies, items.collect());
+        let before = std::mem::take(of_kind);
+        for copy in items {
+            match is_of_other_shards(&copy.id) {
+                true => of_kind.insert_name(&copy.id),
+                false => _ = of_kind.insert(copy.into()),
+            }
+        }
         // Writes may have overtaken the first list. A later one may come from a restored server, and stands alone.
-        if matches!(of_kind.sync, Sync::Starting) {
-            let ahead = written.iter().filter(|copy| is_older(&version, &copy.resource_version));
-            ahead.for_each(|copy| _ = of_kind.copies.insert(copy.clone()));
+        if matches!(before.sync, Sync::Starting) {
+            let ahead = before.copies.iter().filter(|copy| is_older(&version, &copy.resource_version));
+            ahead.for_each(|copy| _ = of_kind.insert(copy.clone()));
         }
         of_kind.sync = Sync::At(version);
     }
@@ -90,12 +132,18 @@ impl Cache {
     /// Returns whether any decision could come out differently now.
     pub fn applied(&mut self, kind: &Arc<Kind>, copy: Rc<Observed>) -> bool {
         let Some(of_kind) = self.advance(kind, &copy) else { return false };
-        of_kind.copies.insert(copy.clone()).is_none_or(|before| !before.is_equivalent(&copy))
+        of_kind.insert(copy.clone()).is_none_or(|before| !before.is_equivalent(&copy))
+    }
+
+    pub fn applied_name_only(&mut self, kind: &Arc<Kind>, copy: &Observed) {
+        if let Some(of_kind) = self.advance(kind, copy) {
+            of_kind.insert_name(&copy.id);
+        }
     }
 
     pub fn deleted(&mut self, kind: &Arc<Kind>, copy: &Observed) {
         if let Some(of_kind) = self.advance(kind, copy) {
-            of_kind.copies.remove(&copy.id);
+            of_kind.remove(&copy.id);
         }
     }
 
@@ -110,12 +158,50 @@ impl Cache {
 
     /// Returns whether this is news.
     pub fn failed(&mut self, kind: &Arc<Kind>, failure: Failure) -> bool {
-        let of_kind = self.of_kind(kind);
-        of_kind.copies = Copies::default();
-        !matches!(std::mem::replace(&mut of_kind.sync, Sync::Failed(failure)), Sync::Failed(_))
+        let failed = KindCache { sync: Sync::Failed(failure), ..KindCache::default() };
+        !matches!(std::mem::replace(self.of_kind(kind), failed).sync, Sync::Failed(_))
     }
 
     pub fn forget(&mut self, kind: &Kind) {
         self.kinds.remove(kind);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn copy(version: u32) -> Rc<Observed> {
+        let metadata = json!({"name": "x", "resourceVersion": version.to_string()});
+        Observed::new(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).into()
+    }
+
+    #[test]
+    fn another_shards_copy_is_never_taken_for_absent_and_a_read_yields_to_the_watch() {
+        type Event = fn(&mut Cache, &Arc<Kind>);
+        let read: Event = |cache, kind| cache.record_read(kind, &copy(5));
+        let written: Event = |cache, kind| cache.record_write(kind, copy(7));
+        let changed: Event = |cache, kind| _ = cache.applied(kind, copy(6));
+        let changed_elsewhere: Event = |cache, kind| cache.applied_name_only(kind, &copy(6));
+        let deleted: Event = |cache, kind| cache.deleted(kind, &copy(6));
+        for (events, expected) in [
+            (vec![], "unknown"),
+            (vec![read], "5"),
+            (vec![changed, read], "6"),
+            (vec![deleted, read], "absent"),
+            (vec![read, changed_elsewhere], "unknown"),
+            (vec![written, changed_elsewhere], "7"),
+        ] {
+            let (mut cache, kind) = (Cache::default(), Arc::new(Kind::default()));
+            cache.listed(&kind, [Observed::clone(&copy(5))].into_iter(), "5".into(), |_| true);
+            events.iter().for_each(|event| event(&mut cache, &kind));
+            let found = match cache.look_up(&kind, &copy(0).id) {
+                Lookup::Known(found) => found.map_or("absent".into(), |found| found.resource_version.to_string()),
+                Lookup::Unsynced(_) => "unknown".into(),
+            };
+            assert_eq!(found, expected);
+        }
     }
 }

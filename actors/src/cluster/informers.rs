@@ -70,10 +70,11 @@ impl ClusterActor {
         }
         match event {
             Event::Listed { items, version } => {
-                cache.listed(kind, items.into_iter().flatten(), version);
+                cache.listed(kind, items.into_iter().flatten(), version, |id| self.is_of_other_shards(id));
                 self.address.send(ClusterMessage::Sweep);
                 self.wake_kind(kind);
             }
+            Event::Applied(Some(copy)) if self.is_of_other_shards(&copy.id) => cache.applied_name_only(kind, &copy),
             Event::Applied(Some(copy)) => {
                 let copy = Rc::new(copy);
                 // The echo of one object's write is still news to another that wants the resource.
@@ -110,6 +111,11 @@ impl ClusterActor {
         if was_awaited || self.work.queue.waiting() > 0 {
             self.address.send(ClusterMessage::Work);
         }
+    }
+
+    fn is_of_other_shards(&self, id: &ResourceId) -> bool {
+        self.work.slots.users_of(id).next().is_none()
+            && self.services.config.hub.shard.leaves_to_others(id, &self.services.store.lock())
     }
 
     fn wake_users(&mut self, copy: &Rc<Observed>) {

@@ -175,6 +175,15 @@ impl Pass {
     }
 
     pub async fn observe(&self, kind: &Kind, id: &ResourceId) -> Result<Option<Rc<Observed>>, ApiError> {
-        Ok(self.read(kind, id).await?.map(|live| Observed::new(&live).into()))
+        let live = self.read(kind, id).await?.map(|live| Rc::new(Observed::new(&live)));
+        Ok(live.inspect(|live| self.record_read(kind, live)))
+    }
+
+    /// The cache keeps up with a copy only while it has our label, and a standing order names it.
+    pub(super) fn record_read(&self, kind: &Kind, live: &Rc<Observed>) {
+        let is_ordered = || !self.superseded.get() && self.order.resources().any(|id| *id == live.id);
+        if live.marks.is_of(&self.services.hub_id) && is_ordered() {
+            self.session.cache.borrow_mut().record_read(kind, live);
+        }
     }
 }
