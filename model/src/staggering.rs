@@ -5,14 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// About what it takes to connect to one member.
-const SHORTEST_TURN: Duration = Duration::from_millis(4);
+/// Connecting to one member takes about twice this, and `supervisor.arbiters` threads share the work.
+const SHORTEST_TURN: Duration = Duration::from_millis(2);
 /// While the hub is being listed, each connection is followed by this many empty turns.
 const TURNS_LEFT_TO_THE_HUB: u32 = 4;
 
 /// Starting an object costs about this many times what each of its clusters does.
-const OWN_WEIGHT: usize = 5;
-const BATCH_WEIGHT: usize = 2000;
+const OWN_WEIGHT: usize = 8;
+const BATCH_WEIGHT: usize = 3000;
 
 /// The order in which members are first connected.
 #[derive(Debug)]
@@ -139,7 +139,7 @@ mod tests {
     #[test]
     fn connections_go_as_fast_as_the_hub_may_be_asked_for_their_secrets() {
         let start = crate::testing::at(0).instant;
-        for (qps, milliseconds) in [(10, 80), (100, 8), (100_000, 4)] {
+        for (qps, milliseconds) in [(10, 80), (100, 8), (100_000, 2)] {
             let mut queue = ConnectQueue::new(qps.try_into().unwrap(), start);
             queue.join(start);
             assert_eq!((queue.end() - start).as_millis(), milliseconds, "{qps}");
@@ -159,11 +159,11 @@ mod tests {
     fn a_batch_is_bounded_by_its_clusters_and_a_small_hub_never_waits() {
         for (objects, clusters, is_connecting, expected) in [
             (0, 1, false, 0),
-            (1000, 95, false, 20),
-            (1000, 0, false, 400),
+            (1000, 92, false, 30),
+            (1000, 0, false, 375),
             (2, 5000, false, 1),
-            (21, 95, true, 0),
-            (20, 95, true, 20),
+            (31, 92, true, 0),
+            (30, 92, true, 30),
             (3, 3, true, 3),
         ] {
             assert_eq!(batch_size(repeat_n(clusters, objects), is_connecting), expected, "{objects} on {clusters}");
