@@ -116,7 +116,7 @@ impl Operator {
             let done = total(&page, |line| line.starts_with("fleetsync_dispatches_total") && line.contains("\"done\""));
             Ok(done >= count as f64 && metric(&page, "dispatch_queue_depth") + metric(&page, "mailbox_depth") == 0.0)
         };
-        until("the operator's work to end", Duration::from_secs(1), is_so).await
+        until("the operator's work to end", Duration::from_millis(200), is_so).await
     }
 
     /// As a rolling update does, so that the Lease is given up.

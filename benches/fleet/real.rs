@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, ensure};
 use axum::http::Request;
 use fleetsync::sandbox::{Cluster, Fleet};
 use futures::{AsyncBufReadExt, TryStreamExt, future::try_join_all};
@@ -102,10 +103,21 @@ impl Bench<'_> {
         self.members.iter().chain([&self.hub]).map(|server| cpu_time(server.pid)).sum()
     }
 
+    /// Reads each change of an object from now on, which is how an operator learns of it.
+    async fn follow_hub(&self) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<>> {
+        let objects = format!("/apis/fleetsync.dev/v1/namespaces/{NAMESPACE}/federatedobjects");
+        let page = self.hub.get(&format!("{objects}?limit=1")).await?;
+        let version = page["metadata"]["resourceVersion"].as_str().context("the list has no version")?;
+        let request = Request::get(format!("{objects}?watch=true&resourceVersion={version}")).body(Vec::new())?;
+        let lines = self.hub.client.request_stream(request).await?.lines().err_into();
+        Ok(lines.try_for_each(async |line| Ok(serde_json::from_str::<Value>(&line).map(drop)?)))
+    }
+
     /// With no operator, the plain client makes the requests that no operator could do without.
     async fn floor(&self, report: &mut Report) -> anyhow::Result<()> {
         let status = json!({"status": self.hub.get(&hub::path(&name(0))).await?["status"]});
         let (baseline, name) = (self.directly("again", OBJECTS).await?, |number| format!("floor-{number}"));
+        let hub_watch = tokio::spawn(self.follow_hub().await?);
         let (own, servers, start) = (cpu_time(std::process::id())?, self.server_time()?, Instant::now());
         let deliver = async |number| {
             let (name, finalizer) = (name(number), json!({"metadata": {"finalizers": ["fleetsync.dev/cleanup"]}}));
@@ -120,6 +132,7 @@ impl Bench<'_> {
         report.note("Floor: arrival with no operator, against the plain client", time.div_duration_f64(baseline), "x");
         each(OBJECTS, IN_FLIGHT, async |n| plain::merge(self.hub, &(hub::path(&name(n)) + "/status"), &status).await)
             .await?;
+        ensure!(!hub_watch.is_finished(), "the floor's watch of the hub has ended: {:?}", hub_watch.await);
         let share = (cpu_time(std::process::id())? - own) / (self.server_time()? - servers);
         report.note("Floor: that client's CPU, against the API servers'", share, "x");
         Ok(())
