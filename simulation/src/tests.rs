@@ -214,9 +214,13 @@ fn a_hook_that_is_younger_than_a_late_list_has_not_vanished() {
         (Action::Edit(Edit::SuspendOn(Object::Rolling, "m0")), 50),
         (Action::Fault(Fault::Slow("m1", 1)), 1000),
     ];
-    let outcome = run(&History { seed: 5910, ..history(&steps) }).unwrap();
-    let (_, race) = outcome.trace.split_once("Fault(Slow").unwrap();
     let requests = ["m1 Get /apis/batch/v1/jobs ", "m1 Apply /apis/batch/v1/", "m1 Watch /apis/batch/v1/jobs "];
-    assert!(requests.map(|request| race.find(request).unwrap()).is_sorted(), "the list was not overtaken");
-    assert_eq!(outcome.violation, None);
+    // About one seed in twenty has the race. Which do changes with any timing in the operator.
+    let has_race = |&seed: &u64| {
+        let outcome = run(&History { seed, ..history(&steps) }).unwrap();
+        assert_eq!(outcome.violation, None, "seed {seed}");
+        let (_, trace) = outcome.trace.split_once("Fault(Slow").unwrap();
+        requests.map(|request| trace.find(request).unwrap()).is_sorted()
+    };
+    assert_eq!((0..200).filter(has_race).take(2).count(), 2, "the list was not overtaken");
 }
