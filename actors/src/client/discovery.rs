@@ -30,7 +30,6 @@ const WAIT_FOR_ANOTHER: Duration = Duration::from_secs(1);
 
 /// A kind as a member serves it at one version.
 #[derive(Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(test, derive(Default))]
 pub struct Kind {
     pub group: String,
     pub version: String,

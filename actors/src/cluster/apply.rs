@@ -8,17 +8,14 @@ use fleetsync_model::{
     failure::{Failure, Reason},
     identity::ResourceId,
     marks::Owner,
-    member::{Action, Attempt, Live, ReconcileError, Reconciled, Recourse, Wanted},
+    member::{Action, Attempt, Live, Lookup, ReconcileError, Reconciled, Recourse, Wanted},
     refusal,
     render::Resource,
 };
 use kube::core::Status;
 use serde_json::Value;
 
-use super::{
-    cache::Lookup,
-    pass::{ATTEMPTS, Pass},
-};
+use super::pass::{ATTEMPTS, Pass};
 use crate::{
     client::{
         ApiError,

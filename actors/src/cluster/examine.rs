@@ -4,12 +4,12 @@ use fleetsync_model::{
     api::Mode,
     failure::{Failure, Reason},
     kinds,
-    member::{ReconcileError, Reconciled},
+    member::{Lookup, ReconcileError, Reconciled},
     observation::CopyStatus,
     render::Resource,
 };
 
-use super::{cache::Lookup, pass::Pass};
+use super::pass::Pass;
 
 impl Pass {
     /// `applied` is how the copy stands by the built-in rules.

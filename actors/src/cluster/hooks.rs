@@ -10,16 +10,14 @@ use fleetsync_model::{
     identity::ResourceId,
     kinds,
     member::{
-        Action, AfterApply, Attempt, BeforeApply, Live, ReconcileError, Reconciled, Release, ReleaseProgress, Wanted,
+        Action, AfterApply, Attempt, BeforeApply, Live, Lookup, ReconcileError, Reconciled, Release, ReleaseProgress,
+        Wanted,
     },
     order::{Author, Disposal},
     render::Resource,
 };
 
-use super::{
-    cache::Lookup,
-    pass::{ATTEMPTS, Pass},
-};
+use super::pass::{ATTEMPTS, Pass};
 use crate::{client::ApiError, clock};
 
 impl Pass {

@@ -1,7 +1,6 @@
 //! The ClusterActor: one member's client, discovery, cache, health probe, limiter and work queue.
 
 mod apply;
-mod cache;
 mod capacity;
 mod concurrency;
 mod connections;
@@ -29,12 +28,11 @@ use fleetsync_model::{
     fleet::Facts,
     hub::MemberRecord,
     identity::{ClusterName, HubId},
-    member::{Health, Lane, Work},
+    member::{Cache, Health, Lane, Work},
     store::Store,
 };
 use parking_lot::Mutex;
 
-pub use cache::Lookup;
 pub use concurrency::ConcurrencyBudget;
 pub use connections::MemberConnections;
 pub use pass::{ATTEMPTS, Pass};
@@ -42,7 +40,11 @@ pub use probe::connect_once;
 pub use propagation::{NativePropagation, Propagation, Sweep};
 
 use crate::{
-    client::{Connection, Limiter, Pacer, Turns, discovery::Discovery, hub::Hub},
+    client::{
+        Connection, Limiter, Pacer, Turns,
+        discovery::{Discovery, Kind},
+        hub::Hub,
+    },
     clock,
     confirmer::Confirmer,
     messages::{ClusterMessage, MemberNews, ObjectMessage},
@@ -99,7 +101,7 @@ pub struct Session {
     pub connection: Connection,
     cluster_id: Option<String>,
     pub discovery: Discovery,
-    pub cache: RefCell<cache::Cache>,
+    pub cache: RefCell<Cache<Kind>>,
 }
 
 pub struct ClusterActor {

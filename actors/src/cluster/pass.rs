@@ -179,11 +179,8 @@ impl Pass {
         Ok(live.inspect(|live| self.record_read(kind, live)))
     }
 
-    /// The cache keeps up with a copy only while it has our label, and a standing order names it.
     pub(super) fn record_read(&self, kind: &Kind, live: &Rc<Observed>) {
-        let is_ordered = || !self.superseded.get() && self.order.resources().any(|id| *id == live.id);
-        if live.marks.is_of(&self.services.hub_id) && is_ordered() {
-            self.session.cache.borrow_mut().record_read(kind, live);
-        }
+        let standing = self.still_wanted().is_ok().then_some(&*self.order);
+        self.session.cache.borrow_mut().record_read(kind, live, &self.services.hub_id, standing);
     }
 }

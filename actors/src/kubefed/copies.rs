@@ -14,7 +14,7 @@ use fleetsync_model::{
         replicas::Count,
     },
     marks::kubefed::{LabelOwner, field_manager},
-    member::{Attempt, ReconcileError, Reconciled},
+    member::{Attempt, Lookup, ReconcileError, Reconciled},
     order::Disposal,
     removal::RemovalStep,
     render::Resource,
@@ -32,7 +32,7 @@ use crate::{
         request::{Path, Request},
     },
     clock,
-    cluster::{ATTEMPTS, Lookup, Pass, Propagation, Sweep},
+    cluster::{ATTEMPTS, Pass, Propagation, Sweep},
 };
 
 #[async_trait(?Send)]

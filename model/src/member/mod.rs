@@ -1,5 +1,6 @@
 //! The decisions of one member's actor: its health, which object it works on next, and what each copy calls for.
 
+mod cache;
 mod copies;
 mod decide;
 mod error;
@@ -19,6 +20,7 @@ mod tests;
 mod waves;
 mod work;
 
+pub use cache::{Cache, Lookup};
 pub use copies::Copies;
 pub use decide::{Action, Live, Recourse, Wanted};
 pub use error::{ReconcileError, Reconciled, abandons};

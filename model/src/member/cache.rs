@@ -2,17 +2,18 @@
 //!
 //! It may be behind. That is safe because every write names the version that it was decided on.
 
-use std::{rc::Rc, sync::Arc};
+use std::{hash::Hash, rc::Rc, sync::Arc};
 
-use fleetsync_model::{
+use derive_where::derive_where;
+
+use super::Copies;
+use crate::{
     collections::{HashMap, HashSet},
     copy::Observed,
     failure::Failure,
-    identity::{ResourceId, is_older},
-    member::Copies,
+    identity::{HubId, ResourceId, is_older},
+    order::Order,
 };
-
-use crate::client::discovery::Kind;
 
 pub enum Lookup {
     Known(Option<Rc<Observed>>),
@@ -54,17 +55,18 @@ impl KindCache {
     }
 }
 
-#[derive(Default)]
-pub struct Cache {
-    kinds: HashMap<Arc<Kind>, KindCache>,
+/// `K` is a kind, as the member serves it.
+#[derive_where(Default)]
+pub struct Cache<K> {
+    kinds: HashMap<Arc<K>, KindCache>,
 }
 
-impl Cache {
-    fn of_kind(&mut self, kind: &Arc<Kind>) -> &mut KindCache {
+impl<K: Eq + Hash> Cache<K> {
+    fn of_kind(&mut self, kind: &Arc<K>) -> &mut KindCache {
         self.kinds.entry(kind.clone()).or_default()
     }
 
-    pub fn look_up(&self, kind: &Kind, id: &ResourceId) -> Lookup {
+    pub fn look_up(&self, kind: &K, id: &ResourceId) -> Lookup {
         match self.kinds.get(kind) {
             Some(of_kind) if of_kind.names_only.contains(id) => Lookup::Unsynced(None),
             Some(KindCache { sync: Sync::At(_), copies, .. }) => Lookup::Known(copies.get(id).cloned()),
@@ -74,15 +76,15 @@ impl Cache {
     }
 
     /// Whether its first list has neither arrived nor been refused.
-    pub fn is_starting(&self, kind: &Kind) -> bool {
+    pub fn is_starting(&self, kind: &K) -> bool {
         self.kinds.get(kind).is_none_or(|of_kind| matches!(of_kind.sync, Sync::Starting))
     }
 
-    pub fn copies(&self, kind: &Kind) -> Vec<Rc<Observed>> {
+    pub fn copies(&self, kind: &K) -> Vec<Rc<Observed>> {
         self.kinds.get(kind).into_iter().flat_map(|of_kind| of_kind.copies.iter().cloned()).collect()
     }
 
-    pub fn record_write(&mut self, kind: &Arc<Kind>, written: Rc<Observed>) {
+    pub fn record_write(&mut self, kind: &Arc<K>, written: Rc<Observed>) {
         let of_kind = self.of_kind(kind);
         // A watch that is past this write knows better: the copy may be gone again already.
         let is_news = match &of_kind.sync {
@@ -96,8 +98,14 @@ impl Cache {
     }
 
     /// Stores a live read of a copy that is known only by name. A watch event meanwhile takes the name out, and wins.
-    pub fn record_read(&mut self, kind: &Kind, read: &Rc<Observed>) {
-        if let Some(of_kind) = self.kinds.get_mut(kind).filter(|of_kind| of_kind.names_only.contains(&read.id)) {
+    ///
+    /// The watch keeps up with a copy only while it has the hub's label, and an order that still stands names it.
+    pub fn record_read(&mut self, kind: &K, read: &Rc<Observed>, hub: &HubId, standing: Option<&Order>) {
+        if let Some(of_kind) = self.kinds.get_mut(kind)
+            && of_kind.names_only.contains(&read.id)
+            && read.marks.is_of(hub)
+            && standing.is_some_and(|order| order.resources().any(|id| *id == read.id))
+        {
             of_kind.insert(read.clone());
         }
     }
@@ -108,7 +116,7 @@ impl Cache {
 
     pub fn listed(
         &mut self,
-        kind: &Arc<Kind>,
+        kind: &Arc<K>,
         items: impl Iterator<Item = Observed>,
         version: String,
         is_of_other_shards: impl Fn(&ResourceId) -> bool,
@@ -130,25 +138,25 @@ impl Cache {
     }
 
     /// Returns whether any decision could come out differently now.
-    pub fn applied(&mut self, kind: &Arc<Kind>, copy: Rc<Observed>) -> bool {
+    pub fn applied(&mut self, kind: &Arc<K>, copy: Rc<Observed>) -> bool {
         let Some(of_kind) = self.advance(kind, &copy) else { return false };
         of_kind.insert(copy.clone()).is_none_or(|before| !before.is_equivalent(&copy))
     }
 
-    pub fn applied_name_only(&mut self, kind: &Arc<Kind>, copy: &Observed) {
+    pub fn applied_name_only(&mut self, kind: &Arc<K>, copy: &Observed) {
         if let Some(of_kind) = self.advance(kind, copy) {
             of_kind.insert_name(&copy.id);
         }
     }
 
-    pub fn deleted(&mut self, kind: &Arc<Kind>, copy: &Observed) {
+    pub fn deleted(&mut self, kind: &Arc<K>, copy: &Observed) {
         if let Some(of_kind) = self.advance(kind, copy) {
             of_kind.remove(&copy.id);
         }
     }
 
     /// `None` if one of our writes is ahead of this event.
-    fn advance(&mut self, kind: &Arc<Kind>, event: &Observed) -> Option<&mut KindCache> {
+    fn advance(&mut self, kind: &Arc<K>, event: &Observed) -> Option<&mut KindCache> {
         let of_kind = self.of_kind(kind);
         of_kind.sync = Sync::At(event.resource_version.to_string());
         let overtaken =
@@ -157,12 +165,12 @@ impl Cache {
     }
 
     /// Returns whether this is news.
-    pub fn failed(&mut self, kind: &Arc<Kind>, failure: Failure) -> bool {
+    pub fn failed(&mut self, kind: &Arc<K>, failure: Failure) -> bool {
         let failed = KindCache { sync: Sync::Failed(failure), ..KindCache::default() };
         !matches!(std::mem::replace(self.of_kind(kind), failed).sync, Sync::Failed(_))
     }
 
-    pub fn forget(&mut self, kind: &Kind) {
+    pub fn forget(&mut self, kind: &K) {
         self.kinds.remove(kind);
     }
 }
@@ -172,16 +180,41 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::{copy::patches, marks::Owner, order::Disposal, testing::web};
+
+    type Event = fn(&mut Cache<()>, &Arc<()>);
+
+    fn namespace(name: &str) -> ResourceId {
+        ResourceId::new("", "Namespace", None, name)
+    }
 
     fn copy(version: u32) -> Rc<Observed> {
-        let metadata = json!({"name": "x", "resourceVersion": version.to_string()});
-        Observed::new(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).into()
+        let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "x"}});
+        let owner = Owner { hub: &HubId::parse("ours").unwrap(), object: &web() };
+        let mut live = patches::marked(owner, &namespace("x"), body, None, None);
+        live["metadata"]["resourceVersion"] = version.to_string().into();
+        Observed::new(&live).into()
+    }
+
+    fn read_for(cache: &mut Cache<()>, hub: &str, ordered: Option<&str>) {
+        let order = ordered.map(|name| Order { remove: vec![(namespace(name), Disposal::Delete)], ..Order::default() });
+        cache.record_read(&(), &copy(5), &HubId::parse(hub).unwrap(), order.as_ref());
+    }
+
+    /// What the cache says of another shard's copy after these events.
+    fn after(events: &[Event]) -> String {
+        let (mut cache, kind) = (Cache::default(), Arc::new(()));
+        cache.listed(&kind, [Observed::clone(&copy(5))].into_iter(), "5".into(), |_| true);
+        events.iter().for_each(|event| event(&mut cache, &kind));
+        match cache.look_up(&kind, &copy(0).id) {
+            Lookup::Known(found) => found.map_or("absent".into(), |found| found.resource_version.to_string()),
+            Lookup::Unsynced(_) => "unknown".into(),
+        }
     }
 
     #[test]
     fn another_shards_copy_is_never_taken_for_absent_and_a_read_yields_to_the_watch() {
-        type Event = fn(&mut Cache, &Arc<Kind>);
-        let read: Event = |cache, kind| cache.record_read(kind, &copy(5));
+        let read: Event = |cache, _| read_for(cache, "ours", Some("x"));
         let written: Event = |cache, kind| cache.record_write(kind, copy(7));
         let changed: Event = |cache, kind| _ = cache.applied(kind, copy(6));
         let changed_elsewhere: Event = |cache, kind| cache.applied_name_only(kind, &copy(6));
@@ -194,14 +227,19 @@ mod tests {
             (vec![read, changed_elsewhere], "unknown"),
             (vec![written, changed_elsewhere], "7"),
         ] {
-            let (mut cache, kind) = (Cache::default(), Arc::new(Kind::default()));
-            cache.listed(&kind, [Observed::clone(&copy(5))].into_iter(), "5".into(), |_| true);
-            events.iter().for_each(|event| event(&mut cache, &kind));
-            let found = match cache.look_up(&kind, &copy(0).id) {
-                Lookup::Known(found) => found.map_or("absent".into(), |found| found.resource_version.to_string()),
-                Lookup::Unsynced(_) => "unknown".into(),
-            };
-            assert_eq!(found, expected);
+            assert_eq!(after(&events), expected);
+        }
+    }
+
+    #[test]
+    fn a_read_is_not_kept_where_the_watch_would_not_keep_it_current() {
+        let reads: [(&str, Event); 3] = [
+            ("it lacks this hub's label", |cache, _| read_for(cache, "another", Some("x"))),
+            ("the order does not name it", |cache, _| read_for(cache, "ours", Some("y"))),
+            ("the order was withdrawn", |cache, _| read_for(cache, "ours", None)),
+        ];
+        for (why, read) in reads {
+            assert_eq!(after(&[read]), "unknown", "{why}");
         }
     }
 }
