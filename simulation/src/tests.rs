@@ -169,6 +169,34 @@ fn a_create_that_lands_late_does_not_run_a_hook_again() {
 }
 
 #[test]
+fn a_create_that_lands_late_does_not_bring_back_a_hook_that_was_replaced() {
+    let release = Action::Edit(Edit::Release { object: Object::Chart, is_broken: false });
+    // The create has to land between the delete and the next create, which the slow member keeps apart.
+    for wait in [3000, 5000, 7000, 8000] {
+        assert_passes(history(&[
+            (Action::Fault(Fault::Write { server: "m2", skip: 0, fault: WriteFault::LandsLate(14) }), 0),
+            (release, 3000),
+            (Action::Fault(Fault::ClockJump(120)), wait),
+            (Action::Fault(Fault::Slow("m2", 20)), 0),
+            (release, 30_000),
+        ]));
+    }
+}
+
+#[test]
+fn a_create_that_lands_late_does_not_bring_back_the_hook_of_a_deleted_object() {
+    assert_passes(history(&[
+        (Action::Edit(Edit::Delete(Object::Chart)), 60_000),
+        (Action::Fault(Fault::Write { server: "m2", skip: 0, fault: WriteFault::LandsLate(14) }), 0),
+        (Action::Edit(Edit::Create(Object::Chart)), 0),
+        // An install that has failed runs no delete hook, which would replace the Job.
+        (Action::Edit(Edit::Release { object: Object::Chart, is_broken: true }), 6000),
+        (Action::Fault(Fault::ClockJump(120)), 3000),
+        (Action::Edit(Edit::Delete(Object::Chart)), 30_000),
+    ]));
+}
+
+#[test]
 fn a_release_does_not_wait_for_a_hook_that_cannot_be_deleted_yet() {
     let steps = [
         (Action::Fault(Fault::Write { server: "m2", skip: 0, fault: WriteFault::LostReply }), 0),

@@ -302,7 +302,7 @@ impl Pass {
             self.session.discovery.forget(&kind.group);
         } else if error.is_ambiguous() {
             self.outcome.memory.touched = true;
-            self.outcome.unanswered_create |= live.is_none();
+            self.outcome.unanswered_creates.extend(live.is_none().then(|| subject.id().clone()));
         }
         Err(subject.refused(&error))
     }

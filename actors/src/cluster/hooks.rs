@@ -98,7 +98,7 @@ impl Pass {
             }
             BeforeApply::Proceed(run) => {
                 // Another resource's create may go unanswered on every pass, and this release may be what mends that.
-                if self.delete_spent(release, run).await? || self.outcome.absence_unproven {
+                if self.delete_spent(release, run).await? || self.outcome.awaits_late_create {
                     return Ok(ReleaseProgress::Open(run.clone()));
                 }
             }
@@ -111,7 +111,7 @@ impl Pass {
         match release.after_apply(run, &self.outcome.report.failures) {
             AfterApply::Wait => {}
             // The hook's pre run has to be deleted before its post run, and cannot be yet.
-            AfterApply::RunHooks if self.outcome.absence_unproven && release.is_spent_hook_due(run) => {}
+            AfterApply::RunHooks if self.outcome.awaits_late_create && release.is_spent_hook_due(run) => {}
             AfterApply::RunHooks => self.run_phase(release, run).await?,
             AfterApply::CheckLasting => {
                 for hook in release.lasting(run) {
@@ -238,10 +238,6 @@ impl Pass {
                     && Disposal::may_delete_hook(self.owner(), &self.order.policy, (hook, live), when)
             };
             let Some(spent) = live.filter(is_spent) else { return Ok(()) };
-            if !self.would_stay_absent() {
-                let why = "it stays until an earlier request can no longer create it again";
-                return Err(Failure::of(&hook.id, Reason::Terminating, why).into());
-            }
             self.outcome.memory.take_awaiting_permit(&hook.id, Attempt::Apply(hook.digest));
             self.delete_wanted(hook, &kind, spent).await?;
             live = self.observe(&kind, &hook.id).await.map_err(refused)?;

@@ -10,7 +10,7 @@ use fleetsync_model::{
     fleet::Facts,
     identity::{ObjectId, ResourceId},
     marks::Owner,
-    member::{Attempt, Lane, Outcome, Reconciled, Release, ReleaseProgress, Removable, removal_waves},
+    member::{Attempt, Lane, LateCreates, Outcome, Reconciled, Release, ReleaseProgress, Removable, removal_waves},
     order::{Order, OrderId, deletion_waits},
     render::Resource,
 };
@@ -40,7 +40,9 @@ pub struct Pass {
     pub order: Arc<Order>,
     pub order_id: OrderId,
     pub superseded: Rc<Cell<bool>>,
-    pub absence_is_proof: bool,
+    pub late_creates: LateCreates,
+    /// A copy that is looked for at the wrong scope would seem to be gone.
+    pub are_scopes_known: bool,
     /// The pass before it stopped for a read of the hub.
     pub is_resumed: bool,
     pub lookups: Lookups,
@@ -55,9 +57,8 @@ impl Pass {
         match discovery.fit_scope(connection, &mut self.lookups, &self.object, &self.order).await {
             Ok(None) => {}
             Ok(rescoped) => return Outcome { rescoped, ..self.outcome },
-            // A copy that is looked for at the wrong scope would seem to be gone.
             Err(_) => {
-                self.absence_is_proof = false;
+                self.are_scopes_known = false;
                 self.outcome.retries.push(clock::instant() + self.services.config.retry.max_backoff.0);
             }
         }

@@ -29,6 +29,9 @@ impl Pass {
 
     /// Deletes the copy of a resource that the order still has: to make it again, or because it is a hook that has run.
     pub(super) async fn delete_wanted(&mut self, wanted: &Resource, kind: &Kind, live: Rc<Observed>) -> Reconciled {
+        if let Some(wait) = self.outcome.wait_before_delete(&live.id, &self.late_creates, Reason::Terminating) {
+            return Err(wait.into());
+        }
         let (attempt, step) = (Attempt::Apply(wanted.digest), delete_step(&self.order.policy.deletion, &live));
         let permit = self.permit(&live, attempt, None, |_, _| step.clone()).await.map_err(|mut error| {
             // A pending removal would let the cluster count as applied.

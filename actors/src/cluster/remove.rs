@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fleetsync_model::{
     failure::{Failure, Reason},
     identity::ResourceId,
+    kinds,
     marks::Owner,
     member::{Attempt, ReconcileError, Reconciled, abandons},
     order::Disposal,
@@ -19,7 +20,16 @@ use crate::client::{
 
 impl Pass {
     /// With `wait`, a copy that exists is not deleted, and that is the failure.
-    pub(super) async fn remove(&mut self, id: &ResourceId, disposal: Disposal, wait: Option<Failure>) -> Reconciled {
+    pub(super) async fn remove(
+        &mut self,
+        id: &ResourceId,
+        disposal: Disposal,
+        mut wait: Option<Failure>,
+    ) -> Reconciled {
+        // Anything else that comes back does no harm, and is removed again.
+        if wait.is_none() && kinds::is_run(id) {
+            wait = self.outcome.wait_before_delete(id, &self.late_creates, Reason::RemovalPending);
+        }
         let outcome = self.services.clone().propagation.remove(self, id, disposal, wait).await;
         if let Err(mut error) = outcome {
             let disposal = self.removal(id, Attempt::Remove(disposal), None).disposal(&self.services.store.lock());
@@ -36,17 +46,10 @@ impl Pass {
             memory.unwanted.abandoned.insert(id.clone());
             memory.unwanted.spared.insert(id.clone());
         }
-        if self.would_stay_absent() {
+        if !self.outcome.may_anything_appear(&self.late_creates) && self.are_scopes_known {
             self.outcome.memory.unwanted.gone.insert(id.clone());
         }
         Ok(())
-    }
-
-    /// Not while an earlier create could still land. Then another pass follows once it cannot.
-    pub(super) fn would_stay_absent(&mut self) -> bool {
-        let is_sure = self.absence_is_proof && !self.outcome.unanswered_create;
-        self.outcome.absence_unproven |= !is_sure;
-        is_sure
     }
 
     /// `None` if the member cannot hold such a resource.

@@ -60,7 +60,7 @@ impl ClusterActor {
 
     fn start_pass(&mut self, assignment: Assignment, context: &mut Context<Self>) {
         let Some(session) = self.session.clone() else { return };
-        let Assignment { dispatch, lane, memory, superseded, absence_is_proof } = assignment;
+        let Assignment { dispatch, lane, memory, superseded, late_creates } = assignment;
         let (id, started) = (dispatch.object.clone(), clock::instant());
         let pass = Pass {
             services: self.services.clone(),
@@ -71,7 +71,8 @@ impl ClusterActor {
             order: dispatch.order,
             order_id: dispatch.id,
             superseded,
-            absence_is_proof,
+            late_creates,
+            are_scopes_known: true,
             is_resumed: memory.awaiting_permit.is_some(),
             lookups: Default::default(),
             checked_namespaces: Default::default(),

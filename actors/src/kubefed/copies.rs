@@ -110,7 +110,10 @@ impl<'a> KubeFedPass<'a> {
             }
             Err(error) => error,
         };
-        self.pass.outcome.unanswered_create |= verb == Verb::Creation && error.is_ambiguous();
+        self.pass
+            .outcome
+            .unanswered_creates
+            .extend((verb == Verb::Creation && error.is_ambiguous()).then(|| id.clone()));
         let rejected =
             if matches!(verb, Verb::Creation | Verb::Update) { Reason::ApplyRejected } else { Reason::RemovalRejected };
         let mut failed = error.about(id, rejected);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Attempt, Memory, ReconcileError, Reconciled, memory::Refusal};
+use super::{Attempt, LateCreates, Memory, ReconcileError, Reconciled, memory::Refusal};
 use crate::{
     config,
     copy::{Observed, first_status_wait},
@@ -18,9 +18,9 @@ use crate::{
 pub struct Outcome {
     pub report: Report,
     pub memory: Memory,
-    pub unanswered_create: bool,
-    /// A resource was absent, but it is too early to be sure.
-    pub absence_unproven: bool,
+    pub unanswered_creates: Vec<ResourceId>,
+    /// Something waits until an earlier create can no longer land.
+    pub awaits_late_create: bool,
     /// Nothing was done, since the lists that are on their way will answer what would take a read for each copy.
     pub awaits_list: bool,
     /// It stopped at a removal, and goes on as soon as the hub has been read.
@@ -94,6 +94,21 @@ impl Outcome {
         let message =
             format!("its controller has not given it a status yet; without one it counts as available after {limit:?}");
         Err(Failure::of(&copy.id, Reason::NotAvailable, message))
+    }
+
+    /// Whether an absence may still be undone. If so, another pass follows once it cannot.
+    pub fn may_anything_appear(&mut self, late: &LateCreates) -> bool {
+        let may_appear = !late.is_empty() || !self.unanswered_creates.is_empty();
+        self.awaits_late_create |= may_appear;
+        may_appear
+    }
+
+    /// Why `id` cannot be deleted yet. A create that landed afterwards would bring it back, and a Job would run again.
+    pub fn wait_before_delete(&mut self, id: &ResourceId, late: &LateCreates, reason: Reason) -> Option<Failure> {
+        let may_come_back = late.includes(id) || self.unanswered_creates.contains(id);
+        self.awaits_late_create |= may_come_back;
+        may_come_back
+            .then(|| Failure::of(id, reason, "it stays until an earlier request can no longer create it again"))
     }
 
     /// Whether the repairs of `id` are being slowed. If so, the next one is due with a retry.

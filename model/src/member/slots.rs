@@ -4,7 +4,7 @@ use std::{cell::Cell, collections::BTreeSet, hash::BuildHasher, rc::Rc, sync::Ar
 
 use derive_where::derive_where;
 
-use super::memory::PackedMemory;
+use super::{memory::PackedMemory, pending_creates::PendingCreates};
 use crate::{
     collections::{HashKey, HashMap},
     copy::Observed,
@@ -12,27 +12,6 @@ use crate::{
     order::{Dispatch, Order, Report},
     pacing::Backoff,
 };
-
-/// Whether a create of ours could still land. While it could, absence proves nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum PendingCreate {
-    #[default]
-    None,
-    /// No answer came, and the member has not been heard from since this time.
-    Unanswered(Instant),
-    /// The member is running, so it will have finished or dropped the request by then.
-    Until(Instant),
-}
-
-impl PendingCreate {
-    pub fn is_over(self, now: Instant) -> bool {
-        match self {
-            Self::None => true,
-            Self::Unanswered(_) => false,
-            Self::Until(end) => end <= now,
-        }
-    }
-}
 
 /// `A` is the address of an object's actor.
 #[derive_where(Default)]
@@ -49,7 +28,7 @@ pub struct Slot<A> {
     pub report: Option<Arc<Report>>,
     /// The last pass put itself off until the first list of a kind is in, or has failed.
     pub awaits_list: bool,
-    pub pending_create: PendingCreate,
+    pub pending_creates: PendingCreates,
     pub backoff: Backoff,
     /// Until then only a new order starts a pass.
     pub not_before: Option<Instant>,
@@ -109,10 +88,7 @@ impl<A> Slots<A> {
 
     /// Another object's write may make a copy this one's until `end`.
     pub fn expect_write(&mut self, id: ObjectId, end: Instant) {
-        let slot = self.slots.entry(id).or_default();
-        if !matches!(slot.pending_create, PendingCreate::Unanswered(_)) {
-            slot.pending_create = PendingCreate::Until(end);
-        }
+        self.slots.entry(id).or_default().pending_creates.expect_write(end);
     }
 
     pub fn withdraw(&mut self, id: &ObjectId, from: Incarnation, now: Instant) {
@@ -133,8 +109,9 @@ impl<A> Slots<A> {
     }
 
     pub fn drop_if_spent(&mut self, id: &ObjectId, now: Instant) {
-        let is_spent =
-            |slot: &Slot<A>| slot.dispatch.is_none() && slot.running.is_none() && slot.pending_create.is_over(now);
+        let is_spent = |slot: &Slot<A>| {
+            slot.dispatch.is_none() && slot.running.is_none() && slot.pending_creates.at(now).is_empty()
+        };
         if self.slots.get(id).is_some_and(|slot| is_spent(slot)) {
             self.slots.remove(id);
         }

@@ -161,11 +161,37 @@ fn a_member_that_was_never_written_to_answers_a_removal_without_a_pass() {
 fn after_a_restart_absence_counts_only_once_an_earlier_create_cannot_land() {
     let (mut work, retry) = (removing(History::MayHoldCopies), Config::default().retry);
     work.member_answered(at(1).instant, at(1).instant);
-    assert!(work.answers.is_empty() && !start(&mut work, 2).unwrap().absence_is_proof);
-    let ended = work.pass_ended(&web(), Outcome { absence_unproven: true, ..Outcome::default() }, &retry, at(2));
+    assert!(work.answers.is_empty() && start(&mut work, 2).unwrap().late_creates == LateCreates::OfAny);
+    let ended = work.pass_ended(&web(), Outcome { awaits_late_create: true, ..Outcome::default() }, &retry, at(2));
     assert_eq!(ended, Some((Vec::new(), Some(at(16).instant))));
     assert!(start(&mut work, 15).is_none());
-    assert!(start(&mut work, 16).unwrap().absence_is_proof);
+    assert!(start(&mut work, 16).unwrap().late_creates.is_empty());
+}
+
+#[test]
+fn an_unanswered_create_puts_every_absence_in_doubt_and_holds_up_only_its_own_delete() {
+    let (mut work, retry) = (removing(History::MayHoldCopies), Config::default().retry);
+    let (job, secret) = (id("batch", "Job"), id("", "Secret"));
+    work.member_answered(at(0).instant, at(0).instant);
+    // Whether an absence is in doubt, whether each of the two deletes waits, and the next try.
+    let pass = |work: &mut Work<()>, second, unanswered: &[&ResourceId]| {
+        work.queue.push(&web(), Lane::CopyChanged);
+        let late = start(work, second).unwrap().late_creates;
+        let mut outcome =
+            Outcome { unanswered_creates: unanswered.iter().copied().cloned().collect(), ..Outcome::default() };
+        let waits = [&job, &secret].map(|id| outcome.wait_before_delete(id, &late, Reason::Terminating).is_some());
+        (outcome.may_anything_appear(&late), waits, work.pass_ended(&web(), outcome, &retry, at(second)).unwrap().1)
+    };
+    assert_eq!(pass(&mut work, 20, &[&job]), (true, [true, false], None));
+    // This probe was sent before the create was given up, so it proves nothing.
+    work.member_answered(at(19).instant, at(21).instant);
+    assert_eq!(pass(&mut work, 40, &[]), (true, [true, false], None));
+    work.member_answered(at(41).instant, at(41).instant);
+    assert_eq!(pass(&mut work, 50, &[]), (true, [true, false], Some(at(56).instant)));
+    assert_eq!(pass(&mut work, 55, &[&secret]), (true, [true, true], None));
+    assert_eq!(pass(&mut work, 56, &[]), (true, [false, true], None));
+    work.member_answered(at(57).instant, at(57).instant);
+    assert_eq!(pass(&mut work, 72, &[]), (false, [false, false], None));
 }
 
 #[test]

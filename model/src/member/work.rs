@@ -7,11 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{
-    Lane, Memory, Outcome, Slot,
-    queue::Queue,
-    slots::{PendingCreate, Slots},
-};
+use super::{Lane, LateCreates, Memory, Outcome, Slot, pending_creates::Pending, queue::Queue, slots::Slots};
 use crate::{
     config,
     copy::Observed,
@@ -47,8 +43,7 @@ pub struct Assignment {
     pub memory: Memory,
     /// Set to make the pass stop before its next request.
     pub superseded: Rc<Cell<bool>>,
-    /// False while an earlier create could still land.
-    pub absence_is_proof: bool,
+    pub late_creates: LateCreates,
 }
 
 /// A report for an object's actor, and the serial number of the order that it answers.
@@ -82,11 +77,12 @@ impl<A: Clone> Work<A> {
         if slot.order().is_some_and(Order::is_empty) {
             slot.memory.forget_absences();
         }
-        slot.pending_create = match (history, slot.pending_create, self.first_contact) {
-            (History::JustWritten, ..) if is_first => PendingCreate::Unanswered(now),
+        let inherited = &mut slot.pending_creates.inherited;
+        *inherited = match (history, *inherited, self.first_contact) {
+            (History::JustWritten, ..) if is_first => Some(Pending::Unanswered(now)),
             // Whoever came before this actor may have died with a create in flight.
-            (History::MayHoldCopies, PendingCreate::None, None) => PendingCreate::Unanswered(now),
-            (History::MayHoldCopies, PendingCreate::None, Some(first)) => PendingCreate::Until(first + self.timeout),
+            (History::MayHoldCopies, None, None) => Some(Pending::Unanswered(now)),
+            (History::MayHoldCopies, None, Some(first)) => Some(Pending::Until(first + self.timeout)),
             (_, unchanged, _) => unchanged,
         };
         self.queue.push(&id, lane);
@@ -98,7 +94,7 @@ impl<A: Clone> Work<A> {
         let Some(slot) = self.slots.get_mut(id) else { return };
         if let Some(Dispatch { order, history: History::Untouched, .. }) = &slot.dispatch
             && (order.apply.is_empty() && !order.remove.is_empty())
-            && (slot.running.is_none() && !slot.memory.is_touched() && slot.pending_create == PendingCreate::None)
+            && (slot.running.is_none() && !slot.memory.is_touched() && slot.pending_creates.has_never_had_any())
         {
             let report = Report { gone: order.resources().cloned().collect(), ..Report::default() };
             self.queue.remove(id);
@@ -113,14 +109,14 @@ impl<A: Clone> Work<A> {
 
     /// A member that answers a probe is also working through the requests that it had not answered before.
     pub fn member_answered(&mut self, asked: Instant, now: Instant) {
-        let (is_first, end) = (self.first_contact.is_none(), now + self.timeout);
+        // Before the first contact this actor has sent nothing, so every create is older than the probe.
+        let (asked, end) = (if self.first_contact.is_none() { now } else { asked }, now + self.timeout);
         self.first_contact.get_or_insert(now);
         for (id, slot) in self.slots.iter_mut() {
-            if matches!(slot.pending_create, PendingCreate::Unanswered(since) if is_first || since <= asked) {
-                slot.pending_create = PendingCreate::Until(end);
-                if slot.order().is_some_and(|order| !order.remove.is_empty()) {
-                    self.queue.defer(id, end);
-                }
+            if slot.pending_creates.member_answered(asked, end)
+                && slot.order().is_some_and(|order| !order.remove.is_empty())
+            {
+                self.queue.defer(id, end);
             }
         }
         for id in self.slots.find(|slot| slot.dispatch.is_none()) {
@@ -183,9 +179,8 @@ impl<A: Clone> Work<A> {
             slot.awaits_list = lane == Lane::Resync;
             let mut memory = Memory::from(std::mem::take(&mut slot.memory));
             memory.prepare(&dispatch.order, &std::mem::take(&mut slot.changed).into_iter().collect());
-            let (superseded, absence_is_proof) =
-                (slot.running.insert(Rc::default()).clone(), slot.pending_create.is_over(now));
-            return Next::Start(Assignment { dispatch, lane, memory, superseded, absence_is_proof }.into());
+            let (superseded, late_creates) = (slot.running.insert(Rc::default()).clone(), slot.pending_creates.at(now));
+            return Next::Start(Assignment { dispatch, lane, memory, superseded, late_creates }.into());
         }
         Next::Wait(refill.into_iter().chain(self.queue.next_timer().filter(|&due| due > now)).min())
     }
@@ -205,8 +200,8 @@ impl<A: Clone> Work<A> {
         if superseded {
             slot.memory.forget_absences();
         }
-        if outcome.unanswered_create {
-            slot.pending_create = PendingCreate::Unanswered(now.instant);
+        for resource in outcome.unanswered_creates {
+            slot.pending_creates.went_unanswered(resource, now.instant);
         }
         if let Some((order, dispatch)) = outcome.rescoped.filter(|_| !superseded).zip(slot.dispatch.clone()) {
             self.queue.push(id, dispatch.urgency.into());
@@ -226,10 +221,7 @@ impl<A: Clone> Work<A> {
             slot.backoff = Backoff::default();
         }
         slot.not_before = poll.filter(|_| reasons().any(|reason| reason == Reason::MemberError));
-        let proof = match slot.pending_create {
-            PendingCreate::Until(end) if outcome.absence_unproven => Some(end),
-            _ => None,
-        };
+        let proof = slot.pending_creates.end().filter(|_| outcome.awaits_late_create);
         let retry_at = outcome.retries.into_iter().chain(poll).chain(proof).min();
         retry_at.inspect(|&due| self.queue.defer(id, due));
         self.answer(id, outcome.report);
