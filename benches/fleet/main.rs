@@ -4,6 +4,7 @@ mod arrivals;
 mod capacity;
 mod charts;
 mod churn;
+mod floor;
 mod hub;
 mod many;
 mod operator;

@@ -1,14 +1,18 @@
 //! Many objects.
 
+use futures::future::try_join_all;
+
 use crate::{
     arrivals::everyone,
     operator::{Operator, Options},
-    plain,
+    plain::{self, IN_FLIGHT},
     report::Report,
     rig::{Rig, Shape},
 };
 
 const MANY: Shape = Shape { objects: 50_000, members: 2, groups: 1, shards: 1, manifests: plain::settings };
+const SHARDED: Shape = Shape { objects: 20_000, ..MANY };
+const SHARDS: usize = 4;
 
 pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let rig = Rig::start(MANY, options).await?;
@@ -26,17 +30,32 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
 }
 
 pub async fn shards(options: &Options, report: &mut Report) -> anyhow::Result<()> {
-    let largest_pod = async |objects, shards| {
-        let rig = Rig::start(Shape { objects, shards, ..MANY }, options).await?;
-        let start = |shard| Operator::start_with(&rig.fleet, options, &format!("hub.shard = 'shard-{shard}'"));
-        let others = (1..shards).map(start).collect::<anyhow::Result<Vec<_>>>()?;
-        rig.fill().await?;
-        others.iter().chain([&rig.operator]).try_fold(0.0, |most, pod| anyhow::Ok(pod.peak_memory()?.max(most)))
-    };
-    let (one, shard) = (largest_pod(20_000, 1).await?, largest_pod(20_000, 4).await?);
+    let (one, shard) = (largest_shard(1, options).await?, largest_shard(SHARDS, options).await?);
     report.note("Peak memory of one pod for all", one, "MiB");
     report.note("Peak memory of the largest of four shards", shard, "MiB");
     report.check("  against one pod", shard / one, "x", 0.4);
-    report.note("Floor: a pod on a hub with only its own quarter", largest_pod(5000, 1).await? / one, "x");
+    report.note("Floor: the largest of four pods with a hub each", largest_of_separate_hubs(options).await? / one, "x");
     Ok(())
+}
+
+fn largest<'a>(pods: impl IntoIterator<Item = &'a Operator>) -> anyhow::Result<f64> {
+    pods.into_iter().try_fold(0.0, |most, pod| Ok(pod.peak_memory()?.max(most)))
+}
+
+async fn largest_shard(shards: usize, options: &Options) -> anyhow::Result<f64> {
+    let rig = Rig::start(Shape { shards, ..SHARDED }, options).await?;
+    let start = |shard| Operator::start_with(&rig.fleet, options, &format!("hub.shard = 'shard-{shard}'"));
+    let others = (1..shards).map(start).collect::<anyhow::Result<Vec<_>>>()?;
+    rig.fill().await?;
+    largest(others.iter().chain([&rig.operator]))
+}
+
+/// The shards' work, divided so that no pod hears of another's objects or copies.
+async fn largest_of_separate_hubs(options: &Options) -> anyhow::Result<f64> {
+    let mut rigs = Vec::new();
+    for _ in 0..SHARDS {
+        rigs.push(Rig::start(Shape { objects: SHARDED.objects / SHARDS, ..SHARDED }, options).await?);
+    }
+    try_join_all(rigs.iter().map(|rig| rig.fill_with(IN_FLIGHT / SHARDS))).await?;
+    largest(rigs.iter().map(|rig| &rig.operator))
 }

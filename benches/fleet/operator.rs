@@ -1,6 +1,7 @@
 //! The operator as a process, and what the system counts of it.
 
 use std::{
+    fmt::Display,
     fs,
     num::NonZeroUsize,
     path::PathBuf,
@@ -36,9 +37,9 @@ pub struct Operator {
     client: kube::Client,
 }
 
-/// In seconds.
-pub fn cpu_time(pid: u32) -> anyhow::Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+/// In seconds. `process` is a process id, or `thread-self`.
+pub fn cpu_time(process: impl Display) -> anyhow::Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
     let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
     let ticks: f64 = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
     Ok(ticks / rustix::param::clock_ticks_per_second() as f64)

@@ -19,12 +19,6 @@ pub async fn send(to: &Cluster, method: Method, path: &str, body: &Value) -> any
     Ok(())
 }
 
-pub async fn merge(to: &Cluster, path: &str, patch: &Value) -> anyhow::Result<()> {
-    let request = Request::patch(path).header(CONTENT_TYPE, "application/merge-patch+json");
-    to.client.request_text(request.body(patch.to_string().into())?).await?;
-    Ok(())
-}
-
 pub async fn apply_config_map(to: &Cluster, name: &str, stamp: &str) -> anyhow::Result<()> {
     send(to, Method::PATCH, &format!("/api/v1/namespaces/{NAMESPACE}/configmaps/{name}"), &config_map(name, stamp))
         .await

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
 use axum::http::Request;
 use fleetsync::sandbox::{Cluster, Fleet};
 use futures::{AsyncBufReadExt, TryStreamExt, future::try_join_all};
@@ -11,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     arrivals::{Arrivals, everyone},
-    hub,
+    floor, hub,
     operator::{Operator, Options, cpu_time, metric, signal},
     plain::{self, IN_FLIGHT, NAMESPACE, each},
     report::{Report, median},
@@ -103,38 +102,19 @@ impl Bench<'_> {
         self.members.iter().chain([&self.hub]).map(|server| cpu_time(server.pid)).sum()
     }
 
-    /// Reads each change of an object from now on, which is how an operator learns of it.
-    async fn follow_hub(&self) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<>> {
-        let objects = format!("/apis/fleetsync.dev/v1/namespaces/{NAMESPACE}/federatedobjects");
-        let page = self.hub.get(&format!("{objects}?limit=1")).await?;
-        let version = page["metadata"]["resourceVersion"].as_str().context("the list has no version")?;
-        let request = Request::get(format!("{objects}?watch=true&resourceVersion={version}")).body(Vec::new())?;
-        let lines = self.hub.client.request_stream(request).await?.lines().err_into();
-        Ok(lines.try_for_each(async |line| Ok(serde_json::from_str::<Value>(&line).map(drop)?)))
-    }
-
-    /// With no operator, the plain client makes the requests that no operator could do without.
+    /// The work of `create` again, with a bare controller in the operator's place.
     async fn floor(&self, report: &mut Report) -> anyhow::Result<()> {
-        let status = json!({"status": self.hub.get(&hub::path(&name(0))).await?["status"]});
-        let (baseline, name) = (self.directly("again", OBJECTS).await?, |number| format!("floor-{number}"));
-        let hub_watch = tokio::spawn(self.follow_hub().await?);
-        let (own, servers, start) = (cpu_time(std::process::id())?, self.server_time()?, Instant::now());
-        let deliver = async |number| {
-            let (name, finalizer) = (name(number), json!({"metadata": {"finalizers": ["fleetsync.dev/cleanup"]}}));
-            hub::apply(self.hub, &object(&name, "floor")).await?;
-            plain::merge(self.hub, &hub::path(&name), &finalizer).await?;
-            try_join_all(self.members.iter().map(|member| plain::apply_config_map(member, &name, "floor")))
-                .await
-                .map(drop)
-        };
-        each(OBJECTS, IN_FLIGHT, deliver).await?;
+        let baseline = self.directly("again", OBJECTS).await?;
+        let controller = floor::start(self.hub, &self.members, &name(0), OBJECTS).await?;
+        let (servers, start) = (self.server_time()?, Instant::now());
+        each(OBJECTS, IN_FLIGHT, async |n| {
+            hub::apply(self.hub, &object(&format!("floor-{n}"), "floor")).await.map(drop)
+        })
+        .await?;
+        let share = controller.await?? / (self.server_time()? - servers);
         let time = self.arrivals.of("floor", OBJECTS * MEMBERS.len(), everyone).await? - start;
-        report.note("Floor: arrival with no operator, against the plain client", time.div_duration_f64(baseline), "x");
-        each(OBJECTS, IN_FLIGHT, async |n| plain::merge(self.hub, &(hub::path(&name(n)) + "/status"), &status).await)
-            .await?;
-        ensure!(!hub_watch.is_finished(), "the floor's watch of the hub has ended: {:?}", hub_watch.await);
-        let share = (cpu_time(std::process::id())? - own) / (self.server_time()? - servers);
-        report.note("Floor: that client's CPU, against the API servers'", share, "x");
+        report.note("Floor: a bare controller, against the plain client", time.div_duration_f64(baseline), "x");
+        report.note("Floor: its CPU, against the API servers'", share, "x");
         Ok(())
     }
 

@@ -83,8 +83,12 @@ impl Rig {
 
     /// Creates every object, and gives the seconds until all copies have arrived.
     pub async fn fill(&self) -> anyhow::Result<f64> {
+        self.fill_with(IN_FLIGHT).await
+    }
+
+    pub async fn fill_with(&self, in_flight: usize) -> anyhow::Result<f64> {
         let start = Instant::now();
-        each(self.shape.objects, IN_FLIGHT, async |number| self.apply(number, "first").await.map(drop)).await?;
+        each(self.shape.objects, in_flight, async |number| self.apply(number, "first").await.map(drop)).await?;
         let end = self.simulation.arrivals.of("first", self.shape.objects * self.copies_per_object(), everyone).await?;
         hub::until_all_ready(self.hub()?).await?;
         Ok((end - start).as_secs_f64())
